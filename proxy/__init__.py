@@ -1,0 +1,1 @@
+"""toolmend has no public Python API: docs/promises.md lists what is public."""

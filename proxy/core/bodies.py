@@ -1,0 +1,176 @@
+"""The body of one call: a JSON envelope, or the arguments that follow a name. And where a failed one ends."""
+
+import re
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from proxy.core.cursor import Cursor, Reading
+from proxy.core.literals import LiteralReader
+from proxy.core.markers import Markers, markers
+from proxy.core.tools import Toolset
+from proxy.core.values import Candidate, Object, String, UnreadableError, Value
+from proxy.core.vocabulary import Vocabulary
+
+NAME_KEYS = ("name", "tool_name")
+ARGUMENT_KEYS = ("arguments", "parameters", "args")
+LABEL_KEYS = ("id", "type", "tool_call_id", "call_id", "index")
+
+_NEXT_KEY = markers(', "{word}" :', ", '{word}' :")
+_STRING_ENDS = markers('"', "\\")
+_SEPARATORS = re.compile(r"[\s,;]*")
+_WORD = re.compile(r"[\w.-]*")
+
+
+class NoCallError(Exception):
+    """What looked like the start of a call is ordinary text."""
+
+
+@dataclass(frozen=True)
+class Context:
+    """What every reader of one reply shares. `begin` hears of a call whose name is known as its arguments start."""
+
+    cursor: Cursor
+    vocabulary: Vocabulary
+    tools: Toolset
+    begin: Callable[[Candidate], None]
+
+
+class EnvelopeReader:
+    """Reads `{"name": …, "arguments": …}`. If `wary`, nothing but that form, with a declared name, is a call."""
+
+    def __init__(self, context: Context, candidate: Candidate, *, wary: bool) -> None:
+        self._context = context
+        self._candidate = candidate
+        self._wary = wary
+        self._name: String | None = None
+        self._envelope = Object()
+
+    def read(self) -> Reading[None]:
+        cursor, candidate = self._context.cursor, self._candidate
+        try:
+            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary.stops)
+            yield from reader.object(self._envelope, self._on_pair)
+        except UnreadableError:
+            self._note_name()
+            if not self._is_whole_before_the_cut():
+                if (not self._envelope.pairs and not cursor.starved) or (self._wary and candidate.arguments is None):
+                    raise NoCallError from None
+                raise
+        self._note_name()
+        if candidate.name is None and not self._wary:
+            self._read_other_forms()
+        if candidate.name is None or (self._wary and candidate.arguments is None):
+            raise NoCallError
+        if candidate.arguments is None and "missing_closer" in candidate.repairs and cursor.starved:
+            raise UnreadableError("no arguments follow the name")
+        yield from refuse_more_keys(cursor)
+
+    def _is_whole_before_the_cut(self) -> bool:
+        cursor, candidate = self._context.cursor, self._candidate
+        whole = isinstance(candidate.arguments, Object) and candidate.arguments.done
+        last = whole and self._envelope.pairs[-1][1] is candidate.arguments
+        return bool(last and candidate.name and cursor.cut and cursor.starved and not candidate.repairs)
+
+    def _on_pair(self, key: str, value: Value) -> None:
+        candidate = self._candidate
+        self._note_name()
+        if key in NAME_KEYS and isinstance(value, String):
+            if self._name:
+                raise UnreadableError("the call has two names")
+            self._name = value
+        elif key in ARGUMENT_KEYS:
+            if candidate.arguments is not None:
+                raise UnreadableError("the call has two sets of arguments")
+            candidate.arguments = value
+            if candidate.name is not None and not self._wary and not candidate.stray_keys:
+                self._context.begin(candidate)
+        elif key not in LABEL_KEYS:
+            if self._wary and candidate.name is None:
+                raise NoCallError
+            candidate.stray_keys.append(key)
+
+    def _note_name(self) -> None:
+        candidate = self._candidate
+        if candidate.name is None and self._name and self._name.done:
+            candidate.name = self._name.text
+            if candidate.bare and not self._context.tools.find(candidate.name):
+                raise NoCallError
+
+    def _read_other_forms(self) -> None:
+        """The name as the only key, as Apertus writes it, or the API's own `function` object."""
+        candidate = self._candidate
+        if len(candidate.stray_keys) != 1 or candidate.arguments is not None:
+            return
+        key = candidate.stray_keys[0]
+        value = dict(self._envelope.pairs)[key]
+        if not isinstance(value, Object):
+            return
+        inner = dict(value.pairs)
+        name = inner.get("name")
+        if key == "function" and isinstance(name, String) and inner.keys() == {"name", "arguments"}:
+            candidate.name, candidate.arguments, candidate.stray_keys = name.text, inner["arguments"], []
+        elif len(self._envelope.pairs) == 1:
+            candidate.name, candidate.arguments, candidate.stray_keys = key, value, []
+
+
+def refuse_more_keys(cursor: Cursor) -> Reading[None]:
+    """A brace that came too early would otherwise drop the keys after it."""
+    mark = cursor.at
+    while (yield from cursor.accept("}")):
+        pass
+    yield from cursor.spaces()
+    if (yield from cursor.sees(_NEXT_KEY)):
+        raise UnreadableError("a brace closes the call before its last key")
+    cursor.rewind(mark)
+
+
+def skip_failed(cursor: Cursor, closers: frozenset[str], openers: Markers, *, begun: bool) -> Reading[None]:
+    """From the first bracket of an unreadable body, move to where it ends.
+
+    That is its own closer, outside strings; or, once its brackets balance, the next call. With no closer to wait for,
+    or if its arguments had not `begun`, an opener ends it too.
+    """
+    signs = markers(*sorted(closers), *'"{}[]()')
+    depth, balanced = 0, False
+    while True:
+        start = cursor.at
+        hit = yield from cursor.until(signs)
+        stretch = cursor.text(start, cursor.at)
+        at = openers.find(stretch, 0, final=True) if balanced or not begun or not closers else len(stretch)
+        if at < len(stretch):
+            return cursor.rewind(start + at)
+        if hit is None:
+            return None
+        if hit.template in closers:
+            return cursor.rewind(cursor.at - len(hit.text))
+        if hit.text == '"':
+            yield from _skip_string(cursor)
+        elif hit.text in "{[(":
+            cursor.rewind(cursor.at - 1)
+            if (balanced or not closers) and (yield from cursor.sees(openers)):
+                return None
+            yield from cursor.accept(hit.text)
+            depth += 1
+        elif (depth := depth - 1) == 0:
+            balanced = True
+            if not closers or (yield from _call_follows(cursor)):
+                return None
+
+
+def _call_follows(cursor: Cursor) -> Reading[bool]:
+    mark = cursor.at
+    yield from cursor.run(_SEPARATORS, 64)
+    word = yield from cursor.run(_WORD, 128)
+    follows = yield from cursor.accept("(" if word else "{")
+    cursor.rewind(mark)
+    return bool(follows)
+
+
+def _skip_string(cursor: Cursor) -> Reading[None]:
+    """Skip to the closing quote, if the string is sound."""
+    mark = cursor.at
+    while (hit := (yield from cursor.until(_STRING_ENDS))) and hit.text == "\\":
+        yield from cursor.accept('"\\')
+    yield from cursor.spaces()
+    if not hit or (yield from cursor.peek()) not in (",", ":", "}", "]", ")"):
+        cursor.retreat(mark)

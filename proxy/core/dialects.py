@@ -1,0 +1,189 @@
+"""The table of dialects: how each family of models writes calls, reasoning, frames and the end of its turn.
+
+Markers are templates, as `markers.py` describes them. A dialect with several spellings has several rows. Where rows
+share a marker, the first one whose shape fits the body gives its name to the call.
+"""
+
+from dataclasses import dataclass, replace
+from enum import StrEnum
+
+Pair = tuple[str, str]
+
+
+class Shape(StrEnum):
+    OBJECT = "object"
+    NAMED_JSON = "named_json"
+    TAGS = "tags"
+    KEY_VALUE = "key_value"
+    EXPRESSION = "expression"
+
+
+@dataclass(frozen=True)
+class Dialect:
+    """docs/dialects.md explains each field, for the users who write them in a dialect file."""
+
+    name: str
+    shape: Shape
+    models: str = ""
+    also: Shape | None = None
+    wrappers: tuple[Pair, ...] = ()
+    separators: tuple[str, ...] = ()
+    call: Pair | None = None
+    parameter: Pair | None = None
+    hint: str = ""
+    value_opener: str = ""
+    quote: str = ""
+    bare: bool = False
+    loose: bool = False
+    framed: bool = False
+    nested: bool = False
+    cdata: bool = False
+    entities: bool = False
+    thinking: tuple[Pair, ...] = ()
+    answer: tuple[Pair, ...] = ()
+    thinking_frames: tuple[Pair, ...] = ()
+    frames: tuple[str, ...] = ()
+    call_frames: tuple[str, ...] = ()
+    message_ends: tuple[str, ...] = ()
+    ends: tuple[str, ...] = ()
+
+
+def _tag(name: str) -> Pair:
+    return f"<{name}>", f"</{name}>"
+
+
+def _named(tag: str) -> Pair:
+    return f"<{tag} name = {{name}}>", f"</{tag}>"
+
+
+def _plamo(name: str) -> Pair:
+    return f"<|plamo:begin_{name}:plamo|>", f"<|plamo:end_{name}:plamo|>"
+
+
+def _element(name: str, attribute: str = "") -> Pair:
+    return f"<|open|>{name}{attribute and f' {attribute}={{name}}'}<|sep|>", f"<|close|>{name}<|sep|>"
+
+
+def _invoke(row: Dialect, prefix: str = "") -> Dialect:
+    return replace(row, call=_named(f"{prefix}invoke"), parameter=_named(f"{prefix}parameter"))
+
+
+def _pairs(row: Dialect, tag: str = "{}") -> Dialect:
+    key, value = _tag(tag.replace("{}", "arg_key")), _tag(tag.replace("{}", "arg_value"))
+    return replace(row, parameter=(f"{key[0]}{{name}}{key[1]}", value[1]), value_opener=value[0])
+
+
+def _dsml(prefix: str, *ends: str) -> Dialect:
+    wrappers = tuple(_tag(f"{prefix} {name}") for name in ("function_calls", "tool_calls", "calls"))
+    return _invoke(Dialect("dsml", TAGS, "DeepSeek V3.2, V4; GigaChat 3.5", wrappers=wrappers, ends=ends), f"{prefix} ")
+
+
+OBJECT, NAMED_JSON, TAGS, KEY_VALUE, EXPRESSION = Shape
+FENCE = "```"
+_TOOL_CALL = _tag("tool_call")
+_FUNCTION = ("<function = {name}>", "</function>")
+_PARAMETER = ("<parameter = {name}>", "</parameter>")
+_DEEPSEEK = (("<｜tool▁calls▁begin｜>", "<｜tool▁calls▁end｜>"), ("<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"))
+_M3 = "]<]minimax[>["
+
+# fmt: off
+DIALECTS = (
+    Dialect("hermes", OBJECT, "Qwen 2.5, Qwen 3, QwQ, Hermes, Granite 4, ERNIE 4.5", wrappers=(_TOOL_CALL,),
+            thinking=(_tag("think"),), answer=(_tag("response"),), ends=("<|im_end|>", "<|end_of_text|>", "<sep>")),
+    Dialect("hermes", OBJECT, wrappers=(_tag("tool_response"), _tag("tools")), loose=True),
+    _pairs(Dialect("longcat", KEY_VALUE, "LongCat-Flash", OBJECT, (_tag("longcat_tool_call"),),
+                   thinking=(_tag("longcat_think"),), ends=("</longcat_s>",)), "longcat_{}"),
+    Dialect("granite3", OBJECT, "Granite 3", wrappers=(("<|tool_call|>", ""), _TOOL_CALL)),
+    Dialect("granite-20b", OBJECT, "Granite 20B FC", wrappers=(("<function_call>", ""), _tag("function_call")),
+            ends=("<|endoftext|>",)),
+    Dialect("phi4", OBJECT, "Phi-4-mini, FireFunction 2", wrappers=(("<|tool_call|>", "<|/tool_call|>"),)),
+    Dialect("phi4", OBJECT, wrappers=(("functools[", ""),), loose=True),
+    Dialect("llama3-json", OBJECT, "Llama 3.1 to 4", bare=True, ends=("<|eot_id|>", "<|eot|>")),
+    Dialect("llama3-tag", OBJECT, "Llama 3.1 to 3.3", EXPRESSION, (("<|python_tag|>", ""),), ends=("<|eom_id|>",)),
+    Dialect("xlam", OBJECT, "xLAM", bare=True),
+    Dialect("mistral-old", OBJECT, "Mistral 7B 0.3, Nemo", wrappers=(("[TOOL_CALLS]", ""),), ends=("</s>",)),
+    Dialect("internlm", OBJECT, "InternLM 2 and 3, Intern-S1",
+            wrappers=(("<|action_start|> <|plugin|>", "<|action_end|>"),)),
+    Dialect("jamba", OBJECT, "Jamba, Hunyuan-A13B, Apriel", wrappers=(_tag("tool_calls"),), answer=(_tag("answer"),),
+            ends=("<|eos|>",)),
+    Dialect("minimax-m1", OBJECT, "MiniMax-M1", wrappers=(_tag("tool_calls"),), ends=("<end_of_sentence>",)),
+    Dialect("nemotron", OBJECT, "Nemotron Nano 2", wrappers=(_tag("TOOLCALL"),), ends=("<SPECIAL_12>",)),
+    Dialect("command", OBJECT, "Command R7B, A, R+", wrappers=(("<|START_ACTION|>", "<|END_ACTION|>"),),
+            thinking_frames=(("<|START_THINKING|>", "<|END_THINKING|>"),),
+            frames=("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
+            ends=("<|END_OF_TURN_TOKEN|>",)),
+    Dialect("command", OBJECT, wrappers=((f"Action: {FENCE}json", FENCE), (f"Action: {FENCE}", FENCE)), loose=True),
+    Dialect("apertus", OBJECT, "Apertus", wrappers=(("<|tools_prefix|>", "<|tools_suffix|>"),),
+            thinking_frames=(("<|inner_prefix|>", "<|inner_suffix|>"),), ends=("<|assistant_end|>",)),
+    Dialect("gigachat3", OBJECT, "GigaChat 3",
+            wrappers=(("<|function_call|>", ""), ("<|message_sep|> function call<|role_sep|>", "")),
+            ends=("<|message_sep|>",)),
+    Dialect("llama3-function", NAMED_JSON, "Llama 3.1, Functionary", call=_FUNCTION),
+    Dialect("llama3-function", NAMED_JSON, wrappers=((">>>", ""),), loose=True, bare=True),
+    Dialect("mistral", NAMED_JSON, "Mistral Small 3.2 and later, Devstral, Ministral", wrappers=(("[TOOL_CALLS]", ""),),
+            separators=("[ARGS]", "[CALL_ID]{word}"), thinking=(("[THINK]", "[/THINK]"),)),
+    Dialect("deepseek-v3", NAMED_JSON, "DeepSeek V3, R1", wrappers=_DEEPSEEK, separators=("<｜tool▁sep｜>",),
+            ends=("<｜end▁of▁sentence｜>",)),
+    Dialect("deepseek-v31", NAMED_JSON, "DeepSeek V3.1", wrappers=_DEEPSEEK, separators=("<｜tool▁sep｜>",)),
+    Dialect("kimi-k2", NAMED_JSON, "Kimi K2, K2.5, Kimi-VL",
+            wrappers=(("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
+                      ("<|tool_call_section_begin|>", "<|tool_call_section_end|>"),
+                      ("<|tool_call_begin|>", "<|tool_call_end|>")),
+            separators=("<|tool_call_argument_begin|>",), thinking=(("◁think▷", "◁/think▷"),)),
+    Dialect("plamo3", NAMED_JSON, "PLaMo 3", wrappers=(_plamo("tool_requests"), _plamo("tool_request")),
+            separators=(*_plamo("tool_name"), *_plamo("tool_arguments"), "<|plamo:constrain|>{word}", "<|plamo:msg|>"),
+            thinking_frames=(_plamo("think"),), ends=("<|plamo:tag|>",)),
+    Dialect("qwen-xml", TAGS, "Qwen3-Coder, Qwen 3.5 and later, Nemotron 3, Step 3.5, Granite 4.2",
+            wrappers=(_TOOL_CALL,), call=_FUNCTION, parameter=_PARAMETER, framed=True),
+    Dialect("mimo", TAGS, "MiMo V2", wrappers=(_TOOL_CALL,), call=_FUNCTION, parameter=_PARAMETER),
+    Dialect("seed-oss", TAGS, "Seed-OSS", wrappers=(_tag("seed:tool_call"),), call=_FUNCTION, parameter=_PARAMETER,
+            framed=True, thinking=(_tag("seed:think"),), ends=("<seed:eos>",)),
+    _invoke(Dialect("minimax-m2", TAGS, "MiniMax-M2", wrappers=(_tag("minimax:tool_call"),), ends=("[e~[",))),
+    _invoke(Dialect("dots", TAGS, "Dots", OBJECT, (_tag("dots_function_call"),))),
+    _dsml("｜DSML｜", "<｜end▁of▁sentence｜>"),
+    _dsml("｜GCML｜"),
+    _invoke(Dialect("step3", TAGS, "Step-3", separators=("<｜tool_sep｜>",),
+                    wrappers=(("<｜tool_calls_begin｜>", "<｜tool_calls_end｜>"),
+                              ("<｜tool_call_begin｜>", "<｜tool_call_end｜>"))), "steptml:"),
+    Dialect("minicpm5", TAGS, "MiniCPM5", call=_named("function"), parameter=_named("param"), cdata=True),
+    Dialect("minimax-m3", TAGS, "MiniMax-M3", wrappers=((f"{_M3}<tool_call>", f"{_M3}</tool_call>"),),
+            call=(f"{_M3}<invoke name = {{name}}>", f"{_M3}</invoke>"),
+            parameter=(f"{_M3}<{{name}}>", f"{_M3}</{{name}}>"), nested=True, thinking=(_tag("mm:think"),)),
+    _pairs(Dialect("glm", KEY_VALUE, "GLM 4.5 and later, Ling 3, Laguna, IQuest-Q1",
+                   wrappers=(_TOOL_CALL, _tag("iquest_tool_call")),
+                   ends=("<|observation|>", "<|user|>", "<|role_end|>", "</assistant>"))),
+    _pairs(Dialect("hy", KEY_VALUE, "Hunyuan 3, 4", wrappers=(_tag("tool_calls"), _TOOL_CALL),
+                   separators=("<tool_sep>",), ends=("<｜hy_eos｜>",))),
+    _pairs(Dialect("hy", KEY_VALUE, wrappers=(_tag("tool_calls:{word}"), _tag("tool_call:{word}")),
+                   separators=("<tool_sep:{word}>",), thinking=(_tag("think:{word}"),),
+                   ends=("<｜hy_eos:{word}｜>",)), "{}:{word}"),
+    _pairs(Dialect("k2-horizon", KEY_VALUE, "K2 Horizon", OBJECT, (_tag("ifm|tool_calls"), _tag("ifm|tool_call")),
+                   hint="<ifm|arg_type>{name}</ifm|arg_type>",
+                   thinking=(_tag("ifm|think"), _tag("ifm|think_fast"), _tag("ifm|think_faster")),
+                   ends=("<|ifm|im_end|>",)), "ifm|{}"),
+    Dialect("pythonic", EXPRESSION, "Llama 3.2, Llama 4, ToolACE, Gemma 3", bare=True,
+            wrappers=(("<|python_start|>", "<|python_end|>"),), ends=("<end_of_turn>",)),
+    Dialect("lfm2", EXPRESSION, "LFM2, LFM2.5", wrappers=(("<|tool_call_start|>", "<|tool_call_end|>"),)),
+    Dialect("olmo3", EXPRESSION, "OLMo 3", wrappers=(_tag("function_calls"),)),
+    Dialect("gemma4", EXPRESSION, "Gemma 4", wrappers=(("<|tool_call>", "<tool_call|>"),), quote='<|"|>',
+            thinking_frames=(("<|channel>thought", "<channel|>"), ("<|channel>", "<channel|>")),
+            ends=("<|tool_response>", "<turn|>")),
+    Dialect("functiongemma", EXPRESSION, "FunctionGemma", wrappers=(("<start_function_call>", "<end_function_call>"),),
+            quote="<escape>", ends=("<start_function_response>",)),
+    Dialect("harmony", NAMED_JSON, "gpt-oss, LLM-jp 4.1", message_ends=("<|end|>", "<|call|>", "<|return|>")),
+    Dialect("beam", TAGS, "Beam", parameter=_named("rfl:parameter"), framed=True),
+    _invoke(Dialect("muse", TAGS, "Muse Glimmer, Spark", wrappers=(_tag("atem:function_calls"),),
+                    message_ends=("<|eom|>", "<|eot|>")), "atem:"),
+    Dialect("inkling", OBJECT, "Inkling", call_frames=("<|content_invoke_tool_json|>",),
+            thinking_frames=(("<|content_thinking|>", "<|end_message|>"),),
+            frames=("<|message_model|>{word}", "<|content_text|>", "<|content_invoke_tool_text|>"),
+            ends=("<|content_model_end_sampling|>",)),
+    Dialect("solar", NAMED_JSON, "Solar Open",
+            wrappers=(("<|tool_calls|>", ""), ("<|tool_call:begin|>", "<|tool_call:end|>")),
+            separators=("<|tool_call:name|>", "<|tool_call:args|>"), thinking_frames=(("<|think|>", "<|end|>"),),
+            frames=("<|begin|>assistant", "<|content|>"), ends=("<|calls|>",)),
+    Dialect("kimi-k3", TAGS, "Kimi K3", call=_element("call", "tool"), parameter=_element("argument", "key"),
+            entities=True, thinking_frames=(_element("think"),),
+            frames=(*_element("response"), *_element("tools"), _element("message")[1]), ends=("<|end_of_msg|>",)),
+)
+# fmt: on

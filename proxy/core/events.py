@@ -1,0 +1,92 @@
+"""What a turn produces, in the order in which a front delivers it."""
+
+from dataclasses import dataclass
+from enum import StrEnum
+from typing import Any
+
+Json = dict[str, Any]
+
+
+@dataclass(frozen=True, slots=True)
+class Text:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Reasoning:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Started:
+    """Live mode: a call has begun. Fragments follow, then its Call."""
+
+    name: str
+
+
+@dataclass(frozen=True, slots=True)
+class Fragment:
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """`arguments` is JSON text. `problem` says how it breaks the tool's schema, if it does."""
+
+    name: str
+    arguments: str
+    dialect: str = ""
+    repairs: tuple[str, ...] = ()
+    problem: str | None = None
+    raw: str = ""
+
+
+class Reason(StrEnum):
+    UNKNOWN_TOOL = "unknown_tool"
+    NOT_ALLOWED = "not_allowed"
+    UNREADABLE = "unreadable"
+    COPIED = "copied"
+    CUT_OFF = "cut_off"
+    NOT_FIRST = "not_first"
+    SCHEMA = "schema"
+
+
+@dataclass(frozen=True, slots=True)
+class Rejected:
+    """Markup that is no call. `name` is the declared tool that it names, if there is one."""
+
+    reason: Reason
+    name: str | None
+    detail: str
+    dialect: str
+    raw: str
+
+
+@dataclass(frozen=True, slots=True)
+class Logprobs:
+    value: Json
+
+
+@dataclass(frozen=True, slots=True)
+class Choice:
+    """The events that follow belong to this choice. It is 0 until said otherwise."""
+
+    index: int
+
+
+@dataclass(frozen=True, slots=True)
+class Finished:
+    """The last event of a choice. `stop` is the client's stop string, if one ended it."""
+
+    reason: str
+    stop: str | None = None
+
+
+@dataclass(frozen=True, slots=True)
+class End:
+    """The last event of a turn."""
+
+    usage: Json | None
+
+
+Event = Text | Reasoning | Started | Fragment | Call | Logprobs | Choice | Finished | End

@@ -1,0 +1,107 @@
+"""From a candidate to a call or a rejection: its name, the form of its arguments, their types and the schema."""
+
+import json
+from dataclasses import dataclass
+
+from proxy.core.arguments import write
+from proxy.core.cursor import Reading
+from proxy.core.events import Call, Reason, Rejected
+from proxy.core.literals import read_whole
+from proxy.core.tools import Tool, Toolset, undecorated
+from proxy.core.validation import problem_with
+from proxy.core.values import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
+
+_PIECES_PER_STEP = 500
+
+
+@dataclass(frozen=True)
+class Judge:
+    """`results` are the texts of the tool results in the history."""
+
+    tools: Toolset
+    results: tuple[str, ...] = ()
+    unknown_tools_are_calls: bool = False
+
+    def tool(self, candidate: Candidate) -> Tool | None:
+        """The tool that the candidate calls, if it may call it."""
+        name = candidate.name or ""
+        if tool := self.tools.find(name):
+            return tool if tool.name in self.tools.allowed else None
+        open_to_all = self.unknown_tools_are_calls and 0 < len(self.tools.allowed) == len(self.tools.by_name)
+        return Tool(undecorated(name), {}) if open_to_all and undecorated(name) and not candidate.bare else None
+
+    def in_results(self, markup: str) -> bool:
+        """Results are often JSON, so the markup is also sought as a JSON string would hold it."""
+        spellings = {markup, json.dumps(markup)[1:-1], json.dumps(markup, ensure_ascii=False)[1:-1]}
+        return any(spelling in result for result in self.results for spelling in spellings)
+
+    def verdict(self, candidate: Candidate, raw: str) -> Reading[Call | Rejected]:
+        """Suspends now and then, but needs no more text."""
+        declared, tool = self.tools.find(candidate.name or ""), self.tool(candidate)
+
+        def rejected(reason: Reason, detail: str) -> Rejected:
+            return Rejected(reason, declared and declared.name, detail, candidate.dialect, raw)
+
+        if candidate.cut and (tool or candidate.name is None):
+            return rejected(Reason.CUT_OFF, "the reply was cut off inside the call")
+        if tool is None and declared:
+            return rejected(Reason.NOT_ALLOWED, f"tool_choice does not allow {declared.name}")
+        if tool is None and candidate.name is not None:
+            return rejected(Reason.UNKNOWN_TOOL, f"no tool is called {candidate.name[:100]!r}")
+        if tool is None or candidate.problem:
+            return rejected(Reason.UNREADABLE, candidate.problem or "the call has no name")
+        pieces: list[str] = []
+        try:
+            arguments = yield from _arguments(candidate, tool)
+            for piece in write(arguments, tool.schema, candidate.repairs):
+                pieces.append(piece or "")
+                if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
+                    yield
+        except UnreadableError as error:
+            return rejected(Reason.UNREADABLE, str(error))
+        if undecorated(candidate.name or "") != tool.name:
+            candidate.repairs.add("name")
+        text = "".join(pieces)
+        repairs = tuple(sorted(candidate.repairs))
+        return Call(tool.name, text, candidate.dialect, repairs, problem_with(text, tool.parameters), raw)
+
+
+def may_be_nested(first_key: str, tool: Tool) -> bool:
+    return first_key in ("arguments", "name") and first_key not in tool.schema.keys
+
+
+def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
+    stray, keys = candidate.stray_keys, tool.schema.keys
+    if stray and (candidate.arguments is None or not keys.isdisjoint(stray)):
+        raise UnreadableError("arguments stand outside the arguments object")
+    arguments = yield from _as_object(candidate.arguments, candidate.repairs)
+    if arguments is None:
+        raise UnreadableError("the arguments are not an object")
+    if "properties" not in keys and {"type", "properties"} <= dict(arguments.pairs).keys():
+        raise UnreadableError("this is the tool's definition, not a call")
+    for _ in range(MAX_DEPTH):
+        pairs = dict(arguments.pairs)
+        name = pairs.get("name")
+        if isinstance(name, String) and name.text == tool.name and "name" not in keys:
+            del pairs["name"]
+        if list(pairs) != ["arguments"] or "arguments" in keys:
+            break
+        inner = yield from _as_object(pairs["arguments"], candidate.repairs)
+        if inner is None:
+            break
+        candidate.repairs.add("nested_arguments")
+        arguments = inner
+    return arguments
+
+
+def _as_object(value: Value | None, repairs: set[str]) -> Reading[Object | None]:
+    for _ in range(2):
+        if isinstance(value, String) and value.text.strip():
+            value = yield from read_whole(value.text, repairs)
+            if value is None:
+                return None
+            repairs.add("encoded_twice")
+    if isinstance(value, Object):
+        return value
+    empty = isinstance(value, String) and not value.text.strip()
+    return Object(done=True) if value is None or empty or value == Literal("null", "null") else None

@@ -1,0 +1,86 @@
+"""Finding markers in text that may stop in the middle of one.
+
+A marker is a template. `{name}` stands for a tool's or parameter's name with any attributes after it, `{word}` for a
+word that does not matter, and a space for optional whitespace. Everything else is literal. Every part is bounded, so
+that waiting for the rest of a marker holds little text.
+"""
+
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from typing import NamedTuple
+
+NAME = "{name}"
+_PARTS = {NAME: r"([^<>\n]{1,200}+)", "{word}": r"[\w.-]{0,64}+", " ": r"\s{0,16}+"}
+_ATOM = re.compile(r"\{name\}|\{word\}|.", re.DOTALL)
+_REACH = 512
+
+
+class Hit(NamedTuple):
+    template: str
+    text: str
+    name: str
+
+
+def atoms(template: str) -> list[str]:
+    return _ATOM.findall(template)
+
+
+def _pattern(atom: str) -> str:
+    return _PARTS.get(atom) or re.escape(atom)
+
+
+def _boundary(template: str) -> str:
+    """A marker that starts with a letter does not start inside a word."""
+    return r"(?<!\w)" if template[0].isalpha() else ""
+
+
+def _whole(template: str) -> str:
+    """Each alternative has exactly one group, so that `lastindex` tells which one matched."""
+    return _boundary(template) + "".join(map(_pattern, atoms(template))) + ("" if NAME in template else "()")
+
+
+def _unfinished(template: str) -> str:
+    first, *rest = atoms(template)
+    if rest[-1] not in _PARTS:
+        rest.pop()
+    return _pattern(first) + "".join(rf"(?:{_pattern(atom)}|\Z)" for atom in rest)
+
+
+class Markers:
+    """A set of templates. Where several match, the longest template wins."""
+
+    def __init__(self, templates: Iterable[str]) -> None:
+        self._templates = sorted(set(templates), key=lambda template: (-len(template), template))
+        plain = [template for template in self._templates if _PARTS.keys().isdisjoint(atoms(template))]
+        patterned = [template for template in self._templates if template not in plain]
+        self._prefixes = frozenset(template[:size] for template in plain for size in range(1, len(template)))
+        self._unfinished = re.compile(rf"(?:{'|'.join(map(_unfinished, patterned)) or '(?!)'})\Z")
+        self._whole = re.compile("|".join(map(_whole, self._templates)) or "(?!)")
+        starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
+        self._start = re.compile("|".join(starts) or "(?!)")
+
+    def undecided(self, text: str, at: int) -> bool:
+        """Whether more text could make a marker, or a longer one, start at `at`."""
+        left = len(text) - at
+        return left == 0 or (left < _REACH and (text[at:] in self._prefixes or bool(self._unfinished.match(text, at))))
+
+    def match(self, text: str, at: int) -> Hit | None:
+        found = self._whole.match(text, at)
+        if found is None or found.lastindex is None:
+            return None
+        return Hit(self._templates[found.lastindex - 1], found[0], found[found.lastindex])
+
+    def find(self, text: str, at: int, *, final: bool) -> int:
+        """Where the first marker starts or, unless the text is final, may be starting; else the text's length."""
+        while start := self._start.search(text, at):
+            at = start.start()
+            if self._whole.match(text, at) or (not final and self.undecided(text, at)):
+                return at
+            at += 1
+        return len(text)
+
+
+@lru_cache(maxsize=1024)
+def markers(*templates: str) -> Markers:
+    return Markers(templates)

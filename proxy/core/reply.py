@@ -1,0 +1,111 @@
+"""One choice of one reply: the engine's deltas in, events and outcomes out."""
+
+from collections import deque
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.core.cursor import Cursor, Reading
+from proxy.core.events import Event, Json
+from proxy.core.extractor import Extractor
+from proxy.core.judge import Judge
+from proxy.core.output import Output
+from proxy.core.parsed import ParsedCalls
+from proxy.core.vocabulary import Vocabulary
+
+
+@dataclass(slots=True)
+class Delta:
+    """A piece of one choice, in the same form from every engine."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: list[Any] | None = None
+    logprobs: Json | None = None
+    finish: str | None = None
+    """`stop`, `length` or `content_filter`."""
+    stop: str | None = None
+    """The stop string that ended the reply. Empty if one may have, and the engine does not say."""
+    index: int = 0
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a request changes about how its reply is read."""
+
+    vocabulary: Vocabulary
+    judge: Judge
+    answer_schema: object = None
+    constrained: bool = False
+    first_only: bool = False
+    live: bool = False
+
+
+class Reply:
+    """After each `feed`, call `step` until it returns False, and `take` the events. No step takes long."""
+
+    def __init__(self, rules: Rules, opened: str | None) -> None:
+        self.output = Output(live=rules.live, first_only=rules.first_only)
+        self.finish: str | None = None
+        self.stop: str | None = None
+        self._opened = opened
+        self._cursor = Cursor()
+        self._parsed = ParsedCalls(rules.vocabulary, rules.judge, self.output)
+        self._parsed_size = 0
+        self._work: deque[Reading[None]] = deque()
+        self._unread = False
+        self._reading = self._read(rules)
+
+    def _read(self, rules: Rules) -> Reading[None]:
+        extractor = Extractor(
+            self._cursor,
+            rules.vocabulary,
+            rules.judge,
+            self.output,
+            answer_schema=rules.answer_schema,
+            constrained=rules.constrained,
+        )
+        yield from extractor.read(self._opened)
+
+    @property
+    def cut(self) -> bool:
+        """Whether something other than the model ended the reply."""
+        return self.finish != "stop" or self.stop is not None
+
+    @property
+    def raw(self) -> str:
+        return self._cursor.text(0, self._cursor.size)
+
+    @property
+    def held(self) -> int:
+        """About how many characters have come in and not gone out."""
+        return self._cursor.size + self._parsed_size - self.output.released
+
+    def feed(self, delta: Delta) -> None:
+        if self.finish is not None:
+            return
+        if delta.reasoning:
+            self._opened = None  # the engine takes reasoning off itself
+            self._parsed_size += len(delta.reasoning)
+            self.output.reasoning(delta.reasoning)
+            self.output.content_gap()
+        if delta.content:
+            self._cursor.push(delta.content)
+            self._unread = True
+        if delta.calls:
+            self._parsed_size += len(str(delta.calls))
+            self._work.extend(map(self._parsed.add, delta.calls))
+        if delta.finish:
+            self.finish, self.stop = delta.finish, delta.stop
+            self._cursor.end(cut=self.cut)
+            self._unread = True
+            self._work.append(self._parsed.finish(cut=self.cut))
+
+    def step(self) -> bool:
+        if self._unread:
+            self._unread = self._cursor.advance(self._reading)
+        elif self._work and next(self._work[0], StopIteration) is StopIteration:
+            self._work.popleft()
+        return self._unread or bool(self._work)
+
+    def take(self) -> list[Event]:
+        return self.output.take()

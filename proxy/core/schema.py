@@ -1,0 +1,124 @@
+"""What a JSON Schema allows at one place in a value, as far as types go."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+from urllib.parse import unquote
+
+from proxy.core.events import Json
+
+_KINDS = {
+    **{kind: kind for kind in ("string", "integer", "number", "boolean", "null", "array", "object")},
+    **{"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"},
+}
+_KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
+_IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
+_MAX_BRANCHES = 1000
+
+
+def resolve(root: object, reference: object) -> Any:
+    """The part of `root` that a local reference points to, or None."""
+    if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
+        return None
+    for step in reference.split("/")[1:]:
+        key = unquote(step).replace("~1", "/").replace("~0", "~")
+        if isinstance(root, list) and key.isdecimal() and int(key) < len(root):
+            root = root[int(key)]
+        elif isinstance(root, dict):
+            root = root.get(key)
+        else:
+            return None
+    return root
+
+
+def listed(value: object) -> list[Any]:
+    return value if isinstance(value, list) else []
+
+
+def _mapping(value: object) -> Json:
+    return value if isinstance(value, dict) else {}
+
+
+@dataclass(frozen=True)
+class _Branch:
+    schema: Json
+    kinds: frozenset[str]
+    choices: list[Any] | None
+
+
+def _branch(schema: Json, inherited: list[Any] | None) -> _Branch:
+    choices = [schema["const"]] if "const" in schema else listed(schema.get("enum")) or inherited
+    named = listed(schema.get("type")) or [schema.get("type")]
+    kinds = {_KINDS[name.lower()] for name in named if isinstance(name, str) and name.lower() in _KINDS}
+    kinds = kinds or {_KIND_OF.get(type(choice), "null") for choice in choices or ()}
+    kinds = kinds or {kind for keyword, kind in _IMPLIED.items() if keyword in schema}
+    return _Branch(schema, frozenset(kinds), choices)
+
+
+class Schema:
+    """The alternatives for one place, with `$ref`, `anyOf`, `oneOf` and `allOf` laid flat."""
+
+    def __init__(self, root: object, schemas: list[Any] | None = None) -> None:
+        self._root = root
+        self._schemas = [root] if schemas is None else schemas
+        self._children: dict[str | int | None, Schema] = {}
+
+    @cached_property
+    def _branches(self) -> list[_Branch]:
+        branches: list[_Branch] = []
+        seen: set[int] = set()
+        queue: list[tuple[Any, list[Any] | None]] = [(schema, None) for schema in self._schemas]
+        while queue and len(seen) < _MAX_BRANCHES:
+            schema, inherited = queue.pop()
+            if not isinstance(schema, dict) or id(schema) in seen:
+                continue
+            seen.add(id(schema))
+            branch = _branch(schema, inherited)
+            if branch.kinds:
+                branches.append(branch)
+            if schema.get("nullable") is True:
+                branches.append(_Branch({}, frozenset({"null"}), None))
+            parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in listed(schema.get(keyword))]
+            queue += [(part, branch.choices) for part in (*parts, resolve(self._root, schema.get("$ref")))]
+        return branches
+
+    @cached_property
+    def kinds(self) -> frozenset[str]:
+        """Empty if the schema says nothing."""
+        return frozenset(kind for branch in self._branches for kind in branch.kinds)
+
+    @cached_property
+    def keys(self) -> frozenset[str]:
+        return frozenset(key for branch in self._branches for key in _mapping(branch.schema.get("properties")))
+
+    @cached_property
+    def takes_any_string(self) -> bool:
+        return any("string" in branch.kinds and branch.choices is None for branch in self._branches)
+
+    def allows(self, kind: str, value: object) -> bool:
+        """`value` is compared with enums, unless it is an array or an object."""
+        kinds = {kind, "number"} if kind == "integer" else {kind}
+        return any(
+            branch.kinds & kinds and (branch.choices is None or kind in ("array", "object") or value in branch.choices)
+            for branch in self._branches
+        )
+
+    def under(self, key: str) -> "Schema":
+        slot = key if key in self.keys else None
+        if slot not in self._children:
+            schemas = [branch.schema for branch in self._branches]
+            found = [_mapping(s.get("properties")).get(key, s.get("additionalProperties")) for s in schemas]
+            self._children[slot] = Schema(self._root, found)
+        return self._children[slot]
+
+    @cached_property
+    def _tuples(self) -> list[tuple[list[Any], Any]]:
+        schemas = [branch.schema for branch in self._branches]
+        return [(listed(s.get("prefixItems")) or listed(s.get("items")), s.get("items")) for s in schemas]
+
+    def at(self, index: int) -> "Schema":
+        index = min(index, max((len(first) for first, _ in self._tuples), default=0))
+        if index not in self._children:
+            found = [first[index] if index < len(first) else rest for first, rest in self._tuples]
+            self._children[index] = Schema(self._root, found)
+        return self._children[index]

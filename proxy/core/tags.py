@@ -1,0 +1,208 @@
+"""Arguments written as tags. Values are raw text, so a marker ends one only where structure follows it."""
+
+import re
+from collections.abc import Iterable
+
+from proxy.core.cursor import Cursor, Reading
+from proxy.core.dialects import Dialect
+from proxy.core.markers import Hit, Markers, markers
+from proxy.core.schema import Schema
+from proxy.core.values import MAX_DEPTH, Array, Object, String, UnreadableError, Value
+from proxy.core.vocabulary import Vocabulary
+
+_ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$))""")
+_HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
+_CDATA_OPENER = markers("<![CDATA[")
+_CDATA_CLOSERS = markers("]]>", "]]><![CDATA[")
+_NEWLINE = markers("\n", "\r\n")
+_MAX_INDENT = 32
+_MAX_CLOSERS = 8
+
+
+def attribute(hit: Hit, row: Dialect) -> str:
+    """The name in a tag, without its quotes and the attributes after it."""
+    found = _ATTRIBUTE.match(hit.name)
+    name = "".join(found.groups("")) if found else hit.name
+    return name.replace("&quot;", '"').replace("&amp;", "&") if row.entities else name
+
+
+def self_closing(hit: Hit) -> bool:
+    return hit.name.rstrip().endswith("/")
+
+
+def _hint(hit: Hit) -> str | None:
+    found = _HINT.search(hit.name)
+    if found is None:
+        return None
+    return "string" if found[2].lower() == ("true" if found[1] == "string" else "string") else "other"
+
+
+def ends_reply(cursor: Cursor, vocabulary: Vocabulary, closers: Markers | None = None) -> Reading[bool]:
+    """Consume whitespace, end tokens and `closers`, and say whether nothing else is left."""
+    for _ in range(_MAX_CLOSERS):
+        yield from cursor.spaces()
+        if not (closers and (yield from cursor.take(closers))) and not (yield from cursor.take(vocabulary.endings)):
+            break
+    return not (yield from cursor.peek())
+
+
+class _Lines:
+    """Fills a string, but keeps back a last line break, which may belong to the tag after it."""
+
+    def __init__(self, node: String) -> None:
+        self._node = node
+        self.tail = ""
+
+    def add(self, text: str) -> None:
+        text = self.tail + text
+        at = len(text) - 1 if text.endswith("\r") else text.rfind("\n")
+        if at < 0 or len(text) - at > _MAX_INDENT or text[at:].strip():
+            at = len(text)
+        elif text[at - 1 : at + 1] == "\r\n":
+            at -= 1
+        self.tail = text[at:]
+        if at:
+            self._node.parts.append(text[:at])
+
+    def close(self, tail: str) -> None:
+        self._node.parts.append(tail)
+        self._node.done = True
+
+
+class TagReader:
+    """Reads parameters up to one of `closers`, which it leaves unread."""
+
+    def __init__(
+        self, cursor: Cursor, vocabulary: Vocabulary, row: Dialect, closers: Iterable[str], repairs: set[str]
+    ) -> None:
+        assert row.parameter
+        self._cursor = cursor
+        self._vocabulary = vocabulary
+        self._row = row
+        self._repairs = repairs
+        self._opener, self._closer = row.parameter
+        own = sorted(closers)
+        self._openers = markers(self._opener)
+        self._own_closers = markers(*own)
+        self._in_value = markers(self._opener, self._closer, *own, *sorted(vocabulary.closers))
+
+    def read(self, node: Object, schema: Schema) -> Reading[None]:
+        cursor = self._cursor
+        unseen = set(schema.keys)
+        while not (yield from self._call_ends()):
+            hit = yield from cursor.take(self._openers)
+            if hit is None:
+                raise UnreadableError("text stands between two parameters")
+            key = attribute(hit, self._row)
+            unseen.discard(key)
+            if self._row.nested:
+                node.pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
+            else:
+                node.pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
+                if not value.done:
+                    yield from self._value(value, unseen)
+        node.done = True
+
+    def _call_ends(self) -> Reading[bool]:
+        """Skip whitespace, and say whether the call's closer follows, or an ending that stands in for it."""
+        cursor = self._cursor
+        yield from cursor.spaces()
+        if (yield from cursor.sees(self._own_closers)):
+            return True
+        mark = cursor.at
+        ends = yield from self._only_closers_follow()
+        cursor.rewind(mark)
+        if ends:
+            self._repairs.add("missing_closer")
+        return ends
+
+    def _only_closers_follow(self) -> Reading[bool]:
+        """Whether the model's own ending or the next call comes after any closers."""
+        cursor, vocabulary = self._cursor, self._vocabulary
+        if (yield from ends_reply(cursor, vocabulary, vocabulary.call_closers)):
+            return not cursor.cut
+        return bool((yield from cursor.sees(vocabulary.call_openers)))
+
+    def _value(self, node: String, unseen: set[str]) -> Reading[None]:
+        cursor, row = self._cursor, self._row
+        if row.value_opener:
+            yield from self._value_opener(node)
+        if row.cdata and (yield from cursor.take(_CDATA_OPENER)):
+            return (yield from self._cdata(node))
+        frame = (yield from cursor.take(_NEWLINE)) if row.framed else None
+        lines = _Lines(node)
+        while hit := (yield from cursor.until(self._in_value, lines.add)):
+            after = cursor.at
+            if hit.template == self._closer:
+                if (yield from self._structure_follows()):
+                    framed = frame and lines.tail.endswith(frame.text)
+                    return lines.close(lines.tail.removesuffix(frame.text) if frame and framed else lines.tail)
+            elif (yield from self._stands_in_for_closer(hit, lines.tail, node, unseen)):
+                cursor.rewind(after - len(hit.text))
+                self._repairs.add("missing_closer")
+                return lines.close("")
+            cursor.rewind(after)
+            lines.add(hit.text)
+        raise UnreadableError("a value is never closed")
+
+    def _structure_follows(self) -> Reading[bool]:
+        yield from self._cursor.spaces()
+        return bool((yield from self._cursor.sees(self._openers))) or (yield from self._call_ends())
+
+    def _stands_in_for_closer(self, hit: Hit, tail: str, node: String, unseen: set[str]) -> Reading[bool]:
+        if hit.template == self._opener:
+            starts_line = "\n" in tail or (self._row.framed and not node.parts)
+            return starts_line and attribute(hit, self._row) in unseen
+        return (yield from self._only_closers_follow())
+
+    def _value_opener(self, node: String) -> Reading[None]:
+        cursor, row, mark = self._cursor, self._row, self._cursor.at
+        yield from cursor.spaces()
+        if row.hint and (hint := (yield from cursor.take(markers(row.hint)))):
+            node.hint, mark = "string" if hint.name.strip() == "string" else "other", cursor.at
+            yield from cursor.spaces()
+        if (yield from cursor.take(markers(row.value_opener))):
+            return
+        if (yield from cursor.sees(self._openers)) or (yield from cursor.sees(self._own_closers)):
+            raise UnreadableError("a key has no value")
+        cursor.rewind(mark)
+        yield from cursor.take(_NEWLINE)
+        self._repairs.add("missing_opener")
+
+    def _cdata(self, node: String) -> Reading[None]:
+        cursor = self._cursor
+        node.hint = "string"
+        while hit := (yield from cursor.until(_CDATA_CLOSERS, node.parts.append)):
+            if hit.text == "]]>":
+                mark = cursor.at
+                yield from cursor.spaces()
+                if (yield from cursor.take(markers(self._closer))):
+                    node.done = True
+                    return
+                cursor.rewind(mark)
+                node.parts.append(hit.text)
+        raise UnreadableError("a CDATA section is never closed")
+
+    def _nested(self, opener: Hit, schema: Schema, depth: int) -> Reading[Value]:
+        """A value whose keys are tags, and whose list entries are `item` tags."""
+        cursor, key = self._cursor, opener.name
+        if depth > MAX_DEPTH or key.startswith("/"):
+            raise UnreadableError("tags are nested wrongly or too deeply")
+        text = String(tagged=True, done=True)
+        pairs: list[tuple[str, Value]] = []
+        while not self_closing(opener):
+            hit = yield from cursor.until(self._openers, text.parts.append)
+            if hit is None:
+                raise UnreadableError("a value is never closed")
+            if hit.name == f"/{key}":
+                break
+            listing = hit.name == "item" and "item" not in schema.keys
+            inner = schema.at(len(pairs)) if listing else schema.under(hit.name)
+            pairs.append((attribute(hit, self._row), (yield from self._nested(hit, inner, depth + 1))))
+        if text.text.strip() or (not pairs and ("string" in schema.kinds or not schema.kinds & {"array", "object"})):
+            if pairs:
+                raise UnreadableError("text stands between two tags")
+            return text
+        if all(name == "item" for name, _ in pairs) and ("array" in schema.kinds or "object" not in schema.kinds):
+            return Array([value for _, value in pairs], done=True)
+        return Object(pairs, done=True)

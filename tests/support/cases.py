@@ -1,0 +1,74 @@
+"""The case files, and how a reading is compared with a case. docs/architecture.md describes their format."""
+
+import json
+import random
+import re
+from dataclasses import dataclass, field
+from decimal import Decimal
+from pathlib import Path
+
+FOLDER = Path(__file__).parents[1] / "cases"
+TOKEN = re.compile(r"<[^<>\s]+>|\[[A-Z_/]+\]| ?\w+|\s|.", re.DOTALL)
+CASES = [
+    json.loads(line)
+    for path in sorted(FOLDER.glob("*.jsonl"))
+    for line in path.read_text("utf-8").split("\n")
+    if line.strip()
+]
+
+
+@dataclass
+class Reading:
+    content: str = ""
+    reasoning: str = ""
+    calls: list = field(default_factory=list)
+    finish: str | None = None
+
+
+def case_id(case):
+    return case["id"]
+
+
+def declare(tools):
+    return [{"type": "function", "function": {"name": name, "parameters": schema}} for name, schema in tools.items()]
+
+
+def prompt_end(case):
+    return case.get("generation_prompt", "<|im_start|>assistant\n" + ("<think>\n" if case.get("reasoning_open") else ""))
+
+
+def chunkings(case):
+    if "deltas" in case:
+        return [case["deltas"]]
+    raw = case["raw"]
+    cuts = sorted(random.Random(case["id"]).sample(range(len(raw)), len(raw) // 6))
+    return [[raw], TOKEN.findall(raw), list(raw), [raw[a:b] for a, b in zip([0, *cuts], [*cuts, len(raw)], strict=True)]]
+
+
+def typed(text):
+    """Parse JSON so that true differs from 1, and no number loses digits."""
+
+    def number(digits):
+        return "number", Decimal(digits)
+
+    return json.loads(text, parse_int=number, parse_float=number)
+
+
+def same_text(got, expected, raw):
+    """Whitespace may differ only where markup was taken out."""
+    if expected == raw or not expected:
+        return got == expected
+    intact = (line.strip() for line in expected.split("\n") if line.strip() in raw)
+    return "".join(got.split()) == "".join(expected.split()) and all(line in got for line in intact)
+
+
+def expected_calls(case):
+    return [(call["name"], typed(json.dumps(call["arguments"]))) for call in case["expect"]["calls"]]
+
+
+def check(reading, case):
+    expect = case["expect"]
+    assert [(name, typed(arguments)) for name, arguments in reading.calls] == expected_calls(case), reading
+    for key in ("content", "reasoning"):
+        assert key not in expect or same_text(getattr(reading, key), expect[key], case.get("raw", "")), reading
+    assert reading.finish in (None, expect["finish_reason"])
