@@ -129,6 +129,8 @@ class Block:
         return self._vocabulary.row(shape, [entry.wrapper for entry in self._open], among)
 
     def _dialect(self, shape: Shape) -> str:
+        if self._open and not self._open[0].wrapper.opener and self._open[0].wrapper.rows:
+            return self._open[0].wrapper.rows[0].name
         row = self._row(shape) if self._firm else self._vocabulary.bare.get(shape)
         return row.name if row else ""
 
@@ -370,5 +372,7 @@ class Block:
         candidate.arguments = arguments = Object()
         self._context.begin(candidate)
         reader = TagReader(self._cursor, self._vocabulary, row, self._closers, candidate.repairs)
-        yield from self._guarded(candidate, partial(reader.read, arguments, tool.schema if tool else Schema({})), tags=True)
+        yield from self._guarded(
+            candidate, partial(reader.read, arguments, tool.schema if tool else Schema({})), tags=True
+        )
         return candidate

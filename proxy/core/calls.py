@@ -75,7 +75,7 @@ class CallReader:
         failed = [isinstance(o, Rejected) and o.reason not in _WITHHELD for o in found.outcomes]
         if all(failed):
             output.spans.append(Span("rejected", block.start, block.end))
-            output.failed(raw)
+            output.failed(raw, found.outcomes)
             return False
         output.spans.append(Span("markup", block.start, block.end))
         for noise in block.noise:
@@ -86,6 +86,6 @@ class CallReader:
             kind = "call" if isinstance(outcome, Call) else "rejected"
             output.spans.append(Span(kind, candidate.start, candidate.end))
             if is_content:
-                output.failed(self._cursor.text(candidate.start, candidate.end))
+                output.failed(self._cursor.text(candidate.start, candidate.end), [outcome])
                 output.gap()
         return True

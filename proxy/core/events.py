@@ -1,6 +1,8 @@
 """What a turn produces, in the order in which a front delivers it."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass, field
 from enum import StrEnum
 from typing import Any
 
@@ -90,3 +92,34 @@ class End:
 
 
 Event = Text | Reasoning | Started | Fragment | Call | Logprobs | Choice | Finished | End
+
+
+@dataclass
+class Folded:
+    """All the events of one choice."""
+
+    content: list[str] = field(default_factory=list)
+    reasoning: list[str] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    logprobs: list[Json] = field(default_factory=list)
+    finish: str | None = None
+
+
+def fold(events: Sequence[Event]) -> list[Folded]:
+    choices: defaultdict[int, Folded] = defaultdict(Folded)
+    choice = choices[0]
+    for event in events:
+        match event:
+            case Text(text):
+                choice.content.append(text)
+            case Reasoning(text):
+                choice.reasoning.append(text)
+            case Call():
+                choice.calls.append(event)
+            case Logprobs(value):
+                choice.logprobs += value.get("content") or ()
+            case Finished(reason):
+                choice.finish = reason
+            case Choice(index):
+                choice = choices[index]
+    return [choices[index] for index in range(max(choices) + 1)]

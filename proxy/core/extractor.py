@@ -11,7 +11,7 @@ from functools import cached_property
 from proxy.core.blocks import declared_name
 from proxy.core.calls import CallReader, Found
 from proxy.core.cursor import Cursor, Reading
-from proxy.core.dialects import FENCE
+from proxy.core.dialects import FENCE, Dialect, Shape
 from proxy.core.events import Reason, Rejected
 from proxy.core.headers import RECIPIENT_OPENER, read_header
 from proxy.core.judge import Judge
@@ -32,6 +32,7 @@ _ANALYSIS = Thinking("", frozenset(), frame=True)
 class Extractor:
     """`opened` is the opener of the reasoning block in which the prompt ends. `answer_schema` is the client's
     `response_format`. If the reply is `constrained`, JSON at its start is no reasoning, whatever the prompt opened.
+    If it `expects_call`, that JSON needs no marker.
     """
 
     def __init__(
@@ -43,6 +44,7 @@ class Extractor:
         *,
         answer_schema: object = None,
         constrained: bool = False,
+        expects_call: bool = False,
     ) -> None:
         self._cursor = cursor
         self._vocabulary = vocabulary
@@ -50,6 +52,7 @@ class Extractor:
         self._output = output
         self._answer_schema = answer_schema
         self._constrained = constrained
+        self._expects_call = expects_call
         self._calls = CallReader(cursor, vocabulary, judge, output)
         self._seeks_calls = bool(judge.tools.allowed)
         self._markers = vocabulary.in_prose if self._seeks_calls else vocabulary.in_plain_prose
@@ -184,6 +187,7 @@ class Extractor:
             if (yield from self._block(start)):
                 return True
             yield from cursor.take(self._markers)
+            self._output.unread_markup |= template in vocabulary.firm_openers and not self._inline(start)
         elif template in vocabulary.think_closers and not self._output.thought:
             self._output.lone_closer = True
         return False
@@ -261,7 +265,7 @@ class Extractor:
                 tool = self._judge.tools.find(header.recipient)
                 reason = Reason.UNREADABLE if tool else Reason.UNKNOWN_TOOL
                 detail = "the message to a tool holds no arguments"
-                self._output.outcomes.append(Rejected(reason, tool and tool.name, detail, "harmony", ""))
+                self._output.outcomes.append(Rejected(reason, tool.name if tool else None, detail, "harmony", ""))
         return True
 
     def _call_markup_follows(self) -> Reading[bool]:
@@ -273,6 +277,8 @@ class Extractor:
         cursor = self._cursor
         may_be_copied = self._prose and self._output.may_go_live and self._results_hold_markup
         block = self._calls.block(inline=self._inline(start))
+        if self._expects_call and not self._prose and not quote and (yield from cursor.sees(_JSON_START)):
+            block.enter_frame(Dialect("constrained", Shape.OBJECT))
         found = yield from self._calls.read(block, certain=not may_be_copied)
         if block.tentative:
             yield from cursor.accept(quote)

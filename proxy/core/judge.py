@@ -40,7 +40,7 @@ class Judge:
         declared, tool = self.tools.find(candidate.name or ""), self.tool(candidate)
 
         def rejected(reason: Reason, detail: str) -> Rejected:
-            return Rejected(reason, declared and declared.name, detail, candidate.dialect, raw)
+            return Rejected(reason, declared.name if declared else None, detail, candidate.dialect, raw)
 
         if candidate.cut and (tool or candidate.name is None):
             return rejected(Reason.CUT_OFF, "the reply was cut off inside the call")

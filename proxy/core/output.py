@@ -20,6 +20,12 @@ class Span:
     end: int
 
 
+@dataclass(frozen=True)
+class _Failed:
+    markup: str
+    outcomes: list[Call | Rejected]
+
+
 @dataclass
 class _Live:
     candidate: Candidate
@@ -48,6 +54,7 @@ class Output:
         self.events: list[Event] = []
         self.outcomes: list[Call | Rejected] = []
         """Every call and rejection, in the order of the reply."""
+        self.calls: list[Call] = []
         self.spans: list[Span] = []
         self.said: list[str] = []
         self.thought: list[str] = []
@@ -58,12 +65,12 @@ class Output:
         self.broken: Rejected | None = None
         """Why a call that was started live cannot be finished."""
         self.lone_closer = False
+        self.unread_markup = False
         self.released = 0
         self.may_go_live = live
         self._first_only = first_only
-        self._calls: list[Call] = []
         self._content, self._reasoning = Spacing(), Spacing()
-        self._waiting: list[str | None] = []
+        self._waiting: list[str | _Failed | None] = []
         """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
         self._live: _Live | None = None
 
@@ -108,9 +115,9 @@ class Output:
         else:
             self._content.gap()
 
-    def failed(self, markup: str) -> None:
-        """Markup that becomes content, unless a second attempt replaces it."""
-        self._waiting.append(markup)
+    def failed(self, markup: str, outcomes: list[Call | Rejected]) -> None:
+        """Markup that becomes content, unless a second attempt replaces its outcomes."""
+        self._waiting.append(_Failed(markup, outcomes))
 
     def release(self) -> None:
         waiting, self._waiting = self._waiting, []
@@ -118,11 +125,16 @@ class Output:
             if text is None:
                 self._content.gap()
             else:
-                self._say(self._content.add(text))
+                self._say(self._content.add(text if isinstance(text, str) else text.markup))
 
-    def discard(self) -> None:
-        self._waiting = []
-        self._content.gap()
+    def discard(self, replaced: list[Call | Rejected]) -> None:
+        gone = set(map(id, replaced))
+        waiting, self._waiting = self._waiting, []
+        for entry in waiting:
+            if isinstance(entry, _Failed) and not gone.isdisjoint(map(id, entry.outcomes)):
+                self._waiting += [None, *(f"\n{o.raw}" for o in entry.outcomes if id(o) not in gone), None]
+            else:
+                self._waiting.append(entry)
 
     def finish(self) -> None:
         self.release()
@@ -131,13 +143,13 @@ class Output:
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """In live mode, begin to send a call whose arguments are still being read."""
-        blocked = self._live or self.broken or (self._first_only and self._calls)
+        blocked = self._live or self.broken or (self._first_only and self.calls)
         if not self.may_go_live or blocked or not isinstance(candidate.arguments, Object):
             return
-        if any(call.problem for call in self._calls[self.delivered :]):
+        if any(call.problem for call in self.calls[self.delivered :]):
             return  # an earlier call may yet be replaced, and calls go out in order
-        self.events += [*self._calls[self.delivered :], Started(tool.name)]
-        self.delivered = len(self._calls)
+        self.events += [*self.calls[self.delivered :], Started(tool.name)]
+        self.delivered = len(self.calls)
         self._live = _Live(candidate, _live_pieces(candidate.arguments, tool), [], [])
 
     def is_live(self, candidate: Candidate) -> bool:
@@ -156,18 +168,18 @@ class Output:
 
     def decide(self, candidate: Candidate, outcome: Call | Rejected, *, strict: bool = False) -> Call | Rejected:
         """Record a candidate's outcome, and finish its call if that was started live."""
-        if isinstance(outcome, Call) and self._first_only and self._calls:
+        if isinstance(outcome, Call) and self._first_only and self.calls:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
         if self._live and self.is_live(candidate):
             outcome = self._finish_live(self._live, outcome, strict)
         self.outcomes.append(outcome)
         if isinstance(outcome, Call):
-            self._calls.append(outcome)
+            self.calls.append(outcome)
         return outcome
 
     def forget(self, double: Call | Rejected) -> None:
         self.outcomes.remove(double)
-        self._calls = [call for call in self._calls if call is not double]
+        self.calls = [call for call in self.calls if call is not double]
 
     def _finish_live(self, live: _Live, outcome: Call | Rejected, strict: bool) -> Call | Rejected:
         self._live, sent = None, "".join(live.sent)

@@ -133,7 +133,7 @@ class ParsedCalls:
             outcome = output.decide(call.candidate, outcome, strict=bool(tool and tool.strict))
             output.gap()
             if isinstance(outcome, Rejected) and outcome.reason not in (Reason.CUT_OFF, Reason.NOT_FIRST):
-                output.failed("\n" + outcome.raw)
+                output.failed("\n" + outcome.raw, [outcome])
 
     def _verdict(self, call: _Assembly, cut: bool) -> Reading[Call | Rejected | None]:
         candidate = call.candidate

@@ -36,6 +36,7 @@ class Rules:
     judge: Judge
     answer_schema: object = None
     constrained: bool = False
+    expects_call: bool = False
     first_only: bool = False
     live: bool = False
 
@@ -63,6 +64,7 @@ class Reply:
             self.output,
             answer_schema=rules.answer_schema,
             constrained=rules.constrained,
+            expects_call=rules.expects_call,
         )
         yield from extractor.read(self._opened)
 
@@ -74,6 +76,10 @@ class Reply:
     @property
     def raw(self) -> str:
         return self._cursor.text(0, self._cursor.size)
+
+    @property
+    def empty(self) -> bool:
+        return not self._cursor.size and not self._parsed_size
 
     @property
     def held(self) -> int:

@@ -9,7 +9,12 @@ from proxy.core.events import Json
 
 _KINDS = {
     **{kind: kind for kind in ("string", "integer", "number", "boolean", "null", "array", "object")},
-    **{"str": "string", "int": "integer", "float": "number", "bool": "boolean", "list": "array", "dict": "object"},
+    "str": "string",
+    "int": "integer",
+    "float": "number",
+    "bool": "boolean",
+    "list": "array",
+    "dict": "object",
 }
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}

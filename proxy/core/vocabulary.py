@@ -65,6 +65,7 @@ class Vocabulary:
         self.frames |= {*self.call_frames, *HEADER_OPENERS}
 
         firm = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | self.leads
+        self.firm_openers = firm
         self.call_openers = Markers(firm)
         self.call_closers = Markers(self.closers)
         self.endings = Markers(self.ends | self.frames)
@@ -100,8 +101,8 @@ class Vocabulary:
         return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
 
     def special_tokens(self) -> list[str]:
-        """Every piece of a marker that a tokenizer might hold as one special token."""
-        templates = {*self.ends, *self.frames, *self.thinking, *self.think_closers, *_HEADER_TOKENS}
+        """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
+        templates = {*self.message_ends, *self.frames, *self.thinking, *self.think_closers, *_HEADER_TOKENS}
         for row in self.table:
             pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators]
             templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}

@@ -34,7 +34,9 @@ def declare(tools):
 
 
 def prompt_end(case):
-    return case.get("generation_prompt", "<|im_start|>assistant\n" + ("<think>\n" if case.get("reasoning_open") else ""))
+    return case.get(
+        "generation_prompt", "<|im_start|>assistant\n" + ("<think>\n" if case.get("reasoning_open") else "")
+    )
 
 
 def chunkings(case):
@@ -42,7 +44,12 @@ def chunkings(case):
         return [case["deltas"]]
     raw = case["raw"]
     cuts = sorted(random.Random(case["id"]).sample(range(len(raw)), len(raw) // 6))
-    return [[raw], TOKEN.findall(raw), list(raw), [raw[a:b] for a, b in zip([0, *cuts], [*cuts, len(raw)], strict=True)]]
+    return [
+        [raw],
+        TOKEN.findall(raw),
+        list(raw),
+        [raw[a:b] for a, b in zip([0, *cuts], [*cuts, len(raw)], strict=True)],
+    ]
 
 
 def typed(text):

@@ -1,0 +1,111 @@
+"""The `toolmend` command. Each subcommand's flags, variables and help come from its options model."""
+
+import argparse
+import io
+import os
+import sys
+from collections.abc import Mapping, Sequence
+from importlib.metadata import version
+from typing import Any, Literal, get_args, get_origin
+
+from pydantic import ByteSize, ValidationError
+from pydantic.fields import FieldInfo
+
+from proxy.commands import demo, doctor, parse, replay, serve
+from proxy.settings import Options, ServeOptions
+from proxy.usage import UsageError
+
+COMMANDS: dict[str, tuple[type[Options], Any]] = {
+    "serve": (ServeOptions, serve.run),
+    "demo": (demo.DemoOptions, demo.run),
+    "doctor": (doctor.DoctorOptions, doctor.run),
+    "parse": (parse.ParseOptions, parse.run),
+    "replay": (replay.ReplayOptions, replay.run),
+}
+_POSITIONAL = {"file": "?", "files": "+"}
+
+
+def flag(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def variable(name: str) -> str:
+    return f"TOOLMEND_{name.upper()}"
+
+
+def named_fields(model: type[Options]) -> dict[str, FieldInfo]:
+    return {field.alias or name: field for name, field in model.model_fields.items()}
+
+
+def shown_default(field: FieldInfo) -> str:
+    if field.is_required() or field.default in (None, []) or field.default is False:
+        return ""
+    return f"{field.default >> 20}MiB" if isinstance(field.default, ByteSize) else str(field.default)
+
+
+def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) -> None:
+    default = shown_default(field)
+    text = f"{field.description} Default: {default}." if default else field.description
+    if name in _POSITIONAL:
+        parser.add_argument(name, nargs=_POSITIONAL[name], metavar="FILE", help=text)
+    elif field.annotation is bool:
+        parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
+    elif get_origin(field.annotation) is Literal:
+        parser.add_argument(flag(name), choices=get_args(field.annotation), help=text)
+    else:
+        action = "append" if get_origin(field.annotation) is list else "store"
+        parser.add_argument(flag(name), action=action, metavar=name.rpartition("_")[2].upper(), help=text)
+
+
+def _parser() -> argparse.ArgumentParser:
+    parser = argparse.ArgumentParser("toolmend", description="Makes open models' tool calls arrive right.")
+    parser.add_argument("--version", action="version", version=f"toolmend {version('toolmend')}")
+    commands = parser.add_subparsers(dest="command", required=True)
+    epilog = "Every option is also a variable: --some-option is TOOLMEND_SOME_OPTION."
+    for command, (model, run) in COMMANDS.items():
+        own = commands.add_parser(command, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
+        for name, field in sorted(named_fields(model).items(), key=lambda item: not item[1].is_required()):
+            _add_option(own, name, field)
+    return parser
+
+
+def read_options(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, Options]:
+    given = {name: value for name, value in vars(_parser().parse_args(arguments)).items() if value is not None}
+    command = given.pop("command")
+    model = COMMANDS[command][0]
+    names = (name for name in named_fields(model) if name not in _POSITIONAL and name not in given)
+    variables = {name: value for name in names if (value := environment.get(variable(name)))}
+    if variables.get("port", "").startswith("tcp://"):
+        print("toolmend: TOOLMEND_PORT is a Kubernetes service link, and is ignored.", file=sys.stderr)
+        del variables["port"]
+    try:
+        return command, model.model_validate(variables | given)
+    except ValidationError as error:
+        problems = []
+        for problem in error.errors():
+            name = str(problem["loc"][0]) if problem["loc"] else ""
+            message = problem["msg"].removeprefix("Value error, ")
+            if problem["type"] == "missing":
+                problems.append(f"{flag(name)} (or {variable(name)}) is required")
+            else:
+                problems.append(
+                    f"{variable(name) if name in variables else flag(name)}: {message}" if name else message
+                )
+        raise UsageError("\n".join(problems)) from None
+
+
+def main(arguments: Sequence[str] | None = None) -> int:
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        command, options = read_options(sys.argv[1:] if arguments is None else arguments, os.environ)
+        return int(COMMANDS[command][1](options))
+    except UsageError as error:
+        print(f"toolmend: {error}", file=sys.stderr)
+        return 2
+    except KeyboardInterrupt:
+        return 130
+    except BrokenPipeError:
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())  # or the last flush fails too
+        return 141

@@ -1,0 +1,115 @@
+import asyncio
+import http.client
+import json
+import signal
+import threading
+from contextlib import closing
+from pathlib import Path
+from urllib.parse import urlsplit
+
+from pydantic import Field
+
+from proxy import jsonio
+from proxy.commands.demo_engine import QUESTION, demo_engine
+from proxy.commands.display import harmless, show, show_choice
+from proxy.commands.serve import server_for
+from proxy.engines.stream import Stream
+from proxy.observe import log
+from proxy.observe.recording import RecordedCall, RecordedChoice, Recording, load
+from proxy.replay import RecordedBody
+from proxy.settings import Options, Port, ServeOptions
+from proxy.web.server import Server, listen
+from proxy.web.service import Service
+
+_LOOPBACK = "127.0.0.1"
+
+
+class DemoOptions(Options):
+    serve: bool = Field(False, description="Keep running afterwards, for your own client and the inspector.")
+    port: Port = Field(8787, description="The port to listen on, with --serve.")
+
+
+def recordings_folder() -> Path:
+    """A wheel carries the recordings inside the package; a checkout has them beside it."""
+    package = Path(__file__).parents[1]
+    return package / "recordings" if (package / "recordings").is_dir() else package.parent / "recordings"
+
+
+def _recordings() -> dict[str, Recording]:
+    """Those that came with a description. A user's own, dropped in as a test, may need other settings."""
+    folder = recordings_folder()
+    paths = sorted(folder.rglob("*.jsonl"), key=lambda path: (path.parent.name == "origin", path))
+    loaded = {path.relative_to(folder).with_suffix("").as_posix(): load(path) for path in paths}
+    return {name: recording for name, recording in loaded.items() if recording.header.about}
+
+
+async def _show_raw(recording: Recording) -> None:
+    for exchange in recording.exchanges:
+        if exchange.answers and exchange.status == 200:
+            stream, deltas = Stream(RecordedBody(exchange)), []
+            while more := await stream.read():
+                deltas += more
+            if text := "".join(delta.reasoning + delta.content for delta in deltas):
+                show("model wrote", text)
+            if fragments := [jsonio.text(fragment) for delta in deltas for fragment in delta.calls or ()]:
+                show("engine sent", "\n".join(fragments))
+
+
+def _ask(url: str, name: str, recording: Recording) -> RecordedChoice:
+    body = recording.request.body | {"model": name, "stream": False}
+    with closing(http.client.HTTPConnection(urlsplit(url).netloc, timeout=30)) as connection:
+        connection.request("POST", "/v1/chat/completions", jsonio.dumps(body), {"content-type": "application/json"})
+        answer = json.load(connection.getresponse())
+    if "error" in answer:
+        return RecordedChoice(content=answer["error"]["message"], finish_reason="error")
+    choice = answer["choices"][0]
+    message = choice["message"]
+    return RecordedChoice(
+        content=message["content"] or "",
+        reasoning=message.get("reasoning_content", ""),
+        calls=[RecordedCall(**call["function"]) for call in message.get("tool_calls", ())],
+        finish_reason=choice["finish_reason"],
+    )
+
+
+def _show_all(url: str, recordings: dict[str, Recording]) -> int:
+    """Return how many recordings came out as they should."""
+    right = 0
+    for name, recording in recordings.items():
+        print(harmless(f"\n{name} ({recording.header.origin}): {recording.header.about}"))
+        asyncio.run(_show_raw(recording))
+        print("  the client gets")
+        show_choice(choice := _ask(url, name, recording))
+        if [choice] == recording.result.choices:
+            right += 1
+        else:
+            show("WRONG", "This is not the recorded result.")
+    return right
+
+
+def run(options: DemoOptions) -> int:
+    """Show the proxy at work on recorded replies. It needs no model."""
+    log.configure("error", as_json=False)
+    recordings = _recordings()
+    with Server(demo_engine(recordings), listen(_LOOPBACK, 0)).in_background() as engine:
+        port = options.port if options.serve else 0
+        service = Service(ServeOptions.model_validate({"upstream": engine, "port": port, "inspect": True}))
+        with server_for(service).in_background() as url:
+            right = _show_all(url, recordings)
+            print(f"\n{right} of {len(recordings)} replies arrived right, through the real proxy over HTTP.")
+            if options.serve:
+                print(f"\nbase_url:  {url}/v1\ninspector: {url}/inspect")
+                print(f"The model's name picks a recording. Any other name gives {QUESTION}, a call to get_weather.")
+                print("Ctrl+C stops it.", flush=True)
+                _wait_for_a_signal()
+            else:
+                print("Add --serve to try your own client and the inspector.")
+    return 0 if right == len(recordings) else 1
+
+
+def _wait_for_a_signal() -> None:
+    stop = threading.Event()
+    for number in (signal.SIGINT, signal.SIGTERM):
+        signal.signal(number, lambda *_: stop.set())
+    while not stop.wait(0.2):  # Windows delivers no signal during an endless wait
+        pass

@@ -1,0 +1,51 @@
+"""The demo's engine. It behaves like a vLLM without parser flags, and answers from recordings, chosen by model name."""
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse, StreamingResponse
+
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.observe.recording import Recording
+
+# For a model name that is no recording's.
+QUESTION, ANSWER = "llamacpp/smollm2-call", "llamacpp/smollm2-answer"
+
+
+def _refusal(message: str) -> Response:
+    return JSONResponse({"error": {"message": message, "type": "BadRequestError", "code": 400}}, 400)
+
+
+def demo_engine(recordings: dict[str, Recording]) -> FastAPI:
+    app = FastAPI(openapi_url=None)
+
+    @app.get("/health")
+    @app.get("/version")
+    async def version() -> Json:
+        return {"version": "0.33.0"}
+
+    @app.get("/v1/models")
+    async def models() -> Json:
+        entries = [
+            {"id": name, "root": "demo", "object": "model", "created": 0, "owned_by": "vllm"} for name in recordings
+        ]
+        return {"object": "list", "data": entries}
+
+    @app.post("/v1/chat/completions")
+    async def chat(request: Request) -> Response:
+        body = jsonio.loads(await request.body())
+        if body.get("tool_choice") == "auto":
+            return _refusal('"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set')
+        roles = [message["role"] for message in body["messages"]]
+        after_result = roles[-1] == "tool"
+        recording = recordings.get(body.get("model"), recordings[QUESTION])
+        if after_result and body["messages"][-1] not in recording.request.body.get("messages", ()):
+            recording = recordings[ANSWER]
+        answers = [exchange for exchange in recording.exchanges if exchange.answers]
+        exchange = answers[-1] if roles[-2:] == ["assistant", "user"] else answers[0]
+        if exchange.status != 200:
+            return _refusal("This recording holds no second reply.")
+        prompt = f"{jsonio.text(body.get('tools'))}\n{' ' * 200}assistant\n{exchange.opened or ''}"
+        lines = [f"data: {jsonio.dumps({'choices': [], 'prompt_text': prompt}).decode()}\n\n", *exchange.response]
+        return StreamingResponse(iter(lines), media_type="text/event-stream")
+
+    return app

@@ -1,0 +1,48 @@
+import gc
+import sys
+from contextlib import suppress
+
+from proxy.observe import log
+from proxy.settings import ServeOptions, is_loopback
+from proxy.web.app import create_app
+from proxy.web.server import Server, listen
+from proxy.web.service import Service
+
+
+def server_for(service: Service) -> Server:
+    options = service.options
+
+    def drain() -> None:
+        service.draining = True
+
+    listener = listen(options.host, options.port)
+    return Server(create_app(service), listener, drain, options.drain_delay, options.drain_timeout)
+
+
+def _tune_process() -> None:
+    if sys.platform != "win32":
+        import resource
+
+        with suppress(ValueError, OSError):  # each stream needs two sockets, and the usual soft limit is 1024
+            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
+            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard if 0 < hard < 65536 else 65536), hard))
+    # A thread that parses a large body must hand the interpreter back soon.
+    sys.setswitchinterval(0.001)
+    # A full collection stalls every stream, so what exists at start is left out of it.
+    gc.collect()
+    gc.freeze()
+    gc.set_threshold(10_000)
+
+
+def run(options: ServeOptions) -> int:
+    """Run the proxy in front of an engine."""
+    log.configure(options.log_level, as_json=options.log_format == "json")
+    server = server_for(Service(options))
+    log.logger.info("listening", extra={"fields": {"base_url": f"{server.url}/v1", "upstream": options.upstream}})
+    if options.inspect:
+        log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})
+    if not options.api_key and not is_loopback(options.host):
+        log.logger.warning("there is no --api-key, so whoever reaches this port can use the engine")
+    _tune_process()
+    server.serve_until_stopped()
+    return 0

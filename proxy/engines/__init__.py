@@ -1,0 +1,1 @@
+"""One recipe for each engine, to get the tools into the prompt and the raw text out."""

@@ -1,0 +1,163 @@
+"""What a turn asks of an engine, and the recipe for any OpenAI-compatible server, on which the others build."""
+
+import re
+from dataclasses import dataclass, field
+from typing import ClassVar
+
+from proxy.constraint import Constraint
+from proxy.core.events import Json
+from proxy.core.vocabulary import Vocabulary
+from proxy.engines.probes import Probes
+from proxy.engines.stream import Stream
+from proxy.errors import EngineError
+from proxy.prompt import Ids
+from proxy.request import ChatRequest
+from proxy.upstream import Link
+
+CHAT = "/v1/chat/completions"
+RAW_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
+HARMONY_THINKING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+
+_MISTRAL = re.compile(r"(mi[sx]|dev|mini|magi|code|pix)s?tral|\[AVAILABLE_TOOLS\]|\[TOOL_CALLS\]", re.IGNORECASE)
+_KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known of one model on one engine, for one kind of request."""
+
+    route: str = "parsed chat"
+    written: bool = False
+    opened: str | None = None
+    """The reasoning opener in which the prompt ends."""
+    thinking: tuple[str, str] | None = None
+    """The model's reasoning block, whoever opens it, if it is known to have one."""
+    ids: Ids = "any"
+    constrains: bool = False
+    """A call can be forced by a JSON Schema."""
+    has_n: bool = True
+    reasoning_field: str | None = "reasoning_content"
+
+
+@dataclass(frozen=True)
+class Ask:
+    """One attempt at a request."""
+
+    request: ChatRequest
+    n: int = 1
+    options: Json = field(default_factory=dict)
+    """These replace the request's own."""
+    more: tuple[Json, ...] = ()
+    """Messages after the client's."""
+    constraint: Constraint | None = None
+    thought: str | None = None
+    """Reasoning that is finished: the reply goes on after it."""
+    answer_only: bool = False
+    """Although there are tools, the reply must be an answer in the client's `response_format`."""
+
+
+@dataclass(frozen=True)
+class Plan:
+    """An attempt, made ready for the model's template. `body` has no tools yet."""
+
+    ask: Ask
+    profile: Profile
+    body: Json
+    tools: list[Json]
+
+    @property
+    def prefill(self) -> str:
+        return prefill(self.profile.opened, self.profile.thinking, self.ask.thought)
+
+
+def prefill(opened: str | None, thinking: tuple[str, str] | None, thought: str | None) -> str:
+    """What is added to a prompt so that the reply starts after finished reasoning."""
+    if thought is None or thinking is None:
+        return ""
+    opener, closer = thinking
+    if thinking == HARMONY_THINKING:
+        return opener + thought + closer
+    return f"{'' if opened else opener + chr(10)}{thought}\n{closer}\n\n"
+
+
+def ids_for(*clues: object) -> Ids:
+    """The form of call ids that a model needs, from its name or its rendered prompt."""
+    text = " ".join(clue for clue in clues if isinstance(clue, str))
+    return "kimi" if _KIMI.search(text) else "mistral" if _MISTRAL.search(text) else "any"
+
+
+def with_template_options(body: Json, **options: object) -> Json:
+    return body | {"chat_template_kwargs": (body.get("chat_template_kwargs") or {}) | options}
+
+
+def with_thought_as_message(plan: Plan) -> Json:
+    """Where a prompt cannot be continued, finished reasoning becomes a turn of its own."""
+    if not plan.ask.thought:
+        return plan.body
+    turn = [{"role": "assistant", "content": plan.ask.thought}, {"role": "user", "content": "Now give your reply."}]
+    return plan.body | {"messages": [*plan.body["messages"], *turn]}
+
+
+class Engine:
+    """Tools and `tool_choice` are sent as they are. The engine's own calls are mended and its content is searched."""
+
+    name: ClassVar[str] = "generic"
+
+    def __init__(self, probes: Probes, vocabulary: Vocabulary, models: list[Json]) -> None:
+        self.probes = probes
+        self.vocabulary = vocabulary
+        self.models = models
+
+    def listing(self, model: str | None) -> Json:
+        """The entry of `/v1/models` for a model."""
+        named = (entry for entry in self.models if entry.get("id") == model)
+        return next(named, self.models[0] if len(self.models) == 1 else {})
+
+    def ids(self, request: ChatRequest) -> Ids:
+        entry = self.listing(request.model)
+        return ids_for(entry.get("root") or entry.get("id") or request.model)
+
+    async def profile(self, link: Link, request: ChatRequest) -> Profile:
+        return Profile(ids=self.ids(request))
+
+    async def open(self, link: Link, plan: Plan) -> Stream:
+        return await self.chat(link, plan, self.parsed(plan))
+
+    async def count(self, link: Link, plan: Plan) -> int:
+        """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
+        return await prompt_tokens(await self.open(link, plan))
+
+    def parsed(self, plan: Plan) -> Json:
+        """A body for an engine whose own parser and `tool_choice` are in use."""
+        ask, body = plan.ask, with_thought_as_message(plan)
+        if not plan.tools:
+            return body
+        choice = ask.request.choice
+        if ask.answer_only:
+            choice = "none"
+        elif ask.constraint and plan.profile.constrains:
+            choice = None
+        elif ask.constraint and len(ask.constraint.tools) == ask.constraint.count == 1:
+            choice = {"type": "function", "function": {"name": ask.constraint.tools[0].name}}
+        elif ask.constraint and not ask.request.forced:
+            choice = "required"
+        chosen = {"tool_choice": choice, "parallel_tool_calls": ask.request.parallel}
+        return body | {"tools": plan.tools} | {key: value for key, value in chosen.items() if value is not None}
+
+    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
+        """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
+        download = await link.open(path, body)
+        opened = None if continued else plan.profile.opened
+        return await Stream(download, choices=plan.ask.n, stops=bool(plan.ask.request.stops), opened=opened).begin()
+
+
+async def prompt_tokens(stream: Stream) -> int:
+    try:
+        while await stream.read():
+            pass
+    finally:
+        await stream.close()
+    count = (stream.usage or {}).get("prompt_tokens")
+    if not isinstance(count, int):
+        raise EngineError(502, "The engine reports no token counts.", "engine_failed")
+    return count

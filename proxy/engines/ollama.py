@@ -1,0 +1,32 @@
+"""Ollama. Its parser cannot be switched off, and it ignores `tool_choice` and `n`."""
+
+from proxy.constraint import inlined
+from proxy.core.events import Json
+from proxy.engines.base import Engine, Plan, Profile, with_thought_as_message
+from proxy.engines.stream import Stream
+from proxy.request import ChatRequest
+from proxy.upstream import Link
+
+
+class Ollama(Engine):
+    name = "ollama"
+
+    async def profile(self, link: Link, request: ChatRequest) -> Profile:
+        async def takes_tools() -> bool:
+            return "tools" in (await link.json("/api/show", {"model": request.model}))["capabilities"]
+
+        written = not await self.probes.get(("ollama", request.model), takes_tools, True)
+        # It lets a model think before a schema binds, so a forced call needs no step of its own for that.
+        return Profile(
+            written=written, ids=self.ids(request), constrains=True, has_n=False, reasoning_field="reasoning"
+        )
+
+    async def open(self, link: Link, plan: Plan) -> Stream:
+        tools = {"tools": list(map(_without_references, plan.tools))} if plan.tools else {}
+        return await self.chat(link, plan, with_thought_as_message(plan) | tools)
+
+
+def _without_references(tool: Json) -> Json:
+    """Ollama cuts a schema down to a few keywords, and `$ref` is not among them."""
+    parameters = tool["function"].get("parameters")
+    return tool | {"function": tool["function"] | {"parameters": inlined(parameters)}} if parameters else tool

@@ -1,0 +1,39 @@
+"""What vLLM and SGLang share: `/tokenize` renders a prompt to ids, from which generation bypasses their parsers."""
+
+from proxy.core.events import Json
+from proxy.engines.base import Engine, Plan
+from proxy.engines.template import template_options
+from proxy.errors import EngineError
+from proxy.upstream import Link
+
+
+class TokenizingEngine(Engine):
+    async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
+        fields = template_options(body) | {"messages": body["messages"]}
+        return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
+
+    async def prompt_ids(self, link: Link, plan: Plan) -> Json:
+        """The answer of `/tokenize`, with the prefill's ids added."""
+        answer = await self.tokenize(link, plan.body, plan.tools)
+        if plan.prefill:
+            more = _model(plan.body) | {"prompt": plan.prefill, "add_special_tokens": False}
+            answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
+        return answer
+
+    async def render(self, link: Link, body: Json, tools: list[Json], **options: object) -> str:
+        ids = (await self.tokenize(link, body, tools))["tokens"]
+        answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | options)
+        return str(answer["prompt"] if "prompt" in answer else answer["text"])
+
+    async def count(self, link: Link, plan: Plan) -> int:
+        return len((await self.prompt_ids(link, plan))["tokens"])
+
+
+def _model(body: Json) -> Json:
+    return {"model": body["model"]} if body.get("model") else {}
+
+
+def _with_tokens(answer: Json) -> Json:
+    if not isinstance(answer.get("tokens"), list):
+        raise EngineError(502, "The engine's answer to /tokenize has no tokens.", "engine_failed")
+    return answer

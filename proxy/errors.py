@@ -1,0 +1,73 @@
+"""Errors that reach a client. Each front gives them its own API's shape.
+
+ProxyError
+├── BadRequestError     the client's request is at fault
+├── RefusalError        the engine answered with an error, whose status and wording are kept
+└── EngineError         the engine could not be reached, or its reply broke off
+"""
+
+from proxy.core.events import Json
+
+
+class ProxyError(Exception):
+    def __init__(
+        self,
+        status: int,
+        message: str,
+        code: str | int | None = None,
+        *,
+        param: str | None = None,
+        headers: dict[str, str] | None = None,
+        details: Json | None = None,
+    ) -> None:
+        super().__init__(message)
+        self.status = status
+        self.message = message
+        self.code = code
+        self.param = param
+        self.headers = headers or {}
+        self.details = details or {}
+        """More fields of the error object."""
+
+    @property
+    def label(self) -> str:
+        """A name for logs and metrics, which holds no text from a client or an engine."""
+        return str(self.code)
+
+
+class BadRequestError(ProxyError):
+    def __init__(self, param: str | None, problem: str, *, details: Json | None = None) -> None:
+        message = f"`{param}` {problem}" if param else problem
+        super().__init__(400, message, "invalid_request", param=param, details=details)
+
+
+class RefusalError(ProxyError):
+    @property
+    def label(self) -> str:
+        return "engine_refused"
+
+
+class EngineError(ProxyError):
+    pass
+
+
+def refusal(status: int, body: object, headers: dict[str, str] | None = None) -> RefusalError:
+    """An engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
+    error = body
+    if isinstance(body, dict):
+        error = body.get("error") or body.get("detail") or body
+    fields = dict(error) if isinstance(error, dict) else {"message": error}
+    message = fields.pop("message", None) or (error if isinstance(error, dict) else "")
+    code = fields.pop("code", None)
+    if status < 400:  # an error event in a stream that began well
+        status = code if isinstance(code, int) and 400 <= code < 600 else 502
+    param = fields.pop("param", None)
+    fields.pop("object", None)
+    return RefusalError(
+        status,
+        str(message) or f"The engine answered with HTTP {status}.",
+        code if isinstance(code, str | int) else None,
+        param=param if isinstance(param, str) else None,
+        headers=headers,
+        details=fields,
+    )

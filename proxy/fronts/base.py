@@ -1,0 +1,88 @@
+"""What every front does. One instance serves one request, and is pure but for ids and the time."""
+
+import secrets
+from abc import ABC, abstractmethod
+from collections.abc import Sequence
+from typing import ClassVar
+
+from proxy import jsonio
+from proxy.core.events import Event, Json
+from proxy.errors import ProxyError
+from proxy.request import ChatRequest
+
+
+class Front(ABC):
+    api: ClassVar[str]
+
+    def __init__(self, reasoning_fields: tuple[str, ...] = ("reasoning_content",)) -> None:
+        self.reasoning_fields = reasoning_fields
+        self.warnings: list[str] = []
+
+    @abstractmethod
+    def parse(self, body: object) -> ChatRequest: ...
+
+    @abstractmethod
+    def begin(self) -> bytes:
+        """What a stream starts with."""
+
+    @abstractmethod
+    def stream(self, events: Sequence[Event]) -> bytes: ...
+
+    @abstractmethod
+    def keep_alive(self) -> bytes:
+        """An event that says nothing. SDKs swallow SSE comments, so their idle timers would not see one."""
+
+    @abstractmethod
+    def stream_error(self, error: ProxyError) -> bytes: ...
+
+    @abstractmethod
+    def complete(self, events: Sequence[Event]) -> Json:
+        """The response that is not streamed: the same events, folded."""
+
+    def error(self, error: ProxyError) -> Json:
+        return openai_error(error)
+
+
+def openai_error(error: ProxyError) -> Json:
+    kinds = {401: "authentication_error", 429: "rate_limit_error"}
+    kind = kinds.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
+    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code} | error.details}
+
+
+def new_id(prefix: str) -> str:
+    """It ends in more than nine letters and digits, the part of a call's id that vLLM keeps for Mistral."""
+    return prefix + secrets.token_hex(12)
+
+
+def named_event(data: Json) -> bytes:
+    return b"event: %b\ndata: %b\n\n" % (data["type"].encode(), jsonio.dumps(data))
+
+
+def token_counts(usage: Json | None) -> tuple[int, int, int]:
+    """Prompt tokens, how many of them were cached, and completion tokens."""
+    usage = usage or {}
+    details = usage.get("prompt_tokens_details")
+    cached = details.get("cached_tokens") if isinstance(details, dict) else 0
+    return usage.get("prompt_tokens") or 0, cached or 0, usage.get("completion_tokens") or 0
+
+
+def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool | None) -> Json:
+    function: Json = {"name": name, "description": description or ""}
+    function["parameters"] = parameters or {"type": "object", "properties": {}}
+    return {"type": "function", "function": function | {"strict": True} if strict else function}
+
+
+def with_media_after_results(messages: list[Json]) -> list[Json]:
+    """Templates show images only in user messages, so those of tool results follow the results in one."""
+    result: list[Json] = []
+    media: list[Json] = []
+    for message in (*messages, None):
+        if media and (message is None or message["role"] != "tool"):
+            result.append({"role": "user", "content": media})
+            media = []
+        if message and message["role"] == "tool":
+            media += [part for part in message["content"] if part["type"] != "text"]
+            message = message | {"content": [part for part in message["content"] if part["type"] == "text"]}
+        if message:
+            result.append(message)
+    return result

@@ -1,0 +1,103 @@
+"""Chat Completions."""
+
+import time
+from collections.abc import Sequence
+
+from proxy import jsonio
+from proxy.core.events import (
+    Call,
+    Choice,
+    End,
+    Event,
+    Finished,
+    Folded,
+    Fragment,
+    Json,
+    Logprobs,
+    Reasoning,
+    Started,
+    Text,
+    fold,
+)
+from proxy.errors import ProxyError
+from proxy.fronts.base import Front, new_id
+from proxy.request import ChatRequest, read_request
+
+
+def _call(name: str, arguments: str) -> Json:
+    return {"id": new_id("call_"), "type": "function", "function": {"name": name, "arguments": arguments}}
+
+
+class Chat(Front):
+    api = "chat"
+
+    def parse(self, body: object) -> ChatRequest:
+        request = read_request(body)
+        self._n, self._include_usage = request.n, request.include_usage
+        self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
+        self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
+        self._index = 0
+        self._calls = [0] * request.n
+        self._live = False
+        return request
+
+    def _chunk(self, delta: Json, index: int, **more: object) -> bytes:
+        choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more}
+        return b'%b,"choices":[%b]}\n\n' % (self._prefix, jsonio.dumps(choice))
+
+    def begin(self) -> bytes:
+        return b"".join(self._chunk({"role": "assistant"}, index) for index in range(self._n))
+
+    def keep_alive(self) -> bytes:
+        return self._chunk({}, 0)
+
+    def stream(self, events: Sequence[Event]) -> bytes:
+        return b"".join([self._event(event) for event in events])
+
+    def _event(self, event: Event) -> bytes:
+        index = self._index
+        match event:
+            case Text(text):
+                return self._chunk({"content": text}, index)
+            case Reasoning(text):
+                return self._chunk(dict.fromkeys(self.reasoning_fields, text), index)
+            case Started(name):
+                self._live = True
+                return self._call_chunk(_call(name, ""))
+            case Fragment(text):
+                return self._call_chunk({"function": {"arguments": text}})
+            case Call(name, arguments):
+                chunk = b"" if self._live else self._call_chunk(_call(name, arguments))
+                self._calls[index], self._live = self._calls[index] + 1, False
+                return chunk
+            case Logprobs(value):
+                return self._chunk({}, index, logprobs=value)
+            case Choice(other):
+                self._index = other
+                return b""
+            case Finished(reason):
+                return self._chunk({}, index, finish_reason=reason)
+            case End(usage):
+                wanted = self._include_usage and usage
+                last = b'%b,"choices":[],"usage":%b}\n\n' % (self._prefix, jsonio.dumps(usage)) if wanted else b""
+                return last + b"data: [DONE]\n\n"
+
+    def _call_chunk(self, call: Json) -> bytes:
+        return self._chunk({"tool_calls": [{"index": self._calls[self._index], **call}]}, self._index)
+
+    def stream_error(self, error: ProxyError) -> bytes:
+        return b"data: %b\n\n" % jsonio.dumps(self.error(error))
+
+    def complete(self, events: Sequence[Event]) -> Json:
+        choices = [self._choice(index, choice) for index, choice in enumerate(fold(events))]
+        usage = events[-1].usage if isinstance(events[-1], End) else None
+        return self._head | {"object": "chat.completion", "choices": choices} | ({"usage": usage} if usage else {})
+
+    def _choice(self, index: int, choice: Folded) -> Json:
+        message: Json = {"role": "assistant", "content": "".join(choice.content) or (None if choice.calls else "")}
+        if choice.reasoning:
+            message |= dict.fromkeys(self.reasoning_fields, "".join(choice.reasoning))
+        if choice.calls:
+            message["tool_calls"] = [_call(call.name, call.arguments) for call in choice.calls]
+        logprobs = {"content": choice.logprobs} if choice.logprobs else None
+        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": choice.finish}

@@ -1,0 +1,136 @@
+"""Anthropic's Messages API."""
+
+from collections.abc import Sequence
+
+from proxy import jsonio
+from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Reasoning, Started, Text
+from proxy.errors import ProxyError
+from proxy.fields import Fields
+from proxy.fronts.base import Front, named_event, new_id, token_counts
+from proxy.fronts.messages_request import translate
+from proxy.request import ChatRequest, read_request
+
+_STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
+_ERRORS = {
+    401: "authentication_error",
+    403: "permission_error",
+    404: "not_found_error",
+    413: "request_too_large",
+    429: "rate_limit_error",
+    503: "overloaded_error",
+    504: "timeout_error",
+}
+# Clients leave a thinking block without a signature out of the history. Nothing checks this one.
+_SIGNATURE = "toolmend"
+
+
+class Messages(Front):
+    api = "messages"
+
+    def parse(self, body: object) -> ChatRequest:
+        request = read_request(translate(Fields(body), self.warnings))
+        self._message: Json = {
+            "id": new_id("msg_"),
+            "type": "message",
+            "role": "assistant",
+            "model": request.model or "",
+            "content": [],
+            "stop_reason": None,
+            "stop_sequence": None,
+            "usage": {"input_tokens": 0, "output_tokens": 0},
+        }
+        self._streamed = request.stream
+        self._frames: list[bytes] = []
+        self._block: Json | None = None
+        self._pieces: list[str] = []
+        return request
+
+    def _send(self, kind: str, **fields: object) -> None:
+        if self._streamed:
+            self._frames.append(named_event({"type": kind, **fields}))
+
+    def _send_delta(self, kind: str, **fields: object) -> None:
+        self._send("content_block_delta", index=len(self._message["content"]), delta={"type": kind, **fields})
+
+    def begin(self) -> bytes:
+        return named_event({"type": "message_start", "message": self._message})
+
+    def keep_alive(self) -> bytes:
+        return named_event({"type": "ping"})
+
+    def stream(self, events: Sequence[Event]) -> bytes:
+        for event in events:
+            match event:
+                case Text(text):
+                    self._write("text", text)
+                case Reasoning(text):
+                    self._write("thinking", text)
+                case Started(name):
+                    self._open_call(name)
+                case Fragment(text):
+                    self._add_arguments(text)
+                case Call(name, arguments):
+                    if self._block is None or self._block["type"] != "tool_use":
+                        self._open_call(name)
+                        self._add_arguments(arguments)
+                    self._close()
+                case Finished(reason, stop):
+                    self._close()
+                    stopped = reason == "stop" and stop is not None
+                    self._message["stop_reason"] = "stop_sequence" if stopped else _STOP_REASONS[reason]
+                    self._message["stop_sequence"] = stop if stopped else None
+                case End(usage):
+                    self._end(usage)
+        frames, self._frames = self._frames, []
+        return b"".join(frames)
+
+    def _open(self, block: Json) -> None:
+        self._close()
+        self._block, self._pieces = block, []
+        self._send("content_block_start", index=len(self._message["content"]), content_block=block)
+
+    def _open_call(self, name: str) -> None:
+        self._open({"type": "tool_use", "id": new_id("toolu_"), "name": name, "input": {}})
+
+    def _add_arguments(self, text: str) -> None:
+        self._pieces.append(text)
+        self._send_delta("input_json_delta", partial_json=text)
+
+    def _write(self, kind: str, text: str) -> None:
+        if self._block is None or self._block["type"] != kind:
+            self._open({"type": kind, kind: ""} | ({"signature": ""} if kind == "thinking" else {}))
+        self._pieces.append(text)
+        self._send_delta(f"{kind}_delta", **{kind: text})
+
+    def _close(self) -> None:
+        block, self._block = self._block, None
+        if block is None:
+            return
+        if block["type"] == "tool_use":
+            block["input"] = jsonio.Verbatim("".join(self._pieces))
+        else:
+            block[block["type"]] = "".join(self._pieces)
+        if block["type"] == "thinking":
+            block["signature"] = _SIGNATURE
+            self._send_delta("signature_delta", signature=_SIGNATURE)
+        self._send("content_block_stop", index=len(self._message["content"]))
+        self._message["content"].append(block)
+
+    def _end(self, usage: Json | None) -> None:
+        prompt, cached, written = token_counts(usage)
+        counts = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": written}
+        self._message["usage"] = counts
+        delta = {key: self._message[key] for key in ("stop_reason", "stop_sequence")}
+        self._send("message_delta", delta=delta, usage=counts)
+        self._send("message_stop")
+
+    def error(self, error: ProxyError) -> Json:
+        kind = _ERRORS.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
+        return {"type": "error", "error": error.details | {"type": kind, "message": error.message}}
+
+    def stream_error(self, error: ProxyError) -> bytes:
+        return named_event(self.error(error))
+
+    def complete(self, events: Sequence[Event]) -> Json:
+        self.stream(events)
+        return self._message

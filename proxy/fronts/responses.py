@@ -1,0 +1,185 @@
+"""The Responses API, without stored state."""
+
+import json
+import time
+from collections.abc import Sequence
+
+from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
+from proxy.errors import ProxyError
+from proxy.fields import Fields
+from proxy.fronts.base import Front, named_event, new_id, token_counts
+from proxy.fronts.responses_request import Declared, Translation
+from proxy.request import ChatRequest, read_request
+
+_ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "top_p")
+_INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
+_PART_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
+
+
+class Responses(Front):
+    api = "responses"
+
+    def parse(self, body: object) -> ChatRequest:
+        fields = Fields(body)
+        translation = Translation(fields)
+        request = read_request(translation.body)
+        self.warnings = translation.warnings
+        self._tools = translation.tools
+        self._response: Json = {
+            "id": new_id("resp_"),
+            "object": "response",
+            "created_at": int(time.time()),
+            "model": request.model or "",
+            "status": "in_progress",
+            "output": [],
+            "parallel_tool_calls": request.parallel is not False,
+            "tool_choice": fields.data.get("tool_choice") or "auto",
+            "tools": fields.data.get("tools") or [],
+            "text": fields.data.get("text") or {"format": {"type": "text"}},
+            "store": False,
+            **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id")),
+            **{key: fields.data.get(key) for key in _ECHOED},
+        }
+        self._streamed = request.stream
+        self._frames: list[bytes] = []
+        self._sequence = 0
+        self._item: Json | None = None
+        self._pieces: list[str] = []
+        self._logprobs: list[Json] = []
+        self._finish = "stop"
+        return request
+
+    def _send(self, kind: str, **fields: object) -> None:
+        if self._streamed:
+            self._frames.append(named_event({"type": kind, "sequence_number": self._sequence, **fields}))
+            self._sequence += 1
+
+    def _send_about(self, item: Json, kind: str, **fields: object) -> None:
+        self._send(f"response.{kind}", item_id=item["id"], output_index=len(self._response["output"]), **fields)
+
+    def _flush(self) -> bytes:
+        frames, self._frames = self._frames, []
+        return b"".join(frames)
+
+    def begin(self) -> bytes:
+        self._send("response.created", response=self._response)
+        return self.keep_alive()
+
+    def keep_alive(self) -> bytes:
+        self._send("response.in_progress", response=self._response)
+        return self._flush()
+
+    def stream(self, events: Sequence[Event]) -> bytes:
+        for event in events:
+            match event:
+                case Text(text):
+                    self._write("message", text)
+                case Reasoning(text):
+                    self._write("reasoning", text)
+                case Started(name):
+                    self._open_call(name)
+                case Fragment(text) if self._item and self._item["type"] == "function_call":
+                    self._pieces.append(text)
+                    self._send_about(self._item, "function_call_arguments.delta", delta=text)
+                case Call():
+                    self._finish_call(event)
+                case Logprobs(value):
+                    self._logprobs += value.get("content") or ()
+                case Finished(reason):
+                    self._finish = reason
+                    self._close_text("incomplete" if reason in _INCOMPLETE else "completed")
+                case End(usage):
+                    self._end(usage)
+        return self._flush()
+
+    def _open(self, item: Json) -> Json:
+        self._close_text("completed")
+        self._item, self._pieces = item, []
+        item["status"] = "in_progress"
+        self._send("response.output_item.added", output_index=len(self._response["output"]), item=item)
+        return item
+
+    def _close(self, item: Json, status: str) -> None:
+        item["status"], self._item = status, None
+        self._send("response.output_item.done", output_index=len(self._response["output"]), item=item)
+        self._response["output"].append(item)
+
+    def _part(self, kind: str, text: str) -> Json:
+        more: Json = {"annotations": [], "logprobs": self._logprobs if text else []} if kind == "message" else {}
+        return {"type": _PART_TYPES[kind], "text": text, **more}
+
+    def _write(self, kind: str, text: str) -> None:
+        item = self._item
+        if item is None or item["type"] != kind:
+            own = (
+                {"id": new_id("msg_"), "role": "assistant"}
+                if kind == "message"
+                else {"id": new_id("rs_"), "summary": []}
+            )
+            item = self._open({"type": kind, "content": [], **own})
+            self._send_about(item, "content_part.added", content_index=0, part=self._part(kind, ""))
+        self._pieces.append(text)
+        more: Json = {"logprobs": []} if kind == "message" else {}
+        self._send_about(item, f"{_PART_TYPES[kind]}.delta", content_index=0, delta=text, **more)
+
+    def _close_text(self, status: str) -> None:
+        item = self._item
+        if item is None or item["type"] not in _PART_TYPES:
+            return
+        part = self._part(item["type"], "".join(self._pieces))
+        more = {"logprobs": part["logprobs"]} if "logprobs" in part else {}
+        self._send_about(item, f"{part['type']}.done", content_index=0, text=part["text"], **more)
+        self._send_about(item, "content_part.done", content_index=0, part=part)
+        item["content"], self._logprobs = [part], []
+        self._close(item, status)
+
+    def _open_call(self, name: str) -> Json:
+        tool = self._tools.get(name) or Declared(name, None, custom=False)
+        item = {"call_id": new_id("call_"), "name": tool.name} | (
+            {"namespace": tool.namespace} if tool.namespace else {}
+        )
+        if tool.custom:
+            return self._open(item | {"type": "custom_tool_call", "id": new_id("ctc_"), "input": ""})
+        return self._open(item | {"type": "function_call", "id": new_id("fc_"), "arguments": ""})
+
+    def _finish_call(self, call: Call) -> None:
+        item = self._item if self._item and "call_id" in self._item else self._open_call(call.name)
+        if item["type"] == "custom_tool_call":
+            item["input"] = json.loads(call.arguments, parse_int=float)["input"]
+            self._send_about(item, "custom_tool_call_input.delta", delta=item["input"])
+            self._send_about(item, "custom_tool_call_input.done", input=item["input"])
+        else:
+            item["arguments"] = call.arguments
+            if not self._pieces:
+                self._send_about(item, "function_call_arguments.delta", delta=call.arguments)
+            self._send_about(item, "function_call_arguments.done", name=item["name"], arguments=call.arguments)
+        self._close(item, "completed")
+
+    def _end(self, usage: Json | None) -> None:
+        prompt, cached, written = token_counts(usage)
+        thought = ((usage or {}).get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
+        self._response["usage"] = {
+            "input_tokens": prompt,
+            "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
+            "output_tokens": written,
+            "output_tokens_details": {"reasoning_tokens": thought},
+            "total_tokens": prompt + written,
+        }
+        if reason := _INCOMPLETE.get(self._finish):
+            self._response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+        else:
+            self._response |= {"status": "completed", "completed_at": int(time.time())}
+        self._send(f"response.{self._response['status']}", response=self._response)
+
+    def stream_error(self, error: ProxyError) -> bytes:
+        """SDKs raise on the first event. Codex reads only the second, and retries unless the prompt is at fault."""
+        nested = self.error(error)["error"]
+        code = "server_error" if error.status >= 500 else "invalid_prompt"
+        self._send("error", code=str(error.code or code), message=error.message, param=error.param, error=nested)
+        self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
+        self._send("response.failed", response=self._response)
+        return self._flush()
+
+    def complete(self, events: Sequence[Event]) -> Json:
+        self.stream(events)
+        return self._response

@@ -1,0 +1,42 @@
+"""Repairs and rejections in a user's words."""
+
+from proxy.core.events import Reason
+from proxy.trace import Trace
+
+REPAIRS = {
+    "comment": "A comment in the JSON was dropped.",
+    "encoded_twice": "The arguments were JSON inside a string, and were decoded.",
+    "extra_closer": "A closing brace too many was dropped.",
+    "inner_quotes": "Quotes inside a string were not escaped.",
+    "invalid_escape": "An escape that JSON does not have kept its backslash.",
+    "missing_closer": "A closing bracket or tag was missing.",
+    "missing_opener": "An opening tag or quote was missing.",
+    "name": "The tool's name was written in another letter case.",
+    "nested_arguments": "The arguments were nested under a second `arguments` key.",
+    "python_literal": "A Python literal stood for JSON.",
+    "raw_newline": "A string held a line break that was not escaped.",
+    "sent_twice": "The engine sent the arguments twice.",
+    "trailing_comma": "A trailing comma was dropped.",
+    "type": "A value was given the type that the tool's schema asks for.",
+    "unquoted_key": "A key had no quotes.",
+}
+_REJECTIONS = {
+    Reason.UNKNOWN_TOOL: "Not a call",
+    Reason.NOT_ALLOWED: "Not a call",
+    Reason.UNREADABLE: "Could not be read",
+    Reason.COPIED: "Not a call",
+    Reason.CUT_OFF: "Withheld",
+    Reason.NOT_FIRST: "Withheld",
+    Reason.SCHEMA: "Broke its schema",
+}
+
+
+def explain(trace: Trace) -> list[str]:
+    notes = [f"Repaired in {call.name}: {REPAIRS[repair]}" for call in trace.calls for repair in call.repairs]
+    notes += [
+        f"Sent although it breaks its schema: {call.name}: {call.problem}." for call in trace.calls if call.problem
+    ]
+    notes += [f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections]
+    for mended in trace.reasks:
+        notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
+    return notes + trace.warnings + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])

@@ -1,0 +1,93 @@
+"""Writes recordings in a thread of its own, so that a slow or full disk touches no request."""
+
+import os
+import queue
+import secrets
+import tempfile
+import threading
+import time
+from pathlib import Path
+
+from proxy.observe.log import logger
+from proxy.observe.recording import recording_of
+from proxy.policy import Policy
+from proxy.trace import Trace
+from proxy.usage import UsageError
+
+_BACKLOG = 256
+_QUIET_FOR = 60.0
+
+
+def write_private(path: Path, data: bytes) -> None:
+    """Only the owner can read the file, and it appears whole or not at all."""
+    descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
+    try:
+        with os.fdopen(descriptor, "wb") as file:
+            file.write(data)
+            file.flush()
+            os.fsync(descriptor)
+        os.replace(temporary, path)
+    except OSError:
+        Path(temporary).unlink(missing_ok=True)
+        raise
+
+
+class Recorder:
+    """At its `limit` it stops, and it goes on when files are removed. It deletes nothing itself."""
+
+    def __init__(self, folder: Path, policy: Policy, limit: int, *, only_trouble: bool) -> None:
+        try:
+            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        except OSError as error:
+            raise UsageError(f"--record: {folder}: {error.strerror}") from None
+        if not os.access(folder, os.W_OK):
+            raise UsageError(f"--record: {folder}: the folder cannot be written to")
+        self._folder = folder
+        self._policy = policy
+        self._limit = limit
+        self._only_trouble = only_trouble
+        self._used, self._measured = 0, float("-inf")
+        self._lost, self._warned = 0, float("-inf")
+        self._queue: queue.Queue[Trace | None] = queue.Queue()
+        self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
+        self._thread.start()
+
+    def __call__(self, trace: Trace) -> None:
+        if trace.body is None or (self._only_trouble and not trace.troubled):
+            return
+        if self._queue.qsize() < _BACKLOG:
+            self._queue.put(trace)
+        else:
+            self._lose("the disk is too slow")
+
+    def close(self) -> None:
+        self._queue.put(None)
+        self._thread.join(timeout=5)
+
+    def _work(self) -> None:
+        while trace := self._queue.get():
+            try:
+                self._write(recording_of(trace, self._policy).encode())
+            except OSError as error:
+                self._lose(error.strerror or "the file cannot be written")
+            except Exception:
+                logger.exception("a turn could not be recorded")
+
+    def _write(self, data: bytes) -> None:
+        full = self._used + len(data) > self._limit
+        if time.monotonic() - self._measured > (1 if full else _QUIET_FOR):
+            self._used = sum(path.stat().st_size for path in self._folder.glob("*.jsonl"))
+            self._measured = time.monotonic()
+        if self._used + len(data) > self._limit:
+            return self._lose("the folder has reached --record-limit")
+        write_private(
+            self._folder / f"{time.strftime('%Y%m%dT%H%M%S', time.gmtime())}-{secrets.token_hex(4)}.jsonl", data
+        )
+        self._used += len(data)
+        return None
+
+    def _lose(self, why: str) -> None:
+        self._lost += 1
+        if time.monotonic() - self._warned > _QUIET_FOR:
+            self._warned = time.monotonic()
+            logger.warning("a turn was not recorded", extra={"fields": {"why": why, "not_recorded": self._lost}})

@@ -1,0 +1,158 @@
+"""Messages as one model's template needs them. Everything here is a pure function of the history, so that the same
+history gives the same prompt and prefix caches hit.
+"""
+
+import hashlib
+import re
+from collections import deque
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy import jsonio
+from proxy.core.events import Json
+
+Ids = Literal["any", "mistral", "kimi"]
+
+_MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
+_TOOL_PROMPT = """\
+You can call functions to answer the user. These are the tools you may use:
+<tools>{tools}</tools>
+
+When a function fits the question, output only the calls, in this format, with no other text:
+<tool_call>[
+{{"name": "function_name", "arguments": {{"parameter": "value"}}}}
+]</tool_call>"""
+# Without this, a small model repeats its call.
+_AFTER_RESULTS = "Use this result to go on. If it answers the question, tell me what it says, in plain words."
+
+
+@dataclass(frozen=True)
+class Style:
+    ids: Ids = "any"
+    reasoning_field: str | None = "reasoning_content"
+    written: bool = False
+    """The template has no place for tools, so tools, calls and results are written into plain messages."""
+    one_call_a_turn: bool = False
+    alternating: bool = False
+    """The template takes only user and assistant messages, in turn."""
+    leading_system_only: bool = False
+
+
+def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
+    """`instruction` is added to the system message."""
+    notes = [instruction]
+    if style.written:
+        messages = _merged(_written(messages), ("tool",))
+        messages = [_as_results(m) if m["role"] == "tool" else m for m in messages]
+        notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)) if tools else "")
+    else:
+        messages = _with_ids(messages, style.ids)
+        messages = list(_split(messages)) if style.one_call_a_turn else messages
+    head = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
+    system = [*messages[:head], *({"role": "system", "content": note} for note in notes if note)]
+    system, rest = _merged(system, ("system",)), messages[head:]
+    if style.alternating:
+        system, rest = [], [*system, *rest]
+    if style.alternating or style.leading_system_only:
+        rest = _merged([m | {"role": "user"} if m["role"] == "system" else m for m in rest], ("user", "assistant"))
+    return [_with_reasoning(m, style.reasoning_field) if "reasoning" in m else m for m in (*system, *rest)]
+
+
+def _with_reasoning(message: Json, field: str | None) -> Json:
+    rest = {key: value for key, value in message.items() if key != "reasoning"}
+    return rest | {field: message["reasoning"]} if field else rest
+
+
+def _parts(content: str | list[Json]) -> list[Json]:
+    return [{"type": "text", "text": content}] if isinstance(content, str) else content
+
+
+def _joined(contents: list[str | list[Json]], separator: str = "\n\n") -> str | list[Json]:
+    texts = [content for content in contents if isinstance(content, str)]
+    if len(texts) == len(contents):
+        return separator.join(filter(None, texts))
+    return [part for content in contents if content for part in _parts(content)]
+
+
+def _merged(messages: list[Json], roles: tuple[str, ...]) -> list[Json]:
+    """Neighbours with the same one of these roles become one message."""
+    groups: list[list[Json]] = []
+    for message in messages:
+        last = groups[-1][-1] if groups else {}
+        if message["role"] in roles and message["role"] == last.get("role") and "tool_calls" not in last:
+            groups[-1].append(message)
+        else:
+            groups.append([message])
+    return [group[-1] | {"content": _joined([message["content"] for message in group])} for group in groups]
+
+
+def _written(messages: list[Json]) -> list[Json]:
+    written = []
+    for message in messages:
+        if calls := message.get("tool_calls"):
+            functions = (call["function"] for call in calls)
+            lines = ",\n".join(
+                f'{{"name": {jsonio.text(f["name"])}, "arguments": {f["arguments"]}}}' for f in functions
+            )
+            message = {key: value for key, value in message.items() if key != "tool_calls"}
+            message["content"] = _joined([message["content"], f"<tool_call>[\n{lines}\n]</tool_call>"], "\n")
+        elif message["role"] == "tool":
+            content = _joined(["<tool_response>", message["content"], "</tool_response>"], "\n")
+            message = {"role": "tool", "content": content}
+        written.append(message)
+    return written
+
+
+def _as_results(message: Json) -> Json:
+    return {"role": "user", "content": _joined([message["content"], _AFTER_RESULTS], "\n")}
+
+
+def _with_ids(messages: list[Json], form: Ids) -> list[Json]:
+    """Give every call an id in the model's form, and every result the id of the call that it answers."""
+    result, count = [], 0
+    unanswered: dict[str, deque[str]] = {}
+    for message in messages:
+        if "tool_calls" in message:
+            calls, unanswered = [], {}
+            for call in message["tool_calls"]:
+                calls.append(call | {"id": _id(call["id"], call["function"]["name"], count, form)})
+                unanswered.setdefault(call["id"], deque()).append(calls[-1]["id"])
+                count += 1
+            message = message | {"tool_calls": calls}
+        elif message["role"] == "tool":
+            given = message.get("tool_call_id", "")
+            waiting = unanswered.get(given) or (None if given else next(filter(None, unanswered.values()), None))
+            own = waiting.popleft() if waiting else _id(given, "", count, "any" if form == "kimi" else form)
+            message = message | {"tool_call_id": own}
+        result.append(message)
+    return result
+
+
+def _id(given: str, name: str, count: int, form: Ids) -> str:
+    if form == "kimi":
+        return f"functions.{name}:{count}"
+    if given and (form == "any" or _MISTRAL_ID.fullmatch(given)):
+        return given
+    return hashlib.sha256(f"{count} {given}".encode(errors="replace")).hexdigest()[:9]
+
+
+def _split(messages: list[Json]) -> Iterator[Json]:
+    """Several calls in one turn become turns of one call, each followed by its result."""
+    later: deque[Json] = deque()
+    results: dict[str, deque[Json]] = {}
+    for message in (*messages, {"role": ""}):
+        if later and message["role"] == "tool":
+            results.setdefault(message["tool_call_id"], deque()).append(message)
+            continue
+        while later:
+            yield (turn := later.popleft())
+            if answers := results.get(turn["tool_calls"][0]["id"]):
+                yield answers.popleft()
+        yield from (result for answers in results.values() for result in answers)
+        results = {}
+        if len(calls := message.get("tool_calls", ())) > 1:
+            later.append(message | {"tool_calls": calls[:1]})
+            later.extend({"role": "assistant", "content": "", "tool_calls": [call]} for call in calls[1:])
+        elif message["role"]:
+            yield message

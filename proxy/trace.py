@@ -1,0 +1,69 @@
+"""What happened in one turn. The turn fills it, and it is all that logs, metrics, recordings and the inspector see."""
+
+from dataclasses import dataclass, field
+
+from proxy.core.events import Call, Event, Json, Rejected
+from proxy.core.output import Span
+from proxy.errors import ProxyError
+
+
+@dataclass
+class Exchange:
+    """One request to the engine. It has no headers, so that no key can be kept."""
+
+    method: str
+    path: str
+    request: Json | None
+    status: int | None = None
+    response: list[bytes] = field(default_factory=list)
+    failure: ProxyError | None = None
+    answers: bool = False
+    """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
+    opened: str | None = None
+
+
+@dataclass(frozen=True)
+class RawReply:
+    text: str
+    spans: list[Span]
+
+
+@dataclass
+class Trace:
+    """Prompts and replies are kept only if `detailed`."""
+
+    id: str
+    api: str
+    detailed: bool = False
+    body: Json | None = None
+    live: bool = False
+    model: str | None = None
+    engine: str = ""
+    profile: Json = field(default_factory=dict)
+    exchanges: list[Exchange] = field(default_factory=list)
+    replies: list[RawReply] = field(default_factory=list)
+    events: list[Event] = field(default_factory=list)
+    calls: list[Call] = field(default_factory=list)
+    rejections: list[Rejected] = field(default_factory=list)
+    reasks: list[bool] = field(default_factory=list)
+    """For each second attempt, whether it replaced the first."""
+    warnings: list[str] = field(default_factory=list)
+    finish: str | None = None
+    usage: Json | None = None
+    error: ProxyError | None = None
+    client_left: bool = False
+    first_token: float | None = None
+    seconds: float = 0.0
+
+    @property
+    def outcome(self) -> str:
+        return self.error.label if self.error else "client_left" if self.client_left else self.finish or "ok"
+
+    @property
+    def troubled(self) -> bool:
+        mended = any(call.repairs or call.problem for call in self.calls)
+        return mended or bool(self.rejections or self.reasks or self.warnings or self.error)
+
+    def warn(self, warning: str) -> None:
+        if warning not in self.warnings:
+            self.warnings.append(warning)

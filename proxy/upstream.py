@@ -1,0 +1,194 @@
+"""The only user of httpx: JSON and byte streams to and from the engine, its failures turned into our errors."""
+
+import asyncio
+import ssl
+from collections.abc import AsyncIterator, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+import aiohttp
+import httpx
+from httpx_aiohttp import AiohttpTransport
+
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.errors import EngineError, RefusalError, refusal
+from proxy.trace import Exchange, Trace
+
+Headers = list[tuple[bytes, bytes]]
+
+# Engines close an idle connection after 5 s, and reuse close to that moment fails.
+_KEEP_CONNECTIONS = 2.0
+_RETRY_PAUSE = 0.1
+_MAX_ERROR_BODY = 1 << 20
+_MAX_JSON_BODY = 256 << 20
+_JSON = (b"content-type", b"application/json")
+
+
+class Upstream:
+    """The engine's address and the connections to it."""
+
+    def __init__(
+        self,
+        url: str,
+        *,
+        api_key: str | None = None,
+        ca: Path | None = None,
+        connect_timeout: float = 5.0,
+        idle_timeout: float = 600.0,
+        transport: httpx.AsyncBaseTransport | None = None,
+    ) -> None:
+        self.api_key = api_key
+        self._url = httpx.URL(url)
+        self._prefix = self._url.raw_path.rstrip(b"/")
+        self._timeouts = {"connect": connect_timeout, "read": idle_timeout}
+        verify = ssl.create_default_context(cafile=ca) if self._url.scheme == "https" else False
+        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_CONNECTIONS)
+        # The transport is used without a client, whose cookie jar all callers would share.
+        self._transport = transport or AiohttpTransport(verify=verify, limits=limits, trust_env=False)
+
+    async def close(self) -> None:
+        await self._transport.aclose()
+
+    def link(self, headers: Iterable[tuple[bytes, bytes]] = (), trace: Trace | None = None) -> "Link":
+        kept = [(name, value) for name, value in headers if not (self.api_key and name == b"authorization")]
+        if self.api_key:
+            kept.append((b"authorization", f"Bearer {self.api_key}".encode()))
+        return Link(self, kept, trace)
+
+    async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
+        """One retry is made, and only if the engine cannot have read the request."""
+        url = self._url.copy_with(raw_path=self._prefix + target)
+        request = httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": self._timeouts})
+        with self.failures():
+            try:
+                response = await self._transport.handle_async_request(request)
+            except httpx.ConnectError as error:
+                # A connection is refused or reset if nobody reads it. A plain close may come after reading.
+                if not isinstance(error.__cause__, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError):
+                    raise
+                await asyncio.sleep(_RETRY_PAUSE)
+                response = await self._transport.handle_async_request(request)
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        return Download(self, response.status_code, response.headers.raw, response.stream)
+
+    @contextmanager
+    def failures(self) -> Iterator[None]:
+        try:
+            yield
+        except httpx.ConnectTimeout:
+            message = f"The engine did not accept a connection within {self._timeouts['connect']:g} s."
+            raise EngineError(504, message, "engine_unreachable") from None
+        except httpx.TimeoutException:
+            raise EngineError(
+                504, f"The engine sent nothing for {self._timeouts['read']:g} s.", "engine_idle"
+            ) from None
+        except (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            raise _failure(error.__cause__ or error) from None
+
+
+def _failure(cause: BaseException) -> EngineError:
+    if isinstance(cause, aiohttp.ClientSSLError):
+        message = "The TLS connection to the engine failed. If a private CA signed its certificate, set --upstream-ca."
+        return EngineError(502, message, "engine_unreachable")
+    if isinstance(cause, aiohttp.ClientConnectorError | httpx.ConnectError):
+        return EngineError(
+            502, "The engine cannot be reached. Check --upstream, and that it runs.", "engine_unreachable"
+        )
+    return EngineError(502, "The connection to the engine broke before its reply was complete.", "engine_failed")
+
+
+class Download:
+    """A response whose body is still to come. It must be closed."""
+
+    def __init__(self, upstream: Upstream, status: int, headers: Headers, stream: httpx.AsyncByteStream) -> None:
+        self.status = status
+        self.headers = [(name.lower(), value) for name, value in headers]
+        self.exchange: Exchange | None = None
+        self._upstream = upstream
+        self._stream = stream
+        self._chunks: AsyncIterator[bytes] = aiter(stream)
+
+    def header(self, name: bytes) -> str:
+        return dict(self.headers).get(name, b"").decode("latin-1")
+
+    async def read(self) -> bytes:
+        """The next bytes to arrive; none at the end."""
+        try:
+            data = await anext(self._chunks, b"")
+        except Exception:
+            with self._upstream.failures():
+                raise
+        if self.exchange:
+            self.exchange.response.append(data)
+        return data
+
+    async def whole(self, limit: int) -> bytes:
+        body = bytearray()
+        try:
+            while len(body) < limit and (data := await self.read()):
+                body += data
+        finally:
+            await self.close()
+        return bytes(body)
+
+    async def close(self) -> None:
+        await self._stream.aclose()
+
+
+class Link:
+    """The engine as one turn sees it: with the client's headers, and noted in the turn's trace."""
+
+    def __init__(self, upstream: Upstream, headers: Headers, trace: Trace | None) -> None:
+        self.upstream = upstream
+        self.headers = headers
+        self.server = ""
+        """The `Server` header of the last response."""
+        self._exchanges = trace.exchanges if trace and trace.detailed else None
+
+    async def open(self, path: str, body: Json | None = None) -> Download:
+        """Raises RefusalError unless the status is 2xx."""
+        exchange = Exchange("GET" if body is None else "POST", path, body)
+        if self._exchanges is not None:
+            self._exchanges.append(exchange)
+        headers, data = (self.headers, b"") if body is None else ([*self.headers, _JSON], jsonio.dumps(body))
+        download = await self.upstream.send(exchange.method, path.encode(), headers, data)
+        exchange.status, self.server = download.status, download.header(b"server")
+        download.exchange = exchange if self._exchanges is not None else None
+        if download.status >= 300:
+            raise await self._refusal(download)
+        return download
+
+    async def json(self, path: str, body: Json | None = None) -> Json:
+        data = await (await self.open(path, body)).whole(_MAX_JSON_BODY)
+        try:
+            answer: Any = jsonio.loads(data)
+        except ValueError:
+            answer = None
+        if not isinstance(answer, dict):
+            raise EngineError(502, f"The engine's answer to {path} is not a JSON object.", "engine_failed")
+        if answer.get("error"):
+            raise refusal(200, answer)
+        return answer
+
+    async def _refusal(self, download: Download) -> RefusalError:
+        data = await download.whole(_MAX_ERROR_BODY)
+        for key in self.keys:
+            data = data.replace(key, b"[key]")
+        if download.exchange:
+            download.exchange.response = [data]
+        try:
+            body = jsonio.loads(data)
+        except ValueError:
+            body = data[:2000].decode(errors="replace").strip()
+        if download.status < 400:
+            body = f"The engine redirects with HTTP {download.status}. Set --upstream to its final address."
+        retry = download.header(b"retry-after")
+        return refusal(download.status, body, {"retry-after": retry} if retry else None)
+
+    @property
+    def keys(self) -> list[bytes]:
+        """Some gateways quote the key that they refuse. A very short one is a placeholder, and could match a word."""
+        keys = (value.split(b" ")[-1] for name, value in self.headers if name == b"authorization")
+        return [key for key in keys if len(key) >= 8]

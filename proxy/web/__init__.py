@@ -1,0 +1,1 @@
+"""The HTTP side. Only this package imports FastAPI and uvicorn."""

@@ -1,0 +1,84 @@
+"""The routes. There is no middleware: it would nearly double the cost of a token."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+
+from fastapi import FastAPI, Request, Response
+from fastapi.responses import JSONResponse
+from starlette.exceptions import HTTPException
+from starlette.routing import Route
+
+from proxy.errors import ProxyError, RefusalError
+from proxy.fronts import Chat, Messages, Responses
+from proxy.fronts.base import openai_error
+from proxy.observe.metrics import CONTENT_TYPE
+from proxy.web.inspector import inspector_routes
+from proxy.web.passthrough import Passthrough
+from proxy.web.service import Service
+from proxy.web.turns import TurnRoute
+
+_READY_WITHIN = 2.0
+_HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."
+
+
+async def _why_not_ready(service: Service) -> str | None:
+    if service.draining:
+        return "toolmend is shutting down."
+    try:
+        async with asyncio.timeout(_READY_WITHIN):
+            await (await service.upstream.link().open("/health")).close()
+    except RefusalError as error:  # an engine without that route has still answered
+        return f"The engine answers with HTTP {error.status}." if error.status >= 500 else None
+    except ProxyError as error:
+        return error.message
+    except TimeoutError:
+        return f"The engine did not answer within {_READY_WITHIN:g} s."
+    return None
+
+
+async def _error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException):
+        error = ProxyError(error.status_code, f"{error.detail}. {_HINT}", "unknown_route")
+    assert isinstance(error, ProxyError)
+    return JSONResponse(openai_error(error), error.status, error.headers)
+
+
+def create_app(service: Service) -> FastAPI:
+    @asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        yield
+        await service.close()
+
+    app = FastAPI(lifespan=lifespan, openapi_url=None)
+    app.add_exception_handler(ProxyError, _error_response)
+    app.add_exception_handler(HTTPException, _error_response)
+    mending = {
+        "/v1/chat/completions": TurnRoute(service, Chat),
+        "/v1/responses": TurnRoute(service, Responses),
+        "/v1/messages": TurnRoute(service, Messages),
+        "/v1/messages/count_tokens": TurnRoute(service, Messages, counts=True),
+    }
+    # With a trailing slash they would otherwise pass through unmended.
+    app.routes.extend(
+        Route(path + end, route, methods=["POST"]) for end in ("", "/") for path, route in mending.items()
+    )
+    app.routes.append(Route("/v1/{rest:path}", Passthrough(service)))
+
+    @app.get("/healthz")
+    async def healthz() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @app.get("/readyz")
+    async def readyz() -> dict[str, str]:
+        if why := await _why_not_ready(service):
+            raise ProxyError(503, why, "not_ready")
+        return {"status": "ready"}
+
+    @app.get("/metrics")
+    async def metrics() -> Response:
+        return Response(service.metrics.render(), media_type=CONTENT_TYPE)
+
+    if service.inspector:
+        app.include_router(inspector_routes(service, service.inspector))
+    return app

@@ -1,0 +1,113 @@
+"""One client's request and our response to it, over plain ASGI.
+
+Each write is awaited with no queue between, so a client that stops reading stops the engine and costs no memory.
+"""
+
+import asyncio
+import re
+import secrets
+import time
+from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from typing import Any
+
+from starlette.types import Receive, Scope, Send
+
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.errors import ProxyError
+from proxy.upstream import Headers
+
+HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
+_OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
+_REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
+_BODY_PAUSE = 60.0
+
+
+class ClientLeftError(Exception):
+    pass
+
+
+class Client:
+    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.scope = scope
+        self.headers: dict[bytes, bytes] = dict(scope["headers"])
+        given = self.headers.get(b"x-request-id", b"")
+        self.id = given.decode() if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
+        self.started = False
+        self.finished = False
+        self._receive = receive
+        self._send = send
+        self._last_write = time.monotonic()
+
+    def forwarded_headers(self) -> Headers:
+        """The headers that go on to the engine. An `x-api-key` becomes the bearer token that engines expect."""
+        dropped = _OURS | {name.strip() for name in self.headers.get(b"connection", b"").lower().split(b",")}
+        headers = [(name, value) for name, value in self.scope["headers"] if name not in dropped and value.isascii()]
+        key = self.headers.get(b"x-api-key")
+        if key and key.isascii() and b"authorization" not in self.headers:
+            headers.append((b"authorization", b"Bearer " + key))
+        return headers
+
+    async def body(self, limit: int) -> bytes:
+        too_large = ProxyError(413, f"The request body is larger than {limit} bytes (--max-body).", "body_too_large")
+        if int(self.headers.get(b"content-length", 0)) > limit:
+            raise too_large
+        parts, size, more = [], 0, True
+        while more:
+            try:
+                async with asyncio.timeout(_BODY_PAUSE):
+                    message = await self._receive()
+            except TimeoutError:
+                raise ProxyError(408, f"No more of the body came for {_BODY_PAUSE:g} s.", "body_timeout") from None
+            if message["type"] == "http.disconnect":
+                raise ClientLeftError
+            parts.append(message.get("body", b""))
+            size, more = size + len(parts[-1]), message.get("more_body", False)
+            if size > limit:
+                raise too_large
+        return b"".join(parts)
+
+    async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
+        self.started = True
+        identified = [*headers, (b"x-request-id", self.id.encode())]
+        await self._send({"type": "http.response.start", "status": status, "headers": identified})
+
+    def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:
+        self._last_write, self.finished = time.monotonic(), last
+        return self._send({"type": "http.response.body", "body": data, "more_body": not last})
+
+    async def json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
+        data = jsonio.dumps(body)
+        fields = {"content-type": "application/json", "content-length": str(len(data)), **(headers or {})}
+        await self.start(status, [(name.encode(), value.encode("latin-1")) for name, value in fields.items()])
+        await self.write(data, last=True)
+
+    async def attend(
+        self,
+        work: Coroutine[Any, Any, None],
+        keep_alive: Callable[[], Awaitable[None]] | None = None,
+        interval: float = 0.0,
+    ) -> None:
+        """Run `work`, and cancel it if the client leaves: uvicorn's `send` would not tell.
+
+        `keep_alive` is called whenever nothing has been written for `interval` seconds.
+        """
+        task, left = asyncio.create_task(work), asyncio.ensure_future(self._receive())
+        try:
+            while not task.done() and not left.done():
+                wait = self._last_write + interval - time.monotonic()
+                if keep_alive and wait <= 0 and not self.finished:
+                    await keep_alive()
+                else:
+                    timeout = wait if keep_alive and not self.finished else None
+                    await asyncio.wait((task, left), timeout=timeout, return_when=asyncio.FIRST_COMPLETED)
+            if not task.done() and not self.finished:
+                raise ClientLeftError
+            await task
+        finally:
+            left.cancel()
+            if not task.done():
+                task.cancel()
+                await asyncio.wait((task,))
+                if not task.cancelled():
+                    task.exception()  # the client is gone, and an error has nowhere to go

@@ -1,0 +1,83 @@
+"""uvicorn, set up for long streams and for rollouts."""
+
+import signal
+import socket
+import threading
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from types import FrameType
+
+import uvicorn
+from starlette.types import ASGIApp
+
+from proxy.usage import UsageError
+
+# Longer than balancers keep an idle connection (60 s), so that they close it and never reuse a closed one.
+_KEEP_CONNECTIONS = 75
+_BACKLOG = 2048
+
+
+def listen(host: str, port: int) -> socket.socket:
+    try:
+        family = socket.AF_INET6 if ":" in host else socket.AF_INET
+        return socket.create_server((host, port), family=family, backlog=_BACKLOG, dualstack_ipv6=host == "::")
+    except (OSError, ValueError) as error:
+        raise UsageError(f"cannot listen on {host}:{port}: {getattr(error, 'strerror', error)}") from None
+
+
+class Server(uvicorn.Server):
+    """On SIGTERM it calls `drain`, takes requests for `delay` seconds more, then gives open ones `timeout` seconds."""
+
+    def __init__(
+        self,
+        app: ASGIApp,
+        listener: socket.socket,
+        drain: Callable[[], None] = lambda: None,
+        delay: float = 0,
+        timeout: float = 5,
+    ) -> None:
+        config = uvicorn.Config(
+            app,
+            log_config=None,
+            access_log=False,
+            server_header=False,
+            proxy_headers=False,
+            ws="none",
+            backlog=_BACKLOG,
+            timeout_keep_alive=_KEEP_CONNECTIONS,
+            timeout_graceful_shutdown=timeout,  # type: ignore[arg-type]  # typed as int, used as seconds
+        )
+        super().__init__(config)
+        host, port = listener.getsockname()[:2]
+        self.url = f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
+        self._listener = listener
+        self._drain = drain
+        self._delay = delay
+        self._stop_at: float | None = None
+
+    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
+        self._drain()
+        if self._stop_at is None:
+            self._stop_at = time.monotonic() + (self._delay if sig == signal.SIGTERM else 0)
+        elif sig == signal.SIGINT:
+            self.should_exit = self.force_exit = True
+
+    async def on_tick(self, counter: int) -> bool:
+        if self._stop_at is not None and time.monotonic() >= self._stop_at:
+            self.should_exit = True
+        return await super().on_tick(counter)
+
+    def serve_until_stopped(self) -> None:
+        self.run([self._listener])
+
+    @contextmanager
+    def in_background(self) -> Iterator[str]:
+        """Serve from a thread, and yield the URL."""
+        thread = threading.Thread(target=self.serve_until_stopped, daemon=True)
+        thread.start()
+        try:
+            yield self.url
+        finally:
+            self.should_exit = True
+            thread.join()

@@ -1,0 +1,86 @@
+"""What all requests of one server share: settings, the engine, observers, and who may come in."""
+
+import base64
+import binascii
+import hashlib
+import hmac
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+
+from proxy.engines.detect import Detector
+from proxy.errors import ProxyError
+from proxy.observe.inspector import Inspector
+from proxy.observe.log import log_turn, logger
+from proxy.observe.metrics import Metrics
+from proxy.observe.recorder import Recorder
+from proxy.settings import ServeOptions
+from proxy.trace import Trace
+
+
+class Service:
+    def __init__(self, options: ServeOptions) -> None:
+        self.options = options
+        self.policy = policy = options.policy()
+        self.overrides = options.overrides()
+        self.upstream = options.connect()
+        self.detector = Detector(policy.vocabulary(), options.engine)
+        self.open_streams = 0
+        self.draining = False
+        self.metrics = Metrics(lambda: self.open_streams)
+        self.inspector = Inspector(policy) if options.inspect else None
+        self.recorder: Recorder | None = None
+        if options.record:
+            only_trouble = options.record_only == "trouble"
+            self.recorder = Recorder(options.record, policy, options.record_limit, only_trouble=only_trouble)
+        self._observers: list[Callable[[Trace], None]] = [log_turn, self.metrics]
+        self._observers += filter(None, [self.inspector, self.recorder])
+
+    @property
+    def keeps_turns(self) -> bool:
+        return bool(self.inspector or self.recorder)
+
+    async def close(self) -> None:
+        await self.upstream.close()
+        if self.recorder:
+            self.recorder.close()
+
+    def observe(self, trace: Trace) -> None:
+        for observer in self._observers:
+            try:
+                observer(trace)
+            except Exception:
+                logger.exception("a turn could not be observed")
+
+    def authorize(self, headers: dict[bytes, bytes], *, browser: bool = False) -> None:
+        """A `browser` is asked for the key as a password. The API takes none, or any page could use it."""
+        key = self.options.api_key
+        if key is None:
+            return
+        scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
+        offered = [headers.get(b"x-api-key", b""), credential.strip() if scheme.lower() == b"bearer" else b""]
+        if browser and scheme.lower() == b"basic":
+            offered.append(_password(credential))
+        # Digests have one length, so the comparison does not tell the key's either.
+        wanted = hashlib.sha256(key.encode()).digest()
+        if not sum(hmac.compare_digest(hashlib.sha256(guess).digest(), wanted) for guess in offered):
+            challenge = {"www-authenticate": 'Basic realm="toolmend"' if browser else "Bearer"}
+            raise ProxyError(401, "The API key is missing or wrong.", "invalid_api_key", headers=challenge)
+
+    @contextmanager
+    def admitted(self, headers: dict[bytes, bytes]) -> Iterator[None]:
+        self.authorize(headers)
+        if self.open_streams >= self.options.max_streams:
+            message = f"{self.open_streams} requests are in progress, which is the limit (--max-streams). Try again."
+            raise ProxyError(503, message, "too_many_streams", headers={"retry-after": "1"})
+        self.open_streams += 1
+        try:
+            yield
+        finally:
+            self.open_streams -= 1
+
+
+def _password(credential: bytes) -> bytes:
+    try:
+        return base64.b64decode(credential).partition(b":")[2]
+    except binascii.Error:
+        return b""
