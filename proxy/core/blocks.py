@@ -24,7 +24,7 @@ _WORD = re.compile(r"""[\w.:/"'-]*""")
 _NAME_CHARACTER = re.compile(r"[\w.-]")
 _LANGUAGE = re.compile(r"[\w+-]*")
 _NOISE = re.compile(r"[^<{`]*")
-_DECORATION = re.compile(r"^call:|:\d+$|\.call$")
+_DECORATION = re.compile(r"^(?:call)?:|:\d+$|\.call$")
 _DOUBLED_BRACE = markers('{ { "')
 _FENCED = Wrapper(FENCE, frozenset({FENCE}), ())
 _MAX_MARKERS = 16
@@ -83,12 +83,13 @@ class Block:
     def next(self, recipient: str | None = None) -> Reading[Candidate | None]:
         """The next candidate, which a frame may have addressed to `recipient`. After None, the block is over."""
         cursor, opened, noise = self._cursor, list(self._open), len(self.noise)
+        if self.candidates and self.candidates[-1].cut:
+            return None
         cursor.starved = False
         try:
             candidate = yield from (self._named(recipient, cursor.at) if recipient else self._find())
         except NoCallError:
-            pending = [entry for entry in self._open if entry.start >= self.end]
-            if not (cursor.cut and cursor.starved and not (yield from self._drop_dangling(pending))):
+            if not (cursor.cut and cursor.starved and (yield from self._cut_in_a_header())):
                 self._open = [entry for entry in self._open if entry in opened]
                 del self.noise[noise:]
                 if not cursor.retreat(self.end):
@@ -99,18 +100,21 @@ class Block:
         self.candidates.append(candidate)
         return candidate
 
-    def _drop_dangling(self, pending: list[_Open]) -> Reading[bool]:
-        """At a cut, take what is left of a marker. False if that was the start of a call."""
+    def _cut_in_a_header(self) -> Reading[bool]:
+        """At a cut, whether a call had begun. If so, or if only part of a closer is left, the rest is consumed."""
         cursor = self._cursor
-        begun = self._firm and bool(pending) and not self._wary and not self._inline
-        headed = not self.candidates and not self._open and (yield from cursor.sees(self._vocabulary.call_openers))
-        if begun or (headed and not self._inline):
+        opened = self._fresh and not self._wary
+        headed = (self._open or not self.candidates) and (yield from cursor.sees(self._vocabulary.call_openers))
+        begun = bool(opened or headed) and not self._inline
+        if begun or (self.candidates and (yield from cursor.peek()) in ("<", "]", "`", "")):
             yield from cursor.until(markers())
-            return False
-        if self.candidates and cursor.text(cursor.at, cursor.at + 1) in ("<", "]", "`", ""):
-            yield from cursor.until(markers())
-            self.end = cursor.at
-        return True
+            self.end = self.end if begun else cursor.at
+        return begun
+
+    @property
+    def _fresh(self) -> bool:
+        """Whether no call has come since the last opener."""
+        return not self.candidates or any(entry.calls_before == len(self.candidates) for entry in self._open)
 
     @property
     def _firm(self) -> bool:
@@ -143,7 +147,7 @@ class Block:
             spaced = yield from cursor.spaces()
             start = cursor.at
             hit = yield from cursor.take(vocabulary.in_block)
-            fresh = not self.candidates or any(entry.start >= self.end for entry in self._open)
+            fresh = self._fresh
             if hit and not fresh and self._close(hit):
                 continue
             if self.candidates and not self._open and not self.candidates[-1].bare:
@@ -234,11 +238,19 @@ class Block:
                 yield from skip_failed(cursor, self._closers, self._vocabulary.call_openers, begun=begun)
             elif hit := (yield from cursor.until(markers(*sorted(self._closers)))):
                 cursor.rewind(cursor.at - len(hit.text))
-            if not cursor.cut or (yield from cursor.peek()):
+            if (yield from cursor.peek()):
                 return None
+            if not cursor.cut:
+                return self._leave_end_token()
         yield from cursor.until(markers())
         candidate.cut = True
         return None
+
+    def _leave_end_token(self) -> None:
+        """A failed call that runs to the end of the reply does not take the end-of-turn token into the content."""
+        cursor = self._cursor
+        if token := self._vocabulary.endings.at_end(cursor.text(cursor.at - 100).rstrip()):
+            cursor.rewind(cursor.at - len(token.text + cursor.text(cursor.at - 100).rpartition(token.text)[2]))
 
     def _worded(self, start: int, spaced: str, fresh: bool) -> Reading[Candidate | None]:
         """A call that starts with its bare name. A label before the name, or noise, gives None."""
@@ -346,7 +358,7 @@ class Block:
         if hit := (yield from cursor.sees(vocabulary.parameter_openers)):
             rows = vocabulary.parameters[hit.template]
             row = self._row(rows[0].shape, rows) or rows[0]
-            if not row.nested or self._open[-1].start == start:
+            if not row.nested or row in self._open[-1].wrapper.rows:
                 return (yield from self._tag_arguments(Candidate(row.name, start, name=name), row))
         raise NoCallError
 
@@ -361,7 +373,7 @@ class Block:
             self._context.begin(candidate)
 
         def read() -> Reading[None]:
-            yield from LiteralReader(cursor, candidate.repairs, self._vocabulary.stops, quote).object(arguments)
+            yield from LiteralReader(cursor, candidate.repairs, self._vocabulary, quote).object(arguments)
             yield from refuse_more_keys(cursor)
 
         yield from self._guarded(candidate, read)
@@ -371,7 +383,8 @@ class Block:
         tool = self._context.tools.find(candidate.name or "")
         candidate.arguments = arguments = Object()
         self._context.begin(candidate)
-        reader = TagReader(self._cursor, self._vocabulary, row, self._closers, candidate.repairs)
+        own = [other for other in self._open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
+        reader = TagReader(self._cursor, self._vocabulary, [*own, row], self._closers, candidate.repairs)
         yield from self._guarded(
             candidate, partial(reader.read, arguments, tool.schema if tool else Schema({})), tags=True
         )

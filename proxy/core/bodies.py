@@ -48,7 +48,7 @@ class EnvelopeReader:
     def read(self) -> Reading[None]:
         cursor, candidate = self._context.cursor, self._candidate
         try:
-            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary.stops)
+            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary)
             yield from reader.object(self._envelope, self._on_pair)
         except UnreadableError:
             self._note_name()
@@ -59,11 +59,19 @@ class EnvelopeReader:
         self._note_name()
         if candidate.name is None and not self._wary:
             self._read_other_forms()
-        if candidate.name is None or (self._wary and candidate.arguments is None):
+        if candidate.name is None or (self._wary and (candidate.arguments is None or self._is_definition())):
             raise NoCallError
+        if "description" in candidate.stray_keys and self._is_definition():
+            raise UnreadableError("this is the tool's definition, not a call")
         if candidate.arguments is None and "missing_closer" in candidate.repairs and cursor.starved:
             raise UnreadableError("no arguments follow the name")
         yield from refuse_more_keys(cursor)
+
+    def _is_definition(self) -> bool:
+        """A tool's definition has `name` and `parameters` too, and models do repeat it."""
+        arguments, tool = self._candidate.arguments, self._context.tools.find(self._candidate.name or "")
+        keys = dict(arguments.pairs).keys() if isinstance(arguments, Object) else set()
+        return {"type", "properties"} <= keys and not (tool and "properties" in tool.schema.keys)
 
     def _is_whole_before_the_cut(self) -> bool:
         cursor, candidate = self._context.cursor, self._candidate

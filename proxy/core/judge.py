@@ -77,8 +77,6 @@ def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
     arguments = yield from _as_object(candidate.arguments, candidate.repairs)
     if arguments is None:
         raise UnreadableError("the arguments are not an object")
-    if "properties" not in keys and {"type", "properties"} <= dict(arguments.pairs).keys():
-        raise UnreadableError("this is the tool's definition, not a call")
     for _ in range(MAX_DEPTH):
         pairs = dict(arguments.pairs)
         name = pairs.get("name")

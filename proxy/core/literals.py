@@ -9,9 +9,10 @@ from collections.abc import Callable
 from functools import partial
 
 from proxy.core.cursor import Cursor, Reading, over
-from proxy.core.markers import Markers, markers
+from proxy.core.markers import markers
 from proxy.core.strings import StringReader
 from proxy.core.values import MAX_DEPTH, Array, Literal, Object, Source, String, UnreadableError, Value
+from proxy.core.vocabulary import Vocabulary
 
 Attach = Callable[[Value], object]
 OnPair = Callable[[str, Value], object]
@@ -21,7 +22,7 @@ _PYTHON_KEYWORDS = {"True": "true", "False": "false", "None": "null"}
 _NUMBER = re.compile(r"(?:(-)|\+)?(?=\.?[0-9])(0|[1-9][0-9]*+)?(?:\.([0-9]*+))?([eE][-+]?[0-9]++)?")
 _BARE_VALUE = re.compile(r"[\w.+-]*")
 _BARE_KEY = re.compile(r"[\w.$@-]*")
-_DELIMITED_DIALECT_KEY = re.compile(r"[^:,{}\[\]<\n]*")
+_DELIMITED_DIALECT_KEY = re.compile(r"[^:=,{}\[\]<\n]*")
 _REST_OF_LINE = re.compile(r"[^\n]*")
 _NO_STAR = re.compile(r"[^*]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
@@ -30,7 +31,6 @@ _QUOTES = markers('"', "'")
 _PYTHON_QUOTES = ('"', "'", '"""', "'''", 'r"', "r'")
 _MAX_COMMENT = 500
 _ARGUMENTS = "call"
-NO_STOPS = markers()
 
 
 def literal(word: str) -> Literal | None:
@@ -46,12 +46,15 @@ def literal(word: str) -> Literal | None:
 
 
 class LiteralReader:
-    """`stops` are markers before which closing brackets may be missing. `delimiter` is a dialect's own string quote."""
+    """Closing brackets may be missing before the markers of a `vocabulary`. `delimiter` is a dialect's own quote."""
 
-    def __init__(self, cursor: Cursor, repairs: set[str], stops: Markers = NO_STOPS, delimiter: str = "") -> None:
+    def __init__(
+        self, cursor: Cursor, repairs: set[str], vocabulary: Vocabulary | None = None, delimiter: str = ""
+    ) -> None:
         self._cursor = cursor
         self._repairs = repairs
-        self._stops = stops
+        self._stops = vocabulary.stops if vocabulary else markers()
+        self._turn_enders = vocabulary.turn_ends if vocabulary else markers()
         self._delimiter = delimiter
         self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
         self._open: list[str] = []
@@ -86,7 +89,7 @@ class LiteralReader:
         def pair() -> Reading[None]:
             key = yield from self._key()
             yield from self._blank()
-            if not (yield from cursor.accept(":" if opener == "{" else "=")):
+            if not (yield from cursor.accept(self._assigners(opener))):
                 raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
             yield from self._blank()
             yield from self.value(partial(attach, key))
@@ -181,6 +184,9 @@ class LiteralReader:
             self._repairs.add("unquoted_key")
         return word
 
+    def _assigners(self, container: str) -> str:
+        return ":=" if self._delimiter else ":" if container == "{" else "="
+
     @property
     def _bare_keys(self) -> bool:
         return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or "unquoted_key" in self._repairs
@@ -206,11 +212,15 @@ class LiteralReader:
                 return (yield from self._string_without_opener())
         if value is None:
             raise UnreadableError("a value is neither JSON nor a Python literal")
-        if value.kind == "number" and not (yield from cursor.peek()) and self._open:
+        if value.kind == "number" and self._open and (yield from self._turn_ends()):
             raise UnreadableError("the reply ends in a number")
         if word != value.json and _ARGUMENTS not in self._open:
             self._repairs.add("python_literal")
         return value
+
+    def _turn_ends(self) -> Reading[bool]:
+        following = yield from self._cursor.peek()
+        return not following or (following in "<[" and bool((yield from self._cursor.sees(self._turn_enders))))
 
     def _string_without_opener(self) -> Reading[String]:
         cursor, node = self._cursor, String()
@@ -276,7 +286,7 @@ class LiteralReader:
         else:
             yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)
         yield from cursor.spaces()
-        if not (yield from cursor.accept(":" if container == "{" else "=")):
+        if not (yield from cursor.accept(self._assigners(container))):
             return False
         yield from cursor.spaces()
         return bool(quote or self._delimiter or inner == 0) or (yield from self._value_follows())

@@ -71,6 +71,11 @@ class Markers:
             return None
         return Hit(self._templates[found.lastindex - 1], found[0], found[found.lastindex])
 
+    def at_end(self, text: str) -> Hit | None:
+        """The marker in which a short text ends."""
+        hits = ((at, self.match(text, at)) for at in range(len(text)))
+        return next((hit for at, hit in hits if hit and at + len(hit.text) == len(text)), None)
+
     def find(self, text: str, at: int, *, final: bool) -> int:
         """Where the first marker starts or, unless the text is final, may be starting; else the text's length."""
         while start := self._start.search(text, at):

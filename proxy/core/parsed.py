@@ -43,16 +43,16 @@ class _Assembly:
         return self.cursor.advance(self._reading)
 
     def _read(self) -> Reading[None]:
-        cursor, candidate, stops = self.cursor, self.candidate, self._vocabulary.stops
+        cursor, candidate, vocabulary = self.cursor, self.candidate, self._vocabulary
         first = ""
         try:
             while (yield from self._skip_debris()):
                 start, found = cursor.at, list[Value]()
                 if first in ("", "{}"):  # some engines send {} before the real arguments
-                    yield from LiteralReader(cursor, candidate.repairs, stops).value(self._attach)
+                    yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(self._attach)
                     first = "".join(cursor.text(start).split())
                     continue
-                yield from LiteralReader(cursor, set(), stops).value(found.append)
+                yield from LiteralReader(cursor, set(), vocabulary).value(found.append)
                 if "".join(cursor.text(start).split()) != first:
                     raise UnreadableError("text follows the arguments")
                 candidate.repairs.add("sent_twice")

@@ -15,6 +15,7 @@ _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
 _CDATA_OPENER = markers("<![CDATA[")
 _CDATA_CLOSERS = markers("]]>", "]]><![CDATA[")
 _NEWLINE = markers("\n", "\r\n")
+_END_TAG = "</{word}>"
 _MAX_INDENT = 32
 _MAX_CLOSERS = 8
 
@@ -70,21 +71,25 @@ class _Lines:
 
 
 class TagReader:
-    """Reads parameters up to one of `closers`, which it leaves unread."""
+    """Reads parameters up to one of `closers`, which it leaves unread.
+
+    A model may mix the spellings of two `rows`: that of its call's tag and that of its first parameter.
+    """
 
     def __init__(
-        self, cursor: Cursor, vocabulary: Vocabulary, row: Dialect, closers: Iterable[str], repairs: set[str]
+        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], closers: Iterable[str], repairs: set[str]
     ) -> None:
-        assert row.parameter
         self._cursor = cursor
         self._vocabulary = vocabulary
-        self._row = row
+        self._row = rows[-1]
         self._repairs = repairs
-        self._opener, self._closer = row.parameter
+        self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
         own = sorted(closers)
-        self._openers = markers(self._opener)
+        self._openers = markers(*self._tags)
+        self._closers = markers(*self._tags.values())
         self._own_closers = markers(*own)
-        self._in_value = markers(self._opener, self._closer, *own, *sorted(vocabulary.closers))
+        self._call_closers = vocabulary.closers.union(own)
+        self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *sorted(self._call_closers))
 
     def read(self, node: Object, schema: Schema) -> Reading[None]:
         cursor = self._cursor
@@ -100,7 +105,7 @@ class TagReader:
             else:
                 node.pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
                 if not value.done:
-                    yield from self._value(value, unseen)
+                    yield from self._value(key, value, unseen)
         node.done = True
 
     def _call_ends(self) -> Reading[bool]:
@@ -123,18 +128,20 @@ class TagReader:
             return not cursor.cut
         return bool((yield from cursor.sees(vocabulary.call_openers)))
 
-    def _value(self, node: String, unseen: set[str]) -> Reading[None]:
+    def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
         cursor, row = self._cursor, self._row
         if row.value_opener:
             yield from self._value_opener(node)
         if row.cdata and (yield from cursor.take(_CDATA_OPENER)):
             return (yield from self._cdata(node))
         frame = (yield from cursor.take(_NEWLINE)) if row.framed else None
-        lines = _Lines(node)
+        lines, start = _Lines(node), cursor.at
         while hit := (yield from cursor.until(self._in_value, lines.add)):
             after = cursor.at
-            if hit.template == self._closer:
-                if (yield from self._structure_follows()):
+            own = self._closers.match(hit.text, 0)
+            if own or hit.text == f"</{key}>":
+                # The key's name may close its value, unless the value is such an element itself.
+                if (yield from self._structure_follows()) and (own or f"<{key}" not in cursor.text(start, start + 999)):
                     framed = frame and lines.tail.endswith(frame.text)
                     return lines.close(lines.tail.removesuffix(frame.text) if frame and framed else lines.tail)
             elif (yield from self._stands_in_for_closer(hit, lines.tail, node, unseen)):
@@ -150,10 +157,11 @@ class TagReader:
         return bool((yield from self._cursor.sees(self._openers))) or (yield from self._call_ends())
 
     def _stands_in_for_closer(self, hit: Hit, tail: str, node: String, unseen: set[str]) -> Reading[bool]:
-        if hit.template == self._opener:
+        if hit.template in self._tags:
             starts_line = "\n" in tail or (self._row.framed and not node.parts)
             return starts_line and attribute(hit, self._row) in unseen
-        return (yield from self._only_closers_follow())
+        closes = hit.template in self._call_closers or hit.text in self._call_closers
+        return closes and (yield from self._only_closers_follow())
 
     def _value_opener(self, node: String) -> Reading[None]:
         cursor, row, mark = self._cursor, self._row, self._cursor.at
@@ -176,7 +184,7 @@ class TagReader:
             if hit.text == "]]>":
                 mark = cursor.at
                 yield from cursor.spaces()
-                if (yield from cursor.take(markers(self._closer))):
+                if (yield from cursor.take(self._closers)):
                     node.done = True
                     return
                 cursor.rewind(mark)

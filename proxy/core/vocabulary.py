@@ -68,6 +68,7 @@ class Vocabulary:
         self.firm_openers = firm
         self.call_openers = Markers(firm)
         self.call_closers = Markers(self.closers)
+        self.turn_ends = Markers(self.ends - self.message_ends)
         self.endings = Markers(self.ends | self.frames)
         self.stops = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.think_closers)
         self.parameter_openers = Markers(self.parameters)
@@ -85,9 +86,8 @@ class Vocabulary:
 
     def opened_by(self, prompt: str) -> str | None:
         """The opener of the reasoning block in which a prompt ends, if it ends in one."""
-        tail, openers = prompt[-200:].rstrip(), markers(*self.thinking)
-        hits = (hit for at in range(len(tail)) if (hit := openers.match(tail, at)) and at + len(hit.text) == len(tail))
-        return next((hit.text for hit in hits), None)
+        hit = markers(*self.thinking).at_end(prompt[-200:].rstrip()[-100:])
+        return hit.text if hit else None
 
     def thinking_of(self, opener: str) -> Thinking:
         """The block that `opener` begins. If it is unknown, any closer ends the block."""

@@ -1,0 +1,22 @@
+import pytest
+
+from tests.support.cases import CASES, case_id, check, chunkings
+from tests.support.reading import read_case
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_id)
+def test_case_reads_right_in_every_chunking(case):
+    first, *others = [read_case(case, pieces).reading for pieces in chunkings(case)]
+    check(first, case)
+    assert others == [first] * len(others)
+
+
+@pytest.mark.parametrize("case", CASES, ids=case_id)
+def test_live_fragments_join_to_the_text_of_whole_mode(case):
+    for pieces in chunkings(case):
+        whole, live = read_case(case, pieces), read_case(case, pieces, live=True)
+        if live.output.broken:
+            assert live.output.broken.detail in [getattr(outcome, "detail", None) for outcome in whole.output.outcomes]
+        else:
+            assert live.streamed_calls == whole.reading.calls
+            assert live.reading == whole.reading

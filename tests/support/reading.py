@@ -1,0 +1,70 @@
+"""Reading a reply with the core alone, without HTTP."""
+
+from dataclasses import dataclass
+
+from proxy.core.events import Call, Fragment, Started
+from proxy.core.judge import Judge
+from proxy.core.output import Output
+from proxy.core.reply import Delta, Reply, Rules
+from proxy.core.vocabulary import vocabulary
+from proxy.request import read_request
+from tests.support.cases import Reading, declare, prompt_end
+
+
+@dataclass
+class Outcome:
+    reading: Reading
+    output: Output
+    events: list
+
+    @property
+    def streamed_calls(self):
+        """The calls as a client that joins fragments sees them, a started but unfinished one included."""
+        calls, started = [], False
+        for event in self.events:
+            if isinstance(event, Started):
+                calls.append((event.name, ""))
+                started = True
+            elif isinstance(event, Fragment):
+                calls[-1] = (calls[-1][0], calls[-1][1] + event.text)
+            elif isinstance(event, Call):
+                calls += [] if started else [(event.name, event.arguments)]
+                started = False
+        return calls
+
+
+def start(case, *, live=False, words=None):
+    words = words or vocabulary()
+    messages = [*case.get("history", []), {"role": "user", "content": "Go."}]
+    request = read_request({"messages": messages, "tools": declare(case["tools"]), **case.get("request", {})})
+    judge = Judge(request.tools, request.results)
+    rules = Rules(words, judge, request.answer_schema, first_only=request.parallel is False, live=live)
+    return Reply(rules, words.opened_by(prompt_end(case)))
+
+
+def feed(reply, delta):
+    reply.feed(delta)
+    while reply.step():
+        pass
+    return reply.take()
+
+
+def read_case(case, pieces, **options):
+    reply, events = start(case, **options), []
+    for piece in pieces:
+        if isinstance(piece, str):
+            events += feed(reply, Delta(piece))
+        else:
+            delta = Delta(piece.get("content") or "", piece.get("reasoning_content") or "", piece.get("tool_calls"))
+            events += feed(reply, delta)
+    events += feed(reply, Delta(finish="length" if case.get("finish") == "length" else "stop"))
+    output = reply.output
+    output.finish()
+    events += reply.take() + output.calls[output.delivered :]
+    calls = [(call.name, call.arguments) for call in output.calls]
+    return Outcome(Reading("".join(output.said), "".join(output.thought), calls), output, events)
+
+
+def read(raw, tools, *, size=None, finish="stop", **options):
+    pieces = [raw[at : at + size] for at in range(0, len(raw), size)] if size else [raw]
+    return read_case({"tools": tools, "finish": finish}, pieces, **options)
