@@ -1,6 +1,89 @@
+import os
+import shutil
+from contextlib import ExitStack
+
+import pytest
 from hypothesis import HealthCheck, settings
 
-settings.register_profile(
-    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=list(HealthCheck)
-)
+from tests.support.engines import Vllm
+from tests.support.proxy import eventually, in_thread
+
+settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
 settings.load_profile("seeded")
+
+os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
+for name in [name for name in os.environ if name.startswith("TOOLMEND_")]:
+    del os.environ[name]
+
+HOW_TO_GET = {
+    "llama-server": "micromamba create -p .cache/tools -c conda-forge 'llama.cpp=9222=cpu*'",
+    "nginx": "micromamba install -p .cache/tools -c conda-forge nginx",
+    "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
+    "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",
+    "chromium": "apt-get install chromium",
+}
+missing = set()
+
+
+@pytest.fixture(scope="session")
+def program():
+    """Finds a program that some tests need. Without it they are left out, except in CI, where they fail."""
+
+    def find(name):
+        if path := shutil.which(name):
+            return path
+        missing.add(name)
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH: {HOW_TO_GET[name]}")
+
+    return find
+
+
+def pytest_terminal_summary(terminalreporter):
+    for name in sorted(missing):
+        terminalreporter.write_line(f"Left out: the tests that need {name}. To get it: {HOW_TO_GET[name]}", yellow=True)
+
+
+@pytest.fixture
+def logged(caplog):
+    """Waits for the log line of a response's turn, and gives its fields."""
+    caplog.set_level("INFO", "toolmend")
+
+    def fields(response):
+        lines = (getattr(record, "fields", {}) for record in caplog.records)
+        return next((line for line in lines if line.get("id") == response.headers["x-request-id"]), None)
+
+    return lambda response: eventually(lambda: fields(response))
+
+
+@pytest.fixture
+def stack():
+    with ExitStack() as exits:
+        yield exits
+
+
+@pytest.fixture
+def pair(stack):
+    """Starts an engine, by default a vLLM without parser flags, and a proxy in front of it."""
+
+    def start(engine=None, /, **options):
+        engine = stack.enter_context(engine or Vllm())
+        return engine, stack.enter_context(in_thread(engine.url, **options))
+
+    return start
+
+
+@pytest.fixture(scope="session")
+def shared_pair():
+    with Vllm() as engine, in_thread(engine.url) as proxy:
+        yield engine, proxy
+
+
+@pytest.fixture
+def engine(shared_pair):
+    shared_pair[0].script()
+    return shared_pair[0]
+
+
+@pytest.fixture
+def proxy(shared_pair):
+    return shared_pair[1]

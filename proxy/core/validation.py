@@ -1,6 +1,7 @@
 """Checking a value against a client's JSON Schema, which never opens a connection and never hangs."""
 
 import json
+import re
 from functools import lru_cache
 from graphlib import CycleError, TopologicalSorter
 from typing import Any
@@ -10,6 +11,7 @@ import jsonschema_rs
 from proxy.core.schema import listed, resolve
 
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..|[\ud800-\udfff]", re.IGNORECASE)
 _SAME_VALUE = ("anyOf", "oneOf", "allOf")
 _MAX_EXPANSION = 100_000
 _MAX_PROBLEM = 300
@@ -18,7 +20,7 @@ _MAX_PROBLEM = 300
 def problem_with(text: str, schema: object) -> str | None:
     """How the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be compiled."""
     try:
-        value = json.loads(text, parse_int=_integer, parse_constant=_refuse)
+        value = json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
     except (ValueError, RecursionError):
         return "it is not valid JSON"
     validator = _compile(json.dumps(schema))
@@ -29,9 +31,12 @@ def problem_with(text: str, schema: object) -> str | None:
         place = "".join(f"/{step}" for step in error.instance_path)
         message = error.message if len(error.message) < _MAX_PROBLEM else "…" + error.message[-_MAX_PROBLEM:]
         return f"{place}: {message}" if place else message
-    except ValueError:  # half a surrogate pair, which the validator cannot take
-        return None
     return None
+
+
+def _mended(match: re.Match[str]) -> str:
+    """The validator cannot take half a surrogate pair."""
+    return match[1] or "\ufffd"
 
 
 def _integer(digits: str) -> int:

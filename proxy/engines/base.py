@@ -137,7 +137,7 @@ class Engine:
             choice = "none"
         elif ask.constraint and plan.profile.constrains:
             choice = None
-        elif ask.constraint and len(ask.constraint.tools) == ask.constraint.count == 1:
+        elif ask.constraint and ask.more and len(ask.constraint.tools) == ask.constraint.count == 1:
             choice = {"type": "function", "function": {"name": ask.constraint.tools[0].name}}
         elif ask.constraint and not ask.request.forced:
             choice = "required"

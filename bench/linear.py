@@ -1,0 +1,70 @@
+"""The extractor's cost per character at 100 KB and at 1 MB, for ordinary and hostile replies.
+
+python -m bench.linear
+"""
+
+import gc
+import time
+from collections.abc import Callable
+
+from proxy.core.judge import Judge
+from proxy.core.reply import Delta, Reply, Rules
+from proxy.core.tools import Tool, Toolset
+from proxy.core.vocabulary import vocabulary
+
+TOOLS = {"write": {"type": "object", "properties": {"text": {"type": "string"}}}}
+_JSON = '<tool_call>{"name": "write", "arguments": {"text": '
+_TAG = "<tool_call><function=write><parameter=text>"
+_TAG_END = "</parameter></function></tool_call>"
+
+
+def _repeated(head: str, unit: str, tail: str = "") -> Callable[[int], str]:
+    return lambda size: head + unit * (size // len(unit)) + tail
+
+
+HOSTILE = {
+    "prose": _repeated("", "The café is open, so read it. "),
+    "one long JSON argument": _repeated(_JSON + '"', "for row in rows:\\n    print(row)\\n", '"}}</tool_call>'),
+    "one long tag value": _repeated(_TAG, "for row in rows:\n    print(row)\n", _TAG_END),
+    "many small values": _repeated(_JSON + '"", "list": [', '1, "a", ', "2]}}</tool_call>"),
+    "many calls": _repeated("", _JSON + '"a"}}</tool_call>'),
+    "repeated openers": _repeated("", "<tool_call>"),
+    "repeated openers in reasoning": _repeated("<think>", _TAG + "x "),
+    "repeated unclosed values": _repeated("", _TAG + "x</function> and "),
+    "repeated closers in a value": _repeated(_TAG, "</parameter></tool_call>x", _TAG_END),
+    "inner quotes": _repeated(_JSON + '"', 'a "b", ', 'c"}}</tool_call>'),
+    "deep nesting": _repeated(_JSON, "["),
+    "endless whitespace": _repeated(_JSON + '"a"', " \n", "}}</tool_call>"),
+    "repeated end tokens": _repeated("", "</s>", "x"),
+}
+
+
+def read(raw: str, piece: int) -> Reply:
+    tools = Toolset(Tool(name, schema) for name, schema in TOOLS.items())
+    reply = Reply(Rules(vocabulary(), Judge(tools)), None)
+    for at in range(0, len(raw) + piece, piece):
+        reply.feed(Delta(raw[at : at + piece], finish="stop" if at >= len(raw) else None))
+        while reply.step():
+            pass
+        reply.take()
+    reply.output.finish()
+    return reply
+
+
+def microseconds_per_character(raw: str) -> float:
+    gc.collect()
+    start = time.process_time()
+    read(raw, piece=4)
+    return (time.process_time() - start) * 1e6 / len(raw)
+
+
+def main() -> None:
+    print("| Reply | µs a character, 100 KB | 1 MB | Ratio |\n| --- | --- | --- | --- |")
+    for name, make in HOSTILE.items():
+        read(make(1000), piece=4)
+        small, large = (microseconds_per_character(make(size)) for size in (100_000, 1_000_000))
+        print(f"| {name} | {small:.2f} | {large:.2f} | {large / small:.2f} |", flush=True)
+
+
+if __name__ == "__main__":
+    main()
