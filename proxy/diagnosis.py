@@ -12,6 +12,7 @@ from proxy.engines.base import CHAT, RAW_TOKENS, Engine, Profile
 from proxy.engines.connection import Connection
 from proxy.engines.detect import Detector
 from proxy.engines.stream import Stream
+from proxy.engines.vllm import COMPLETIONS, MISTRAL_CHAT
 from proxy.errors import ProxyError
 from proxy.replay import discard
 from proxy.request import read_request
@@ -74,6 +75,8 @@ def _failed(error: ProxyError | TimeoutError) -> Check:
     }.get(error.status, "Read the engine's log. If it was taken for another engine, set --engine.")
     if error.code == "engine_unreachable":
         advice = "Start the engine, or correct --upstream."
+    elif "tool-call-parser" in error.message:
+        advice = _USE_TOOLMEND
     return Check(False, f"HTTP {error.status}: {error.message[:300]}", advice)
 
 
@@ -168,18 +171,21 @@ class Examination:
     async def _special_tokens(self, engine: Engine, profile: Profile) -> str:
         """Every reply ends in a special token, so one that is asked to keep it shows whether they arrive."""
         body = {key: value for key, value in self._body("call").items() if key != "tools"} | {"stream": True}
+        path = CHAT
         if engine.name == "llamacpp":
-            end = (await self._link.json("/props")).get("eos_token")
+            path, end = "/completion", (await self._link.json("/props")).get("eos_token")
             body |= {"prompt": "Say ok.", "grammar": 'root ::= "ok"', "preserved_tokens": [end], "n_predict": 16}
-        elif engine.name in _KEEP_END_TOKEN and profile.route != "mistral chat":
+        elif engine.name in _KEEP_END_TOKEN and profile.route != MISTRAL_CHAT:
             wanted = {
                 "type": "json_schema",
                 "json_schema": {"name": "ok", "schema": {"type": "string", "enum": ["ok"]}},
             }
             body |= RAW_TOKENS | _KEEP_END_TOKEN[engine.name] | {"response_format": wanted}
+            if profile.route == COMPLETIONS:
+                path, body = "/v1/completions", body | {"prompt": "Say ok."}
         else:
             return "not asked for: the engine decides which of them it shows"
-        stream, text = Stream(await self._link.open("/completion" if "prompt" in body else CHAT, body)), ""
+        stream, text = Stream(await self._link.open(path, body)), ""
         try:
             while deltas := await stream.read():
                 text += "".join(delta.content for delta in deltas)

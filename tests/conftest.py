@@ -3,12 +3,14 @@ import shutil
 from contextlib import ExitStack
 
 import pytest
-from hypothesis import HealthCheck, settings
+from hypothesis import HealthCheck, Phase, settings
 
 from tests.support.engines import Vllm
 from tests.support.proxy import eventually, in_thread
 
-settings.register_profile("seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck)
+settings.register_profile(
+    "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck, phases=[Phase.generate]
+)
 settings.load_profile("seeded")
 
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
@@ -30,10 +32,11 @@ def program():
     """Finds a program that some tests need. Without it they are left out, except in CI, where they fail."""
 
     def find(name):
-        if path := shutil.which(name):
-            return path
-        missing.add(name)
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH: {HOW_TO_GET[name]}")
+        path = shutil.which(name)
+        if path is None:
+            missing.add(name)
+            (pytest.fail if os.environ.get("CI") else pytest.skip)(f"{name} is not on the PATH: {HOW_TO_GET[name]}")
+        return path
 
     return find
 

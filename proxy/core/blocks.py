@@ -345,11 +345,8 @@ class Block:
             yield from cursor.spaces()
             self._push(_FENCED, mark)
         first = yield from cursor.peek()
-        if vouched and first in ("{", "("):
-            own = [row for entry in self._open for row in entry.wrapper.rows if row.quote or row.shape is Shape.TAGS]
-            row = self._row(Shape.EXPRESSION if first == "(" or any(row.quote for row in own) else Shape.NAMED_JSON)
-            if row := row or next(iter(own), None):
-                return (yield from self._literal_arguments(Candidate(row.name, start, name=name), row.quote))
+        if vouched and first in ("{", "(") and (row := self._literal_row(first)):
+            return (yield from self._literal_arguments(Candidate(row.name, start, name=name), row.quote))
         closer = yield from cursor.sees(markers(*sorted(self._closers)))
         if closer or (yield from cursor.sees(vocabulary.call_closers)) or self._frame_ends(first):
             row = self._row(Shape.TAGS if self._open[-1].start == start else Shape.KEY_VALUE)
@@ -361,6 +358,13 @@ class Block:
             if not row.nested or row in self._open[-1].wrapper.rows:
                 return (yield from self._tag_arguments(Candidate(row.name, start, name=name), row))
         raise NoCallError
+
+    def _literal_row(self, bracket: str) -> Dialect | None:
+        """The dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
+        own = [row for entry in reversed(self._open) for row in entry.wrapper.rows]
+        shape = Shape.EXPRESSION if bracket == "(" or any(row.quote for row in own) else Shape.NAMED_JSON
+        fitting = self._row(shape)
+        return fitting if fitting in own or bracket == "(" or not own else own[0]
 
     def _frame_ends(self, following: str) -> bool:
         """The token that ends a call's frame also ends the turn, so engines leave it out."""
@@ -384,7 +388,8 @@ class Block:
         candidate.arguments = arguments = Object()
         self._context.begin(candidate)
         own = [other for other in self._open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
-        reader = TagReader(self._cursor, self._vocabulary, [*own, row], self._closers, candidate.repairs)
+        wrappers = [entry.wrapper for entry in self._open]
+        reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers, candidate.repairs)
         yield from self._guarded(
             candidate, partial(reader.read, arguments, tool.schema if tool else Schema({})), tags=True
         )

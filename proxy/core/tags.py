@@ -1,14 +1,13 @@
 """Arguments written as tags. Values are raw text, so a marker ends one only where structure follows it."""
 
 import re
-from collections.abc import Iterable
 
 from proxy.core.cursor import Cursor, Reading
 from proxy.core.dialects import Dialect
 from proxy.core.markers import Hit, Markers, markers
 from proxy.core.schema import Schema
 from proxy.core.values import MAX_DEPTH, Array, Object, String, UnreadableError, Value
-from proxy.core.vocabulary import Vocabulary
+from proxy.core.vocabulary import Vocabulary, Wrapper
 
 _ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$))""")
 _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
@@ -71,25 +70,29 @@ class _Lines:
 
 
 class TagReader:
-    """Reads parameters up to one of `closers`, which it leaves unread.
+    """Reads parameters up to the closer of the innermost of `wrappers`, which it leaves unread.
 
     A model may mix the spellings of two `rows`: that of its call's tag and that of its first parameter.
     """
 
     def __init__(
-        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], closers: Iterable[str], repairs: set[str]
+        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], wrappers: list[Wrapper], repairs: set[str]
     ) -> None:
         self._cursor = cursor
         self._vocabulary = vocabulary
         self._row = rows[-1]
         self._repairs = repairs
         self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
-        own = sorted(closers)
+        # Only the markers of this call's own dialect and wrappers are structure. Those of others are text in a value.
+        pairs = [pair for row in rows for pair in (*row.wrappers, row.call) if pair]
+        pairs += [(wrapper.opener, closer) for wrapper in wrappers for closer in wrapper.closers]
+        closers = sorted({closer for _, closer in pairs if closer})
         self._openers = markers(*self._tags)
         self._closers = markers(*self._tags.values())
-        self._own_closers = markers(*own)
-        self._call_closers = vocabulary.closers.union(own)
-        self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *sorted(self._call_closers))
+        self._own_closers = markers(*sorted(wrappers[-1].closers))
+        self._call_openers = markers(*sorted({opener for opener, _ in pairs if opener}))
+        self._call_closers = markers(*closers)
+        self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
 
     def read(self, node: Object, schema: Schema) -> Reading[None]:
         cursor = self._cursor
@@ -99,6 +102,8 @@ class TagReader:
             if hit is None:
                 raise UnreadableError("text stands between two parameters")
             key = attribute(hit, self._row)
+            if key in schema.keys and key not in unseen and "missing_closer" in self._repairs:
+                raise UnreadableError("a value holds a line that opens another parameter")
             unseen.discard(key)
             if self._row.nested:
                 node.pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
@@ -123,10 +128,12 @@ class TagReader:
 
     def _only_closers_follow(self) -> Reading[bool]:
         """Whether the model's own ending or the next call comes after any closers."""
-        cursor, vocabulary = self._cursor, self._vocabulary
-        if (yield from ends_reply(cursor, vocabulary, vocabulary.call_closers)):
+        cursor = self._cursor
+        if (yield from ends_reply(cursor, self._vocabulary, self._call_closers)):
             return not cursor.cut
-        return bool((yield from cursor.sees(vocabulary.call_openers)))
+        opener = yield from cursor.take(self._call_openers)
+        yield from cursor.spaces()
+        return opener is not None and (yield from cursor.peek()) not in ("{", "[", "")
 
     def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
         cursor, row = self._cursor, self._row
@@ -160,8 +167,7 @@ class TagReader:
         if hit.template in self._tags:
             starts_line = "\n" in tail or (self._row.framed and not node.parts)
             return starts_line and attribute(hit, self._row) in unseen
-        closes = hit.template in self._call_closers or hit.text in self._call_closers
-        return closes and (yield from self._only_closers_follow())
+        return self._call_closers.match(hit.text, 0) is not None and (yield from self._only_closers_follow())
 
     def _value_opener(self, node: String) -> Reading[None]:
         cursor, row, mark = self._cursor, self._row, self._cursor.at

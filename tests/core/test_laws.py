@@ -9,6 +9,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from proxy.core.dialects import DIALECTS
+from proxy.core.markers import markers
 from tests.support.cases import CASES, TOKEN, typed
 from tests.support.reading import read, read_case
 from tests.support.writers import M3, WRITERS, js, kind
@@ -17,7 +18,7 @@ RAW_CASES = [case for case in CASES if "raw" in case]
 FRAGMENTS = sorted({token for case in RAW_CASES for token in TOKEN.findall(case["raw"]) if not token.strip().isalnum()})
 MARKER_LIKE = st.sampled_from([*FRAGMENTS, "</parameter>", "</arg_value>", "]]>", "\r\n", "\n", '"', "'", "\\", "C:\\"])
 TEXT = st.lists(st.one_of(st.text(max_size=6), MARKER_LIKE), max_size=6).map("".join)
-KEYS = st.from_regex(r"[a-z][a-z0-9_]{0,6}", fullmatch=True).filter(lambda key: key not in ("item", "invoke"))
+KEYS = st.sampled_from(["a", "path", "name", "type", "from", "x_1", "arguments", "value", "城市"])
 SCALARS = st.one_of(st.none(), st.booleans(), st.integers(), st.floats(allow_nan=False, allow_infinity=False), TEXT)
 
 
@@ -58,8 +59,19 @@ def expressible(dialect, arguments):
         return False
     if dialect not in TAGGED:
         return True
-    closer_then_marker = r"(</[^<>]+>|<\|close\|>\w+<\|sep\|>)\s*([<\[\]◁])"
-    return not any(re.search(closer_then_marker, text) for text in texts)
+    own = [marker for row in rows for pair in (*row.wrappers, row.call, row.parameter) if pair for marker in pair]
+    closers, any_own = (
+        markers(*(marker for marker in own if "/" in marker or "close" in marker or "end" in marker)),
+        markers(*own),
+    )
+
+    def holds_structure(text):
+        hits = ((at, closers.match(text, at)) for at in range(len(text)))
+        return any(hit and any_own.match(text[at + len(hit.text) :].lstrip(), 0) for at, hit in hits)
+
+    parameters = markers(*(row.parameter[0] for row in rows))
+    opens_parameter = any(parameters.match(line.lstrip(), 0) for text in texts for line in text.split("\n"))
+    return not opens_parameter and not any(map(holds_structure, texts))
 
 
 def written(dialect, calls):

@@ -42,7 +42,8 @@ def test_a_call_a_second_turn_and_a_forced_call(pair, kind, traits, name, path):
     engine, proxy = pair(kind(**traits), inspect=True)
     engine.script(hermes(), '[TOOL_CALLS]get_weather[ARGS]{"city": "Oslo"}', "It rains.")
     assert calls(proxy.chat()) == OSLO
-    assert calls(first := proxy.chat()) == OSLO
+    first = proxy.chat()
+    assert calls(first) == OSLO
     assert (engine.last.path, "The weather." in engine.last.prompt) == (path, True)
 
     message = choice(first)["message"]
@@ -160,7 +161,8 @@ def test_lmdeploy_tells_an_open_think_block_by_its_ids(pair):
 def test_a_setting_says_that_reasoning_is_open_and_a_lone_closer_hints_at_it(pair, logged):
     engine, proxy = pair(Engine())
     engine.script("Hm.</think>Yes.")
-    assert content(response := proxy.chat()) == "Hm.</think>Yes."
+    response = proxy.chat()
+    assert content(response) == "Hm.</think>Yes."
     assert "--reasoning-open yes" in logged(response)["warnings"][0]
     engine, proxy = pair(Engine(), reasoning_open="yes")
     engine.script("Hm.[/THINK]Yes.")

@@ -1,0 +1,18 @@
+FROM python:3.12-slim AS build
+WORKDIR /src
+COPY pyproject.toml constraints.txt README.md ./
+COPY proxy proxy
+COPY recordings recordings
+RUN python -m venv /opt/toolmend \
+ && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt . \
+ && /opt/toolmend/bin/pip uninstall --yes pip
+
+FROM python:3.12-slim
+COPY --from=build /opt/toolmend /opt/toolmend
+ENV PATH=/opt/toolmend/bin:$PATH TOOLMEND_HOST=0.0.0.0 TOOLMEND_PORT=8787
+USER 65532:65532
+EXPOSE 8787
+HEALTHCHECK --interval=15s --timeout=3s --start-period=10s \
+  CMD ["python", "-c", "import http.client as h, os; c = h.HTTPConnection('127.0.0.1', int(os.environ['TOOLMEND_PORT']), timeout=2); c.request('GET', '/healthz'); raise SystemExit(c.getresponse().status != 200)"]
+ENTRYPOINT ["toolmend"]
+CMD ["serve"]

@@ -1,0 +1,68 @@
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: toolmend
+spec:
+  # No replicas here: the autoscaler owns that number.
+  strategy:
+    rollingUpdate:
+      maxUnavailable: 0
+      maxSurge: 1
+  template:
+    metadata:
+      annotations:
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "8787"
+    spec:
+      # Otherwise the Service named toolmend sets TOOLMEND_PORT=tcp://…
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      # Longer than the drain's delay and timeout together.
+      terminationGracePeriodSeconds: 320
+      securityContext:
+        runAsNonRoot: true
+        runAsUser: 65532
+        runAsGroup: 65532
+        seccompProfile:
+          type: RuntimeDefault
+      containers:
+        - name: toolmend
+          image: toolmend
+          ports:
+            - name: http
+              containerPort: 8787
+          envFrom:
+            - configMapRef:
+                name: toolmend
+          env:
+            - name: TOOLMEND_API_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: toolmend
+                  key: api-key
+            - name: TOOLMEND_UPSTREAM_API_KEY
+              valueFrom:
+                secretKeyRef:
+                  name: toolmend
+                  key: upstream-api-key
+                  optional: true
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 1
+            failureThreshold: 60
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          readinessProbe:
+            httpGet: {path: /readyz, port: http}
+            periodSeconds: 5
+            timeoutSeconds: 3
+          # One process uses one core at most. A CPU limit would only add pauses between tokens.
+          resources:
+            requests: {cpu: 500m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            allowPrivilegeEscalation: false
+            readOnlyRootFilesystem: true
+            capabilities:
+              drop: [ALL]

@@ -1,0 +1,63 @@
+# toolmend beside one engine, which needs no parser flag. Only toolmend's port is published.
+#
+#   docker compose up                                          vLLM, on a GPU
+#   docker compose --profile llamacpp up toolmend llamacpp     llama.cpp
+#   docker compose --profile lmdeploy up toolmend lmdeploy     LMDeploy, on a GPU
+
+x-engine: &engine
+  restart: unless-stopped
+  environment:
+    HF_TOKEN: ${HF_TOKEN:-}
+  volumes:
+    - models:/root/.cache
+  networks:
+    default:
+      aliases: [engine]
+
+x-gpu: &gpu
+  ipc: host
+  deploy:
+    resources:
+      reservations:
+        devices:
+          - driver: nvidia
+            count: all
+            capabilities: [gpu]
+
+services:
+  toolmend:
+    build: .
+    image: toolmend
+    restart: unless-stopped
+    environment:
+      TOOLMEND_UPSTREAM: http://engine:8000
+      TOOLMEND_API_KEY: ${TOOLMEND_API_KEY:-}
+    ports:
+      - ${PUBLISH_ON:-127.0.0.1:8787}:8787
+    # Longer than --drain-timeout, so that open streams can finish.
+    stop_grace_period: 130s
+    read_only: true
+    cap_drop: [ALL]
+    security_opt: ["no-new-privileges:true"]
+
+  vllm:
+    <<: [*engine, *gpu]
+    image: vllm/vllm-openai:${VLLM_TAG:-latest}
+    command: ["--model", "${MODEL:-Qwen/Qwen3-4B}", "--port", "8000"]
+
+  llamacpp:
+    <<: *engine
+    profiles: [llamacpp]
+    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server}
+    command: ["-hf", "${MODEL:-Qwen/Qwen3-4B-GGUF}", "--jinja", "--host", "0.0.0.0", "--port", "8000"]
+    healthcheck:
+      test: ["CMD", "curl", "-f", "http://127.0.0.1:8000/health"]
+
+  lmdeploy:
+    <<: [*engine, *gpu]
+    profiles: [lmdeploy]
+    image: openmmlab/lmdeploy:${LMDEPLOY_TAG:-latest}
+    command: ["lmdeploy", "serve", "api_server", "${MODEL:-Qwen/Qwen3-4B}", "--server-port", "8000"]
+
+volumes:
+  models:

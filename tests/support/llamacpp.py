@@ -1,0 +1,37 @@
+"""Running a real llama-server."""
+
+import json
+import subprocess
+from contextlib import contextmanager
+from pathlib import Path
+
+import httpx
+
+from tests.support.proxy import eventually, free_port, started
+from tests.support.to_gguf import convert
+
+HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
+MODELS = Path(__file__).parents[2] / ".cache" / "models"
+
+
+def smollm(size):
+    target = MODELS / f"smollm2-{size}.gguf"
+    if not target.exists():
+        MODELS.mkdir(parents=True, exist_ok=True)
+        convert(f"HuggingFaceTB/SmolLM2-{size}-Instruct", target)
+    return target
+
+
+def grammar(text):
+    """Makes any model write `text` and stop."""
+    return "root ::= " + json.dumps(text, ensure_ascii=False)
+
+
+@contextmanager
+def llama_server(program, model, *flags):
+    port = free_port()
+    arguments = [program, "-m", model, "--jinja", "-c", 8192, "-np", 1, "--host", "127.0.0.1", "--port", port, *flags]
+    with started(list(map(str, arguments)), port, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+        url = f"http://127.0.0.1:{port}"
+        eventually(lambda: httpx.get(f"{url}/health", trust_env=False).status_code == 200, 120)
+        yield url

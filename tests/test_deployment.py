@@ -1,0 +1,135 @@
+"""What can be checked of the deployment files without a container engine or a cluster."""
+
+import getpass
+import json
+import os
+import re
+import shutil
+import signal
+import subprocess
+import sys
+import threading
+import time
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import kubernetes_validate
+import pytest
+import yaml
+
+from proxy.cli import read_options
+from tests.support.engine import DONE, chunk, sse
+from tests.support.engines import Vllm
+from tests.support.proxy import OSLO, Proxy, calls, deltas, eventually, free_port, hermes, in_process, started
+
+ROOT = Path(__file__).parents[1]
+NGINX = """
+user {user}; daemon off; master_process off; pid nginx.pid; error_log stderr crit;
+events {{}}
+http {{
+  access_log off;
+  client_body_temp_path tmp; proxy_temp_path tmp; fastcgi_temp_path tmp; uwsgi_temp_path tmp; scgi_temp_path tmp;
+  upstream toolmend {{ server 127.0.0.1:{first} fail_timeout=1s; server 127.0.0.1:{second} fail_timeout=1s; }}
+  server {{
+    listen 127.0.0.1:{port};
+    location /v1/ {{ proxy_pass http://toolmend; proxy_buffering off; proxy_http_version 1.1; }}
+  }}
+}}
+"""
+
+
+def output(*command, **options):
+    return subprocess.run(command, check=True, capture_output=True, text=True, **options).stdout
+
+
+@pytest.mark.parametrize("profile", ["", "llamacpp", "lmdeploy"])
+def test_compose_publishes_only_the_proxy_and_only_on_loopback(program, profile):
+    config = output(program("docker-compose"), "--profile", profile, "config", "--format", "json", cwd=ROOT)
+    services = json.loads(config)["services"]
+    ports = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])]
+    assert ports == [("toolmend", "127.0.0.1")]
+    assert read_options(["serve"], services["toolmend"]["environment"])[1].upstream == "http://engine:8000"
+    engine = services[profile or "vllm"]
+    assert engine["networks"]["default"]["aliases"] == ["engine"] and "8000" in engine["command"]
+
+
+def test_the_manifests_fit_kubernetes_schemas_and_our_settings(program):
+    rendered = output(program("kubectl"), "kustomize", ROOT / "deploy/kubernetes")
+    objects = {one["kind"]: one for one in yaml.safe_load_all(rendered)}
+    for one in objects.values():
+        kubernetes_validate.validate(one, "1.34", strict=True)
+    assert len(objects) == 6
+    _, options = read_options(["serve"], objects["ConfigMap"]["data"])
+    pod = objects["Deployment"]["spec"]["template"]
+    assert pod["spec"]["terminationGracePeriodSeconds"] > options.drain_delay + options.drain_timeout
+    assert pod["spec"]["containers"][0]["ports"][0]["containerPort"] == options.port
+    assert objects["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
+    annotations = objects["Ingress"]["metadata"]["annotations"]
+    assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == f"{options.max_body >> 20}m"
+
+
+def test_the_dockerfiles_commands_install_and_start_it_in_a_clean_folder(tmp_path):
+    source, prefix, port = tmp_path / "src", tmp_path / "opt", free_port()
+    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").replace("/opt/toolmend", str(prefix))
+    steps = [line.split(maxsplit=1) for line in text.splitlines() if line]
+    source.mkdir()
+    for name in [name for step, rest in steps if step == "COPY" and "--from" not in rest for name in rest.split()[:-1]]:
+        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
+    last = dict(steps)
+    output("sh", "-c", last["RUN"].replace("python ", f"{sys.executable} ", 1), cwd=source)
+    shutil.rmtree(source)
+
+    variables = dict(pair.split("=") for pair in last["ENV"].replace("$PATH", os.defpath).split())
+    assert (variables["TOOLMEND_HOST"], last["USER"]) == ("0.0.0.0", "65532:65532")
+    health = json.loads(re.search(r"CMD (.*)", last["HEALTHCHECK"])[1])
+    entry = json.loads(last["ENTRYPOINT"])
+    with Vllm() as engine:
+        variables |= {"TOOLMEND_HOST": "127.0.0.1", "TOOLMEND_PORT": str(port), "TOOLMEND_UPSTREAM": engine.url}
+        options = {"env": variables, "cwd": tmp_path}
+        assert subprocess.run(health, capture_output=True, **options).returncode == 1
+        with started(entry + json.loads(last["CMD"]), port, **options):
+            assert subprocess.run(health, **options).returncode == 0
+            engine.script(hermes())
+            assert calls(Proxy(f"http://127.0.0.1:{port}").chat()) == OSLO
+    assert "arrived right" in output(*entry, "demo", **options)
+
+
+class PacedEngine(Vllm):
+    def next_reply(self, handler, prompt):
+        def paced(handler):
+            handler.start()
+            for at in range(0, len(hermes()), 8):
+                handler.send(sse(chunk({"content": hermes()[at : at + 8]})))
+                time.sleep(0.03)
+            handler.send(sse(chunk(finish="stop")) + DONE)
+            handler.send(b"")
+
+        return paced
+
+
+def test_behind_nginx_one_of_two_replicas_is_restarted_under_load_and_no_reply_is_lost(program, stack, tmp_path):
+    engine, port, stop = stack.enter_context(PacedEngine()), free_port(), threading.Event()
+    first, second = (stack.enter_context(in_process(engine.url, stderr=subprocess.DEVNULL)) for _ in range(2))
+    config = NGINX.format(user=getpass.getuser(), first=first.port, second=second.port, port=port)
+    (tmp_path / "nginx.conf").write_text(config)
+    stack.enter_context(started([program("nginx"), "-e", "stderr", "-p", tmp_path, "-c", "nginx.conf"], port))
+
+    def client():
+        front, names = Proxy(f"http://127.0.0.1:{port}"), []
+        while not stop.is_set() and len(names) < 300:
+            parts = deltas(front.chat(stream=True))
+            names.append([part["tool_calls"][0]["function"]["name"] for part in parts if "tool_calls" in part])
+        return names
+
+    with ThreadPoolExecutor(16) as pool:
+        clients = [pool.submit(client) for _ in range(16)]
+        try:
+            eventually(lambda: first.metric("toolmend_requests_total") > 20 and first.metric("toolmend_open_streams"))
+            first.process.send_signal(signal.SIGTERM)
+            assert first.process.wait(20) == 0
+            again = stack.enter_context(in_process(engine.url, port=first.port, stderr=subprocess.DEVNULL))
+            eventually(lambda: again.metric("toolmend_requests_total") > 20)
+        finally:
+            stop.set()
+    replies = [names for one in clients for names in one.result()]
+    assert len(replies) > 80 and replies == [["get_weather"]] * len(replies)
