@@ -17,13 +17,21 @@ _MAX_REPAIRED = 20_000
 
 def read_messages(request: Fields) -> list[Json]:
     """Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text."""
-    return [_message(fields) for fields in request.objects("messages")]
+    return [
+        message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
+        for at, message in enumerate(request.need("messages", list))
+    ]
+
+
+def _is_plain(message: object) -> bool:
+    """Most of a long history needs no work."""
+    if type(message) is not dict or len(message) != 2:
+        return False
+    return type(message.get("content")) is str and message.get("role") in ("user", "assistant", "system")
 
 
 def _message(fields: Fields) -> Json:
-    data, role = fields.data, fields.need("role", str)
-    if len(data) == 2 and role not in _ROLES and isinstance(data.get("content"), str):
-        return data
+    role = fields.need("role", str)
     message = {key: value for key, value in fields.without(*_REWRITTEN).items() if value is not None}
     message |= {"role": _ROLES.get(role, role), "content": _content(fields)}
     fields.get("tool_call_id", str)

@@ -5,13 +5,13 @@ those documents go through `json`.
 """
 
 import json
+from contextlib import suppress
+from itertools import chain
 from typing import Any
 
 import orjson
 
 MAX_NESTING = 128
-_DIGITS_TO_ZERO = bytes.maketrans(b"123456789", b"0" * 9)
-_LONG_NUMBER = b"0" * 19
 
 
 class _NotFinite(float):
@@ -25,17 +25,33 @@ class Verbatim:
         self.text = text
 
 
-def loads(data: bytes) -> Any:
-    """Raises ValueError for what is not JSON."""
-    if _LONG_NUMBER not in data.translate(_DIGITS_TO_ZERO):
-        try:
-            return orjson.loads(data)
-        except orjson.JSONDecodeError:
-            pass
+def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
+    """Raises ValueError for what is not JSON, or is nested too deeply."""
+    with suppress(orjson.JSONDecodeError):
+        value = orjson.loads(data)
+        if _largest_float(value, nesting) < 2.0**63:
+            return value
     try:
-        return json.loads(data, parse_constant=_NotFinite, parse_float=_float)
+        value = json.loads(data, parse_constant=_NotFinite, parse_float=_float)
     except RecursionError:
-        raise ValueError(f"it is nested more than {MAX_NESTING} deep") from None
+        raise ValueError(f"it is nested more than {nesting} deep") from None
+    _largest_float(value, nesting)
+    return value
+
+
+def _largest_float(value: object, nesting: int) -> float:
+    """One walk, a level at a time, serves both this and the check of depth."""
+    level: list[Any] = [value]
+    largest = 0.0
+    for _ in range(nesting + 1):
+        kinds = set(map(type, level))
+        if float in kinds:
+            largest = max(largest, *[abs(node) for node in level if type(node) is float])
+        if dict not in kinds and list not in kinds:
+            return largest
+        lists = [node for node in level if type(node) is list] if list in kinds else []
+        level = [*chain(*lists, *[node.values() for node in level if type(node) is dict])]
+    raise ValueError(f"it is nested more than {nesting} deep")
 
 
 def _float(text: str) -> float:
@@ -57,13 +73,3 @@ def _fragment(verbatim: Verbatim) -> orjson.Fragment:
 def text(value: object) -> str:
     """JSON for a model or a person to read."""
     return json.dumps(value, ensure_ascii=False)
-
-
-def too_deep(value: object) -> bool:
-    level = [value]
-    for _ in range(MAX_NESTING + 1):
-        level = [node for node in level if isinstance(node, dict | list)]
-        if not level:
-            return False
-        level = [child for node in level for child in (node.values() if isinstance(node, dict) else node)]  # type: ignore[attr-defined]
-    return True

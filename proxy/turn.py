@@ -53,6 +53,7 @@ class Turn:
         self._policy = policy
         self._trace = trace
         self._sink = emit
+        self._emit = self._emit_and_keep if trace.detailed else emit
         self._profile = Profile()
         self._started = time.monotonic()
         self._formatted = bool(request.declarations) and request.answer_schema is not None and not request.forced
@@ -73,9 +74,8 @@ class Turn:
         self._trace.calls = [call for answer in answers for call in answer.calls]
         await self._emit([*events, End(self._trace.usage)])
 
-    async def _emit(self, events: list[Event]) -> None:
-        if self._trace.detailed:
-            self._trace.events += events
+    async def _emit_and_keep(self, events: list[Event]) -> None:
+        self._trace.events += events
         await self._sink(events)
 
     async def _emit_all_but_text(self, events: list[Event]) -> None:

@@ -2,9 +2,9 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator, Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from pathlib import Path
+from time import monotonic
 from typing import Any
 
 import aiohttp
@@ -23,6 +23,7 @@ _KEEP_CONNECTIONS = 2.0
 _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
+_BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
 _JSON = (b"content-type", b"application/json")
 
 
@@ -42,7 +43,8 @@ class Upstream:
         self.api_key = api_key
         self._url = httpx.URL(url)
         self._prefix = self._url.raw_path.rstrip(b"/")
-        self._timeouts = {"connect": connect_timeout, "read": idle_timeout}
+        self._connect_timeout = connect_timeout
+        self._idle_timeout = idle_timeout
         verify = ssl.create_default_context(cafile=ca) if self._url.scheme == "https" else False
         limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_CONNECTIONS)
         # The transport is used without a client, whose cookie jar all callers would share.
@@ -60,32 +62,34 @@ class Upstream:
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
         """One retry is made, and only if the engine cannot have read the request."""
         url = self._url.copy_with(raw_path=self._prefix + target)
-        request = httpx.Request(method, url, headers=headers, content=body, extensions={"timeout": self._timeouts})
-        with self.failures():
-            try:
-                response = await self._transport.handle_async_request(request)
-            except httpx.ConnectError as error:
-                # A connection is refused or reset if nobody reads it. A plain close may come after reading.
-                if not isinstance(error.__cause__, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError):
-                    raise
-                await asyncio.sleep(_RETRY_PAUSE)
-                response = await self._transport.handle_async_request(request)
-        assert isinstance(response.stream, httpx.AsyncByteStream)
-        return Download(self, response.status_code, response.headers.raw, response.stream)
-
-    @contextmanager
-    def failures(self) -> Iterator[None]:
+        timeouts = {"timeout": {"connect": self._connect_timeout}}
+        request = httpx.Request(method, url, headers=headers, content=body, extensions=timeouts)
         try:
-            yield
-        except httpx.ConnectTimeout:
-            message = f"The engine did not accept a connection within {self._timeouts['connect']:g} s."
-            raise EngineError(504, message, "engine_unreachable") from None
+            async with asyncio.timeout(self._idle_timeout):
+                response = await self._send_at_most_twice(request)
+        except TimeoutError:
+            raise _idle(self._idle_timeout) from None
         except httpx.TimeoutException:
-            raise EngineError(
-                504, f"The engine sent nothing for {self._timeouts['read']:g} s.", "engine_idle"
-            ) from None
-        except (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError) as error:
+            message = f"The engine did not accept a connection within {self._connect_timeout:g} s."
+            raise EngineError(504, message, "engine_unreachable") from None
+        except _BROKEN as error:
             raise _failure(error.__cause__ or error) from None
+        assert isinstance(response.stream, httpx.AsyncByteStream)
+        return Download(response.status_code, response.headers.raw, response.stream, self._idle_timeout)
+
+    async def _send_at_most_twice(self, request: httpx.Request) -> httpx.Response:
+        try:
+            return await self._transport.handle_async_request(request)
+        except httpx.ConnectError as error:
+            # A connection is refused or reset if nobody reads it. A plain close may come after reading.
+            if not isinstance(error.__cause__, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError):
+                raise
+        await asyncio.sleep(_RETRY_PAUSE)
+        return await self._transport.handle_async_request(request)
+
+
+def _idle(seconds: float) -> EngineError:
+    return EngineError(504, f"The engine sent nothing for {seconds:g} s.", "engine_idle")
 
 
 def _failure(cause: BaseException) -> EngineError:
@@ -100,26 +104,43 @@ def _failure(cause: BaseException) -> EngineError:
 
 
 class Download:
-    """A response whose body is still to come. It must be closed."""
+    """A response whose body is still to come. It must be closed.
 
-    def __init__(self, upstream: Upstream, status: int, headers: Headers, stream: httpx.AsyncByteStream) -> None:
+    One timer looks now and then at how long a read has waited. aiohttp's own is set anew at every token, which costs
+    a tenth of all CPU.
+    """
+
+    def __init__(self, status: int, headers: Headers, stream: httpx.AsyncByteStream, idle_timeout: float) -> None:
         self.status = status
         self.headers = [(name.lower(), value) for name, value in headers]
         self.exchange: Exchange | None = None
-        self._upstream = upstream
         self._stream = stream
-        self._chunks: AsyncIterator[bytes] = aiter(stream)
+        self._next = aiter(stream).__anext__
+        self._idle_timeout = idle_timeout
+        self._waiting_since: float | None = None
+        self._giving_up: asyncio.Task[None] | None = None
+        self._timer = asyncio.get_running_loop().call_later(idle_timeout, self._check_idle)
+
+    def _check_idle(self) -> None:
+        waited = 0 if self._waiting_since is None else monotonic() - self._waiting_since
+        if waited >= self._idle_timeout:
+            self._giving_up = asyncio.create_task(self.close())  # which makes the read fail
+        else:
+            self._timer = asyncio.get_running_loop().call_later(self._idle_timeout - waited, self._check_idle)
 
     def header(self, name: bytes) -> str:
         return dict(self.headers).get(name, b"").decode("latin-1")
 
     async def read(self) -> bytes:
         """The next bytes to arrive; none at the end."""
+        self._waiting_since = monotonic()
         try:
-            data = await anext(self._chunks, b"")
-        except Exception:
-            with self._upstream.failures():
-                raise
+            data = await self._next()
+        except StopAsyncIteration:
+            data = b""
+        except _BROKEN as error:
+            raise _idle(self._idle_timeout) if self._giving_up else _failure(error.__cause__ or error) from None
+        self._waiting_since = None
         if self.exchange:
             self.exchange.response.append(data)
         return data
@@ -134,6 +155,7 @@ class Download:
         return bytes(body)
 
     async def close(self) -> None:
+        self._timer.cancel()
         await self._stream.aclose()
 
 

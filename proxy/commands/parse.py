@@ -50,7 +50,7 @@ def _request(path: Path | None) -> ChatRequest:
     if not isinstance(document, dict) or not document.keys().isdisjoint(("function", "name")):
         document = {"tools": document if isinstance(document, list) else [document]}
     tools = document.get("tools")
-    if not isinstance(tools, list) or not tools or jsonio.too_deep(document):
+    if not isinstance(tools, list) or not tools:
         raise UsageError(f"{path}: expected a list of tools, or a request with `tools`")
     try:
         if "input" in document:

@@ -39,9 +39,18 @@ class Cursor:
         self._final = False
         self._busy = False
         self._retreated = 0
+        self._searching: tuple[Markers, Callable[[str], object]] | None = None
+        """Set while `until` has handed out all the text so far, and waits for more."""
 
-    def push(self, text: str) -> None:
+    def push(self, text: str) -> bool:
+        """Add text, and say whether the reading must be advanced. Most tokens can go straight to where it waits."""
         self.size += self._tape.write(text)
+        if self._searching and len(text) < _SLICE and self._searching[0].absent(text):
+            self._window, self._base, self._pos = text, self.size - len(text), len(text)
+            self._searching[1](text)
+            return False
+        self._searching = None
+        return True
 
     def end(self, *, cut: bool) -> None:
         self.ended, self.cut = True, cut
@@ -54,7 +63,7 @@ class Cursor:
         self._window = self._window[kept:] + self._read(loaded, stop)
         self._base += kept
         self._pos -= kept
-        self._final = self.ended and stop == self.size
+        self._final, self._searching = self.ended and stop == self.size, None
         try:
             next(reading)
         except StopIteration:
@@ -165,6 +174,8 @@ class Cursor:
             if self._final:
                 self.starved = True
                 return None
+            if out and self.at == self.size:
+                self._searching = markers, out
             yield
 
 

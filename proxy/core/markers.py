@@ -60,6 +60,10 @@ class Markers:
         starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
         self._start = re.compile("|".join(starts) or "(?!)")
 
+    def absent(self, text: str) -> bool:
+        """Whether no marker can start anywhere in the text, whatever stands before it."""
+        return self._start.search(text) is None
+
     def undecided(self, text: str, at: int) -> bool:
         """Whether more text could make a marker, or a longer one, start at `at`."""
         left = len(text) - at

@@ -94,8 +94,7 @@ class Reply:
             self._parsed_size += len(delta.reasoning)
             self.output.reasoning(delta.reasoning)
             self.output.content_gap()
-        if delta.content:
-            self._cursor.push(delta.content)
+        if delta.content and self._cursor.push(delta.content):
             self._unread = True
         if delta.calls:
             self._parsed_size += len(str(delta.calls))

@@ -19,6 +19,33 @@ def _unreadable() -> EngineError:
     return EngineError(502, "The engine sent something that is neither JSON nor an event stream.", "engine_failed")
 
 
+class Repeats:
+    """The bytes around the text of a chunk. Most chunks differ from the last in nothing else, and need no parsing."""
+
+    def __init__(self, before: bytes, after: bytes) -> None:
+        self._before, self._after = before, after
+        self._inside = slice(len(before), -len(after))
+
+    @classmethod
+    def of(cls, data: bytes, text: str) -> "Repeats | None":
+        """`data` is one whole event, whose only news is `text`."""
+        before, key, after = data.partition(b'"content":')
+        value = jsonio.dumps(text)
+        whole = data.startswith(b"data: {") and data.endswith(b"}\n\n")
+        if not whole or not after.lstrip().startswith(value) or key in after or not text:
+            return None
+        return cls(before + key, after.lstrip()[len(value) :])
+
+    def text_in(self, data: bytes) -> str | None:
+        if data.startswith(self._before) and data.endswith(self._after):
+            try:
+                text = orjson.loads(data[self._inside])
+            except orjson.JSONDecodeError:
+                return None
+            return text if type(text) is str else None
+        return None
+
+
 class EventSplitter:
     def __init__(self) -> None:
         self.done = False
@@ -28,6 +55,10 @@ class EventSplitter:
         self._held = 0
         self._in_event = False
         self._after_return = False
+
+    @property
+    def between_events(self) -> bool:
+        return not self._held and not self.done
 
     def feed(self, data: bytes, events: list[Any]) -> None:
         """Add the events that `data` completes. No data means the end."""

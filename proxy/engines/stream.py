@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from proxy.core.events import Json
 from proxy.core.reply import Delta
-from proxy.engines.events import EventSplitter
+from proxy.engines.events import EventSplitter, Repeats
 from proxy.errors import EngineError, ProxyError, refusal
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
@@ -36,6 +36,7 @@ class Stream:
         self._ahead: list[Delta] | None = None
         self._failure: ProxyError | None = None
         self._over = False
+        self._repeats: Repeats | None = None
 
     async def begin(self) -> "Stream":
         """Wait for the first event, since an engine may refuse in it, under HTTP 200."""
@@ -54,8 +55,11 @@ class Stream:
         deltas, self._ahead = self._ahead or [], None
         while not deltas and not self._over and not self._failure:
             events: list[Any] = []
+            data = b""
             try:
                 data = await (self._last_bytes() if self._splitter.done else self._body.read())
+                if self._repeats and (text := self._repeats.text_in(data)):
+                    return [Delta(text)]
                 self._over = not data
                 self._splitter.feed(data, events)
             except EngineError as error:
@@ -63,6 +67,8 @@ class Stream:
             try:
                 for event in events:
                     self._decode(event, deltas)
+                plain = len(events) == len(deltas) == 1 and deltas[0] == Delta(deltas[0].content)
+                self._repeats = Repeats.of(data, deltas[0].content) if plain and self._splitter.between_events else None
             except ProxyError as error:
                 self._failure = error
             except (AttributeError, TypeError, KeyError, ValueError):

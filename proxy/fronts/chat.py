@@ -36,6 +36,8 @@ class Chat(Front):
         self._n, self._include_usage = request.n, request.include_usage
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
+        before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
+        self._text_chunk = before + b'"content":%b' + after
         self._index = 0
         self._calls = [0] * request.n
         self._live = False
@@ -52,6 +54,8 @@ class Chat(Front):
         return self._chunk({}, 0)
 
     def stream(self, events: Sequence[Event]) -> bytes:
+        if len(events) == 1 and type(event := events[0]) is Text and not self._index:  # nearly every write
+            return self._text_chunk % jsonio.dumps(event.text)
         return b"".join([self._event(event) for event in events])
 
     def _event(self, event: Event) -> bytes:

@@ -197,7 +197,7 @@ def load(path: Path) -> Recording:
 
 
 def _read_line(line: str, at: int, *, last: bool) -> BaseModel:
-    data = jsonio.loads(line.encode())
+    data = jsonio.loads(line.encode(), 2 * jsonio.MAX_NESTING)
     kind = data.get("type") if isinstance(data, dict) else None
     if at == 0:
         if kind != "recording":

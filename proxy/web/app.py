@@ -8,6 +8,7 @@ from fastapi import FastAPI, Request, Response
 from fastapi.responses import JSONResponse
 from starlette.exceptions import HTTPException
 from starlette.routing import Route
+from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError, RefusalError
 from proxy.fronts import Chat, Messages, Responses
@@ -44,7 +45,25 @@ async def _error_response(request: Request, error: Exception) -> Response:
     return JSONResponse(openai_error(error), error.status, error.headers)
 
 
-def create_app(service: Service) -> FastAPI:
+def create_app(service: Service) -> ASGIApp:
+    """Turns are routed here, before FastAPI, whose error handlers would wrap the write of every token."""
+    others = _other_routes(service)
+    turns = {
+        "/v1/chat/completions": TurnRoute(service, Chat),
+        "/v1/responses": TurnRoute(service, Responses),
+        "/v1/messages": TurnRoute(service, Messages),
+        "/v1/messages/count_tokens": TurnRoute(service, Messages, counts=True),
+    }
+
+    async def app(scope: Scope, receive: Receive, send: Send) -> None:
+        # A doubled or trailing slash must not let a turn pass through unmended.
+        path = scope["path"].replace("//", "/").rstrip("/") if scope.get("method") == "POST" else ""
+        await turns.get(path, others)(scope, receive, send)
+
+    return app
+
+
+def _other_routes(service: Service) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
         yield
@@ -53,16 +72,6 @@ def create_app(service: Service) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_exception_handler(ProxyError, _error_response)
     app.add_exception_handler(HTTPException, _error_response)
-    mending = {
-        "/v1/chat/completions": TurnRoute(service, Chat),
-        "/v1/responses": TurnRoute(service, Responses),
-        "/v1/messages": TurnRoute(service, Messages),
-        "/v1/messages/count_tokens": TurnRoute(service, Messages, counts=True),
-    }
-    # With a trailing slash they would otherwise pass through unmended.
-    app.routes.extend(
-        Route(path + end, route, methods=["POST"]) for end in ("", "/") for path, route in mending.items()
-    )
     app.routes.append(Route("/v1/{rest:path}", Passthrough(service)))
 
     @app.get("/healthz")

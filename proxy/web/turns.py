@@ -100,8 +100,6 @@ class _Answer:
         except ValueError as error:
             why = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
             raise BadRequestError(None, f"The body cannot be read as JSON: {why}.") from None
-        if jsonio.too_deep(body):
-            raise BadRequestError(None, f"The body is nested more than {jsonio.MAX_NESTING} deep.")
         if self._trace.detailed and isinstance(body, dict):
             self._trace.body = body
         return self._front.parse(body)
@@ -121,9 +119,10 @@ class _Answer:
         return self._front.begin()
 
     async def _stream(self, events: list[Event]) -> None:
-        data = b"" if self._client.started else await self._begin()
-        if data := data + self._front.stream(events):
-            await self._client.write(data, last=bool(events) and type(events[-1]) is End)
+        client = self._client
+        data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
+        if data:
+            await client.write(data, last=bool(events) and type(events[-1]) is End)
 
     async def _keep_alive(self) -> None:
         await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
