@@ -48,6 +48,8 @@ class Trace:
     reasks: list[bool] = field(default_factory=list)
     """For each second attempt, whether it replaced the first."""
     warnings: list[str] = field(default_factory=list)
+    omissions: list[str] = field(default_factory=list)
+    """What was left out of the request. Some clients cause one on every turn, so it is logged but is no trouble."""
     finish: str | None = None
     usage: Json | None = None
     error: ProxyError | None = None

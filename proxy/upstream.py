@@ -3,6 +3,7 @@
 import asyncio
 import ssl
 from collections.abc import Iterable
+from functools import lru_cache
 from pathlib import Path
 from time import monotonic
 from typing import Any
@@ -41,11 +42,11 @@ class Upstream:
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
         self.api_key = api_key
-        self._url = httpx.URL(url)
-        self._prefix = self._url.raw_path.rstrip(b"/")
+        base = httpx.URL(url)
+        self._url_of = lru_cache(64)(lambda target: base.copy_with(raw_path=base.raw_path.rstrip(b"/") + target))
         self._connect_timeout = connect_timeout
         self._idle_timeout = idle_timeout
-        verify = ssl.create_default_context(cafile=ca) if self._url.scheme == "https" else False
+        verify = ssl.create_default_context(cafile=ca) if base.scheme == "https" else False
         limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_CONNECTIONS)
         # The transport is used without a client, whose cookie jar all callers would share.
         self._transport = transport or AiohttpTransport(verify=verify, limits=limits, trust_env=False)
@@ -61,7 +62,7 @@ class Upstream:
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
         """One retry is made, and only if the engine cannot have read the request."""
-        url = self._url.copy_with(raw_path=self._prefix + target)
+        url = self._url_of(target)
         timeouts = {"timeout": {"connect": self._connect_timeout}}
         request = httpx.Request(method, url, headers=headers, content=body, extensions=timeouts)
         try:

@@ -16,7 +16,7 @@ class Front(ABC):
 
     def __init__(self, reasoning_fields: tuple[str, ...] = ("reasoning_content",)) -> None:
         self.reasoning_fields = reasoning_fields
-        self.warnings: list[str] = []
+        self.omissions: list[str] = []
 
     @abstractmethod
     def parse(self, body: object) -> ChatRequest: ...

@@ -28,7 +28,7 @@ class Messages(Front):
     api = "messages"
 
     def parse(self, body: object) -> ChatRequest:
-        request = read_request(translate(Fields(body), self.warnings))
+        request = read_request(translate(Fields(body), self.omissions))
         self._message: Json = {
             "id": new_id("msg_"),
             "type": "message",

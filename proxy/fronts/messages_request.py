@@ -13,7 +13,7 @@ _ANTHROPIC_ONLY = (
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 
 
-def translate(fields: Fields, warnings: list[str]) -> Json:
+def translate(fields: Fields, omissions: list[str]) -> Json:
     if fields.data.get("thread"):
         # This code makes the SDK's tool_runner send its whole history instead.
         problem = "needs stored state, and toolmend keeps none. Send the whole conversation in `messages`"
@@ -33,7 +33,7 @@ def translate(fields: Fields, warnings: list[str]) -> Json:
             schema, strict = tool.need("input_schema", dict), tool.get("strict", bool)
             tools.append(function_tool(tool.need("name", str), tool.get("description", str), schema, strict))
         else:
-            warnings.append("A tool that Anthropic defines or hosts was left out.")
+            omissions.append("A tool that Anthropic defines or hosts was left out.")
     body = fields.without(*_TRANSLATED, *_ANTHROPIC_ONLY) | {"messages": with_media_after_results(messages)}
     body |= _tool_choice(fields.object("tool_choice")) | ({"tools": tools} if tools else {})
     if stops := fields.get("stop_sequences", list):

@@ -23,7 +23,7 @@ class Responses(Front):
         fields = Fields(body)
         translation = Translation(fields)
         request = read_request(translation.body)
-        self.warnings = translation.warnings
+        self.omissions = translation.omissions
         self._tools = translation.tools
         self._response: Json = {
             "id": new_id("resp_"),

@@ -40,7 +40,7 @@ def _flat_name(fields: Fields, namespace: str | None) -> str:
 class Translation:
     def __init__(self, fields: Fields) -> None:
         self.tools: dict[str, Declared] = {}
-        self.warnings: list[str] = []
+        self.omissions: list[str] = []
         self._declarations: list[Json] = []
         self._messages: list[Json] = []
         self._call_ids: set[str] = set()
@@ -76,7 +76,7 @@ class Translation:
         return {key: value for key, value in (body | translated).items() if value is not None}
 
     def _leave_out(self, what: str, kind: str) -> None:
-        self.warnings.append(f"{what} of type {kind if _PLAIN_WORD.fullmatch(kind) else 'unknown'} was left out.")
+        self.omissions.append(f"{what} of type {kind if _PLAIN_WORD.fullmatch(kind) else 'unknown'} was left out.")
 
     def _declare(self, tool: Fields, namespace: str | None) -> None:
         kind = tool.need("type", str)
@@ -133,7 +133,7 @@ class Translation:
                     self._declare(tool, None)
             case "item_reference":
                 self._references = True
-                self.warnings.append("An item_reference was left out. With `store: false` a client sends the item.")
+                self.omissions.append("An item_reference was left out. With `store: false` a client sends the item.")
             case _ if kind.endswith(("_call", "_output")):
                 self._leave_out("An input item", kind)
             case _:

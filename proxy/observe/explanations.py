@@ -39,4 +39,5 @@ def explain(trace: Trace) -> list[str]:
     notes += [f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections]
     for mended in trace.reasks:
         notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
-    return notes + trace.warnings + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])
+    notes += trace.warnings + trace.omissions
+    return notes + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])

@@ -48,7 +48,7 @@ def configure(level: str, *, as_json: bool) -> None:
 
 def log_turn(trace: Trace) -> None:
     unread = any(rejected.reason in (Reason.UNREADABLE, Reason.CUT_OFF) for rejected in trace.rejections)
-    level = logging.WARNING if trace.error or trace.warnings or unread else logging.INFO
+    level = logging.WARNING if trace.error or trace.warnings or trace.omissions or unread else logging.INFO
     if not logger.isEnabledFor(level):
         return
     usage = trace.usage or {}
@@ -69,6 +69,6 @@ def log_turn(trace: Trace) -> None:
         "completion_tokens": usage.get("completion_tokens"),
         "first_token": trace.first_token and round(trace.first_token, 3),
         "seconds": round(trace.seconds, 3),
-        "warnings": trace.warnings,
+        "warnings": trace.warnings + trace.omissions,
     }
     logger.log(level, "turn", extra={"fields": {key: value for key, value in fields.items() if value}})

@@ -20,11 +20,15 @@ from proxy.upstream import Headers
 HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
-_BODY_PAUSE = 60.0
+_BODY_TIME = 300.0
 
 
 class ClientLeftError(Exception):
     pass
+
+
+def _too_large(limit: int) -> ProxyError:
+    return ProxyError(413, f"The request body is larger than {limit} bytes (--max-body).", "body_too_large")
 
 
 class Client:
@@ -49,22 +53,21 @@ class Client:
         return headers
 
     async def body(self, limit: int) -> bytes:
-        too_large = ProxyError(413, f"The request body is larger than {limit} bytes (--max-body).", "body_too_large")
         if int(self.headers.get(b"content-length", 0)) > limit:
-            raise too_large
+            raise _too_large(limit)
         parts, size, more = [], 0, True
-        while more:
-            try:
-                async with asyncio.timeout(_BODY_PAUSE):
+        try:
+            async with asyncio.timeout(_BODY_TIME):
+                while more:
                     message = await self._receive()
-            except TimeoutError:
-                raise ProxyError(408, f"No more of the body came for {_BODY_PAUSE:g} s.", "body_timeout") from None
-            if message["type"] == "http.disconnect":
-                raise ClientLeftError
-            parts.append(message.get("body", b""))
-            size, more = size + len(parts[-1]), message.get("more_body", False)
-            if size > limit:
-                raise too_large
+                    if message["type"] == "http.disconnect":
+                        raise ClientLeftError
+                    parts.append(message.get("body", b""))
+                    size, more = size + len(parts[-1]), message.get("more_body", False)
+                    if size > limit:
+                        raise _too_large(limit)
+        except TimeoutError:
+            raise ProxyError(408, f"The body did not arrive within {_BODY_TIME:g} s.", "body_timeout") from None
         return b"".join(parts)
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:

@@ -76,8 +76,7 @@ class _Answer:
         service, client, trace = self._service, self._client, self._trace
         request = await self._request()
         trace.model, trace.live = request.model, request.stream and self._live()
-        for warning in self._front.warnings:
-            trace.warn(warning)
+        trace.omissions = list(dict.fromkeys(self._front.omissions))[:10]
         headers = [(name, value) for name, value in client.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
         connection = Connection(service.detector, service.upstream.link(headers, trace), service.overrides, trace)
         if counts:
