@@ -7,8 +7,9 @@ import gc
 import time
 from collections.abc import Callable
 
+from proxy.core.extractor import Rules
 from proxy.core.judge import Judge
-from proxy.core.reply import Delta, Reply, Rules
+from proxy.core.reply import Delta, Reply
 from proxy.core.tools import Tool, Toolset
 from proxy.core.vocabulary import vocabulary
 

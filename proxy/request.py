@@ -25,7 +25,7 @@ class ChatRequest:
     """What `response_format` asks of an answer."""
     n: int
     stream: bool
-    include_usage: bool
+    stream_options: Json
     options: Json
     """Every other field, for the engine."""
 
@@ -52,6 +52,7 @@ class ChatRequest:
 def read_request(body: object) -> ChatRequest:
     fields = Fields(body)
     fields.get("model", str)
+    fields.object("stream_options").get("include_usage", bool)
     fields.get("chat_template_kwargs", dict)
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
@@ -77,7 +78,7 @@ def read_request(body: object) -> ChatRequest:
         answer_schema=_answer_schema(fields),
         n=n or 1,
         stream=bool(fields.get("stream", bool)),
-        include_usage=bool(fields.object("stream_options").get("include_usage", bool)),
+        stream_options=fields.object("stream_options").data,
         options=options,
     )
 

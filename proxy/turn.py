@@ -12,9 +12,10 @@ from typing import Protocol
 
 from proxy.constraint import Constraint
 from proxy.core.events import Call, Choice, End, Event, Finished, Json, Logprobs, Reason, Reasoning, Rejected, Text
+from proxy.core.extractor import Rules
 from proxy.core.judge import Judge
 from proxy.core.output import rejection
-from proxy.core.reply import Reply, Rules
+from proxy.core.reply import Reply
 from proxy.core.validation import problem_with
 from proxy.engines.base import Ask, Profile
 from proxy.engines.stream import Stream

@@ -1,12 +1,11 @@
-"""The body of one call: a JSON envelope, or the arguments that follow a name. And where a failed one ends."""
+"""A JSON envelope as the body of a call, and what all readers of bodies share."""
 
-import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.core.cursor import Cursor, Reading
 from proxy.core.literals import LiteralReader
-from proxy.core.markers import Markers, markers
+from proxy.core.markers import markers
 from proxy.core.tools import Toolset
 from proxy.core.values import Candidate, Object, String, UnreadableError, Value
 from proxy.core.vocabulary import Vocabulary
@@ -16,9 +15,6 @@ ARGUMENT_KEYS = ("arguments", "parameters", "args")
 LABEL_KEYS = ("id", "type", "tool_call_id", "call_id", "index")
 
 _NEXT_KEY = markers(', "{word}" :', ", '{word}' :")
-_STRING_ENDS = markers('"', "\\")
-_SEPARATORS = re.compile(r"[\s,;]*")
-_WORD = re.compile(r"[\w.-]*")
 
 
 class NoCallError(Exception):
@@ -130,55 +126,3 @@ def refuse_more_keys(cursor: Cursor) -> Reading[None]:
     if (yield from cursor.sees(_NEXT_KEY)):
         raise UnreadableError("a brace closes the call before its last key")
     cursor.rewind(mark)
-
-
-def skip_failed(cursor: Cursor, closers: frozenset[str], openers: Markers, *, begun: bool) -> Reading[None]:
-    """From the first bracket of an unreadable body, move to where it ends.
-
-    That is its own closer, outside strings; or, once its brackets balance, the next call. With no closer to wait for,
-    or if its arguments had not `begun`, an opener ends it too.
-    """
-    signs = markers(*sorted(closers), *'"{}[]()')
-    depth, balanced = 0, False
-    while True:
-        start = cursor.at
-        hit = yield from cursor.until(signs)
-        stretch = cursor.text(start, cursor.at)
-        at = openers.find(stretch, 0, final=True) if balanced or not begun or not closers else len(stretch)
-        if at < len(stretch):
-            return cursor.rewind(start + at)
-        if hit is None:
-            return None
-        if hit.template in closers:
-            return cursor.rewind(cursor.at - len(hit.text))
-        if hit.text == '"':
-            yield from _skip_string(cursor)
-        elif hit.text in "{[(":
-            cursor.rewind(cursor.at - 1)
-            if (balanced or not closers) and (yield from cursor.sees(openers)):
-                return None
-            yield from cursor.accept(hit.text)
-            depth += 1
-        elif (depth := depth - 1) == 0:
-            balanced = True
-            if not closers or (yield from _call_follows(cursor)):
-                return None
-
-
-def _call_follows(cursor: Cursor) -> Reading[bool]:
-    mark = cursor.at
-    yield from cursor.run(_SEPARATORS, 64)
-    word = yield from cursor.run(_WORD, 128)
-    follows = yield from cursor.accept("(" if word else "{")
-    cursor.rewind(mark)
-    return bool(follows)
-
-
-def _skip_string(cursor: Cursor) -> Reading[None]:
-    """Skip to the closing quote, if the string is sound."""
-    mark = cursor.at
-    while (hit := (yield from cursor.until(_STRING_ENDS))) and hit.text == "\\":
-        yield from cursor.accept('"\\')
-    yield from cursor.spaces()
-    if not hit or (yield from cursor.peek()) not in (",", ":", "}", "]", ")"):
-        cursor.retreat(mark)

@@ -31,12 +31,12 @@ class CallReader:
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, judge: Judge, output: Output) -> None:
         self._cursor = cursor
         self._judge = judge
-        self._output = output
-        self._context = Context(cursor, vocabulary, judge.tools, self._begin)
+        self.output = output
+        self.context = Context(cursor, vocabulary, judge.tools, self._begin)
         self._certain: Found | None = None
 
     def block(self, *, inline: bool = False) -> Block:
-        return Block(self._context, inline=inline)
+        return Block(self.context, inline=inline)
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
         """Read a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
@@ -46,27 +46,27 @@ class CallReader:
             recipient = None
             verdict = self._judge.verdict(candidate, cursor.text(candidate.start, candidate.end))
             found.outcomes.append((yield from cursor.paced(verdict)))
-            if self._output.is_live(candidate):
+            if self.output.is_live(candidate):
                 self._decide(found)
         return found
 
     def _begin(self, candidate: Candidate) -> None:
         found, tool = self._certain, self._judge.tool(candidate)
-        if found and tool and self._output.may_go_live and not found.block.tentative:
+        if found and tool and self.output.may_go_live and not found.block.tentative:
             self._decide(found)
-            self._output.start(candidate, tool)
+            self.output.start(candidate, tool)
 
     def _decide(self, found: Found) -> None:
         for at in range(found.decided, len(found.outcomes)):
             candidate = found.block.candidates[at]
             tool = self._judge.tool(candidate)
             outcome = with_markup(found.outcomes[at], self._cursor.text(candidate.start, candidate.end), candidate)
-            found.outcomes[at] = self._output.decide(candidate, outcome, strict=bool(tool and tool.strict))
+            found.outcomes[at] = self.output.decide(candidate, outcome, strict=bool(tool and tool.strict))
         found.decided = len(found.outcomes)
 
     def accept(self, found: Found, *, after_prose: bool = False) -> bool:
         """Hand a block to the output. False if all of it is content."""
-        block, output = found.block, self._output
+        block, output = found.block, self.output
         raw = self._cursor.text(block.start, block.end)
         if after_prose and not found.decided and self._judge.in_results(raw.strip()):
             detail = "the markup was copied from a tool result"

@@ -178,6 +178,11 @@ class Cursor:
                 self._searching = markers, out
             yield
 
+    def drain(self) -> Reading[None]:
+        """Consume the rest of the reply."""
+        while (yield from self.peek()):
+            self._pos = len(self._window)
+
 
 def over(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
     """Read a text that is already whole, suspending between slices."""

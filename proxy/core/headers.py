@@ -12,7 +12,8 @@ _MESSAGE = "<|message|>"
 _TOKENS = markers(*HEADER_OPENERS, "<|constrain|>", _MESSAGE)
 _WORDS = re.compile(r"[^<{\n]*")
 _WORD = re.compile(r"[^<{\s]*")
-_RECIPIENT = re.compile(r"""\bto\s?=\s?([\w./:"'-]+)|\b(functions\.[\w.-]+)""")
+# Directly after <|start|>, a name is the author of an invented result, not a recipient.
+_RECIPIENT = re.compile(r"""\bto\s?=\s?([\w./:"'-]+)|(?<!<\|start\|>)\b(functions\.[\w.-]+)""")
 _CHANNEL = re.compile(r"<\|channel\|>\s*(\w+)")
 _KNOWN = re.compile(r"(?:<\|start\|>\s*(?:assistant)?\s*|<\|channel\|>\s*(?:analysis|commentary|final)?\s*)*")
 _NOT_TOOLS = ("user", "assistant", "commentary", "self", "all")
@@ -41,7 +42,7 @@ def read_header(cursor: Cursor, *, expected: bool) -> Reading[Header | None]:
     if whole or (tokens and header.recipient and (yield from cursor.peek()) == "{"):
         return header
     if expected and tokens and cursor.cut and cursor.starved:
-        yield from cursor.until(markers())
+        yield from cursor.drain()
         return header
     known = _KNOWN.match(text) if expected else None
     cursor.rewind(start + (known.end() if known else 0))

@@ -49,7 +49,7 @@ class _Assembly:
             while (yield from self._skip_debris()):
                 start, found = cursor.at, list[Value]()
                 if first in ("", "{}"):  # some engines send {} before the real arguments
-                    yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(self._attach)
+                    yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(candidate.attach)
                     first = "".join(cursor.text(start).split())
                     continue
                 yield from LiteralReader(cursor, set(), vocabulary).value(found.append)
@@ -58,9 +58,6 @@ class _Assembly:
                 candidate.repairs.add("sent_twice")
         except UnreadableError as error:
             candidate.problem = str(error)
-
-    def _attach(self, value: Value) -> None:
-        self.candidate.arguments = value
 
     def _skip_debris(self) -> Reading[bool]:
         """Skip whitespace, and after the arguments extra braces and closers. False at the end."""

@@ -6,11 +6,9 @@ from typing import Any
 
 from proxy.core.cursor import Cursor, Reading
 from proxy.core.events import Event, Json
-from proxy.core.extractor import Extractor
-from proxy.core.judge import Judge
+from proxy.core.extractor import Extractor, Rules
 from proxy.core.output import Output
 from proxy.core.parsed import ParsedCalls
-from proxy.core.vocabulary import Vocabulary
 
 
 @dataclass(slots=True)
@@ -26,19 +24,6 @@ class Delta:
     stop: str | None = None
     """The stop string that ended the reply. Empty if one may have, and the engine does not say."""
     index: int = 0
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What a request changes about how its reply is read."""
-
-    vocabulary: Vocabulary
-    judge: Judge
-    answer_schema: object = None
-    constrained: bool = False
-    expects_call: bool = False
-    first_only: bool = False
-    live: bool = False
 
 
 class Reply:
@@ -57,16 +42,8 @@ class Reply:
         self._reading = self._read(rules)
 
     def _read(self, rules: Rules) -> Reading[None]:
-        extractor = Extractor(
-            self._cursor,
-            rules.vocabulary,
-            rules.judge,
-            self.output,
-            answer_schema=rules.answer_schema,
-            constrained=rules.constrained,
-            expects_call=rules.expects_call,
-        )
-        yield from extractor.read(self._opened)
+        """It starts with the first text, by when it is known whether the engine reads reasoning itself."""
+        yield from Extractor(self._cursor, rules, self.output).read(self._opened)
 
     @property
     def cut(self) -> bool:

@@ -60,6 +60,10 @@ def _branch(schema: Json, inherited: list[Any] | None) -> _Branch:
     return _Branch(schema, frozenset(kinds), choices)
 
 
+def _takes_anything(schema: object) -> bool:
+    return schema is True or (isinstance(schema, dict) and schema.keys() <= {"title", "description"})
+
+
 class Schema:
     """The alternatives for one place, with `$ref`, `anyOf`, `oneOf` and `allOf` laid flat."""
 
@@ -84,6 +88,9 @@ class Schema:
             if schema.get("nullable") is True:
                 branches.append(_Branch({}, frozenset({"null"}), None))
             parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in listed(schema.get(keyword))]
+            alternatives = listed(schema.get("anyOf")) + listed(schema.get("oneOf"))
+            if not branch.kinds and any(map(_takes_anything, alternatives)):
+                return []
             queue += [(part, branch.choices) for part in (*parts, resolve(self._root, schema.get("$ref")))]
         return branches
 

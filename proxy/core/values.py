@@ -84,3 +84,6 @@ class Candidate:
     """No marker says that this is a call, so only its place in the reply can."""
     listed: bool = False
     """It stands in a Python-style list."""
+
+    def attach(self, arguments: Value) -> None:
+        self.arguments = arguments

@@ -1,11 +1,10 @@
 """Rows of the dialect table, merged into the sets of markers that the readers look for."""
 
 import re
-from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.core.dialects import DIALECTS, FENCE, Dialect, Shape
+from proxy.core.dialects import DIALECTS, FENCE, Dialect
 from proxy.core.markers import NAME, Markers, markers
 
 HEADER_OPENERS = ("<|start|>", "<|channel|>")
@@ -39,9 +38,8 @@ class Vocabulary:
     """Calls are sought in the dialects named by `only`, or in all. Reasoning, frames and endings always are."""
 
     def __init__(self, table: tuple[Dialect, ...], only: frozenset[str]) -> None:
-        self.table, self.only = table, only
+        self.table = table
         self.rows = rows = tuple(row for row in table if not only or row.name in only)
-        self.shapes = {shape for row in rows for shape in (row.shape, row.also) if shape}
         self.bare = {row.shape: row for row in reversed(rows) if row.bare}
         self.wrappers = {opener: _wrapper(opener, rows) for row in rows for opener, _ in row.wrappers}
         self.heads = {row.call[0]: _with(rows, "call", row.call) for row in rows if row.call}
@@ -71,18 +69,13 @@ class Vocabulary:
         self.turn_ends = Markers(self.ends - self.message_ends)
         self.endings = Markers(self.ends | self.frames)
         self.stops = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.think_closers)
+        self.separator_markers = Markers(self.separators)
         self.parameter_openers = Markers(self.parameters)
         self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
         self.at_start = Markers({*self.thinking, *self.answers} | self.think_closers)
         plain = self.ends | self.frames | self.think_closers | set(self.answers.values())
         self.in_plain_prose = Markers(plain)
         self.in_prose = Markers(plain | self.openers | self.closers | {LIST_OPENER, ENVELOPE_OPENER})
-
-    def row(self, shape: Shape, wrappers: Iterable[Wrapper], among: tuple[Dialect, ...] = ()) -> Dialect | None:
-        """The dialect that a body of this shape most likely belongs to, given the wrappers around it."""
-        fitting = [row for row in among or self.rows if shape in (row.shape, row.also)]
-        wrapped = (row for wrapper in wrappers for row in wrapper.rows if any(row is other for other in fitting))
-        return next(wrapped, fitting[0] if fitting else None)
 
     def opened_by(self, prompt: str) -> str | None:
         """The opener of the reasoning block in which a prompt ends, if it ends in one."""

@@ -167,7 +167,7 @@ class Connection:
             del body["response_format"]  # it would forbid every call
         body["messages"] = styled([*request.messages, *ask.more], request.declarations, style, note)
         if "no_usage" not in remedies:
-            body["stream_options"] = {"include_usage": True}
+            body["stream_options"] = request.stream_options | {"include_usage": True}
         if ask.n > 1:
             body["n"] = ask.n
         if ask.constraint and profile.constrains and "no_constraint" not in remedies:

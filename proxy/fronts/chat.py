@@ -33,7 +33,7 @@ class Chat(Front):
 
     def parse(self, body: object) -> ChatRequest:
         request = read_request(body)
-        self._n, self._include_usage = request.n, request.include_usage
+        self._n, self._include_usage = request.n, request.stream_options.get("include_usage")
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
         before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Fragment, Started
+from proxy.core.extractor import Rules
 from proxy.core.judge import Judge
 from proxy.core.output import Output
-from proxy.core.reply import Delta, Reply, Rules
+from proxy.core.reply import Delta, Reply
 from proxy.core.vocabulary import vocabulary
 from proxy.request import read_request
 from tests.support.cases import Reading, declare, prompt_end

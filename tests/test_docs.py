@@ -1,0 +1,96 @@
+"""The manual's tables and examples stay equal to the code."""
+
+import re
+from dataclasses import fields
+from pathlib import Path
+from typing import Literal, get_args, get_origin
+
+import pytest
+
+from proxy.cli import COMMANDS, flag, main, named_fields, shown_default
+from proxy.core.dialects import DIALECTS, Dialect
+from proxy.dialect_file import load_dialects
+from proxy.observe.explanations import REPAIRS
+from proxy.observe.metrics import Metrics
+
+ROOT = Path(__file__).parents[1]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+
+
+def page(name):
+    return (ROOT / "docs" / f"{name}.md").read_text("utf-8")
+
+
+def cell(markers):
+    return ", ".join(f"`{marker}`".replace("|", "\\|") for marker in dict.fromkeys(markers))
+
+
+def dialect_table():
+    lines = ["| Dialect | Models | Shape | A call starts with |", "| --- | --- | --- | --- |"]
+    for name in sorted({row.name for row in DIALECTS}):
+        rows = [row for row in DIALECTS if row.name == name]
+        openers = [pair[0] for row in rows for pair in (*row.wrappers[:1], row.call) if pair]
+        starts = cell([opener.partition("`")[0].strip() for opener in openers[:2]] or rows[0].call_frames)
+        starts = starts or ("no marker" if rows[0].bare else "a message header")
+        lines.append(
+            f"| `{name}` | {rows[0].models} | {cell(filter(None, (rows[0].shape, rows[0].also)))} | {starts} |"
+        )
+    return "\n".join(lines)
+
+
+def settings_table(command):
+    """Options that `serve` has too are listed only there."""
+    serve, lines = named_fields(COMMANDS["serve"][0]), ["| Flag | Default | Meaning |", "| --- | --- | --- |"]
+    options = sorted(named_fields(COMMANDS[command][0]).items(), key=lambda item: not item[1].is_required())
+    shared = [
+        name
+        for name, field in options
+        if command != "serve" and name in serve and field.description == serve[name].description
+    ]
+    for name, field in options:
+        choices = f" One of {cell(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
+        default = "required" if field.is_required() else cell(filter(None, [shown_default(field)]))
+        if name not in shared:
+            lines.append(
+                f"| `{'FILE' if name in ('file', 'files') else flag(name)}` | {default} | {field.description}{choices} |"
+            )
+    return "\n".join(lines) + (f"\n\nAs for `serve`: {cell(map(flag, shared))}." if shared else "")
+
+
+def test_the_table_of_dialects_is_the_codes():
+    assert dialect_table() in page("dialects"), f"It should be:\n{dialect_table()}"
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_the_table_of_settings_is_the_codes(command):
+    assert settings_table(command) in page("settings"), f"It should be:\n{settings_table(command)}"
+
+
+def test_every_key_of_a_dialect_file_and_every_metric_is_described():
+    assert [field.name for field in fields(Dialect) if f"`{field.name}`" not in page("dialects")] == []
+    names = set(re.findall(r"# TYPE (toolmend_\w+)", Metrics(lambda: 0).render().decode()))
+    assert [name for name in names if f"`{name}`" not in page("operating") and not name.endswith("_created")] == []
+
+
+def test_every_repair_is_explained():
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "proxy/core").glob("*.py"))
+    assert set(re.findall(r'repairs\.add\("(\w+)"\)', source)) == set(REPAIRS)
+
+
+def test_the_examples_of_files_work(tmp_path):
+    for name, language in (("dialects", "toml"), ("recordings", "json")):
+        (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1], "utf-8")
+    assert [row.name for row in load_dialects(tmp_path / "dialects")] == ["acme"]
+    assert main(["replay", str(tmp_path / "recordings")]) == 0
+
+
+@pytest.mark.parametrize("path", PAGES, ids=lambda path: path.name)
+def test_links_and_flags_lead_somewhere(path):
+    text = path.read_text("utf-8")
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", text):
+        linked = path.parent / target if target else path
+        assert linked.exists()
+        headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
+        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+    flags = {flag(name) for model, _ in COMMANDS.values() for name in named_fields(model)}
+    assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {"--special", "--no-inspect", "--some-option"}
