@@ -51,9 +51,8 @@ def settings_table(command):
         choices = f" One of {cell(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
         default = "required" if field.is_required() else cell(filter(None, [shown_default(field)]))
         if name not in shared:
-            lines.append(
-                f"| `{'FILE' if name in ('file', 'files') else flag(name)}` | {default} | {field.description}{choices} |"
-            )
+            spelling = "FILE" if name in ("file", "files") else flag(name)
+            lines.append(f"| `{spelling}` | {default} | {field.description}{choices} |")
     return "\n".join(lines) + (f"\n\nAs for `serve`: {cell(map(flag, shared))}." if shared else "")
 
 

@@ -106,27 +106,24 @@ class Extractor:
             cursor.rewind(start)
         if not place.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
             return (yield from self._header(start, expected=False))
-        if self._seeks_calls and ((yield from self._named_frame(start)) or (yield from self._unmarked_call(start))):
+        if self._seeks_calls and (yield from self._unmarked_call(start)):
             return True
         if (yield from cursor.sees(_JSON_START)):
             yield from self._json_answer()
         return False
 
-    def _named_frame(self, start: int) -> Reading[bool]:
-        """Inkling's first header, of which only the tool's name is left to write."""
-        cursor = self._cursor
-        name = yield from declared_name(cursor, self._rules.judge.tools)
-        if name and (yield from cursor.sees(markers(*self._vocabulary.call_frames))):
-            return self._place.remove(start)
-        cursor.rewind(start)
-        return False
-
     def _unmarked_call(self, start: int) -> Reading[bool]:
+        """A call that starts with JSON, a list, a fence or its tool's name."""
         cursor = self._cursor
-        if (yield from cursor.sees(self._vocabulary.call_openers)) or (yield from cursor.peek()) == "<":
-            return False
+        if (yield from declared_name(cursor, self._rules.judge.tools)):
+            if (yield from cursor.sees(markers(*self._vocabulary.call_frames))):
+                return self._place.remove(start)  # Inkling's first header, of which the prompt wrote the rest
+            cursor.rewind(start)
+            return (yield from self._block(start))
         quote = yield from cursor.accept("\"'")
-        if (not quote or (yield from cursor.peek()) in ("{", "[")) and (yield from self._block(start, quote)):
+        possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
+        marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
+        if possible and not marked and (yield from self._block(start, quote)):
             return True
         cursor.rewind(start)
         return False

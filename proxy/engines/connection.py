@@ -4,7 +4,7 @@ Nothing learnt from a refusal is remembered, so a history gives the same prompt 
 """
 
 import re
-from dataclasses import asdict, dataclass, replace
+from dataclasses import dataclass, replace
 
 from proxy import jsonio
 from proxy.engines.base import Ask, Engine, Plan, Profile
@@ -68,7 +68,7 @@ class Connection:
                 opened = (profile.opened or "") if self._overrides.reasoning_open else None
                 profile = replace(profile, opened=opened, thinking=profile.thinking or _any_block(opened))
             self._known = engine, profile
-            self._trace.engine, self._trace.profile = engine.name, asdict(profile)
+            self._trace.engine, self._trace.profile = engine.name, vars(profile)
         return self._known
 
     async def count(self, request: ChatRequest) -> int:

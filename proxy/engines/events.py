@@ -19,6 +19,10 @@ def _unreadable() -> EngineError:
     return EngineError(502, "The engine sent something that is neither JSON nor an event stream.", "engine_failed")
 
 
+def _is_one_event(data: bytes) -> bool:
+    return data.startswith(b"data: {") and data.endswith(b"}\n\n") and data.find(b"\n") == len(data) - 2
+
+
 class Repeats:
     """The bytes around the text of a chunk. Most chunks differ from the last in nothing else, and need no parsing."""
 
@@ -31,8 +35,7 @@ class Repeats:
         """`data` is one whole event, whose only news is `text`."""
         before, key, after = data.partition(b'"content":')
         value = jsonio.dumps(text)
-        whole = data.startswith(b"data: {") and data.endswith(b"}\n\n")
-        if not whole or not after.lstrip().startswith(value) or key in after or not text:
+        if not _is_one_event(data) or not after.lstrip().startswith(value) or key in after or not text:
             return None
         return cls(before + key, after.lstrip()[len(value) :])
 
@@ -62,9 +65,9 @@ class EventSplitter:
 
     def feed(self, data: bytes, events: list[Any]) -> None:
         """Add the events that `data` completes. No data means the end."""
-        if data.startswith(b"data: {") and data.endswith(b"}\n\n") and not self._held:
+        if not self._held and _is_one_event(data):
             try:
-                return events.append(_exact(data[6:]))  # nearly every read is one whole event
+                return events.append(_exact(data[6:]))
             except ValueError:
                 pass
         if self._after_return and data == b"\n":

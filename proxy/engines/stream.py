@@ -67,8 +67,10 @@ class Stream:
             try:
                 for event in events:
                     self._decode(event, deltas)
-                plain = len(events) == len(deltas) == 1 and deltas[0] == Delta(deltas[0].content)
-                self._repeats = Repeats.of(data, deltas[0].content) if plain and self._splitter.between_events else None
+                if not self._splitter.between_events:
+                    self._repeats = None
+                elif len(deltas) == 1 and deltas[0] == Delta(deltas[0].content):
+                    self._repeats = Repeats.of(data, deltas[0].content)
             except ProxyError as error:
                 self._failure = error
             except (AttributeError, TypeError, KeyError, ValueError):
