@@ -1,12 +1,12 @@
 """Puts the same questions to a real SmolLM2 on llama.cpp, alone and through toolmend.
 
-python -m bench.questions [135M | 360M | 1.7B [TOOL_CHOICE ...]]        llama-server must be on the PATH
+python -m bench.questions 1.7B hermes auto        llama-server must be on the PATH
 
 The questions and their right answers are model-written.
 """
 
+import argparse
 import json
-import sys
 from collections import Counter
 
 import jsonschema_rs
@@ -99,16 +99,20 @@ def score(server: Proxy, tool_choice: str) -> Counter[str]:
 
 
 def main() -> None:
-    size = sys.argv[1] if sys.argv[1:] else "1.7B"
-    print("| Template | tool_choice | Way | Valid of 30 | Right of 30 | False of 10 | Errors |\n" + "| --- " * 7 + "|")
-    for template, flags in (("its own", ()), ("Hermes", ("--chat-template-file", HERMES_TEMPLATE))):
-        with llama_server("llama-server", smollm(size), *flags) as url, in_thread(url) as proxy:
-            for tool_choice in sys.argv[2:] or ["auto"]:
-                for way, server in (("alone", Proxy(url)), ("through toolmend", proxy)):
-                    counts = score(server, tool_choice)
-                    false = "-" if tool_choice == "required" else counts["false"]
-                    cells = [template, tool_choice, way, counts["valid"], counts["right"], false, counts["errors"]]
-                    print(f"| {' | '.join(map(str, cells))} |", flush=True)
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("size", choices=["135M", "360M", "1.7B"])
+    parser.add_argument("template", choices=["own", "hermes"], help="the model's own has no place for tools")
+    parser.add_argument("tool_choice", choices=["auto", "required"])
+    options = parser.parse_args()
+    flags = ("--chat-template-file", HERMES_TEMPLATE) if options.template == "hermes" else ()
+    with llama_server("llama-server", smollm(options.size), *flags) as url, in_thread(url) as proxy:
+        for way, server in (("alone", Proxy(url)), ("through toolmend", proxy)):
+            counts = score(server, options.tool_choice)
+            print(
+                f"{way}:",
+                ", ".join(f"{counts[key]} {key}" for key in ("valid", "right", "false", "errors")),
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

@@ -25,7 +25,7 @@ def _error(exchange: RecordedExchange) -> ProxyError | None:
 
 class RecordedBody:
     def __init__(self, exchange: RecordedExchange) -> None:
-        self._lines = (line.encode(errors="surrogateescape") for line in exchange.response if line)
+        self._lines = exchange.body()
         self._failure = _error(exchange)
 
     async def read(self) -> bytes:
@@ -35,7 +35,7 @@ class RecordedBody:
         return data
 
     async def close(self) -> None:
-        self._lines.close()
+        """There is nothing to release."""
 
 
 class RecordedSource:

@@ -123,6 +123,10 @@ class Engine:
     async def open(self, link: Link, plan: Plan) -> Stream:
         return await self.chat(link, plan, self.parsed(plan))
 
+    def on_chat_only(self, profile: Profile) -> Profile:
+        """The recipe for an engine whose other routes are missing, as behind some gateways."""
+        return profile
+
     async def count(self, link: Link, plan: Plan) -> int:
         """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
         return await prompt_tokens(await self.open(link, plan))

@@ -17,6 +17,7 @@ from proxy.trace import Trace
 from proxy.upstream import Link
 
 _TOO_LONG = re.compile(r"context (length|size|window)|too long|max_model_len|max_(completion_)?tokens", re.IGNORECASE)
+_NO_SUCH_ROUTE = (404, 405, 501)
 _SCHEMA = r"schema|grammar|pattern|regex|\$ref|response_format|guided|structured"
 _REMEDIES = {
     name: re.compile(pattern, re.IGNORECASE)
@@ -121,10 +122,13 @@ class Connection:
             try:
                 return await engine.open(self._link, plan)
             except RefusalError as error:
-                if error.status not in (400, 404, 405, 422, 500, 501) or _TOO_LONG.search(error.message):
+                if error.status not in (400, 422, 500, *_NO_SUCH_ROUTE) or _TOO_LONG.search(error.message):
                     raise
-                if not await self._recipe_changed(ask.request) and not self._remedy(error, plan):
+                if await self._recipe_changed(ask.request) or self._remedy(error, plan):
+                    continue
+                if error.status not in _NO_SUCH_ROUTE or engine.on_chat_only(profile) == profile:
                     raise
+                self._known = engine, engine.on_chat_only(profile)
 
     async def _recipe_changed(self, request: ChatRequest) -> bool:
         """The engine may have been restarted with other flags or another model."""

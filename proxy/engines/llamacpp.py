@@ -42,6 +42,9 @@ class LlamaCpp(Engine):
         # Only the chat route fetches an image's URL.
         return profile if all(map(_base64, request.media)) else replace(profile, route=RAW_CHAT)
 
+    def on_chat_only(self, profile: Profile) -> Profile:
+        return replace(profile, route=RAW_CHAT)
+
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == RAW_CHAT:
             body = with_thought_as_message(plan) | {"reasoning_format": "none"}

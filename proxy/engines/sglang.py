@@ -26,6 +26,9 @@ class Sglang(TokenizingEngine):
             return replace(profile, route=PARSED_CHAT if request.declarations else RAW_CHAT)
         return profile
 
+    def on_chat_only(self, profile: Profile) -> Profile:
+        return replace(profile, route=PARSED_CHAT if profile.route == INPUT_IDS else profile.route, thinking=None)
+
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.prefill and not plan.ask.request.media):
             ids = (await self.prompt_ids(link, plan))["tokens"]

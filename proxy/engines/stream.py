@@ -6,7 +6,7 @@ from typing import Any, Protocol
 
 from proxy.core.events import Json
 from proxy.core.reply import Delta
-from proxy.engines.events import EventSplitter, Repeats
+from proxy.engines.framing import EventSplitter, Repeats
 from proxy.errors import EngineError, ProxyError, refusal
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")

@@ -59,6 +59,11 @@ class Vllm(TokenizingEngine):
             return replace(profile, route=RAW_CHAT)
         return replace(profile, route=PARSED_CHAT) if route == COMPLETIONS and request.media else profile
 
+    def on_chat_only(self, profile: Profile) -> Profile:
+        if profile.thinking == HARMONY_THINKING:
+            return profile  # chat would throw its calls away
+        return replace(profile, route=PARSED_CHAT if profile.route == COMPLETIONS else profile.route, thinking=None)
+
     async def _route(self, link: Link, request: ChatRequest, version: Version) -> str:
         """Nothing shows the parser flags but whether `auto` is refused."""
         body = {"messages": [QUESTION], "tools": PROBE_TOOLS, "max_tokens": 1, "stream": True}

@@ -5,12 +5,13 @@ version with a migration in `load` and a test that opens the old one.
 """
 
 import json
+from collections.abc import Iterator
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from proxy import jsonio
 from proxy.core.events import Json, fold
@@ -85,6 +86,15 @@ class RecordedExchange(_Part):
     opened: str | None = None
     failure: Failure | None = None
     response: list[str] = []
+
+    @field_validator("response")
+    @classmethod
+    def _can_be_bytes(cls, pieces: list[str]) -> list[str]:
+        "".join(pieces).encode(errors="surrogateescape")
+        return pieces
+
+    def body(self) -> Iterator[bytes]:
+        return (piece.encode(errors="surrogateescape") for piece in self.response if piece)
 
 
 class RecordedCall(_Part):

@@ -4,7 +4,7 @@ from typing import Any
 
 from proxy import jsonio
 from proxy.core.events import Json, Reason
-from proxy.engines.events import EventSplitter
+from proxy.engines.framing import EventSplitter
 from proxy.errors import EngineError
 from proxy.observe.recording import Failure, Header, RecordedExchange, Recording, Request, Result
 from proxy.request import ChatRequest
@@ -55,8 +55,8 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
     events: list[Any] = []
     lines, splitter = [], EventSplitter()
     try:
-        for line in (*exchange.response, "") if (exchange.status or 500) < 300 else ():
-            splitter.feed(line.encode(errors="surrogateescape"), events)
+        for line in (*exchange.body(), b"") if (exchange.status or 500) < 300 else ():
+            splitter.feed(line, events)
     except EngineError:
         lines = [_REDACTED]
     kept = [f"data: {jsonio.dumps(_event(event)).decode()}\n\n" for event in events]

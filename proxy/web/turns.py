@@ -44,7 +44,7 @@ class TurnRoute:
         )
         try:
             with service.admitted(client.headers):
-                await _Answer(service, client, front, trace).give(counts=self._counts)
+                await _Delivery(service, client, front, trace).give(counts=self._counts)
         except ClientLeftError:
             trace.client_left = True
         except ProxyError as error:
@@ -64,7 +64,7 @@ class TurnRoute:
             trace.error.__traceback__ = trace.error.__context__ = None  # they would keep the request alive
 
 
-class _Answer:
+class _Delivery:
     def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
         self._service = service
         self._client = client

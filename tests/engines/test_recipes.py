@@ -138,6 +138,20 @@ def test_a_failed_probe_fails_no_request_and_is_not_repeated_at_once(pair):
     assert [seen.path for seen in engine.requests].count("/tokenize") == 1
 
 
+@pytest.mark.parametrize(
+    ("kind", "path"), [(Vllm, "/tokenize"), (Sglang, "/tokenize"), (LlamaCpp6800, "/apply-template")]
+)
+def test_behind_a_gateway_that_hides_the_rendering_route_chat_is_used(pair, kind, path):
+    class Hidden(kind):
+        def route(self, handler, wanted, body):
+            return super().route(handler, "/missing" if wanted == path else wanted, body)
+
+    engine, proxy = pair(Hidden(parser=True))
+    engine.script(Say([{"tool_calls": [{"function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}]}]))
+    assert calls(proxy.chat()) == OSLO
+    assert (engine.last.path, "get_weather" in engine.last.prompt) == (CHAT, True)
+
+
 def thinks_unless_told(body):
     off = (body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
     return "assistant\n" + ("" if off or "/no_think" in str(body["messages"]) else "<think>\n")
