@@ -29,6 +29,7 @@ HOSTILE = {
     "one long tag value": _repeated(_TAG, "for row in rows:\n    print(row)\n", _TAG_END),
     "many small values": _repeated(_JSON + '"", "list": [', '1, "a", ', "2]}}</tool_call>"),
     "many calls": _repeated("", _JSON + '"a"}}</tool_call>'),
+    "many unclosed calls": _repeated("", "<function=write>{}"),
     "repeated openers": _repeated("", "<tool_call>"),
     "repeated openers in reasoning": _repeated("<think>", _TAG + "x "),
     "repeated unclosed values": _repeated("", _TAG + "x</function> and "),

@@ -97,7 +97,7 @@ def read_options(arguments: Sequence[str], environment: Mapping[str, str]) -> tu
 def main(arguments: Sequence[str] | None = None) -> int:
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
-            stream.reconfigure(errors="backslashreplace")
+            stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # JSON must not depend on the locale
     try:
         command, options = read_options(sys.argv[1:] if arguments is None else arguments, os.environ)
         return int(COMMANDS[command][1](options))

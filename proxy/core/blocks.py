@@ -166,6 +166,7 @@ class Block:
         if self_closing(hit):
             return Candidate(row.name, start, name=name)
         assert row.call
+        self._wrappers.close(row.call[1])  # that of the call before, if it was left open
         self._wrappers.push(Wrapper(hit.template, frozenset({row.call[1]}), (row, *rows)), start)
         return (yield from self._arguments.read(name, start))
 

@@ -1,4 +1,5 @@
 import json
+import os
 import subprocess
 
 import pytest
@@ -44,8 +45,12 @@ def arguments(report):
 def test_it_reads_standard_input_and_prints_the_message_and_the_repairs(tmp_path):
     (tmp_path / "tools.json").write_text(json.dumps([WEATHER]))
     reply = "Här." + hermes("{'city': 'Oslo'}")
+    ascii_locale = os.environ | {"PYTHONIOENCODING": "ascii"}
     done = subprocess.run(
-        command("parse", "--tools", tmp_path / "tools.json"), input=reply.encode(), capture_output=True
+        command("parse", "--tools", tmp_path / "tools.json"),
+        input=reply.encode(),
+        capture_output=True,
+        env=ascii_locale,
     )
     report = json.loads(done.stdout)
     assert (report["message"]["content"], arguments(report), report["dialects"]) == ("Här.", [ARGUMENTS], ["hermes"])
