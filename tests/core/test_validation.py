@@ -26,6 +26,18 @@ def test_a_schema_that_cannot_be_compiled_finds_no_problem(schema):
     assert problem_with('"a"', schema) is None
 
 
+def test_a_recursive_union_is_checked_unless_the_value_would_make_that_endless():
+    schema = {"anyOf": [{"properties": {"a": {"$ref": "#"}}, "required": [key]} for key in "xy"]}
+    shallow, deep = ('{"a": ' * depth + "1" + "}" * depth for depth in (8, 50))
+    assert problem_with(shallow, schema) is not None
+    assert problem_with(deep, schema) is None
+
+
+def test_a_recursive_tree_is_checked_at_any_depth():
+    schema = {"type": "object", "properties": {"left": {"$ref": "#"}, "right": {"$ref": "#"}}}
+    assert "is not of type" in problem_with('{"left": ' * 60 + "1" + "}" * 60, schema)
+
+
 def test_half_a_surrogate_pair_is_checked_like_any_text():
     schema = {"properties": {"a": {"type": "string"}}, "required": ["b"]}
     assert problem_with('{"a": "\\ud83d"}', schema) == '"b" is a required property'
