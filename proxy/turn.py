@@ -1,40 +1,22 @@
-"""One turn: ask the engine, read its reply, hold the calls, ask again where that helps, and deliver.
+"""One turn: ask the engine, hold the calls, ask again where that helps, and deliver.
 
 Text goes out as it comes. Calls go out last, once nothing can fail any more.
 """
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
-from contextlib import suppress
 from dataclasses import dataclass, replace
-from typing import Protocol
 
+from proxy.attempts import Attempts, Emit, Source
 from proxy.constraint import Constraint
 from proxy.core.events import Call, Choice, End, Event, Finished, Json, Logprobs, Reason, Reasoning, Rejected, Text
-from proxy.core.extractor import Rules
-from proxy.core.judge import Judge
 from proxy.core.output import rejection
 from proxy.core.reply import Reply
 from proxy.core.validation import problem_with
 from proxy.engines.base import Ask, Profile
-from proxy.engines.stream import Stream
 from proxy.errors import ProxyError
 from proxy.policy import Policy
 from proxy.reask import complaint, mended
 from proxy.request import ChatRequest
-from proxy.trace import RawReply, Trace
-
-Emit = Callable[[list[Event]], Awaitable[None]]
-
-
-class Source(Protocol):
-    """Where replies come from: a connection to an engine, or a recording."""
-
-    async def profile(self, request: ChatRequest) -> Profile: ...
-    async def ask(self, ask: Ask) -> Stream: ...
-    def failed(self, error: ProxyError) -> None: ...
-    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None: ...
+from proxy.trace import Trace
 
 
 @dataclass
@@ -56,7 +38,7 @@ class Turn:
         self._sink = emit
         self._emit = self._emit_and_keep if trace.detailed else emit
         self._profile = Profile()
-        self._started = time.monotonic()
+        self._attempts = Attempts(source, policy, trace)
         self._formatted = bool(request.declarations) and request.answer_schema is not None and not request.forced
         self._held: list[Event] = []
         """Text that may yet be replaced by an answer in the client's format."""
@@ -65,7 +47,7 @@ class Turn:
         request = self._request
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not self._formatted:
-            replies = await self._read(self._first_ask(request.n, thought=""), self._emit)
+            replies = await self._attempts.read(self._first_ask(request.n, thought=""), self._emit)
             answers = [_Answer(reply, reply.output.calls) for reply in replies]
         else:
             answers = [await self._answer(index) for index in range(request.n)]
@@ -99,7 +81,7 @@ class Turn:
         if request.forced and self._profile.constrains and self._profile.thinking:
             reply = await self._think_then_call(self._profile.thinking[1], options)
         else:
-            (reply,) = await self._read(self._first_ask(thought="", options=options), emit)
+            (reply,) = await self._attempts.read(self._first_ask(thought="", options=options), emit)
         answer = await self._mend(reply, emit)
         answer.reply.output.finish()
         if events := answer.reply.take():
@@ -111,7 +93,9 @@ class Turn:
     async def _think_then_call(self, closer: str, options: Json) -> Reply:
         """A constraint binds from the first token, so reasoning gets a request of its own."""
         request, before = self._request, _written(self._trace.usage)
-        (first,) = await self._read(Ask(request, options=options | {"stop": [*request.stops, closer]}), self._emit)
+        (first,) = await self._attempts.read(
+            Ask(request, options=options | {"stop": [*request.stops, closer]}), self._emit
+        )
         output = first.output
         if first.stop == closer:
             first.stop = None
@@ -126,7 +110,7 @@ class Turn:
             if output.said or output.outcomes:
                 return first
             raise
-        return (await self._read(ask, self._emit, stream))[0]
+        return (await self._attempts.read(ask, self._emit, stream))[0]
 
     async def _mend(self, first: Reply, emit: Emit) -> _Answer:
         request, trace = self._request, self._trace
@@ -136,7 +120,7 @@ class Turn:
             assert wrong
             trace.reasks.append(False)
             ask = Ask(request, more=more, constraint=wrong.constraint, thought="" if wrong.constraint else None)
-            attempt = await self._attempt(ask)
+            attempt = await self._attempts.read_quietly(ask)
             if attempt is None:
                 break
             second, events = attempt
@@ -156,97 +140,14 @@ class Turn:
         schema, output, events = self._request.answer_schema, answer.reply.output, self._held
         self._held = []
         if not answer.calls and not answer.reply.cut and problem_with("".join(output.said), schema):
-            attempt = await self._attempt(Ask(self._request, answer_only=True, thought="".join(output.thought)))
+            attempt = await self._attempts.read_quietly(
+                Ask(self._request, answer_only=True, thought="".join(output.thought))
+            )
             if attempt and (attempt[0].finish != "stop" or not problem_with("".join(attempt[0].output.said), schema)):
                 answer.reply, events = attempt[0], [e for e in attempt[1] if not isinstance(e, Reasoning)]
             else:
                 self._trace.warn("The answer does not fit response_format, and the engine gave no better one.")
         await self._emit(events)
-
-    async def _attempt(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
-        """A later attempt, of which nothing is sent until it has been judged. None if it fails."""
-        events: list[Event] = []
-
-        async def keep(more: list[Event]) -> None:
-            events.extend(more)
-
-        with suppress(ProxyError):
-            (reply,) = await self._read(ask, keep, live=False)
-            return reply, events
-        return None
-
-    def _rules(self, ask: Ask, live: bool) -> Rules:
-        request, policy = self._request, self._policy
-        tools = request.tools.only(()) if ask.answer_only else request.tools
-        answers_only = request.answer_schema is not None and not request.declarations
-        return Rules(
-            policy.vocabulary(prompted=self._profile.written or ask.constraint is not None),
-            Judge(
-                tools, request.results if tools.allowed else (), policy.unknown_tools_are_calls and not request.forced
-            ),
-            answer_schema=None if ask.constraint else request.answer_schema,
-            constrained=ask.constraint is not None or ask.answer_only or answers_only,
-            expects_call=ask.constraint is not None,
-            first_only=request.parallel is False,
-            live=live and self._trace.live and request.n == 1,
-        )
-
-    async def _read(self, ask: Ask, emit: Emit, stream: Stream | None = None, *, live: bool = True) -> list[Reply]:
-        stream = stream or await self._source.ask(ask)
-        trace, rules = self._trace, self._rules(ask, live)
-        replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
-        begun = False
-        try:
-            while deltas := await stream.read():
-                events: list[Event] = []
-                for delta in deltas:
-                    reply = replies[delta.index]
-                    reply.feed(delta)
-                    while reply.step():
-                        await asyncio.sleep(0)
-                    if ask.n > 1:
-                        events.append(Choice(delta.index))
-                    events += reply.take()
-                    if delta.logprobs:
-                        events.append(Logprobs(delta.logprobs))
-                    if trace.first_token is None and (delta.content or delta.reasoning or delta.calls):
-                        trace.first_token = time.monotonic() - self._started
-                if events or not begun:
-                    begun = True
-                    await emit(events)
-                self._check(reply)
-        except ProxyError as error:
-            self._source.failed(error)
-            raise
-        finally:
-            await stream.close()
-            self._note(replies, stream)
-        self._source.finished(ask, stream, empty=all(reply.empty for reply in replies))
-        return replies
-
-    def _check(self, reply: Reply) -> None:
-        if broken := reply.output.broken:
-            message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
-            raise ProxyError(
-                400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"
-            )
-        if reply.held > self._policy.max_held:
-            message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
-            raise ProxyError(400, message, "reply_too_large")
-
-    def _note(self, replies: list[Reply], stream: Stream) -> None:
-        trace = self._trace
-        trace.usage = _summed(trace.usage, stream.usage)
-        for reply in replies:
-            trace.rejections += [outcome for outcome in reply.output.outcomes if isinstance(outcome, Rejected)]
-            if trace.detailed:
-                trace.replies.append(RawReply(reply.raw, reply.output.spans))
-            if reply.output.lone_closer:
-                trace.warn(
-                    "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
-                )
-            if reply.output.unread_markup:
-                trace.warn("Call markup was seen but not understood. --record or --inspect shows it.")
 
     def _last_events(self, answer: _Answer) -> list[Event]:
         reply, calls, tools = answer.reply, answer.calls, self._request.tools.by_name
@@ -271,18 +172,3 @@ def _broken(call: Call) -> Rejected:
 def _written(usage: Json | None) -> int:
     count = (usage or {}).get("completion_tokens")
     return count if isinstance(count, int) else 0
-
-
-def _summed(total: Json | None, more: Json | None) -> Json | None:
-    if not total or not more:
-        return total or more
-    summed = dict(total)
-    for key, value in more.items():
-        before = total.get(key)
-        if isinstance(value, dict) and isinstance(before, dict):
-            summed[key] = _summed(before, value)
-        elif isinstance(value, int | float) and isinstance(before, int | float):
-            summed[key] = before + value
-        elif before is None:
-            summed[key] = value
-    return summed

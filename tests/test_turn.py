@@ -124,7 +124,14 @@ def test_if_the_second_attempt_fails_the_first_reading_stands(engine, proxy, sec
 
 
 @pytest.mark.parametrize(
-    "reply", [UNREADABLE + "\nThat is the form.", "So:\n" + hermes(name="other"), Say(UNREADABLE, "length"), "`" + BARE]
+    "reply",
+    [
+        UNREADABLE + "\nThat is the form.",
+        UNREADABLE.replace("</tool_call>", "That is the form."),
+        "So:\n" + hermes(name="other"),
+        Say(UNREADABLE, "length"),
+        "`" + BARE,
+    ],
 )
 def test_examples_and_cut_off_replies_are_not_asked_again(engine, proxy, reply):
     engine.script(reply, BARE)

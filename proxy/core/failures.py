@@ -53,34 +53,37 @@ def _leave_end_token(context: Context) -> None:
 def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *, begun: bool) -> Reading[None]:
     """From the first bracket of an unreadable body, move to where it ends.
 
-    That is its own closer, outside strings; or, once its brackets balance, the next call. With no closer to wait for,
-    or if its arguments had not `begun`, an opener ends it too.
+    That is its own closer, outside strings. If none comes before the next call or the end, it is where its brackets
+    balance. An opener inside the brackets ends it only if there is no closer to wait for, or it has not `begun`.
     """
     signs = markers(*sorted(closers), *'"{}[]()')
-    depth, balanced = 0, False
+    depth, balanced_at = 0, None
     while True:
-        start = cursor.at
+        start, watchful = cursor.at, balanced_at is not None or not begun or not closers
         hit = yield from cursor.until(signs)
-        stretch = cursor.text(start, cursor.at)
-        at = openers.find(stretch, 0, final=True) if balanced or not begun or not closers else len(stretch)
-        if at < len(stretch):
-            return cursor.rewind(start + at)
+        stretch = cursor.text(start)
+        if watchful and (at := openers.find(stretch, 0, final=True)) < len(stretch):
+            cursor.rewind(start + at)
+            break
         if hit is None:
-            return None
+            break
         if hit.template in closers:
             return cursor.rewind(cursor.at - len(hit.text))
         if hit.text == '"':
             yield from _skip_string(cursor)
         elif hit.text in "{[(":
             cursor.rewind(cursor.at - 1)
-            if (balanced or not closers) and (yield from cursor.sees(openers)):
-                return None
+            if watchful and (yield from cursor.sees(openers)):  # one that starts with a bracket
+                break
             yield from cursor.accept(hit.text)
             depth += 1
         elif (depth := depth - 1) == 0:
-            balanced = True
+            balanced_at = balanced_at or cursor.at
             if not closers or (yield from _call_follows(cursor)):
                 return None
+    if balanced_at:
+        cursor.retreat(balanced_at)
+    return None
 
 
 def _call_follows(cursor: Cursor) -> Reading[bool]:

@@ -170,11 +170,12 @@ class Output:
         """Record a candidate's outcome, and finish its call if that was started live."""
         if isinstance(outcome, Call) and self._first_only and self.calls:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
+        place = len(self.calls)
         if self._live and self.is_live(candidate):
-            outcome = self._finish_live(self._live, outcome, strict)
+            place, outcome = self.delivered, self._finish_live(self._live, outcome, strict)
         self.outcomes.append(outcome)
         if isinstance(outcome, Call):
-            self.calls.append(outcome)
+            self.calls.insert(place, outcome)
         return outcome
 
     def forget(self, double: Call | Rejected) -> None:

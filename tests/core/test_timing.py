@@ -6,7 +6,7 @@ from bench.linear import HOSTILE, TOOLS
 from proxy.core.cursor import Cursor
 from proxy.core.events import Fragment, Started, Text
 from proxy.core.reply import Delta
-from tests.support.reading import feed, read, start
+from tests.support.reading import feed, read, read_case, start
 
 
 @pytest.mark.parametrize(
@@ -42,6 +42,12 @@ def test_prose_waits_only_while_it_may_become_markup(steps):
 def test_live_mode_sends_what_is_known_and_holds_the_rest(head, sent):
     events = feed(start({"tools": TOOLS}, live=True), Delta(head))
     assert events == [Started("write"), Fragment(sent)]
+
+
+def test_a_call_in_the_content_follows_an_engines_call_that_is_already_live():
+    fragment = {"tool_calls": [{"function": {"name": "write", "arguments": '{"text": "a"}'}}]}
+    outcome = read_case({"tools": TOOLS}, [fragment, '<function=write>{"text": "b"}</function>'], live=True)
+    assert outcome.streamed_calls == [("write", '{"text": "a"}'), ("write", '{"text": "b"}')]
 
 
 @pytest.mark.parametrize("name", HOSTILE)
