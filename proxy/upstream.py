@@ -25,6 +25,7 @@ _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
 _BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_CLOSE = (b"connection", b"close")
 _JSON = (b"content-type", b"application/json")
 
 
@@ -170,13 +171,15 @@ class Link:
         """The `Server` header of the last response."""
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
-    async def open(self, path: str, body: Json | None = None) -> Download:
-        """Raises RefusalError unless the status is 2xx."""
+    async def open(self, path: str, body: Json | None = None, *, reuse: bool = True) -> Download:
+        """Raises RefusalError unless the status is 2xx. Without `reuse`, the connection ends with this request."""
         exchange = Exchange("GET" if body is None else "POST", path, body)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
         headers, data = (self.headers, b"") if body is None else ([*self.headers, _JSON], jsonio.dumps(body))
-        download = await self.upstream.send(exchange.method, path.encode(), headers, data)
+        download = await self.upstream.send(
+            exchange.method, path.encode(), headers if reuse else [*headers, _CLOSE], data
+        )
         exchange.status, self.server = download.status, download.header(b"server")
         download.exchange = exchange if self._exchanges is not None else None
         if download.status >= 300:
@@ -184,7 +187,14 @@ class Link:
         return download
 
     async def json(self, path: str, body: Json | None = None) -> Json:
-        data = await (await self.open(path, body)).whole(_MAX_JSON_BODY)
+        """For a route that only answers a question, so that it may be asked again if the connection closes."""
+        try:
+            download = await self.open(path, body)
+        except EngineError as error:
+            if error.code != "engine_failed":
+                raise
+            download = await self.open(path, body)
+        data = await download.whole(_MAX_JSON_BODY)
         try:
             answer: Any = jsonio.loads(data)
         except ValueError:

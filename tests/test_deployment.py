@@ -32,7 +32,10 @@ http {{
   upstream toolmend {{ server 127.0.0.1:{first} fail_timeout=1s; server 127.0.0.1:{second} fail_timeout=1s; }}
   server {{
     listen 127.0.0.1:{port};
-    location /v1/ {{ proxy_pass http://toolmend; proxy_buffering off; proxy_http_version 1.1; }}
+    location /v1/ {{
+      proxy_pass http://toolmend; proxy_buffering off; proxy_http_version 1.1;
+      proxy_next_upstream error non_idempotent;
+    }}
   }}
 }}
 """

@@ -102,6 +102,8 @@ class Engine:
     """Tools and `tool_choice` are sent as they are. The engine's own calls are mended and its content is searched."""
 
     name: ClassVar[str] = "generic"
+    keeps_connections: ClassVar[bool] = True
+    """Whether a connection can be used again after a stream."""
 
     def __init__(self, probes: Probes, vocabulary: Vocabulary, models: list[Json]) -> None:
         self.probes = probes
@@ -150,7 +152,7 @@ class Engine:
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
         """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
-        download = await link.open(path, body)
+        download = await link.open(path, body, reuse=self.keeps_connections)
         opened = None if continued else plan.profile.opened
         return await Stream(download, choices=plan.ask.n, stops=bool(plan.ask.request.stops), opened=opened).begin()
 

@@ -31,6 +31,7 @@ def _base64(part: Json) -> str | None:
 
 class LlamaCpp(Engine):
     name = "llamacpp"
+    keeps_connections = False  # build 9222 closes one just after a stream, without having said that it will
 
     @cached_property
     def _preserved(self) -> list[str]:
@@ -56,7 +57,8 @@ class LlamaCpp(Engine):
         if ask.constraint and ask.constraint.count == 1 and _HERMES_OPENER + "{" in prompt and (added or not opened):
             added += _HERMES_OPENER  # a small model writes better calls where it expects one
         body = self._completion(plan.body, prompt + added, [_base64(part) for part in ask.request.media])
-        stream = await Stream(await link.open("/completion", body), opened=None if added else opened).begin()
+        download = await link.open("/completion", body, reuse=self.keeps_connections)
+        stream = await Stream(download, opened=None if added else opened).begin()
         stream.prompt = prompt
         return stream
 

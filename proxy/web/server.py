@@ -1,5 +1,7 @@
 """uvicorn, set up for long streams and for rollouts."""
 
+import asyncio
+import select
 import signal
 import socket
 import threading
@@ -16,6 +18,7 @@ from proxy.usage import UsageError
 # Longer than balancers keep an idle connection (60 s), so that they close it and never reuse a closed one.
 _KEEP_CONNECTIONS = 75
 _BACKLOG = 2048
+_GRACE = 1.0
 
 
 def listen(host: str, port: int) -> socket.socket:
@@ -67,6 +70,18 @@ class Server(uvicorn.Server):
         if self._stop_at is not None and time.monotonic() >= self._stop_at:
             self.should_exit = True
         return await super().on_tick(counter)
+
+    async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
+        """uvicorn would drop connections whose request has not been read yet, and a balancer does not resend a POST."""
+        if self._stop_at is not None:
+            deadline = time.monotonic() + _GRACE
+            while select.select([self._listener], [], [], 0)[0] and time.monotonic() < deadline:
+                await asyncio.sleep(0)  # each round accepts from the backlog
+            for server in self.servers:
+                server.close()
+            self._listener.close()
+            await asyncio.sleep(_GRACE)
+        await super().shutdown(sockets)
 
     def serve_until_stopped(self) -> None:
         self.run([self._listener])

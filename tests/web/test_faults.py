@@ -1,5 +1,6 @@
 """Engines and clients that fail, over real sockets."""
 
+import http.client
 import json
 import signal
 import socket
@@ -9,7 +10,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from tests.support.engine import DONE, Refuse, chunk, sse
-from tests.support.engines import Vllm
+from tests.support.engines import LlamaCpp6800, Vllm
 from tests.support.proxy import (
     OSLO,
     QUESTION,
@@ -219,6 +220,35 @@ def test_a_refusal_after_the_first_keep_alive_is_an_error_event(pair):
     engine, proxy = pair(keep_alive=0.05)
     engine.script(late)
     assert events(proxy.chat(stream=True))[-1]["error"]["message"] == "Too late."
+
+
+def test_a_connection_that_was_accepted_just_before_sigterm_is_still_answered():
+    with Vllm() as engine, in_process(engine.url) as proxy:
+        engine.script(hermes())
+        assert proxy.http.get("/healthz").status_code == 200
+        connection = http.client.HTTPConnection("127.0.0.1", proxy.port)
+        connection.connect()
+        proxy.process.send_signal(signal.SIGTERM)
+        eventually(lambda: not accepts(proxy.port))
+        connection.request("POST", "/v1/chat/completions", json.dumps(chat_body()))
+        assert b"get_weather" in connection.getresponse().read()
+        connection.close()
+
+
+def test_a_rendering_whose_connection_closes_is_asked_for_again(pair):
+    class Closing(LlamaCpp6800):
+        closed = False
+
+        def route(self, handler, path, body):
+            if path == "/apply-template" and "Oslo" in str(body) and not self.closed:
+                self.closed = True
+                return handler.hang_up()
+            return super().route(handler, path, body)
+
+    engine, proxy = pair(Closing())
+    engine.script(hermes())
+    assert calls(proxy.chat()) == OSLO
+    assert (engine.closed, engine.last.headers["connection"]) == (True, "close")
 
 
 def test_sigterm_stops_readiness_and_lets_streams_finish_up_to_a_time():
