@@ -6,12 +6,31 @@ from openai.types.chat import ChatCompletion, ChatCompletionChunk
 from tests.support.cases import CASES, Reading, case_id, check, declare, prompt_end
 from tests.support.engine import USAGE, Refuse, Say, chunk, sse
 from tests.support.engines import Vllm
-from tests.support.proxy import ARGUMENTS, QUESTION, WEATHER, calls, chat_body, choice, deltas, events, hermes
+from tests.support.proxy import (
+    ARGUMENTS,
+    QUESTION,
+    WEATHER,
+    calls,
+    chat_body,
+    choice,
+    deltas,
+    events,
+    hermes,
+    in_thread,
+)
+
+
+@pytest.fixture(scope="module")
+def changing_pair():
+    """Its prompts change from case to case, which must not stay in the probes of the shared proxy."""
+    with Vllm() as engine, in_thread(engine.url) as proxy:
+        yield engine, proxy
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)
-def test_not_streamed_equals_streamed(engine, proxy, case, monkeypatch):
-    monkeypatch.setattr(engine, "prompt_end", prompt_end(case))
+def test_not_streamed_equals_streamed(changing_pair, case):
+    engine, proxy = changing_pair
+    engine.prompt_end = prompt_end(case)
     fields = {"messages": [*case.get("history", []), QUESTION], "tools": declare(case["tools"])}
     fields |= case.get("request", {})
     engine.script(Say(case.get("deltas") or [case["raw"]], case.get("finish", "stop")))
