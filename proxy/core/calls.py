@@ -11,8 +11,6 @@ from proxy.core.output import Output, Span, rejection, with_markup
 from proxy.core.values import Candidate
 from proxy.core.vocabulary import Vocabulary
 
-_WITHHELD = (Reason.CUT_OFF, Reason.NOT_FIRST)
-
 
 @dataclass
 class Found:
@@ -72,7 +70,7 @@ class CallReader:
             detail = "the markup was copied from a tool result"
             found.outcomes = [rejection(o, Reason.COPIED, detail) if isinstance(o, Call) else o for o in found.outcomes]
         self._decide(found)
-        failed = [isinstance(o, Rejected) and o.reason not in _WITHHELD for o in found.outcomes]
+        failed = [isinstance(o, Rejected) and not o.withheld for o in found.outcomes]
         if all(failed):
             output.spans.append(Span("rejected", block.start, block.end))
             output.failed(raw, found.outcomes)

@@ -64,6 +64,11 @@ class Rejected:
     dialect: str
     raw: str
 
+    @property
+    def withheld(self) -> bool:
+        """Whether its markup is kept from the client. Otherwise it becomes content."""
+        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST)
+
 
 @dataclass(frozen=True, slots=True)
 class Logprobs:

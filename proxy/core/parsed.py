@@ -5,7 +5,7 @@ from collections import Counter
 from typing import Any
 
 from proxy.core.cursor import Cursor, Reading
-from proxy.core.events import Call, Reason, Rejected
+from proxy.core.events import Call, Rejected
 from proxy.core.judge import Judge
 from proxy.core.literals import LiteralReader, read_whole
 from proxy.core.output import Output
@@ -129,7 +129,7 @@ class ParsedCalls:
             tool = self._judge.tool(call.candidate)
             outcome = output.decide(call.candidate, outcome, strict=bool(tool and tool.strict))
             output.gap()
-            if isinstance(outcome, Rejected) and outcome.reason not in (Reason.CUT_OFF, Reason.NOT_FIRST):
+            if isinstance(outcome, Rejected) and not outcome.withheld:
                 output.failed("\n" + outcome.raw, [outcome])
 
     def _verdict(self, call: _Assembly, cut: bool) -> Reading[Call | Rejected | None]:

@@ -15,6 +15,7 @@ from proxy.request import ChatRequest
 from proxy.upstream import Link
 
 CHAT = "/v1/chat/completions"
+RAW_CHAT, PARSED_CHAT = "raw chat", "parsed chat"
 RAW_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
 HARMONY_THINKING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
 
@@ -26,7 +27,7 @@ _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
 class Profile:
     """What is known of one model on one engine, for one kind of request."""
 
-    route: str = "parsed chat"
+    route: str = PARSED_CHAT
     written: bool = False
     opened: str | None = None
     """The reasoning opener in which the prompt ends."""
@@ -80,9 +81,9 @@ def prefill(opened: str | None, thinking: tuple[str, str] | None, thought: str |
     return f"{'' if opened else opener + chr(10)}{thought}\n{closer}\n\n"
 
 
-def ids_for(*clues: object) -> Ids:
+def ids_for(clue: object) -> Ids:
     """The form of call ids that a model needs, from its name or its rendered prompt."""
-    text = " ".join(clue for clue in clues if isinstance(clue, str))
+    text = clue if isinstance(clue, str) else ""
     return "kimi" if _KIMI.search(text) else "mistral" if _MISTRAL.search(text) else "any"
 
 

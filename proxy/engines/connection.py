@@ -7,7 +7,7 @@ import re
 from dataclasses import dataclass, replace
 
 from proxy import jsonio
-from proxy.engines.base import Ask, Engine, Plan, Profile
+from proxy.engines.base import PARSED_CHAT, Ask, Engine, Plan, Profile
 from proxy.engines.detect import Detector
 from proxy.engines.stream import Stream
 from proxy.errors import ProxyError, RefusalError
@@ -106,7 +106,7 @@ class Connection:
     def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
         """An attempt has ended well. Its usage and its text may still show that the recipe does not fit."""
         tokens = (stream.usage or {}).get("prompt_tokens")
-        unseen = self._known is not None and self._known[1].route == "parsed chat" and self._known[0].name != "ollama"
+        unseen = self._known is not None and self._known[1].route == PARSED_CHAT and self._known[0].name != "ollama"
         if unseen and isinstance(tokens, int) and 0 < tokens * _CHARACTERS_PER_TOKEN < _size(ask):
             self._tools_vanished()
         if empty:  # a parser that was switched on since the probe swallows calls

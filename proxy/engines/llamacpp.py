@@ -4,14 +4,14 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine, Plan, Profile, prefill, with_template_options, with_thought_as_message
+from proxy.engines.base import RAW_CHAT, Engine, Plan, Profile, prefill, with_template_options, with_thought_as_message
 from proxy.engines.stream import Stream
 from proxy.engines.template import learn, template_options
 from proxy.errors import EngineError, RefusalError
 from proxy.request import ChatRequest
 from proxy.upstream import Link
 
-COMPLETION, RAW_CHAT = "apply-template + completion", "raw chat"
+COMPLETION = "apply-template + completion"
 _TRANSLATED = (
     *("messages", "chat_template_kwargs", "reasoning_effort", "stream_options", "max_tokens", "stop"),
     *("response_format", "logprobs", "top_logprobs"),

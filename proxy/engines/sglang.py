@@ -3,7 +3,7 @@
 from dataclasses import replace
 from functools import partial
 
-from proxy.engines.base import Plan, Profile, with_thought_as_message
+from proxy.engines.base import PARSED_CHAT, RAW_CHAT, Plan, Profile, with_thought_as_message
 from proxy.engines.stream import Stream
 from proxy.engines.template import learn
 from proxy.engines.tokenizing import TokenizingEngine
@@ -11,7 +11,7 @@ from proxy.errors import RefusalError
 from proxy.request import ChatRequest
 from proxy.upstream import Link
 
-RAW_CHAT, INPUT_IDS, PARSED_CHAT = "raw chat", "tokenize + chat", "parsed chat"
+INPUT_IDS = "tokenize + chat"
 _RAW = {"separate_reasoning": False, "skip_special_tokens": False}
 
 

@@ -8,6 +8,8 @@ from proxy.core.events import Json
 from proxy.engines.base import (
     CHAT,
     HARMONY_THINKING,
+    PARSED_CHAT,
+    RAW_CHAT,
     RAW_TOKENS,
     Plan,
     Profile,
@@ -23,7 +25,7 @@ from proxy.upstream import Link
 
 Version = tuple[int, ...]
 
-RAW_CHAT, COMPLETIONS, MISTRAL_CHAT, PARSED_CHAT = "raw chat", "tokenize + completions", "mistral chat", "parsed chat"
+COMPLETIONS, MISTRAL_CHAT = "tokenize + completions", "mistral chat"
 _CURRENT: Version = (0, 33, 0)
 _CHAT_ONLY = (
     *("messages", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
