@@ -7,11 +7,11 @@ import gc
 import time
 from collections.abc import Callable
 
-from proxy.core.extractor import Rules
+from proxy.core.dialects.vocabulary import vocabulary
 from proxy.core.judge import Judge
+from proxy.core.prose.extractor import Rules
 from proxy.core.reply import Delta, Reply
-from proxy.core.tools import Tool, Toolset
-from proxy.core.vocabulary import vocabulary
+from proxy.core.tools.toolset import Tool, Toolset
 
 TOOLS = {"write": {"type": "object", "properties": {"text": {"type": "string"}}}}
 _JSON = '<tool_call>{"name": "write", "arguments": {"text": '

@@ -12,8 +12,8 @@ from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
 from proxy.commands import demo, doctor, parse, replay, serve
-from proxy.settings import Options, ServeOptions
-from proxy.usage import UsageError
+from proxy.config.files import UsageError
+from proxy.config.settings import Options, ServeOptions
 
 COMMANDS: dict[str, tuple[type[Options], Any]] = {
     "serve": (ServeOptions, serve.run),

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from proxy.core.delivery.output import Span
 from proxy.core.events import Call, Event, Json, Rejected
-from proxy.core.output import Span
 from proxy.errors import ProxyError
 
 

@@ -8,8 +8,8 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from proxy.cli import COMMANDS, flag, main, named_fields, shown_default
-from proxy.core.dialects import DIALECTS, Dialect
-from proxy.dialect_file import load_dialects
+from proxy.config.dialect_file import load_dialects
+from proxy.core.dialects.table import DIALECTS, Dialect
 from proxy.observe.explanations import REPAIRS
 from proxy.observe.metrics import Metrics
 
@@ -72,7 +72,7 @@ def test_every_key_of_a_dialect_file_and_every_metric_is_described():
 
 
 def test_every_repair_is_explained():
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "proxy/core").glob("*.py"))
+    source = "".join(path.read_text("utf-8") for path in (ROOT / "proxy/core").rglob("*.py"))
     assert set(re.findall(r'repairs\.add\("(\w+)"\)', source)) == set(REPAIRS)
 
 

@@ -13,11 +13,11 @@ from proxy import jsonio
 from proxy.commands.demo_engine import QUESTION, demo_engine
 from proxy.commands.display import harmless, show, show_choice
 from proxy.commands.serve import server_for
-from proxy.engines.stream import Stream
+from proxy.config.settings import Options, Port, ServeOptions
 from proxy.observe import log
-from proxy.observe.recording import RecordedCall, RecordedChoice, Recording, load
-from proxy.replay import RecordedBody
-from proxy.settings import Options, Port, ServeOptions
+from proxy.recording.format import RecordedCall, RecordedChoice, Recording, load
+from proxy.recording.replay import RecordedBody
+from proxy.upstream.stream import Stream
 from proxy.web.server import Server, listen
 from proxy.web.service import Service
 

@@ -5,7 +5,7 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.observe.recording import Recording
+from proxy.recording.format import Recording
 
 # For a model name that is no recording's.
 QUESTION, ANSWER = "llamacpp/smollm2-call", "llamacpp/smollm2-answer"

@@ -2,7 +2,7 @@
 
 import re
 
-from proxy.observe.recording import RecordedChoice
+from proxy.recording.format import RecordedChoice
 
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f\u202a-\u202e\u2066-\u2069]")
 _LABEL_WIDTH = 14

@@ -5,9 +5,9 @@ from dataclasses import asdict
 
 from pydantic import Field
 
+from proxy.commands.diagnosis import Check, Diagnosis, Examination
 from proxy.commands.display import harmless
-from proxy.diagnosis import Check, Diagnosis, Examination
-from proxy.settings import EngineOptions, Seconds
+from proxy.config.settings import EngineOptions, Seconds
 
 _FACTS = {
     "engine": "Engine",

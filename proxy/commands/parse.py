@@ -8,18 +8,18 @@ from pydantic import Field
 
 from proxy import jsonio
 from proxy.commands.display import harmless
+from proxy.config.files import UsageError, read_text
+from proxy.config.settings import ReadingOptions
 from proxy.core.events import Json
-from proxy.engines.base import Profile
 from proxy.errors import ProxyError
 from proxy.fronts import FRONTS, Chat
 from proxy.observe.explanations import REPAIRS
-from proxy.observe.recording import RecordedExchange
-from proxy.replay import RecordedSource, discard
-from proxy.request import ChatRequest
-from proxy.settings import ReadingOptions
+from proxy.prompt.plan import Profile
+from proxy.recording.format import RecordedExchange
+from proxy.recording.replay import RecordedSource, discard
+from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
-from proxy.turn import Turn
-from proxy.usage import UsageError, read_text
+from proxy.turn.turn import Turn
 
 _QUESTION = [{"role": "user", "content": ""}]
 

@@ -5,13 +5,13 @@ from pathlib import Path
 from pydantic import Field
 
 from proxy.commands.display import harmless, show, show_choice
+from proxy.config.files import UsageError
+from proxy.config.settings import Options
 from proxy.observe.explanations import explain
 from proxy.observe.recorder import write_private
-from proxy.observe.recording import load, result_of
-from proxy.observe.redaction import redacted
-from proxy.replay import differences, replay
-from proxy.settings import Options
-from proxy.usage import UsageError
+from proxy.recording.format import load, result_of
+from proxy.recording.redaction import redacted
+from proxy.recording.replay import differences, replay
 
 _REMAINS = "The model's reply and the tools' schemas remain in it. Read it before you share it."
 

@@ -2,8 +2,8 @@ import gc
 import sys
 from contextlib import suppress
 
+from proxy.config.settings import ServeOptions, is_loopback
 from proxy.observe import log
-from proxy.settings import ServeOptions, is_loopback
 from proxy.web.app import create_app
 from proxy.web.server import Server, listen
 from proxy.web.service import Service

@@ -3,13 +3,13 @@
 import json
 from dataclasses import dataclass
 
-from proxy.core.arguments import write
-from proxy.core.cursor import Reading
 from proxy.core.events import Call, Reason, Rejected
-from proxy.core.literals import read_whole
-from proxy.core.tools import Tool, Toolset, undecorated
-from proxy.core.validation import problem_with
-from proxy.core.values import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
+from proxy.core.scan.cursor import Reading
+from proxy.core.tools.toolset import Tool, Toolset, undecorated
+from proxy.core.tools.validation import problem_with
+from proxy.core.values.literals import read_whole
+from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
+from proxy.core.values.writer import write
 
 _PIECES_PER_STEP = 500
 

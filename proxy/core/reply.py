@@ -4,11 +4,11 @@ from collections import deque
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.core.cursor import Cursor, Reading
+from proxy.core.delivery.output import Output
+from proxy.core.engine_calls import ParsedCalls
 from proxy.core.events import Event, Json
-from proxy.core.extractor import Extractor, Rules
-from proxy.core.output import Output
-from proxy.core.parsed import ParsedCalls
+from proxy.core.prose.extractor import Extractor, Rules
+from proxy.core.scan.cursor import Cursor, Reading
 
 
 @dataclass(slots=True)

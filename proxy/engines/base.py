@@ -1,84 +1,23 @@
-"""What a turn asks of an engine, and the recipe for any OpenAI-compatible server, on which the others build."""
+"""The recipe for any OpenAI-compatible server, on which the others build."""
 
 import re
-from dataclasses import dataclass, field
 from typing import ClassVar
 
-from proxy.constraint import Constraint
+from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
-from proxy.core.vocabulary import Vocabulary
 from proxy.engines.probes import Probes
-from proxy.engines.stream import Stream
 from proxy.errors import EngineError
-from proxy.prompt import Ids
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.prompt.messages import Ids
+from proxy.prompt.plan import Plan, Profile
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 CHAT = "/v1/chat/completions"
-RAW_CHAT, PARSED_CHAT = "raw chat", "parsed chat"
 RAW_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
-HARMONY_THINKING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
 
 _MISTRAL = re.compile(r"(mi[sx]|dev|mini|magi|code|pix)s?tral|\[AVAILABLE_TOOLS\]|\[TOOL_CALLS\]", re.IGNORECASE)
 _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
-
-
-@dataclass(frozen=True)
-class Profile:
-    """What is known of one model on one engine, for one kind of request."""
-
-    route: str = PARSED_CHAT
-    written: bool = False
-    opened: str | None = None
-    """The reasoning opener in which the prompt ends."""
-    thinking: tuple[str, str] | None = None
-    """The model's reasoning block, whoever opens it, if it is known to have one."""
-    ids: Ids = "any"
-    constrains: bool = False
-    """A call can be forced by a JSON Schema."""
-    has_n: bool = True
-    reasoning_field: str | None = "reasoning_content"
-
-
-@dataclass(frozen=True)
-class Ask:
-    """One attempt at a request."""
-
-    request: ChatRequest
-    n: int = 1
-    options: Json = field(default_factory=dict)
-    """These replace the request's own."""
-    more: tuple[Json, ...] = ()
-    """Messages after the client's."""
-    constraint: Constraint | None = None
-    thought: str | None = None
-    """Reasoning that is finished: the reply goes on after it."""
-    answer_only: bool = False
-    """Although there are tools, the reply must be an answer in the client's `response_format`."""
-
-
-@dataclass(frozen=True)
-class Plan:
-    """An attempt, made ready for the model's template. `body` has no tools yet."""
-
-    ask: Ask
-    profile: Profile
-    body: Json
-    tools: list[Json]
-
-    @property
-    def prefill(self) -> str:
-        return prefill(self.profile.opened, self.profile.thinking, self.ask.thought)
-
-
-def prefill(opened: str | None, thinking: tuple[str, str] | None, thought: str | None) -> str:
-    """What is added to a prompt so that the reply starts after finished reasoning."""
-    if thought is None or thinking is None:
-        return ""
-    opener, closer = thinking
-    if thinking == HARMONY_THINKING:
-        return opener + thought + closer
-    return f"{'' if opened else opener + chr(10)}{thought}\n{closer}\n\n"
 
 
 def ids_for(clue: object) -> Ids:

@@ -2,9 +2,9 @@
 
 from contextlib import suppress
 
+from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
-from proxy.core.schema import listed
-from proxy.core.vocabulary import Vocabulary
+from proxy.core.tools.schema import listed
 from proxy.engines.base import Engine
 from proxy.engines.llamacpp import LlamaCpp
 from proxy.engines.lmdeploy import LmDeploy
@@ -13,7 +13,7 @@ from proxy.engines.probes import Probes
 from proxy.engines.sglang import Sglang
 from proxy.engines.vllm import Vllm
 from proxy.errors import ProxyError, RefusalError
-from proxy.upstream import Link
+from proxy.upstream.http import Link
 
 
 class Djl(Engine):

@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from proxy.core.events import Json
-from proxy.engines.base import RAW_CHAT, Engine, Plan, Profile, prefill, with_template_options, with_thought_as_message
-from proxy.engines.stream import Stream
+from proxy.engines.base import Engine, with_template_options, with_thought_as_message
 from proxy.engines.template import learn, template_options
 from proxy.errors import EngineError, RefusalError
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.prompt.plan import RAW_CHAT, Plan, Profile, prefill
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 COMPLETION = "apply-template + completion"
 _TRANSLATED = (

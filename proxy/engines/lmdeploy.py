@@ -4,12 +4,13 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import Json
-from proxy.engines.base import CHAT, RAW_CHAT, RAW_TOKENS, Engine, Plan, Profile, prompt_tokens, with_thought_as_message
-from proxy.engines.stream import Stream
+from proxy.engines.base import CHAT, RAW_TOKENS, Engine, prompt_tokens, with_thought_as_message
 from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.prompt.plan import RAW_CHAT, Plan, Profile
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 AUTO_CHAT, PLAIN_CHAT = "auto chat", "plain chat"
 _WRITTEN = Profile(PLAIN_CHAT, written=True, constrains=True, has_n=False)

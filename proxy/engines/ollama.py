@@ -1,11 +1,12 @@
 """Ollama. Its parser cannot be switched off, and it ignores `tool_choice` and `n`."""
 
-from proxy.constraint import inlined
 from proxy.core.events import Json
-from proxy.engines.base import Engine, Plan, Profile, with_thought_as_message
-from proxy.engines.stream import Stream
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.engines.base import Engine, with_thought_as_message
+from proxy.prompt.constraint import inlined
+from proxy.prompt.plan import Plan, Profile
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 
 class Ollama(Engine):

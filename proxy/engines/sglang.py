@@ -3,13 +3,14 @@
 from dataclasses import replace
 from functools import partial
 
-from proxy.engines.base import PARSED_CHAT, RAW_CHAT, Plan, Profile, with_thought_as_message
-from proxy.engines.stream import Stream
+from proxy.engines.base import with_thought_as_message
 from proxy.engines.template import learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 INPUT_IDS = "tokenize + chat"
 _RAW = {"separate_reasoning": False, "skip_special_tokens": False}

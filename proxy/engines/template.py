@@ -6,10 +6,11 @@ from dataclasses import replace
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.core.markers import markers
-from proxy.engines.base import HARMONY_THINKING, Engine, Profile, ids_for, with_template_options
+from proxy.core.scan.markers import markers
+from proxy.engines.base import Engine, ids_for, with_template_options
 from proxy.errors import RefusalError
-from proxy.request import ChatRequest
+from proxy.prompt.plan import HARMONY_THINKING, Profile
+from proxy.request.chat import ChatRequest
 
 Render = Callable[[Json, list[Json]], Awaitable[str]]
 

@@ -1,10 +1,11 @@
 """What vLLM and SGLang share: `/tokenize` renders a prompt to ids, from which generation bypasses their parsers."""
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine, Plan
+from proxy.engines.base import Engine
 from proxy.engines.template import template_options
 from proxy.errors import EngineError
-from proxy.upstream import Link
+from proxy.prompt.plan import Plan
+from proxy.upstream.http import Link
 
 
 class TokenizingEngine(Engine):

@@ -5,23 +5,14 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import Json
-from proxy.engines.base import (
-    CHAT,
-    HARMONY_THINKING,
-    PARSED_CHAT,
-    RAW_CHAT,
-    RAW_TOKENS,
-    Plan,
-    Profile,
-    with_template_options,
-    with_thought_as_message,
-)
-from proxy.engines.stream import Stream
+from proxy.engines.base import CHAT, RAW_TOKENS, with_template_options, with_thought_as_message
 from proxy.engines.template import PROBE_TOOLS, QUESTION, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import BadRequestError, RefusalError
-from proxy.request import ChatRequest
-from proxy.upstream import Link
+from proxy.prompt.plan import HARMONY_THINKING, PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 Version = tuple[int, ...]
 

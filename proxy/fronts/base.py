@@ -8,7 +8,7 @@ from typing import ClassVar
 from proxy import jsonio
 from proxy.core.events import Event, Json
 from proxy.errors import ProxyError
-from proxy.request import ChatRequest
+from proxy.request.chat import ChatRequest
 
 
 class Front(ABC):

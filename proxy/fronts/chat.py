@@ -21,7 +21,7 @@ from proxy.core.events import (
 )
 from proxy.errors import ProxyError
 from proxy.fronts.base import Front, new_id
-from proxy.request import ChatRequest, read_request
+from proxy.request.chat import ChatRequest, read_request
 
 
 def _call(name: str, arguments: str) -> Json:

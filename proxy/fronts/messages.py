@@ -5,10 +5,10 @@ from collections.abc import Sequence
 from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Reasoning, Started, Text
 from proxy.errors import ProxyError
-from proxy.fields import Fields
 from proxy.fronts.base import Front, named_event, new_id, token_counts
 from proxy.fronts.messages_request import translate
-from proxy.request import ChatRequest, read_request
+from proxy.request.chat import ChatRequest, read_request
+from proxy.request.fields import Fields
 
 _STOP_REASONS = {"stop": "end_turn", "tool_calls": "tool_use", "length": "max_tokens", "content_filter": "refusal"}
 _ERRORS = {

@@ -2,8 +2,8 @@
 
 from proxy.core.events import Json
 from proxy.errors import BadRequestError
-from proxy.fields import Fields
 from proxy.fronts.base import function_tool, with_media_after_results
+from proxy.request.fields import Fields
 
 _TRANSLATED = ("messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "n")
 _ANTHROPIC_ONLY = (

@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
 from proxy.errors import ProxyError
-from proxy.fields import Fields
 from proxy.fronts.base import Front, named_event, new_id, token_counts
 from proxy.fronts.responses_request import Declared, Translation
-from proxy.request import ChatRequest, read_request
+from proxy.request.chat import ChatRequest, read_request
+from proxy.request.fields import Fields
 
 _ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "top_p")
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.fields import Fields
 from proxy.fronts.base import function_tool, with_media_after_results
+from proxy.request.fields import Fields
 
 _STATELESS = (
     "needs stored state, and toolmend keeps none. Set `store: false` and send the whole conversation in `input`"

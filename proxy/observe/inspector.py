@@ -7,9 +7,9 @@ from dataclasses import dataclass
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.observe.explanations import explain
-from proxy.observe.recording import recording_of
-from proxy.policy import Policy
+from proxy.recording.format import recording_of
 from proxy.trace import RawReply, Trace
+from proxy.turn.policy import Policy
 
 MAX_TURNS = 200
 MAX_BYTES = 32 << 20

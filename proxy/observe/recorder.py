@@ -8,11 +8,11 @@ import threading
 import time
 from pathlib import Path
 
+from proxy.config.files import UsageError
 from proxy.observe.log import logger
-from proxy.observe.recording import recording_of
-from proxy.policy import Policy
+from proxy.recording.format import recording_of
 from proxy.trace import Trace
-from proxy.usage import UsageError
+from proxy.turn.policy import Policy
 
 _BACKLOG = 256
 _QUIET_FOR = 60.0

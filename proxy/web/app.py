@@ -17,7 +17,7 @@ from proxy.observe.metrics import CONTENT_TYPE
 from proxy.web.inspector import inspector_routes
 from proxy.web.passthrough import Passthrough
 from proxy.web.service import Service
-from proxy.web.turns import TurnRoute
+from proxy.web.turn_route import TurnRoute
 
 _READY_WITHIN = 2.0
 _HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."

@@ -15,7 +15,7 @@ from starlette.types import Receive, Scope, Send
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import ProxyError
-from proxy.upstream import Headers
+from proxy.upstream.http import Headers
 
 HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}

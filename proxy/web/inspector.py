@@ -5,9 +5,9 @@ from importlib.resources import files
 from fastapi import APIRouter, Depends, Request, Response
 
 from proxy import jsonio
+from proxy.config.settings import is_loopback
 from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector, Kept
-from proxy.settings import is_loopback
 from proxy.web.service import Service
 
 _HEADERS = {

@@ -13,7 +13,7 @@ from types import FrameType
 import uvicorn
 from starlette.types import ASGIApp
 
-from proxy.usage import UsageError
+from proxy.config.files import UsageError
 
 # Longer than balancers keep an idle connection (60 s), so that they close it and never reuse a closed one.
 _KEEP_CONNECTIONS = 75

@@ -7,13 +7,13 @@ import hmac
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
+from proxy.config.settings import ServeOptions
 from proxy.engines.detect import Detector
 from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector
 from proxy.observe.log import log_turn, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
-from proxy.settings import ServeOptions
 from proxy.trace import Trace
 
 

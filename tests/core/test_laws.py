@@ -8,8 +8,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from proxy.core.dialects import DIALECTS
-from proxy.core.markers import markers
+from proxy.core.dialects.table import DIALECTS
+from proxy.core.scan.markers import markers
 from tests.support.cases import CASES, TOKEN, typed
 from tests.support.reading import read, read_case
 from tests.support.writers import M3, WRITERS, js, kind

@@ -3,9 +3,9 @@
 import pytest
 
 from bench.linear import HOSTILE, TOOLS
-from proxy.core.cursor import Cursor
 from proxy.core.events import Fragment, Started, Text
 from proxy.core.reply import Delta
+from proxy.core.scan.cursor import Cursor
 from tests.support.reading import feed, read, read_case, start
 
 

@@ -4,11 +4,11 @@ import httpx
 import pytest
 import respx
 
-from proxy.core.vocabulary import vocabulary
+from proxy.core.dialects.vocabulary import vocabulary
 from proxy.engines.detect import Detector
 from proxy.engines.probes import FRESH_FOR, RETRY_AFTER, Probes
 from proxy.errors import RefusalError
-from proxy.upstream import Upstream
+from proxy.upstream.http import Upstream
 
 
 class Clocked:

@@ -10,7 +10,7 @@ from contextlib import contextmanager
 import httpx
 
 from proxy.commands.serve import server_for
-from proxy.settings import ServeOptions
+from proxy.config.settings import ServeOptions
 from proxy.web.service import Service
 
 CITY = {"type": "object", "properties": {"city": {"type": "string"}}, "required": ["city"]}

@@ -2,13 +2,13 @@
 
 from dataclasses import dataclass
 
+from proxy.core.delivery.output import Output
+from proxy.core.dialects.vocabulary import vocabulary
 from proxy.core.events import Call, Fragment, Started
-from proxy.core.extractor import Rules
 from proxy.core.judge import Judge
-from proxy.core.output import Output
+from proxy.core.prose.extractor import Rules
 from proxy.core.reply import Delta, Reply
-from proxy.core.vocabulary import vocabulary
-from proxy.request import read_request
+from proxy.request.chat import read_request
 from tests.support.cases import Reading, declare, prompt_end
 
 

@@ -1,0 +1,148 @@
+"""The options of the commands. Each field is a flag and a TOOLMEND_* variable, and docs/settings.md lists them."""
+
+import ipaddress
+import ssl
+from dataclasses import replace
+from pathlib import Path
+from typing import Annotated, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+
+from proxy.config.dialect_file import load_dialects
+from proxy.config.files import UsageError
+from proxy.core.dialects.table import DIALECTS
+from proxy.engines.source import Overrides
+from proxy.turn.policy import Policy
+from proxy.upstream.http import Upstream
+
+
+def _engine_url(url: str) -> str:
+    parts = urlsplit(url.strip() if "://" in url else f"http://{url.strip()}")
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in parts.netloc:
+        raise ValueError("must be an http or https URL, such as http://127.0.0.1:8000")
+    if parts.username or parts.password:
+        raise ValueError("must not hold a user or password. Use --upstream-api-key")
+    if parts.query or parts.fragment:
+        raise ValueError("must not hold a query or fragment")
+    return f"{parts.scheme}://{parts.netloc}{parts.path.rstrip('/').removesuffix('/v1')}"
+
+
+def _key(key: str) -> str:
+    key = key.strip()  # a Secret made from a file ends in a newline
+    if not key or not key.isascii() or not key.isprintable():
+        raise ValueError("must be printable ASCII, and not empty")
+    return key
+
+
+def _certificates(path: Path) -> Path:
+    try:
+        ssl.create_default_context(cafile=path)
+    except OSError:
+        raise ValueError("must be a readable file of PEM certificates") from None
+    return path
+
+
+def _names(value: str | list[str]) -> list[str]:
+    parts = ",".join([value] if isinstance(value, str) else value).split(",")
+    return [name.strip() for name in parts if name.strip()]
+
+
+def is_loopback(host: str) -> bool:
+    try:
+        return host == "localhost" or ipaddress.ip_address(host).is_loopback
+    except ValueError:
+        return False
+
+
+Key = Annotated[str, AfterValidator(_key)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+Size = Annotated[ByteSize, Field(gt=0)]
+Port = Annotated[int, Field(ge=0, le=65535)]
+MIB = 1 << 20
+
+
+class Options(BaseModel):
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+
+class ReadingOptions(Options):
+    dialect: Annotated[list[str], BeforeValidator(_names)] = Field([], description="Read calls only in these dialects.")
+    dialect_file: Path | None = Field(None, description="A TOML file with more dialects.")
+    unknown_tools: Literal["content", "call"] = Field(
+        "content", description="What a call to an undeclared tool becomes."
+    )
+    reasoning_open: Literal["auto", "yes", "no"] = Field("auto", description="Whether the prompt opens a think block.")
+
+    def policy(self) -> Policy:
+        extra = load_dialects(self.dialect_file) if self.dialect_file else ()
+        known = sorted({row.name for row in (*DIALECTS, *extra)})
+        if unknown := [name for name in self.dialect if name not in known]:
+            raise UsageError(f"--dialect: {unknown[0]!r} is not a dialect. Choose from: {', '.join(known)}")
+        return Policy(frozenset(self.dialect), extra, self.unknown_tools == "call")
+
+
+class EngineOptions(ReadingOptions):
+    upstream: Annotated[str, AfterValidator(_engine_url)] = Field(description="The engine's URL, with or without /v1.")
+    engine: Literal["auto", "vllm", "llamacpp", "lmdeploy", "sglang", "ollama", "djl", "generic"] = Field(
+        "auto", description="Which engine it is."
+    )
+    upstream_api_key: Key | None = Field(
+        None, repr=False, description="Sent to the engine in place of the client's key."
+    )
+    upstream_ca: Annotated[Path, AfterValidator(_certificates)] | None = Field(
+        None, description="PEM file of the CA that signed an HTTPS engine's certificate."
+    )
+    write_tools: bool = Field(False, description="Write the tools into the messages, whatever the template can do.")
+    connect_timeout: Seconds = Field(5, description="Seconds to wait for a connection to the engine.")
+    idle_timeout: Seconds = Field(600, description="Seconds for which the engine may send nothing.")
+
+    def connect(self) -> Upstream:
+        return Upstream(
+            self.upstream,
+            api_key=self.upstream_api_key,
+            ca=self.upstream_ca,
+            connect_timeout=self.connect_timeout,
+            idle_timeout=self.idle_timeout,
+        )
+
+    def overrides(self) -> Overrides:
+        return Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools)
+
+
+class ServeOptions(EngineOptions):
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: Port = Field(8787, description="The port to listen on.")
+    api_key: Key | None = Field(None, repr=False, description="The key that clients must send.")
+    reask: int = Field(1, ge=0, le=10, description="How often a bad call is asked for again.")
+    on_cut_off: Literal["length", "error"] = Field("length", description="How a reply that is cut off in a call ends.")
+    reasoning_field: Literal["reasoning_content", "reasoning", "both"] = Field(
+        "reasoning_content", description="The chat field that carries reasoning."
+    )
+    stream_arguments: bool = Field(False, description="Stream a call's arguments as they are written.")
+    max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
+    max_held: Size = Field(ByteSize(16 * MIB), description="The most characters of one reply that may be held back.")
+    max_streams: int = Field(1024, gt=0, description="The most requests in progress at once.")
+    keep_alive: Seconds = Field(10, description="Seconds of silence after which a stream gets an empty event.")
+    drain_delay: float = Field(0, ge=0, le=3600, description="Seconds after SIGTERM in which requests are still taken.")
+    drain_timeout: Seconds = Field(120, description="Seconds after that in which open streams may finish.")
+    log_format: Literal["text", "json"] = Field("text", description="The form of log lines.")
+    log_level: Literal["info", "warning", "error"] = Field("info", description="The least level that is logged.")
+    record: Path | None = Field(None, description="A folder in which turns are recorded, prompts included.")
+    record_only: Literal["all", "trouble"] = Field("all", description="Which turns are recorded.")
+    record_limit: Size = Field(ByteSize(256 * MIB), description="The size of that folder at which recording stops.")
+    inspect: bool = Field(False, description="Serve a page of recent turns at /inspect.")
+
+    @model_validator(mode="after")
+    def _inspector_is_guarded(self) -> Self:
+        if self.inspect and not self.api_key and not is_loopback(self.host):
+            raise ValueError("--inspect shows prompts, so it needs --api-key unless --host is a loopback address")
+        return self
+
+    def policy(self) -> Policy:
+        reading = super().policy()
+        return replace(reading, reask=self.reask, cut_off_is_error=self.on_cut_off == "error", max_held=self.max_held)
+
+    @property
+    def reasoning_fields(self) -> tuple[str, ...]:
+        return ("reasoning_content", "reasoning") if self.reasoning_field == "both" else (self.reasoning_field,)

@@ -1,0 +1,1 @@
+"""What may go out to the client, and when."""

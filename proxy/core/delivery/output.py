@@ -1,0 +1,207 @@
+"""What has been read of one reply: the events that can go out now, and the calls and failed markup that must wait."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from proxy.core.delivery.spacing import Spacing
+from proxy.core.events import Call, Event, Fragment, Reason, Reasoning, Rejected, Started, Text
+from proxy.core.judge import may_be_nested
+from proxy.core.tools.toolset import Tool
+from proxy.core.values.tree import Candidate, Object, UnreadableError
+from proxy.core.values.writer import write
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of the raw reply that is not content: `markup`, `reasoning`, `call` or `rejected`."""
+
+    kind: str
+    start: int
+    end: int
+
+
+@dataclass(frozen=True)
+class _Failed:
+    markup: str
+    outcomes: list[Call | Rejected]
+
+
+@dataclass
+class _Live:
+    candidate: Candidate
+    pieces: Iterator[str | None]
+    sent: list[str]
+    deferred: list[Event]
+
+
+def _live_pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:
+    while not arguments.pairs or may_be_nested(arguments.pairs[0][0], tool):
+        yield None
+    last = None
+    for piece in write(arguments, tool.schema, set()):
+        # The last brace waits for the verdict: some clients run a call as soon as its JSON is whole.
+        if last:
+            yield last
+        last = piece if piece == "}" else None
+        if not last:
+            yield piece
+
+
+class Output:
+    """With `live`, calls go out as they are written. With `first_only`, every call after the first is withheld."""
+
+    def __init__(self, *, live: bool = False, first_only: bool = False) -> None:
+        self.events: list[Event] = []
+        self.outcomes: list[Call | Rejected] = []
+        """Every call and rejection, in the order of the reply."""
+        self.calls: list[Call] = []
+        self.spans: list[Span] = []
+        self.said: list[str] = []
+        self.thought: list[str] = []
+        self.settled = 0
+        """How many of the outcomes prose has followed. They are examples, and are not asked for again."""
+        self.delivered = 0
+        """How many calls have gone out live."""
+        self.broken: Rejected | None = None
+        """Why a call that was started live cannot be finished."""
+        self.lone_closer = False
+        self.unread_markup = False
+        self.released = 0
+        self.may_go_live = live
+        self._first_only = first_only
+        self._content, self._reasoning = Spacing(), Spacing()
+        self._waiting: list[str | _Failed | None] = []
+        """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
+        self._live: _Live | None = None
+
+    def take(self) -> list[Event]:
+        if self._live:
+            self._follow(self._live)
+        events, self.events = self.events, []
+        return events
+
+    def text(self, text: str) -> None:
+        self.released += len(text)
+        if self.outcomes and not text.isspace():
+            self.settled = len(self.outcomes)
+            self.release()
+        if self._waiting:
+            self._waiting.append(text)
+        elif ready := self._content.add(text):
+            self._say(ready)
+
+    def _say(self, text: str) -> None:
+        if text:
+            self.said.append(text)
+            (self._live.deferred if self._live else self.events).append(Text(text))
+
+    def reasoning(self, text: str) -> None:
+        self.released += len(text)
+        self._think(self._reasoning.add(text))
+
+    def _think(self, text: str) -> None:
+        if text:
+            self.thought.append(text)
+            (self._live.deferred if self._live else self.events).append(Reasoning(text))
+
+    def gap(self) -> None:
+        """Markup was removed here."""
+        self._reasoning.gap()
+        self.content_gap()
+
+    def content_gap(self) -> None:
+        if self._waiting:
+            self._waiting.append(None)
+        else:
+            self._content.gap()
+
+    def failed(self, markup: str, outcomes: list[Call | Rejected]) -> None:
+        """Markup that becomes content, unless a second attempt replaces its outcomes."""
+        self._waiting.append(_Failed(markup, outcomes))
+
+    def release(self) -> None:
+        waiting, self._waiting = self._waiting, []
+        for text in waiting:
+            if text is None:
+                self._content.gap()
+            else:
+                self._say(self._content.add(text if isinstance(text, str) else text.markup))
+
+    def discard(self, replaced: list[Call | Rejected]) -> None:
+        gone = set(map(id, replaced))
+        waiting, self._waiting = self._waiting, []
+        for entry in waiting:
+            if isinstance(entry, _Failed) and not gone.isdisjoint(map(id, entry.outcomes)):
+                self._waiting += [None, *(f"\n{o.raw}" for o in entry.outcomes if id(o) not in gone), None]
+            else:
+                self._waiting.append(entry)
+
+    def finish(self) -> None:
+        self.release()
+        self._think(self._reasoning.finish())
+        self._say(self._content.finish())
+
+    def start(self, candidate: Candidate, tool: Tool) -> None:
+        """In live mode, begin to send a call whose arguments are still being read."""
+        blocked = self._live or self.broken or (self._first_only and self.calls)
+        if not self.may_go_live or blocked or not isinstance(candidate.arguments, Object):
+            return
+        if any(call.problem for call in self.calls[self.delivered :]):
+            return  # an earlier call may yet be replaced, and calls go out in order
+        self.events += [*self.calls[self.delivered :], Started(tool.name)]
+        self.delivered = len(self.calls)
+        self._live = _Live(candidate, _live_pieces(candidate.arguments, tool), [], [])
+
+    def is_live(self, candidate: Candidate) -> bool:
+        return self._live is not None and self._live.candidate is candidate
+
+    def _follow(self, live: _Live) -> None:
+        pieces = []
+        try:
+            while (piece := next(live.pieces, None)) is not None:
+                pieces.append(piece)
+        except UnreadableError:
+            pass  # the verdict will say so
+        if fragment := "".join(pieces):
+            live.sent.append(fragment)
+            self.events.append(Fragment(fragment))
+
+    def decide(self, candidate: Candidate, outcome: Call | Rejected, *, strict: bool = False) -> Call | Rejected:
+        """Record a candidate's outcome, and finish its call if that was started live."""
+        if isinstance(outcome, Call) and self._first_only and self.calls:
+            outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
+        place = len(self.calls)
+        if self._live and self.is_live(candidate):
+            place, outcome = self.delivered, self._finish_live(self._live, outcome, strict)
+        self.outcomes.append(outcome)
+        if isinstance(outcome, Call):
+            self.calls.insert(place, outcome)
+        return outcome
+
+    def forget(self, double: Call | Rejected) -> None:
+        self.outcomes.remove(double)
+        self.calls = [call for call in self.calls if call is not double]
+
+    def _finish_live(self, live: _Live, outcome: Call | Rejected, strict: bool) -> Call | Rejected:
+        self._live, sent = None, "".join(live.sent)
+        if isinstance(outcome, Call) and strict and outcome.problem:
+            outcome = rejection(outcome, Reason.SCHEMA, outcome.problem)
+        elif isinstance(outcome, Call) and not outcome.arguments.startswith(sent):
+            outcome = rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
+        if isinstance(outcome, Rejected):
+            self.broken = self.broken or outcome
+        elif not self.broken:
+            self.events += [Fragment(outcome.arguments[len(sent) :]), outcome, *live.deferred]
+            self.delivered += 1
+        return outcome
+
+
+def rejection(call: Call, reason: Reason, detail: str) -> Rejected:
+    return Rejected(reason, call.name, detail, call.dialect, call.raw)
+
+
+def with_markup(outcome: Call | Rejected, raw: str, candidate: Candidate) -> Call | Rejected:
+    """The outcome with what was learnt after its body: its closers and their faults."""
+    if isinstance(outcome, Call):
+        return replace(outcome, raw=raw, repairs=tuple(sorted(candidate.repairs)))
+    return replace(outcome, raw=raw)

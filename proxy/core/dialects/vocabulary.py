@@ -1,0 +1,133 @@
+"""Rows of the dialect table, merged into the sets of markers that the readers look for."""
+
+import re
+from dataclasses import dataclass
+from functools import lru_cache
+
+from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import NAME, Markers, markers
+
+HEADER_OPENERS = ("<|start|>", "<|channel|>")
+LIST_OPENER = "["
+ENVELOPE_OPENER = '{ "name"'
+_MAX_CLOSERS = 8
+_HEADER_TOKENS = (*HEADER_OPENERS, "<|constrain|>", "<|message|>")
+_TOKEN = re.compile(r"\]<\]minimax\[>\[|<[^<>{}\s]+>|\[[A-Z_/]+\]|｜\w+｜|◁[^▷]+▷|</?\w+(?= )")
+
+
+@dataclass(frozen=True)
+class Thinking:
+    """A kind of reasoning block. A `frame` may stand anywhere in a reply, and any other frame ends it."""
+
+    opener: str
+    closers: frozenset[str]
+    frame: bool = False
+
+
+@dataclass(frozen=True)
+class Wrapper:
+    opener: str
+    closers: frozenset[str]
+    rows: tuple[Dialect, ...]
+
+    @property
+    def loose(self) -> bool:
+        return all(row.loose for row in self.rows)
+
+
+class Vocabulary:
+    """Calls are sought in the dialects named by `only`, or in all. Reasoning, frames and endings always are."""
+
+    def __init__(self, table: tuple[Dialect, ...], only: frozenset[str]) -> None:
+        self.table = table
+        self.rows = rows = tuple(row for row in table if not only or row.name in only)
+        self.bare = {row.shape: row for row in reversed(rows) if row.bare}
+        self.wrappers = {opener: _wrapper(opener, rows) for row in rows for opener, _ in row.wrappers}
+        self.heads = {row.call[0]: _with(rows, "call", row.call) for row in rows if row.call}
+        self.parameters = {row.parameter[0]: _with(rows, "parameter", row.parameter) for row in rows if row.parameter}
+        self.separators = {separator for row in rows for separator in row.separators}
+        self.closers = {closer for wrapper in self.wrappers.values() for closer in wrapper.closers} - {FENCE}
+        self.closers |= {row.call[1] for row in rows if row.call}
+        self.leads = {head.partition(NAME)[0].rstrip() for head in self.heads}
+        self.openers = {*self.wrappers, *self.leads}
+
+        pairs = [(pair, False) for row in table for pair in row.thinking]
+        pairs += [(pair, True) for row in table for pair in row.thinking_frames]
+        self.thinking = {opener: Thinking(opener, frozenset({closer}), frame) for (opener, closer), frame in pairs}
+        self.think_closers = {closer for (_, closer), frame in pairs if not frame}
+        self.answers = dict(pair for row in table for pair in row.answer)
+        self.message_ends = {end for row in table for end in row.message_ends}
+        self.ends = self.message_ends | {end for row in table for end in row.ends}
+        self.call_frames = {frame: row for row in table for frame in row.call_frames}
+        self.frames = {frame for row in table for frame in row.frames}
+        self.frames |= {marker for pair, frame in pairs if frame for marker in pair} - self.ends
+        self.frames |= {*self.call_frames, *HEADER_OPENERS}
+
+        firm = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | self.leads
+        self.firm_openers = firm
+        self.call_openers = Markers(firm)
+        self.call_closers = Markers(self.closers)
+        self.turn_ends = Markers(self.ends - self.message_ends)
+        self.endings = Markers(self.ends | self.frames)
+        self.stops = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.think_closers)
+        self.separator_markers = Markers(self.separators)
+        self.parameter_openers = Markers(self.parameters)
+        self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
+        self.at_start = Markers({*self.thinking, *self.answers} | self.think_closers)
+        plain = self.ends | self.frames | self.think_closers | set(self.answers.values())
+        self.in_plain_prose = Markers(plain)
+        self.in_prose = Markers(plain | self.openers | self.closers | {LIST_OPENER, ENVELOPE_OPENER})
+
+    def opened_by(self, prompt: str) -> str | None:
+        """The opener of the reasoning block in which a prompt ends, if it ends in one."""
+        hit = markers(*self.thinking).at_end(prompt[-200:].rstrip()[-100:])
+        return hit.text if hit else None
+
+    def thinking_of(self, opener: str) -> Thinking:
+        """The block that `opener` begins. If it is unknown, any closer ends the block."""
+        hit = markers(*self.thinking).match(opener, 0)
+        closers = frozenset(closer for kind in self.thinking.values() for closer in kind.closers)
+        return self.thinking[hit.template] if hit else Thinking("", closers - self.ends)
+
+    def closer_of(self, opener: str) -> str:
+        kind = self.thinking_of(opener)
+        suffix = opener.rpartition(":")[2].rstrip(">")
+        return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
+
+    def special_tokens(self) -> list[str]:
+        """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
+        templates = {*self.message_ends, *self.frames, *self.thinking, *self.think_closers, *_HEADER_TOKENS}
+        for row in self.table:
+            pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators]
+            templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}
+        return sorted({token for template in templates for token in _tokens(template)})
+
+
+def ends_reply(cursor: Cursor, vocabulary: Vocabulary, closers: Markers | None = None) -> Reading[bool]:
+    """Consume whitespace, end tokens and `closers`, and say whether nothing else is left."""
+    for _ in range(_MAX_CLOSERS):
+        yield from cursor.spaces()
+        if not (closers and (yield from cursor.take(closers))) and not (yield from cursor.take(vocabulary.endings)):
+            break
+    return not (yield from cursor.peek())
+
+
+def _with(rows: tuple[Dialect, ...], field: str, value: object) -> tuple[Dialect, ...]:
+    return tuple(row for row in rows if getattr(row, field) == value)
+
+
+def _wrapper(opener: str, rows: tuple[Dialect, ...]) -> Wrapper:
+    owners = tuple(row for row in rows if opener in dict(row.wrappers))
+    closers = frozenset(closer for row in owners for start, closer in row.wrappers if start == opener and closer)
+    return Wrapper(opener, closers, owners)
+
+
+def _tokens(template: str) -> list[str]:
+    spelled = template.replace(":{word}", ":opensource")  # the suffix of Hunyuan's public checkpoints
+    return _TOKEN.findall(spelled) or re.findall(r"^[^{\s]+", spelled)
+
+
+@lru_cache(maxsize=64)
+def vocabulary(only: frozenset[str] = frozenset(), extra: tuple[Dialect, ...] = ()) -> Vocabulary:
+    return Vocabulary((*extra, *DIALECTS), only)

@@ -1,0 +1,164 @@
+"""Calls that the engine parsed itself, assembled from its `tool_calls` fragments and judged like any other."""
+
+import json
+from collections import Counter
+from typing import Any
+
+from proxy.core.delivery.output import Output
+from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.events import Call, Rejected
+from proxy.core.judge import Judge
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.values.literals import LiteralReader, read_whole
+from proxy.core.values.tree import Candidate, Object, UnreadableError, Value
+
+DIALECT = "engine"
+
+
+class _Assembly:
+    """One call's fragments, read as they come."""
+
+    def __init__(self, vocabulary: Vocabulary, *, echo: bool) -> None:
+        self.candidate = Candidate(DIALECT, 0, name="")
+        self.cursor = Cursor()
+        self.echo = echo
+        """It began as the repeated name of a finished call, and is nothing unless arguments follow."""
+        self.last_fragment = ""
+        self._vocabulary = vocabulary
+        self._reading = self._read()
+
+    @property
+    def text(self) -> str:
+        return self.cursor.text(0, self.cursor.size)
+
+    @property
+    def complete(self) -> bool:
+        return self.candidate.arguments is not None and self.candidate.arguments.done
+
+    def add(self, fragment: str) -> None:
+        self.cursor.push(fragment)
+        self.last_fragment = fragment
+
+    def advance(self) -> bool:
+        return self.cursor.advance(self._reading)
+
+    def _read(self) -> Reading[None]:
+        cursor, candidate, vocabulary = self.cursor, self.candidate, self._vocabulary
+        first = ""
+        try:
+            while (yield from self._skip_debris()):
+                start, found = cursor.at, list[Value]()
+                if first in ("", "{}"):  # some engines send {} before the real arguments
+                    yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(candidate.attach)
+                    first = "".join(cursor.text(start).split())
+                    continue
+                yield from LiteralReader(cursor, set(), vocabulary).value(found.append)
+                if "".join(cursor.text(start).split()) != first:
+                    raise UnreadableError("text follows the arguments")
+                candidate.repairs.add("sent_twice")
+        except UnreadableError as error:
+            candidate.problem = str(error)
+
+    def _skip_debris(self) -> Reading[bool]:
+        """Skip whitespace, and after the arguments extra braces and closers. False at the end."""
+        cursor = self.cursor
+        while True:
+            yield from cursor.spaces()
+            if not self.complete and not self.echo:
+                break
+            if not (yield from cursor.accept("}")) and not (yield from cursor.take(self._vocabulary.stops)):
+                break
+            self.candidate.repairs.add("extra_closer")
+        return bool((yield from cursor.peek()))
+
+
+class ParsedCalls:
+    def __init__(self, vocabulary: Vocabulary, judge: Judge, output: Output) -> None:
+        self._vocabulary = vocabulary
+        self._judge = judge
+        self._output = output
+        self._calls: list[_Assembly] = []
+        self._by_index: dict[int, _Assembly] = {}
+
+    def add(self, fragment: Any) -> Reading[None]:
+        function = fragment.get("function") if isinstance(fragment, dict) else None
+        if not isinstance(function, dict):
+            return
+        index = fragment["index"] if isinstance(fragment.get("index"), int) else 0
+        name = function["name"] if isinstance(function.get("name"), str) else ""
+        arguments = function.get("arguments")
+        call = self._by_index.get(index)
+        if call is None or (name and self._starts_another(call, name)):
+            call = _Assembly(self._vocabulary, echo=call is not None and call.candidate.name == name)
+            self._by_index[index] = call
+            self._calls.append(call)
+        known = call.candidate.name or ""
+        if name and name != known:
+            call.candidate.name = name if name.startswith(known) else known + name
+        if arguments is not None and arguments != "":
+            call.add(arguments if isinstance(arguments, str) else json.dumps(arguments, ensure_ascii=False))
+            while call.advance():
+                yield
+            self._go_live(call)
+
+    def _starts_another(self, call: _Assembly, name: str) -> bool:
+        known, tools = call.candidate.name or "", self._judge.tools
+        if call.complete:
+            return bool(known)
+        return name != known and bool(tools.find(known) and tools.find(name) and not tools.find(known + name))
+
+    def _go_live(self, call: _Assembly) -> None:
+        """Only the first call can go out live: fragments of later ones may be mixed with its own."""
+        candidate = call.candidate
+        begun = isinstance(candidate.arguments, Object) and candidate.arguments.pairs
+        if begun and call is self._calls[0] and not self._output.outcomes and (tool := self._judge.tool(candidate)):
+            self._output.start(candidate, tool)
+
+    def finish(self, *, cut: bool) -> Reading[None]:
+        output = self._output
+        in_content = Counter(map(_identity, output.outcomes))
+        for call in self._calls:
+            outcome = yield from self._verdict(call, cut)
+            if outcome is None:
+                continue
+            if in_content[_identity(outcome)] > 0:
+                in_content[_identity(outcome)] -= 1
+                if not output.is_live(call.candidate):
+                    continue
+                output.forget(next(seen for seen in output.outcomes if _identity(seen) == _identity(outcome)))
+            tool = self._judge.tool(call.candidate)
+            outcome = output.decide(call.candidate, outcome, strict=bool(tool and tool.strict))
+            output.gap()
+            if isinstance(outcome, Rejected) and not outcome.withheld:
+                output.failed("\n" + outcome.raw, [outcome])
+
+    def _verdict(self, call: _Assembly, cut: bool) -> Reading[Call | Rejected | None]:
+        candidate = call.candidate
+        call.cursor.end(cut=cut)
+        while call.advance():
+            yield
+        if candidate.arguments is None and not candidate.problem and (call.echo or not candidate.name):
+            return None
+        yield from _prefer_resent(call)
+        candidate.cut = cut and not call.complete
+        name = (candidate.name or "").partition("<|")[0]  # gpt-oss's next control token, left on by some parsers
+        candidate.name = name or (None if candidate.cut else "")
+        raw = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": {call.text.strip() or "{}"}}}'
+        return (yield from self._judge.verdict(candidate, raw))
+
+
+def _prefer_resent(call: _Assembly) -> Reading[None]:
+    """Some engines stream a part of the arguments, and then send them whole."""
+    candidate, whole = call.candidate, call.last_fragment
+    earlier = call.text[: -len(whole)]
+    if earlier and whole.startswith(earlier) and (candidate.problem or candidate.repairs - {"sent_twice"}):
+        repairs: set[str] = set()
+        value = yield from read_whole(whole, repairs)
+        if isinstance(value, Object) and not repairs:
+            candidate.arguments, candidate.problem, candidate.repairs = value, None, {"sent_twice"}
+
+
+def _identity(outcome: Call | Rejected) -> tuple[str | None, str]:
+    if isinstance(outcome, Rejected):
+        return outcome.name, outcome.detail
+    return outcome.name, json.dumps(json.loads(outcome.arguments, parse_int=float), sort_keys=True)

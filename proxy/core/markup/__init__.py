@@ -1,0 +1,1 @@
+"""Where a call starts and ends. It finds candidates, and does not judge them."""

@@ -1,0 +1,125 @@
+"""The arguments that follow a tool's name, in whichever shape they have."""
+
+import re
+
+from proxy.core.dialects.table import FENCE, Dialect, Shape
+from proxy.core.markup.context import Context, NoCallError
+from proxy.core.markup.envelope import refuse_more_keys
+from proxy.core.markup.recovery import guarded
+from proxy.core.markup.wrappers import FENCED, Wrappers
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import markers
+from proxy.core.tools.schema import Schema
+from proxy.core.tools.toolset import Toolset
+from proxy.core.values.literals import LiteralReader
+from proxy.core.values.tags import TagReader
+from proxy.core.values.tree import Candidate, Object
+
+NAME_CHARACTER = re.compile(r"[\w.-]")
+_LANGUAGE = re.compile(r"[\w+-]*")
+_ENCODED_OBJECT = markers('"{')
+_MAX_SEPARATORS = 16
+
+
+def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
+    """Consume the declared name that stands here, giving up at the first character that none has."""
+    mark, name = cursor.at, ""
+    while NAME_CHARACTER.match(character := (yield from cursor.peek())):
+        name += character
+        if not tools.may_begin(name):
+            break
+        cursor.skip()
+    else:
+        if name and tools.find(name):
+            return name
+    cursor.rewind(mark)
+    return ""
+
+
+class ArgumentReader:
+    def __init__(self, context: Context, wrappers: Wrappers) -> None:
+        self._context = context
+        self._cursor, self._vocabulary = context.cursor, context.vocabulary
+        self._wrappers = wrappers
+
+    def skip_separators(self) -> Reading[bool]:
+        """True if there were any."""
+        cursor = self._cursor
+        for count in range(_MAX_SEPARATORS):
+            if not (yield from cursor.take(self._vocabulary.separator_markers)):
+                return count > 0
+            yield from cursor.spaces()
+        raise NoCallError
+
+    def enter_fence(self, start: int) -> Reading[None]:
+        """The backticks, which began at `start`, have been consumed."""
+        yield from self._cursor.run(_LANGUAGE, 32)
+        self._wrappers.push(FENCED, start)
+
+    def read(self, name: str, start: int) -> Reading[Candidate]:
+        """Raises NoCallError if neither arguments nor a closer follow."""
+        cursor, vocabulary, wrappers = self._cursor, self._vocabulary, self._wrappers
+        headed = wrappers.open[-1].start == start
+        spaced = yield from cursor.spaces()
+        separated = yield from self.skip_separators()
+        # A word and a bracket with only a space between them may be noise before an envelope.
+        vouched = headed or separated or not spaced or bool(self._context.tools.find(name))
+        mark = cursor.at
+        if vouched and FENCE not in wrappers.closers and (yield from cursor.take(markers(FENCE))):
+            yield from self.enter_fence(mark)
+            yield from cursor.spaces()
+        first = yield from cursor.peek()
+        bracketed = first in ("{", "(") or (yield from cursor.sees(_ENCODED_OBJECT))
+        if vouched and bracketed and (row := self._bracketed_row(first)):
+            return (yield from self.in_brackets(Candidate(row.name, start, name=name), row.quote))
+        innermost = wrappers.open[-1].wrapper
+        if (yield from self._closer_follows()):
+            row = wrappers.row(Shape.TAGS if headed else Shape.KEY_VALUE) or next(iter(innermost.rows), None)
+            if row:
+                return Candidate(row.name, start, name=name)
+        if hit := (yield from cursor.sees(vocabulary.parameter_openers)):
+            rows = vocabulary.parameters[hit.template]
+            row = wrappers.row(rows[0].shape, rows) or rows[0]
+            if not row.nested or row in innermost.rows:
+                return (yield from self._in_tags(Candidate(row.name, start, name=name), row))
+        raise NoCallError
+
+    def _closer_follows(self) -> Reading[bool]:
+        cursor, wrappers = self._cursor, self._wrappers
+        if not (yield from cursor.peek()):
+            # The token that ends a call's frame also ends the turn, so engines leave it out.
+            return not cursor.cut and not wrappers.open[-1].wrapper.opener
+        own = yield from cursor.sees(markers(*sorted(wrappers.closers)))
+        return bool(own or (yield from cursor.sees(self._vocabulary.call_closers)))
+
+    def _bracketed_row(self, bracket: str) -> Dialect | None:
+        """The dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
+        own = [row for wrapper in reversed(self._wrappers.all) for row in wrapper.rows]
+        expression = bracket == "(" or any(row.quote for row in own)
+        fitting = self._wrappers.row(Shape.EXPRESSION if expression else Shape.NAMED_JSON)
+        return fitting if fitting in own or bracket == "(" or not own else own[0]
+
+    def in_brackets(self, candidate: Candidate, quote: str = "") -> Reading[Candidate]:
+        cursor = self._cursor
+        reader = LiteralReader(cursor, candidate.repairs, self._vocabulary, quote)
+
+        def body() -> Reading[None]:
+            if (yield from cursor.peek()) == '"':
+                return (yield from reader.value(candidate.attach))
+            candidate.attach(arguments := Object())
+            if not candidate.bare:
+                self._context.begin(candidate)
+            yield from reader.object(arguments)
+            return (yield from refuse_more_keys(cursor))
+
+        return guarded(self._context, candidate, body(), self._wrappers.closers)
+
+    def _in_tags(self, candidate: Candidate, row: Dialect) -> Reading[Candidate]:
+        context, wrappers = self._context, self._wrappers
+        tool = context.tools.find(candidate.name or "")
+        candidate.attach(arguments := Object())
+        context.begin(candidate)
+        own = [other for other in wrappers.open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
+        reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers.all, candidate.repairs)
+        body = reader.read(arguments, tool.schema if tool else Schema({}))
+        return guarded(context, candidate, body, wrappers.closers, tags=True)

@@ -1,0 +1,110 @@
+"""A JSON envelope as the body of a call."""
+
+from proxy.core.markup.context import Context, NoCallError
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import markers
+from proxy.core.values.literals import LiteralReader
+from proxy.core.values.tree import Candidate, Object, String, UnreadableError, Value
+
+NAME_KEYS = ("name", "tool_name")
+ARGUMENT_KEYS = ("arguments", "parameters", "args")
+LABEL_KEYS = ("id", "type", "tool_call_id", "call_id", "index")
+
+_NEXT_KEY = markers(', "{word}" :', ", '{word}' :")
+
+
+class EnvelopeReader:
+    """Reads `{"name": …, "arguments": …}`. If `wary`, nothing but that form, with a declared name, is a call."""
+
+    def __init__(self, context: Context, candidate: Candidate, *, wary: bool) -> None:
+        self._context = context
+        self._candidate = candidate
+        self._wary = wary
+        self._name: String | None = None
+        self._envelope = Object()
+
+    def read(self) -> Reading[None]:
+        cursor, candidate = self._context.cursor, self._candidate
+        try:
+            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary)
+            yield from reader.object(self._envelope, self._on_pair)
+        except UnreadableError:
+            self._note_name()
+            if not self._is_whole_before_the_cut():
+                if (not self._envelope.pairs and not cursor.starved) or (self._wary and candidate.arguments is None):
+                    raise NoCallError from None
+                raise
+        self._note_name()
+        if candidate.name is None and not self._wary:
+            self._read_other_forms()
+        if candidate.name is None or (self._wary and (candidate.arguments is None or self._is_definition())):
+            raise NoCallError
+        if "description" in candidate.stray_keys and self._is_definition():
+            raise UnreadableError("this is the tool's definition, not a call")
+        if candidate.arguments is None and "missing_closer" in candidate.repairs and cursor.starved:
+            raise UnreadableError("no arguments follow the name")
+        yield from refuse_more_keys(cursor)
+
+    def _is_definition(self) -> bool:
+        """A tool's definition has `name` and `parameters` too, and models do repeat it."""
+        arguments, tool = self._candidate.arguments, self._context.tools.find(self._candidate.name or "")
+        keys = dict(arguments.pairs).keys() if isinstance(arguments, Object) else set()
+        return {"type", "properties"} <= keys and not (tool and "properties" in tool.schema.keys)
+
+    def _is_whole_before_the_cut(self) -> bool:
+        cursor, candidate = self._context.cursor, self._candidate
+        whole = isinstance(candidate.arguments, Object) and candidate.arguments.done
+        last = whole and self._envelope.pairs[-1][1] is candidate.arguments
+        return bool(last and candidate.name and cursor.cut and cursor.starved and not candidate.repairs)
+
+    def _on_pair(self, key: str, value: Value) -> None:
+        candidate = self._candidate
+        self._note_name()
+        if key in NAME_KEYS and isinstance(value, String):
+            if self._name:
+                raise UnreadableError("the call has two names")
+            self._name = value
+        elif key in ARGUMENT_KEYS:
+            if candidate.arguments is not None:
+                raise UnreadableError("the call has two sets of arguments")
+            candidate.arguments = value
+            if candidate.name is not None and not self._wary and not candidate.stray_keys:
+                self._context.begin(candidate)
+        elif key not in LABEL_KEYS:
+            if self._wary and candidate.name is None:
+                raise NoCallError
+            candidate.stray_keys.append(key)
+
+    def _note_name(self) -> None:
+        candidate = self._candidate
+        if candidate.name is None and self._name and self._name.done:
+            candidate.name = self._name.text
+            if candidate.bare and not self._context.tools.find(candidate.name):
+                raise NoCallError
+
+    def _read_other_forms(self) -> None:
+        """The name as the only key, as Apertus writes it, or the API's own `function` object."""
+        candidate = self._candidate
+        if len(candidate.stray_keys) != 1 or candidate.arguments is not None:
+            return
+        key = candidate.stray_keys[0]
+        value = dict(self._envelope.pairs)[key]
+        if not isinstance(value, Object):
+            return
+        inner = dict(value.pairs)
+        name = inner.get("name")
+        if key == "function" and isinstance(name, String) and inner.keys() == {"name", "arguments"}:
+            candidate.name, candidate.arguments, candidate.stray_keys = name.text, inner["arguments"], []
+        elif len(self._envelope.pairs) == 1:
+            candidate.name, candidate.arguments, candidate.stray_keys = key, value, []
+
+
+def refuse_more_keys(cursor: Cursor) -> Reading[None]:
+    """A brace that came too early would otherwise drop the keys after it."""
+    mark = cursor.at
+    while (yield from cursor.accept("}")):
+        pass
+    yield from cursor.spaces()
+    if (yield from cursor.sees(_NEXT_KEY)):
+        raise UnreadableError("a brace closes the call before its last key")
+    cursor.rewind(mark)

@@ -1,0 +1,80 @@
+"""The wrappers that are open in a block, and what they say about the body that follows."""
+
+from dataclasses import dataclass
+
+from proxy.core.dialects.table import FENCE, Dialect, Shape
+from proxy.core.dialects.vocabulary import Vocabulary, Wrapper
+
+FENCED = Wrapper(FENCE, frozenset({FENCE}), ())
+
+
+@dataclass(frozen=True)
+class Open:
+    wrapper: Wrapper
+    start: int
+    calls_before: int
+
+
+class Wrappers:
+    """A stack, outermost first. A call's own tag is on it too, and so is a frame, as a wrapper without an opener."""
+
+    def __init__(self, vocabulary: Vocabulary) -> None:
+        self.open: list[Open] = []
+        self.calls = 0
+        """How many calls the block has had."""
+        self._vocabulary = vocabulary
+
+    def push(self, wrapper: Wrapper, start: int) -> None:
+        self.open.append(Open(wrapper, start, self.calls))
+
+    def close(self, closer: str) -> Open | None:
+        """Close the outermost wrapper that has this closer, and those inside it."""
+        for at, entry in enumerate(self.open):
+            if closer in entry.wrapper.closers:
+                del self.open[at:]
+                return entry
+        return None
+
+    def holds(self, wrapper: Wrapper) -> bool:
+        return any(entry.wrapper is wrapper for entry in self.open)
+
+    @property
+    def all(self) -> list[Wrapper]:
+        return [entry.wrapper for entry in self.open]
+
+    @property
+    def closers(self) -> frozenset[str]:
+        """Those of the innermost wrapper."""
+        return self.open[-1].wrapper.closers if self.open else frozenset()
+
+    @property
+    def fresh(self) -> bool:
+        """Whether no call has come since the last opener."""
+        return not self.calls or any(entry.calls_before == self.calls for entry in self.open)
+
+    @property
+    def marked(self) -> bool:
+        """Whether a dialect's marker is open, and not just a code fence."""
+        return any(wrapper is not FENCED for wrapper in self.all)
+
+    @property
+    def doubtful(self) -> bool:
+        """Whether the markup so far could as well be ordinary text."""
+        return all(wrapper is FENCED or wrapper.loose for wrapper in self.all)
+
+    def take(self, shape: Shape) -> bool:
+        """Whether some open wrapper is made for bodies of this shape."""
+        return any(row.shape is shape for wrapper in self.all for row in wrapper.rows)
+
+    def row(self, shape: Shape, among: tuple[Dialect, ...] = ()) -> Dialect | None:
+        """The dialect that a body of this shape most likely belongs to."""
+        fitting = [row for row in among or self._vocabulary.rows if shape in (row.shape, row.also)]
+        wrapped = (row for wrapper in self.all for row in wrapper.rows if any(row is other for other in fitting))
+        return next(wrapped, fitting[0] if fitting else None)
+
+    def dialect(self, shape: Shape) -> str:
+        """As `row`, but a frame names its own dialect. Empty if no dialect that is read has the shape."""
+        if self.open and not self.open[0].wrapper.opener:
+            return self.open[0].wrapper.rows[0].name
+        row = self.row(shape) if self.marked else self._vocabulary.bare.get(shape)
+        return row.name if row else ""

@@ -1,0 +1,284 @@
+"""From a reply's raw text to content, reasoning and calls. docs/reading.md has the rules.
+
+This follows the reply through what may stand before any prose, through prose, and across the frames between its
+messages. It hands reasoning to `reasoning.py` and call markup to `calls.py`.
+"""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.core.delivery.output import Output
+from proxy.core.dialects.table import FENCE, Dialect, Shape
+from proxy.core.dialects.vocabulary import (
+    ENVELOPE_OPENER,
+    HEADER_OPENERS,
+    LIST_OPENER,
+    Thinking,
+    Vocabulary,
+    ends_reply,
+)
+from proxy.core.events import Reason, Rejected
+from proxy.core.judge import Judge
+from proxy.core.markup.arguments import declared_name
+from proxy.core.prose.call_reader import CallReader, Found
+from proxy.core.prose.harmony import RECIPIENT_OPENER, read_header
+from proxy.core.prose.position import Place
+from proxy.core.prose.reasoning import ReasoningReader
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import Hit, markers
+from proxy.core.tools.validation import problem_with
+
+_JSON_START = markers('{ "', '[ { "')
+_JSON_SIGNS = markers(*'"{}[]<')
+_STRING_SIGNS = markers(*'"\\\n')
+_CONSTRAINED = Dialect("constrained", Shape.OBJECT)
+
+
+@dataclass(frozen=True)
+class Rules:
+    """What a request changes about how its reply is read."""
+
+    vocabulary: Vocabulary
+    judge: Judge
+    answer_schema: object = None
+    """The client's `response_format`."""
+    constrained: bool = False
+    """JSON at the start is no reasoning, whatever the prompt opened."""
+    expects_call: bool = False
+    """JSON at the start is a call, and needs no marker."""
+    first_only: bool = False
+    live: bool = False
+
+
+class Extractor:
+    """A method that takes the `start` of a marker returns False if what it has read since then is ordinary text."""
+
+    def __init__(self, cursor: Cursor, rules: Rules, output: Output) -> None:
+        self._cursor = cursor
+        self._rules = rules
+        self._vocabulary = vocabulary = rules.vocabulary
+        self._output = output
+        self._calls = CallReader(cursor, vocabulary, rules.judge, output)
+        self._place = Place(cursor, vocabulary, output)
+        self._seeks_calls = bool(rules.judge.tools.allowed)
+        self._markers = vocabulary.in_prose if self._seeks_calls else vocabulary.in_plain_prose
+        self._prose = False
+        self._thought_until = -1
+        self._owed: set[str] = set()
+        self._answer_closer = ""
+
+    def read(self, opened: str | None) -> Reading[None]:
+        """`opened` is the opener of the reasoning block in which the prompt ends."""
+        cursor = self._cursor
+        if opened is not None:
+            yield from cursor.spaces()
+            if not (self._rules.constrained and (yield from cursor.peek()) in ("{", "[")):
+                kind = self._vocabulary.thinking_of(opened)
+                yield from cursor.take(markers(kind.opener or "<think>"))
+                yield from self._reasoning(kind, 0)
+        while True:
+            while not self._prose and (yield from self._before_prose()):
+                pass
+            hit = yield from cursor.until(self._markers, self._text)
+            if hit is None:
+                return
+            start = cursor.at - len(hit.text)
+            if not (yield from self._markup(hit, start)):
+                self._text(cursor.text(start))
+
+    def _text(self, text: str) -> None:
+        self._prose = self._prose or not text.isspace()
+        self._output.text(text)
+
+    def _reasoning(self, kind: Thinking, start: int) -> Reading[bool]:
+        yield from ReasoningReader(self._calls, self._place, kind, self._markers).read(start)
+        self._thought_until = self._cursor.at
+        return True
+
+    def _before_prose(self) -> Reading[bool]:
+        """Read one thing that counts only while the reply has no prose. False if there is none."""
+        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        if blank := (yield from cursor.spaces()):
+            self._output.text(blank)
+        start = cursor.at
+        if hit := (yield from cursor.take(vocabulary.at_start)):
+            if hit.template in vocabulary.thinking:
+                return (yield from self._reasoning(vocabulary.thinking[hit.template], start))
+            if hit.template in vocabulary.think_closers:
+                return place.remove(start)
+            if start - len(blank) == self._thought_until:
+                self._answer_closer = vocabulary.answers[hit.template]
+                return place.remove(start)
+            cursor.rewind(start)
+        if not place.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
+            return (yield from self._header(start, expected=False))
+        if self._seeks_calls and (yield from self._unmarked_call(start)):
+            return True
+        if (yield from cursor.sees(_JSON_START)):
+            yield from self._json_answer()
+        return False
+
+    def _unmarked_call(self, start: int) -> Reading[bool]:
+        """A call that starts with JSON, a list, a fence or its tool's name."""
+        cursor = self._cursor
+        if (yield from declared_name(cursor, self._rules.judge.tools)):
+            if (yield from cursor.sees(markers(*self._vocabulary.call_frames))):
+                return self._place.remove(start)  # Inkling's first header, of which the prompt wrote the rest
+            cursor.rewind(start)
+            return (yield from self._block(start))
+        quote = yield from cursor.accept("\"'")
+        possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
+        marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
+        if possible and not marked and (yield from self._block(start, quote)):
+            return True
+        cursor.rewind(start)
+        return False
+
+    def _json_answer(self) -> Reading[None]:
+        """Pass a JSON answer through, so that markup in its strings is not read."""
+        cursor, depth = self._cursor, 0
+        while sign := (yield from cursor.until(_JSON_SIGNS, self._text)):
+            if sign.text == "<":
+                cursor.rewind(cursor.at - 1)
+                return
+            self._text(sign.text)
+            while sign.text == '"' and (end := (yield from cursor.until(_STRING_SIGNS, self._text))):
+                self._text(end.text + ((yield from cursor.accept('"\\')) if end.text == "\\" else ""))
+                if end.text != "\\":
+                    break
+            depth += (sign.text in "{[") - (sign.text in "}]")
+            if depth == 0:
+                self._place.pass_over()
+                return
+
+    def _markup(self, hit: Hit, start: int) -> Reading[bool]:
+        cursor, vocabulary, place, template = self._cursor, self._vocabulary, self._place, hit.template
+        if template in vocabulary.ends or template == self._answer_closer or template in vocabulary.frames:
+            if (yield from place.trails(hit, start)):
+                return place.remove(start)
+            return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
+        if place.quoted(start):
+            return False
+        stray = template in vocabulary.closers and self._output.outcomes and place.follows_markup(start)
+        if stray or template in self._owed:
+            self._owed.discard(template)
+            return place.remove(start)
+        if template in vocabulary.openers or template in (LIST_OPENER, ENVELOPE_OPENER):
+            cursor.rewind(start)
+            if (yield from self._block(start)):
+                return True
+            yield from cursor.take(self._markers)
+            self._output.unread_markup |= template in vocabulary.firm_openers and not place.in_sentence(start)
+        elif template in vocabulary.think_closers and not self._output.thought:
+            self._output.lone_closer = True
+        return False
+
+    def _is_frame(self, hit: Hit, start: int) -> Reading[bool]:
+        """Whether a frame's token, or an end token with text after it, is meant as a boundary."""
+        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        stray_backtick = place.framed and place.in_inline_code(start) and not (yield from place.backtick_follows())
+        if (place.quoted(start) and not stray_backtick) or (yield from place.mentioned(start)):
+            return False
+        if hit.template in vocabulary.frames or (place.framed and hit.template in vocabulary.message_ends):
+            return True
+        mark = cursor.at
+        yield from cursor.spaces()
+        # ERNIE closes its answer before it calls.
+        before_call = hit.template == self._answer_closer and (yield from cursor.sees(vocabulary.call_openers))
+        following = yield from cursor.sees(vocabulary.endings)
+        cursor.rewind(mark)
+        return bool(before_call or (following and following.template in vocabulary.frames))
+
+    def _frame(self, hit: Hit, start: int) -> Reading[bool]:
+        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        if hit.template in HEADER_OPENERS:
+            cursor.rewind(start)
+            if (yield from self._header(start, expected=place.follows_markup(start))):
+                return True
+            yield from cursor.take(self._markers)
+            return False
+        place.begin_message(framed=True)
+        if hit.template in vocabulary.thinking:
+            return (yield from self._reasoning(vocabulary.thinking[hit.template], start))
+        place.remove(start)
+        if (row := vocabulary.call_frames.get(hit.template)) and row in vocabulary.rows:
+            yield from self._framed_call(row)
+        return True
+
+    def _header(self, start: int, *, expected: bool) -> Reading[bool]:
+        cursor, vocabulary = self._cursor, self._vocabulary
+        header = yield from read_header(cursor, expected=expected)
+        if header is None:
+            cursor.rewind(start)
+            return False
+        self._place.begin_message(framed=True)
+        if header.reasoning and not header.recipient:
+            return (yield from self._reasoning(Thinking("", frozenset(vocabulary.message_ends), frame=True), start))
+        self._place.remove(start)
+        if header.recipient and (row := next((row for row in vocabulary.rows if row.message_ends), None)):
+            yield from self._framed_call(row, header.recipient)
+        return True
+
+    def _framed_call(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
+        if not self._seeks_calls:
+            return
+        block = self._calls.block()
+        block.enter_frame(row)
+        if self._settle((yield from self._calls.read(block, certain=True, recipient=recipient))) or not recipient:
+            return
+        yield from self._cursor.spaces()
+        if not (yield from self._cursor.sees(self._vocabulary.call_openers)):  # Muse writes whole markup in the frame
+            tool = self._rules.judge.tools.find(recipient)
+            reason, name = (Reason.UNREADABLE, tool.name) if tool else (Reason.UNKNOWN_TOOL, None)
+            self._output.outcomes.append(Rejected(reason, name, "the message holds no arguments", row.name, ""))
+
+    def _block(self, start: int, quote: str = "") -> Reading[bool]:
+        """Read call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
+        cursor = self._cursor
+        may_be_copied = self._prose and self._rules.live and self._results_hold_markup
+        block = self._calls.block(inline=self._place.in_sentence(start))
+        if self._rules.expects_call and not self._prose and not quote and (yield from cursor.sees(_JSON_START)):
+            block.enter_frame(_CONSTRAINED)
+        found = yield from self._calls.read(block, certain=not may_be_copied)
+        stands = True
+        if block.tentative:
+            yield from cursor.accept(quote)
+            block.start, block.end = start, cursor.at
+            closers = markers(*filter(None, [self._answer_closer]))
+            stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and self._stands_alone(found)
+            cursor.rewind(block.end)
+        if stands and self._settle(found):
+            return True
+        if block.end > block.start:  # it is text, and is not searched again
+            self._text(cursor.text(start))
+            return True
+        cursor.rewind(start)
+        return False
+
+    @cached_property
+    def _results_hold_markup(self) -> bool:
+        openers = self._vocabulary.call_openers
+        return any(openers.find(result, 0, final=True) < len(result) for result in self._rules.judge.results)
+
+    def _stands_alone(self, found: Found) -> bool:
+        """Whether calls without a marker, which end the reply, are calls."""
+        candidates, schema = found.block.candidates, self._rules.answer_schema
+        if all(candidate.listed for candidate in candidates):
+            return True
+        if self._prose or self._output.outcomes:
+            return False
+        spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
+        return schema is None or all(problem_with(self._cursor.text(*span), schema) for span in spans)
+
+    def _settle(self, found: Found) -> bool:
+        """Hand a block that has just been read to the output. False if it has no candidate."""
+        block = found.block
+        if not found.outcomes:
+            return False
+        removed = self._calls.accept(found, after_prose=self._prose)
+        if removed:
+            self._owed |= block.owed
+        self._prose |= not removed
+        if removed or self._cursor.text(block.start, block.start + len(FENCE)) != FENCE:
+            self._place.pass_over(removed=removed)
+        return True

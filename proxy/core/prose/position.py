@@ -1,0 +1,83 @@
+"""Where in the reply a marker stands, which decides whether it is meant or only talked about."""
+
+import re
+
+from proxy.core.delivery.output import Output, Span
+from proxy.core.dialects.table import FENCE
+from proxy.core.dialects.vocabulary import HEADER_OPENERS, Vocabulary, ends_reply
+from proxy.core.prose.markdown import Quoting
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import Hit, markers
+
+_NO_SPACE_OR_BACKTICK = re.compile(r"[^\s`]*")
+_NEAR = 64
+
+
+class Place:
+    def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:
+        self.removed_until = 0
+        self.framed = False
+        """The reply has shown itself to be a run of messages."""
+        self._cursor = cursor
+        self._vocabulary = vocabulary
+        self._output = output
+        self._quoting = Quoting()
+        self._scanned = 0
+
+    def remove(self, start: int) -> bool:
+        """What was read since `start` is markup. Always True, for the readers that end with it."""
+        self._output.spans.append(Span("markup", start, self._cursor.at))
+        self._output.gap()
+        self.pass_over(removed=True)
+        return True
+
+    def pass_over(self, *, removed: bool = False) -> None:
+        """What has just been read is not Markdown."""
+        self._scanned = self._cursor.at
+        if removed:
+            self.removed_until = self._cursor.at
+
+    def begin_message(self, *, framed: bool) -> None:
+        """Markdown that was left open does not reach into the next part of the reply."""
+        self._quoting = Quoting()
+        self.framed |= framed
+
+    def quoted(self, at: int) -> bool:
+        """Markdown is followed lazily, only up to places where a marker needs the answer."""
+        if at > self._scanned:
+            self._quoting.feed(self._cursor.text(self._scanned, at))
+            self._scanned = at
+        return self._quoting.quoted
+
+    def in_inline_code(self, at: int) -> bool:
+        return self.quoted(at) and bool(self._quoting.inline)
+
+    def backtick_follows(self) -> Reading[bool]:
+        """Whether one comes before the next space, so that inline code that is open really closes."""
+        cursor, mark = self._cursor, self._cursor.at
+        yield from cursor.run(_NO_SPACE_OR_BACKTICK, 200)
+        closed = (yield from cursor.peek()) == "`" and not (yield from cursor.sees(markers(FENCE)))
+        cursor.rewind(mark)
+        return closed
+
+    def follows_markup(self, start: int) -> bool:
+        return start - self.removed_until < _NEAR and not self._cursor.text(self.removed_until, start).strip()
+
+    def in_sentence(self, start: int) -> bool:
+        return self._cursor.text(start - 1, start) == " " and not self.follows_markup(start)
+
+    def mentioned(self, start: int) -> Reading[bool]:
+        """Whether the marker just read stands in a sentence like a word, with a space or punctuation after it."""
+        following = (yield from self._cursor.peek()) if self.in_sentence(start) else ""
+        return bool(following) and following in " .,;:)"
+
+    def trails(self, hit: Hit, start: int) -> Reading[bool]:
+        """Whether only end tokens are left after the marker just read. If so, they are consumed."""
+        cursor, vocabulary, mark = self._cursor, self._vocabulary, self._cursor.at
+        opens = hit.template in (*HEADER_OPENERS, *vocabulary.thinking, *vocabulary.call_frames)
+        if not opens and (yield from ends_reply(cursor, vocabulary)):
+            element = hit.template in vocabulary.ends and hit.text.startswith("</")
+            if not (element and hit.text.replace("/", "", 1) in cursor.text(0, start)):  # as in <s>old</s>
+                return True
+        cursor.rewind(mark)
+        return False

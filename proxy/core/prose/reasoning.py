@@ -1,0 +1,94 @@
+"""One block of reasoning. Call markup in it is a draft, unless the model ends its turn with it."""
+
+from proxy.core.delivery.output import Span
+from proxy.core.dialects.vocabulary import HEADER_OPENERS, Thinking, ends_reply
+from proxy.core.prose.call_reader import CallReader, Found
+from proxy.core.prose.position import Place
+from proxy.core.scan.cursor import Reading
+from proxy.core.scan.markers import Hit, Markers, markers
+
+
+class ReasoningReader:
+    """`signs` are the markers at which to look up."""
+
+    def __init__(self, calls: CallReader, place: Place, kind: Thinking, signs: Markers) -> None:
+        self._calls = calls
+        self._cursor, self._vocabulary, self._output = calls.context.cursor, calls.context.vocabulary, calls.output
+        self._place = place
+        self._kind = kind
+        self._signs = signs
+        self._drafts: list[Found] = []
+        """Calls that nothing but whitespace has followed so far."""
+
+    def read(self, start: int) -> Reading[None]:
+        """The block's opener, which began at `start`, has been consumed."""
+        cursor, place = self._cursor, self._place
+        place.remove(start)
+        place.begin_message(framed=self._kind.frame)
+        begin = searched_until = cursor.at
+        while hit := (yield from cursor.until(self._signs, self._think)):
+            at = cursor.at - len(hit.text)
+            if (yield from self._ends(hit, at)):
+                break
+            if hit.template in self._vocabulary.openers and at >= searched_until and not place.quoted(at):
+                cursor.rewind(at)
+                searched_until = yield from self._draft()
+            else:
+                self._think(hit.text)
+        else:
+            at = cursor.at
+        self._output.spans.append(Span("reasoning", begin, (yield from self._settle_drafts(at))))
+        place.begin_message(framed=False)
+        place.remove(at)
+
+    def _think(self, text: str) -> None:
+        if self._drafts and not text.isspace():
+            self._output.reasoning(self._cursor.text(self._drafts[0].block.start, self._cursor.at - len(text)))
+            self._drafts.clear()
+        if not self._drafts:
+            self._output.reasoning(text)
+
+    def _draft(self) -> Reading[int]:
+        """Read call markup, and return where it ends. If it is no call it is read again, since it may hide a closer."""
+        cursor, start = self._cursor, self._cursor.at
+        found = yield from self._calls.read(self._calls.block(), certain=False)
+        raw, end = cursor.text(start), cursor.at
+        enders = markers(*sorted(self._kind.closers), *(HEADER_OPENERS if self._kind.frame else ()))
+        if found.all_calls and enders.find(raw, 0, final=True) == len(raw):
+            self._drafts.append(found)
+            self._place.pass_over()
+        elif not cursor.retreat(start):
+            self._think(raw)
+        return max(end, start + 1)
+
+    def _settle_drafts(self, end: int) -> Reading[int]:
+        """The block's text stops at `end`. Return where its reasoning does."""
+        if not self._drafts:
+            return end
+        cursor, mark, first = self._cursor, self._cursor.at, self._drafts[0].block.start
+        last_words = (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
+        cursor.rewind(mark)
+        if not last_words:
+            self._output.reasoning(cursor.text(first, end))
+            return end
+        for found in self._drafts:
+            self._calls.accept(found, after_prose=True)
+        return first
+
+    def _ends(self, hit: Hit, start: int) -> Reading[bool]:
+        """Whether the marker just read ends the block. The opener of another frame is then left unread."""
+        place, kind, template = self._place, self._kind, hit.template
+        if template in self._vocabulary.ends and (yield from place.trails(hit, start)):
+            return True
+        own = template in kind.closers
+        if not own and not (kind.frame and template in self._vocabulary.frames and template != kind.opener):
+            return False
+        if place.in_inline_code(start) and (yield from place.backtick_follows()):
+            return False
+        if not own and (place.quoted(start) or place.in_sentence(start)):
+            return False
+        if kind.frame and (yield from place.mentioned(start)):
+            return False
+        if not own:
+            self._cursor.rewind(start)
+        return True

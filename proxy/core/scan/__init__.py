@@ -1,0 +1,1 @@
+"""Chunks and markers: the only code that knows that text comes in pieces."""

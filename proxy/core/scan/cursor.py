@@ -1,0 +1,210 @@
+"""The only code that knows that text comes in chunks.
+
+A reader is a generator that calls the cursor with `yield from`. A call suspends until it can be answered in full or
+the reply has ended, so a reader never sees a chunk boundary and cannot depend on one. The cursor shows one bounded
+slice of text at a time, which keeps each step short however much text arrives at once.
+
+Time stays linear if readers `rewind` only over a lookahead that is bounded, or that no other lookahead crosses. Any
+other going back must use `retreat`, which has a budget.
+"""
+
+import io
+import re
+import sys
+from collections.abc import Callable, Generator
+from typing import TypeVar
+
+from proxy.core.scan.markers import Hit, Markers
+
+T = TypeVar("T")
+Reading = Generator[None, None, T]
+
+_SLICE = 2048
+_FREE_RETREAT = 256
+_SPACES = re.compile(r"\s*")
+
+
+class Cursor:
+    def __init__(self) -> None:
+        self.size = 0
+        self.ended = False
+        self.cut = False
+        """The reply was ended by something other than the model."""
+        self.starved = False
+        """A read met the end of the reply, where more text could have changed its answer. Readers reset it."""
+        self._tape = io.StringIO(newline="")
+        self._window = ""
+        self._base = 0
+        self._pos = 0
+        self._final = False
+        self._busy = False
+        self._retreated = 0
+        self._searching: tuple[Markers, Callable[[str], object]] | None = None
+        """Set while `until` has handed out all the text so far, and waits for more."""
+
+    def push(self, text: str) -> bool:
+        """Add text, and say whether the reading must be advanced. Most tokens can go straight to where it waits."""
+        self.size += self._tape.write(text)
+        if self._searching and len(text) < _SLICE and self._searching[0].absent(text):
+            self._window, self._base, self._pos = text, self.size - len(text), len(text)
+            self._searching[1](text)
+            return False
+        self._searching = None
+        return True
+
+    def end(self, *, cut: bool) -> None:
+        self.ended, self.cut = True, cut
+
+    def advance(self, reading: Reading[object]) -> bool:
+        """Run `reading` over the next slice. True if it can go on without more text."""
+        loaded = self._base + len(self._window)
+        kept = self._pos - 1 if self._pos else 0  # one character stays, for word boundaries
+        stop = min(self.size, max(loaded, self._base + kept + _SLICE))
+        self._window = self._window[kept:] + self._read(loaded, stop)
+        self._base += kept
+        self._pos -= kept
+        self._final, self._searching = self.ended and stop == self.size, None
+        try:
+            next(reading)
+        except StopIteration:
+            return False
+        return self._busy or self.ended or self._base + len(self._window) < self.size
+
+    def paced(self, work: Reading[T]) -> Reading[T]:
+        """Run long work that needs no more text. Each time it suspends, this step ends and other streams may run."""
+        self._busy = True
+        try:
+            return (yield from work)
+        finally:
+            self._busy = False
+
+    @property
+    def at(self) -> int:
+        return self._base + self._pos
+
+    def text(self, start: int, end: int | None = None) -> str:
+        start, end = max(start, 0), self.at if end is None else end
+        if start >= self._base and end <= self._base + len(self._window):
+            return self._window[start - self._base : end - self._base]
+        return self._read(start, end)
+
+    def _read(self, start: int, end: int) -> str:
+        self._tape.seek(start)
+        text = self._tape.read(end - start)
+        self._tape.seek(self.size)
+        return text
+
+    def rewind(self, mark: int) -> None:
+        if mark <= self._base and self._base:
+            self._window = self._read(max(mark - 1, 0), mark)
+            self._base = mark - len(self._window)
+            self._final = False
+        self._pos = mark - self._base
+
+    def retreat(self, mark: int) -> bool:
+        """Go back to `mark`, unless the reply has been reread too much already."""
+        distance = self.at - mark
+        if distance > _FREE_RETREAT:
+            if self._retreated + distance > 4 * self.at:
+                return False
+            self._retreated += distance
+        self.rewind(mark)
+        return True
+
+    def peek(self) -> Reading[str]:
+        """The next character; empty at the end."""
+        while self._pos == len(self._window):
+            if self._final:
+                self.starved = True
+                return ""
+            yield
+        return self._window[self._pos]
+
+    def skip(self) -> None:
+        """Consume the character that `peek` has just shown."""
+        self._pos += 1
+
+    def accept(self, characters: str) -> Reading[str]:
+        """Consume the next character if it is one of these."""
+        character = yield from self.peek()
+        if character and character in characters:
+            self._pos += 1
+            return character
+        return ""
+
+    def run(self, pattern: re.Pattern[str], limit: int = sys.maxsize) -> Reading[str]:
+        """Consume up to `limit` characters. The pattern is a character class with a star."""
+        start = self.at
+        while True:
+            end = min(len(self._window), start + limit - self._base)
+            found = pattern.match(self._window, self._pos, end)
+            self._pos = found.end() if found else self._pos
+            if self._pos < len(self._window) or self.at - start == limit or not (yield from self.peek()):
+                return self.text(start)
+
+    def spaces(self) -> Reading[str]:
+        return self.run(_SPACES)
+
+    def take(self, markers: Markers) -> Reading[Hit | None]:
+        """Consume the marker that starts here, if one does."""
+        while (undecided := markers.undecided(self._window, self._pos)) and not self._final:
+            yield
+        hit = markers.match(self._window, self._pos)
+        if hit:
+            self._pos += len(hit.text)
+        elif undecided:
+            self.starved = True
+        return hit
+
+    def sees(self, markers: Markers) -> Reading[Hit | None]:
+        hit = yield from self.take(markers)
+        if hit:
+            self._pos -= len(hit.text)
+        return hit
+
+    def until(self, markers: Markers, out: Callable[[str], object] | None = None) -> Reading[Hit | None]:
+        """Hand text to `out` as it comes, up to the next marker, and consume that. None at the end."""
+        while True:
+            window, start = self._window, self._pos
+            self._pos = stop = markers.find(window, start, final=self._final)
+            if out and stop > start:
+                out(window[start:stop])
+            if stop < len(window) and (self._final or not markers.undecided(window, stop)):
+                return (yield from self.take(markers))
+            if self._final:
+                self.starved = True
+                return None
+            if out and self.at == self.size:
+                self._searching = markers, out
+            yield
+
+    def drain(self) -> Reading[None]:
+        """Consume the rest of the reply."""
+        while (yield from self.peek()):
+            self._pos = len(self._window)
+
+
+def over(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
+    """Read a text that is already whole, suspending between slices."""
+    cursor = Cursor()
+    cursor.push(text)
+    cursor.end(cut=False)
+    result: list[T] = []
+
+    def keep() -> Reading[None]:
+        result.append((yield from read(cursor)))
+
+    reading = keep()
+    while cursor.advance(reading):
+        yield
+    return result[0]
+
+
+def complete(reading: Reading[T]) -> T:
+    """Run a reading that needs no more text to its end."""
+    try:
+        while True:
+            next(reading)
+    except StopIteration as stop:
+        result: T = stop.value
+        return result

@@ -1,0 +1,1 @@
+"""What the client declared: its tools and their schemas."""

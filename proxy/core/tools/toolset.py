@@ -1,0 +1,66 @@
+"""The tools that a request declares, and which of them a name means."""
+
+from bisect import bisect_left
+from collections.abc import Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from proxy.core.events import Json
+from proxy.core.tools.schema import Schema
+
+_NAMESPACES = ("functions.", "tools.", "default_api.")
+
+
+@dataclass(frozen=True)
+class Tool:
+    name: str
+    parameters: Json
+    strict: bool = False
+
+    @cached_property
+    def schema(self) -> Schema:
+        return Schema(self.parameters)
+
+
+def undecorated(name: str) -> str:
+    name = name.strip().strip("\"'`").strip()
+    return next((name[len(space) :] for space in _NAMESPACES if name.lower().startswith(space)), name)
+
+
+class Toolset:
+    """`allowed` narrows what may be called, as a named `tool_choice` does."""
+
+    def __init__(self, tools: Iterable[Tool] = (), allowed: Iterable[str] | None = None) -> None:
+        self.by_name = {tool.name: tool for tool in tools}
+        self.allowed = frozenset(self.by_name if allowed is None else allowed)
+
+    def only(self, names: Iterable[str]) -> "Toolset":
+        return Toolset(self.by_name.values(), names)
+
+    @property
+    def callable(self) -> list[Tool]:
+        return [tool for name, tool in self.by_name.items() if name in self.allowed]
+
+    def find(self, name: str) -> Tool | None:
+        plain = undecorated(name)
+        if exact := self.by_name.get(name) or self.by_name.get(plain):
+            return exact
+        matches = self._by_folded_name.get(plain.lower(), [])
+        return matches[0] if len(matches) == 1 else None
+
+    def may_begin(self, text: str) -> bool:
+        """Whether `text` is the start of some spelling of a declared name."""
+        text = text.lower()
+        at = bisect_left(self._spellings, text)
+        return at < len(self._spellings) and self._spellings[at].startswith(text)
+
+    @cached_property
+    def _by_folded_name(self) -> dict[str, list[Tool]]:
+        groups: dict[str, list[Tool]] = {}
+        for name, tool in self.by_name.items():
+            groups.setdefault(undecorated(name).lower(), []).append(tool)
+        return groups
+
+    @cached_property
+    def _spellings(self) -> list[str]:
+        return sorted(space + name.lower() for name in self.by_name for space in ("", *_NAMESPACES))

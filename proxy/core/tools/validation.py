@@ -1,0 +1,107 @@
+"""Checking a value against a client's JSON Schema, which never opens a connection and never hangs."""
+
+import json
+import re
+from functools import lru_cache
+from graphlib import CycleError, TopologicalSorter
+from typing import Any
+
+import jsonschema_rs
+
+from proxy.core.tools.schema import listed, resolve
+
+_PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
+_HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..|[\ud800-\udfff]", re.IGNORECASE)
+_SAME_VALUE = ("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "dependentSchemas")
+_INNER_VALUE = ("properties", "patternProperties", "additionalProperties", "items", "prefixItems", "contains")
+_MAPS = ("properties", "patternProperties", "dependentSchemas")
+_ORDINARY_WORK = 1000
+_MAX_WORK = 200_000
+_MAX_PROBLEM = 300
+
+
+def problem_with(text: str, schema: object) -> str | None:
+    """How the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be checked."""
+    try:
+        value = json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
+    except (ValueError, RecursionError):
+        return "it is not valid JSON"
+    schema_text = json.dumps(schema)
+    validator = _compile(schema_text) if _affordable(schema_text, value) else None
+    try:
+        if validator is not None:
+            validator.validate(value)
+    except jsonschema_rs.ValidationError as error:
+        place = "".join(f"/{step}" for step in error.instance_path)
+        message = error.message if len(error.message) < _MAX_PROBLEM else "…" + error.message[-_MAX_PROBLEM:]
+        return f"{place}: {message}" if place else message
+    return None
+
+
+def _mended(match: re.Match[str]) -> str:
+    """The validator cannot take half a surrogate pair."""
+    return match[1] or "\ufffd"
+
+
+def _integer(digits: str) -> int:
+    return int(digits[:400])  # beyond every bound that a schema can state, and short enough for int()
+
+
+def _refuse(constant: str) -> None:
+    raise ValueError(constant)
+
+
+@lru_cache(maxsize=512)
+def _compile(text: str) -> Any:
+    try:
+        return jsonschema_rs.validator_for(
+            json.loads(text), offline=True, validate_formats=False, pattern_options=_PATTERNS
+        )
+    except (ValueError, jsonschema_rs.ReferencingError):
+        return None
+
+
+def _affordable(schema: str, value: object) -> bool:
+    """References can make a check loop, or double its work at each level of the value."""
+    if '"$ref"' not in schema:
+        return True
+    level, depth, size = [value], 0, 1
+    while level := [inner for node in level for inner in (node.values() if isinstance(node, dict) else listed(node))]:
+        depth, size = depth + 1, size + len(level)
+    work = _work_per_value(schema, depth)
+    return work <= _ORDINARY_WORK or work * size <= _MAX_WORK
+
+
+@lru_cache(maxsize=512)
+def _work_per_value(text: str, depth: int) -> float:
+    """The most subschemas that can be applied on the way to one value at this depth."""
+    root = json.loads(text)
+    beside: dict[int, list[int]] = {}
+    below: dict[int, list[int]] = {}
+    queue = [root]
+    while queue:
+        node = queue.pop()
+        if isinstance(node, dict) and id(node) not in beside:
+            same, inner = [resolve(root, node.get("$ref")), *_under(node, _SAME_VALUE)], _under(node, _INNER_VALUE)
+            beside[id(node)], below[id(node)] = ([id(s) for s in one if isinstance(s, dict)] for one in (same, inner))
+            queue += same + inner
+    try:
+        order = list(TopologicalSorter(beside).static_order())
+    except CycleError:
+        return float("inf")
+    work = dict.fromkeys(order, 0)
+    for _ in range(depth + 1):
+        deeper, work = work, {}
+        for key in order:
+            work[key] = (
+                1 + sum(map(work.__getitem__, beside[key])) + max(map(deeper.__getitem__, below[key]), default=0)
+            )
+    return work[id(root)]
+
+
+def _under(schema: dict[str, Any], keywords: tuple[str, ...]) -> list[Any]:
+    found: list[Any] = []
+    for keyword in keywords:
+        value = schema.get(keyword)
+        found += value.values() if keyword in _MAPS and isinstance(value, dict) else listed(value) or [value]
+    return found

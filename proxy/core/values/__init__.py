@@ -1,0 +1,1 @@
+"""From arguments as written to a tree, and from the tree to typed JSON."""

@@ -1,0 +1,317 @@
+"""One lenient reader for JSON, Python literals, keyword arguments and Gemma's notation.
+
+Repair is grammar, not a second pass: each fault with one reading is accepted where it stands and noted in `repairs`.
+Anything else raises UnreadableError. Valid JSON needs no repair and reads as `json` reads it.
+"""
+
+import re
+from collections.abc import Callable
+from functools import partial
+
+from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.scan.cursor import Cursor, Reading, over
+from proxy.core.scan.markers import markers
+from proxy.core.values.strings import StringReader
+from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Source, String, UnreadableError, Value
+
+Attach = Callable[[Value], object]
+OnPair = Callable[[str, Value], object]
+
+_KEYWORDS = {"true": "boolean", "false": "boolean", "null": "null"}
+_PYTHON_KEYWORDS = {"True": "true", "False": "false", "None": "null"}
+_NUMBER = re.compile(r"(?:(-)|\+)?(?=\.?[0-9])(0|[1-9][0-9]*+)?(?:\.([0-9]*+))?([eE][-+]?[0-9]++)?")
+_BARE_VALUE = re.compile(r"[\w.+-]*")
+_BARE_KEY = re.compile(r"[\w.$@-]*")
+_DELIMITED_DIALECT_KEY = re.compile(r"[^:=,{}\[\]<\n]*")
+_REST_OF_LINE = re.compile(r"[^\n]*")
+_NO_STAR = re.compile(r"[^*]*")
+_CLOSERS = {"{": "}", "[": "]", "(": ")"}
+_COMMENTS = markers("//", "#", "/*")
+_QUOTES = markers('"', "'")
+_PYTHON_QUOTES = ('"', "'", '"""', "'''", 'r"', "r'")
+_MAX_COMMENT = 500
+_ARGUMENTS = "call"
+
+
+def literal(word: str) -> Literal | None:
+    word = _PYTHON_KEYWORDS.get(word, word)
+    if word in _KEYWORDS:
+        return Literal(_KEYWORDS[word], word)
+    number = _NUMBER.fullmatch(word)
+    if number is None:
+        return None
+    sign, whole, fraction, exponent = number.groups("")
+    point = f".{fraction or '0'}" if "." in word else ""
+    return Literal("number", f"{sign}{whole or '0'}{point}{exponent}")
+
+
+class LiteralReader:
+    """Closing brackets may be missing before the markers of a `vocabulary`. `delimiter` is a dialect's own quote."""
+
+    def __init__(
+        self, cursor: Cursor, repairs: set[str], vocabulary: Vocabulary | None = None, delimiter: str = ""
+    ) -> None:
+        self._cursor = cursor
+        self._repairs = repairs
+        self._stops = vocabulary.stops if vocabulary else markers()
+        self._turn_enders = vocabulary.turn_ends if vocabulary else markers()
+        self._delimiter = delimiter
+        self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
+        self._open: list[str] = []
+        """The containers that are open: their opening brackets, or _ARGUMENTS."""
+
+    def value(self, attach: Attach) -> Reading[None]:
+        cursor = self._cursor
+        first = yield from cursor.peek()
+        if first == "{":
+            attach(node := Object())
+            yield from self.object(node)
+        elif first in ("[", "("):
+            attach(array := Array())
+            yield from self._array(array, first)
+        elif quote := (yield from cursor.take(self._quotes)):
+            attach(string := String())
+            yield from self._string(string, quote.text, self._closes_value)
+        else:
+            attach((yield from self._bare_value()))
+
+    def object(self, node: Object, on_pair: OnPair | None = None) -> Reading[None]:
+        """Read `{key: value, …}` or `(key=value, …)`. `on_pair` sees each value as it begins."""
+        cursor = self._cursor
+        node.source = Source(cursor, cursor.at)
+        opener = "{" if (yield from cursor.peek()) == "{" else _ARGUMENTS
+
+        def attach(key: str, value: Value) -> None:
+            node.pairs.append((key, value))
+            if on_pair:
+                on_pair(key, value)
+
+        def pair() -> Reading[None]:
+            key = yield from self._key()
+            yield from self._blank()
+            if not (yield from cursor.accept(self._assigners(opener))):
+                raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
+            yield from self._blank()
+            yield from self.value(partial(attach, key))
+
+        yield from self._members(opener, pair)
+        node.source.end, node.done = cursor.at, True
+
+    def _array(self, node: Array, opener: str) -> Reading[None]:
+        node.source = Source(self._cursor, self._cursor.at)
+        commas = yield from self._members(opener, partial(self.value, node.items.append))
+        if opener == "(":
+            self._repairs.add("python_literal")
+            if node.items and not commas:
+                raise UnreadableError("a value stands in parentheses")
+        node.source.end, node.done = self._cursor.at, True
+
+    def _members(self, opener: str, member: Callable[[], Reading[None]]) -> Reading[int]:
+        """Read from an opening bracket to its closer, and count the commas."""
+        cursor, closer, commas = self._cursor, _CLOSERS.get(opener, ")"), 0
+        if len(self._open) > MAX_DEPTH:
+            raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
+        cursor.skip()
+        self._open.append(opener)
+        yield from self._blank()
+        while not (yield from cursor.accept(closer)):
+            yield from member()
+            yield from self._blank()
+            comma = cursor.at
+            if not (yield from cursor.accept(",")):
+                if not (yield from cursor.accept(closer)):
+                    yield from self._supply_closer()
+                break
+            commas += 1
+            yield from self._blank()
+            following = yield from cursor.peek()
+            if following == closer:
+                self._repairs.add("trailing_comma")
+            elif following == "{" and self._open == ["{"] and cursor.text(comma - 1, comma) == "}":
+                cursor.rewind(comma)  # the next envelope of a list has begun
+                self._repairs.add("missing_closer")
+                break
+        self._open.pop()
+        return commas
+
+    def _supply_closer(self) -> Reading[None]:
+        cursor = self._cursor
+        following = yield from cursor.peek()
+        if not following and cursor.cut:
+            raise UnreadableError("the reply ends inside the arguments")
+        outer = [_CLOSERS.get(opener, ")") for opener in self._open[:-1]]
+        if following and following not in (*outer, "]") and not (yield from cursor.sees(self._stops)):
+            raise UnreadableError("a comma or a closing bracket is missing")
+        self._repairs.add("missing_closer")
+
+    def _blank(self) -> Reading[None]:
+        """Skip whitespace and comments."""
+        cursor = self._cursor
+        while True:
+            following = yield from cursor.peek()
+            if following.isspace():
+                yield from cursor.spaces()
+            elif following in ("/", "#") and (yield from self._comment()):
+                self._repairs.add("comment")
+            else:
+                return
+
+    def _comment(self) -> Reading[bool]:
+        cursor, start = self._cursor, self._cursor.at
+        opener = yield from cursor.take(_COMMENTS)
+        if opener and opener.text != "/*":
+            yield from cursor.run(_REST_OF_LINE, _MAX_COMMENT)
+            if (yield from cursor.accept("\n")):
+                return True
+        while opener and opener.text == "/*" and cursor.at - start < _MAX_COMMENT:
+            yield from cursor.run(_NO_STAR, _MAX_COMMENT)
+            if not (yield from cursor.accept("*")):
+                break
+            if (yield from cursor.accept("/")):
+                return True
+        cursor.rewind(start)
+        return False
+
+    def _key(self) -> Reading[str]:
+        cursor = self._cursor
+        if quote := (yield from cursor.take(self._quotes)):
+            yield from self._string(key := String(), quote.text, self._closes_key)
+            return key.text
+        word = (yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)).strip()
+        if not word:
+            raise UnreadableError("a key is missing")
+        if not self._bare_keys:
+            self._repairs.add("unquoted_key")
+        return word
+
+    def _assigners(self, container: str) -> str:
+        return ":=" if self._delimiter else ":" if container == "{" else "="
+
+    @property
+    def _bare_keys(self) -> bool:
+        return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or "unquoted_key" in self._repairs
+
+    def _string(self, node: String, opener: str, closes: Callable[[int], Reading[bool]]) -> Reading[None]:
+        own = opener == self._delimiter
+        quote = opener if own else opener.lstrip("r")
+        native = own or _ARGUMENTS in self._open
+        if opener != '"' and not native:
+            self._repairs.add("python_literal")
+        return StringReader(self._cursor, quote, closes, self._stops, self._repairs).read(
+            node, python=native or opener != '"', escapes=not own and opener == quote, bare_keys=self._bare_keys
+        )
+
+    def _bare_value(self) -> Reading[Value]:
+        cursor, start = self._cursor, self._cursor.at
+        word = yield from cursor.run(_BARE_VALUE)
+        value, end = literal(word), cursor.at
+        if self._delimiter:
+            closed = value is not None and (yield from self._closes_value(0))
+            cursor.rewind(end if closed else start)
+            if not closed:
+                return (yield from self._string_without_opener())
+        if value is None:
+            raise UnreadableError("a value is neither JSON nor a Python literal")
+        if value.kind == "number" and self._open and (yield from self._turn_ends()):
+            raise UnreadableError("the reply ends in a number")
+        if word != value.json and _ARGUMENTS not in self._open:
+            self._repairs.add("python_literal")
+        return value
+
+    def _turn_ends(self) -> Reading[bool]:
+        following = yield from self._cursor.peek()
+        return not following or (following in "<[" and bool((yield from self._cursor.sees(self._turn_enders))))
+
+    def _string_without_opener(self) -> Reading[String]:
+        cursor, node = self._cursor, String()
+        closed = yield from cursor.until(markers(self._delimiter), node.parts.append)
+        mark, text = cursor.at, node.text
+        overran = re.search(r"[,{]\s?[\w-]{1,64}:\Z", text[-70:]) or self._stops.find(text, 0, final=True) < len(text)
+        if not closed or overran or not (yield from self._closes_value(0)):
+            raise UnreadableError("a value is neither a string nor a literal")
+        cursor.rewind(mark)
+        self._repairs.add("missing_opener")
+        node.done = True
+        return node
+
+    def _closes_key(self, inner: int) -> Reading[bool]:
+        yield from ()
+        return True
+
+    def _closes_value(self, inner: int) -> Reading[bool]:
+        """Whether what comes next may follow a value here. The caller rewinds."""
+        cursor, depth, closed = self._cursor, len(self._open), False
+        while True:
+            spaced = yield from cursor.spaces()
+            if spaced and inner % 2 == 0:  # a comment needs a space before it, or "#fff" would be one
+                yield from self._blank_ahead()
+            following = yield from cursor.peek()
+            if not following:
+                return True
+            if depth == 0:
+                return closed and (inner == 0 or following not in "\"'")
+            if following == ",":
+                cursor.skip()
+                return (yield from self._member_follows(self._open[depth - 1], inner, closed))
+            if (yield from cursor.take(self._stops)):
+                after = yield from cursor.peek()
+                return closed or not after or after in "\n<["
+            owners = [at for at in range(depth) if _CLOSERS.get(self._open[at], ")") == following]
+            if not owners and not (closed and following == "]"):
+                return False
+            cursor.skip()
+            depth, closed = owners[-1] if owners else 0, True
+
+    def _blank_ahead(self) -> Reading[None]:
+        """As `_blank`, for a lookahead: it notes no repair, and crosses only a few comments."""
+        for _ in range(8):
+            if (yield from self._cursor.peek()) not in ("/", "#") or not (yield from self._comment()):
+                return
+            yield from self._cursor.spaces()
+
+    def _member_follows(self, container: str, inner: int, closed: bool) -> Reading[bool]:
+        cursor = self._cursor
+        yield from cursor.spaces()
+        yield from self._blank_ahead()
+        following = yield from cursor.peek()
+        if following == _CLOSERS.get(container, ")") or (closed and following == "{"):
+            return True
+        if container in ("[", "("):
+            return (yield from self._value_follows())
+        if quote := (yield from cursor.take(markers(self._delimiter) if self._delimiter else _QUOTES)):
+            while (end := (yield from cursor.until(markers(quote.text, "\\")))) and end.text == "\\":
+                yield from cursor.accept(quote.text + "\\")
+        elif inner and not self._bare_keys:
+            return False
+        else:
+            yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)
+        yield from cursor.spaces()
+        if not (yield from cursor.accept(self._assigners(container))):
+            return False
+        yield from cursor.spaces()
+        return bool(quote or self._delimiter or inner == 0) or (yield from self._value_follows())
+
+    def _value_follows(self) -> Reading[bool]:
+        cursor = self._cursor
+        if (yield from cursor.accept("{[(")) or (yield from cursor.take(self._quotes)):
+            return True
+        return literal((yield from cursor.run(_BARE_VALUE))) is not None
+
+
+def read_whole(text: str, repairs: set[str]) -> Reading[Value | None]:
+    """The one value that `text` holds, padding and extra closing braces aside."""
+
+    def read(cursor: Cursor) -> Reading[Value | None]:
+        found: list[Value] = []
+        yield from cursor.spaces()
+        try:
+            yield from LiteralReader(cursor, repairs).value(found.append)
+        except UnreadableError:
+            return None
+        yield from cursor.spaces()
+        while (yield from cursor.accept("}")):
+            repairs.add("extra_closer")
+            yield from cursor.spaces()
+        return None if (yield from cursor.peek()) else found[0]
+
+    return over(text, read)

@@ -1,0 +1,212 @@
+"""Arguments written as tags. Values are raw text, so a marker ends one only where structure follows it."""
+
+import re
+
+from proxy.core.dialects.table import Dialect
+from proxy.core.dialects.vocabulary import Vocabulary, Wrapper, ends_reply
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import Hit, markers
+from proxy.core.tools.schema import Schema
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, String, UnreadableError, Value
+
+_ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$))""")
+_HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
+_CDATA_OPENER = markers("<![CDATA[")
+_CDATA_CLOSERS = markers("]]>", "]]><![CDATA[")
+_NEWLINE = markers("\n", "\r\n")
+_END_TAG = "</{word}>"
+_MAX_INDENT = 32
+
+
+def attribute(hit: Hit, row: Dialect) -> str:
+    """The name in a tag, without its quotes and the attributes after it."""
+    found = _ATTRIBUTE.match(hit.name)
+    name = "".join(found.groups("")) if found else hit.name
+    return name.replace("&quot;", '"').replace("&amp;", "&") if row.entities else name
+
+
+def self_closing(hit: Hit) -> bool:
+    return hit.name.rstrip().endswith("/")
+
+
+def _hint(hit: Hit) -> str | None:
+    found = _HINT.search(hit.name)
+    if found is None:
+        return None
+    return "string" if found[2].lower() == ("true" if found[1] == "string" else "string") else "other"
+
+
+class _Lines:
+    """Fills a string, but keeps back a last line break, which may belong to the tag after it."""
+
+    def __init__(self, node: String) -> None:
+        self._node = node
+        self.tail = ""
+
+    def add(self, text: str) -> None:
+        text = self.tail + text
+        at = len(text) - 1 if text.endswith("\r") else text.rfind("\n")
+        if at < 0 or len(text) - at > _MAX_INDENT or text[at:].strip():
+            at = len(text)
+        elif text[at - 1 : at + 1] == "\r\n":
+            at -= 1
+        self.tail = text[at:]
+        if at:
+            self._node.parts.append(text[:at])
+
+    def close(self, tail: str) -> None:
+        self._node.parts.append(tail)
+        self._node.done = True
+
+
+class TagReader:
+    """Reads parameters up to the closer of the innermost of `wrappers`, which it leaves unread.
+
+    A model may mix the spellings of two `rows`: that of its call's tag and that of its first parameter.
+    """
+
+    def __init__(
+        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], wrappers: list[Wrapper], repairs: set[str]
+    ) -> None:
+        self._cursor = cursor
+        self._vocabulary = vocabulary
+        self._row = rows[-1]
+        self._repairs = repairs
+        self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
+        # Only the markers of this call's own dialect and wrappers are structure. Those of others are text in a value.
+        pairs = [pair for row in rows for pair in (*row.wrappers, row.call) if pair]
+        pairs += [(wrapper.opener, closer) for wrapper in wrappers for closer in wrapper.closers]
+        closers = sorted({closer for _, closer in pairs if closer})
+        self._openers = markers(*self._tags)
+        self._closers = markers(*self._tags.values())
+        self._own_closers = markers(*sorted(wrappers[-1].closers))
+        self._call_openers = markers(*sorted({opener for opener, _ in pairs if opener}))
+        self._call_closers = markers(*closers)
+        self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
+
+    def read(self, node: Object, schema: Schema) -> Reading[None]:
+        cursor = self._cursor
+        unseen = set(schema.keys)
+        while not (yield from self._call_ends()):
+            hit = yield from cursor.take(self._openers)
+            if hit is None:
+                raise UnreadableError("text stands between two parameters")
+            key = attribute(hit, self._row)
+            if key in schema.keys and key not in unseen and "missing_closer" in self._repairs:
+                raise UnreadableError("a value holds a line that opens another parameter")
+            unseen.discard(key)
+            if self._row.nested:
+                node.pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
+            else:
+                node.pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
+                if not value.done:
+                    yield from self._value(key, value, unseen)
+        node.done = True
+
+    def _call_ends(self) -> Reading[bool]:
+        """Skip whitespace, and say whether the call's closer follows, or an ending that stands in for it."""
+        cursor = self._cursor
+        yield from cursor.spaces()
+        if (yield from cursor.sees(self._own_closers)):
+            return True
+        mark = cursor.at
+        ends = yield from self._only_closers_follow()
+        cursor.rewind(mark)
+        if ends:
+            self._repairs.add("missing_closer")
+        return ends
+
+    def _only_closers_follow(self) -> Reading[bool]:
+        """Whether the model's own ending or the next call comes after any closers."""
+        cursor = self._cursor
+        if (yield from ends_reply(cursor, self._vocabulary, self._call_closers)):
+            return not cursor.cut
+        opener = yield from cursor.take(self._call_openers)
+        yield from cursor.spaces()
+        return opener is not None and (yield from cursor.peek()) not in ("{", "[", "")
+
+    def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
+        cursor, row = self._cursor, self._row
+        if row.value_opener:
+            yield from self._value_opener(node)
+        if row.cdata and (yield from cursor.take(_CDATA_OPENER)):
+            return (yield from self._cdata(node))
+        frame = (yield from cursor.take(_NEWLINE)) if row.framed else None
+        lines, start = _Lines(node), cursor.at
+        while hit := (yield from cursor.until(self._in_value, lines.add)):
+            after = cursor.at
+            own = self._closers.match(hit.text, 0)
+            if own or hit.text == f"</{key}>":
+                # The key's name may close its value, unless the value is such an element itself.
+                if (yield from self._structure_follows()) and (own or f"<{key}" not in cursor.text(start, start + 999)):
+                    framed = frame and lines.tail.endswith(frame.text)
+                    return lines.close(lines.tail.removesuffix(frame.text) if frame and framed else lines.tail)
+            elif (yield from self._stands_in_for_closer(hit, lines.tail, node, unseen)):
+                cursor.rewind(after - len(hit.text))
+                self._repairs.add("missing_closer")
+                return lines.close("")
+            cursor.rewind(after)
+            lines.add(hit.text)
+        raise UnreadableError("a value is never closed")
+
+    def _structure_follows(self) -> Reading[bool]:
+        yield from self._cursor.spaces()
+        return bool((yield from self._cursor.sees(self._openers))) or (yield from self._call_ends())
+
+    def _stands_in_for_closer(self, hit: Hit, tail: str, node: String, unseen: set[str]) -> Reading[bool]:
+        if hit.template in self._tags:
+            starts_line = "\n" in tail or (self._row.framed and not node.parts)
+            return starts_line and attribute(hit, self._row) in unseen
+        return self._call_closers.match(hit.text, 0) is not None and (yield from self._only_closers_follow())
+
+    def _value_opener(self, node: String) -> Reading[None]:
+        cursor, row, mark = self._cursor, self._row, self._cursor.at
+        yield from cursor.spaces()
+        if row.hint and (hint := (yield from cursor.take(markers(row.hint)))):
+            node.hint, mark = "string" if hint.name.strip() == "string" else "other", cursor.at
+            yield from cursor.spaces()
+        if (yield from cursor.take(markers(row.value_opener))):
+            return
+        if (yield from cursor.sees(self._openers)) or (yield from cursor.sees(self._own_closers)):
+            raise UnreadableError("a key has no value")
+        cursor.rewind(mark)
+        yield from cursor.take(_NEWLINE)
+        self._repairs.add("missing_opener")
+
+    def _cdata(self, node: String) -> Reading[None]:
+        cursor = self._cursor
+        node.hint = "string"
+        while hit := (yield from cursor.until(_CDATA_CLOSERS, node.parts.append)):
+            if hit.text == "]]>":
+                mark = cursor.at
+                yield from cursor.spaces()
+                if (yield from cursor.take(self._closers)):
+                    node.done = True
+                    return
+                cursor.rewind(mark)
+                node.parts.append(hit.text)
+        raise UnreadableError("a CDATA section is never closed")
+
+    def _nested(self, opener: Hit, schema: Schema, depth: int) -> Reading[Value]:
+        """A value whose keys are tags, and whose list entries are `item` tags."""
+        cursor, key = self._cursor, opener.name
+        if depth > MAX_DEPTH or key.startswith("/"):
+            raise UnreadableError("tags are nested wrongly or too deeply")
+        text = String(tagged=True, done=True)
+        pairs: list[tuple[str, Value]] = []
+        while not self_closing(opener):
+            hit = yield from cursor.until(self._openers, text.parts.append)
+            if hit is None:
+                raise UnreadableError("a value is never closed")
+            if hit.name == f"/{key}":
+                break
+            listing = hit.name == "item" and "item" not in schema.keys
+            inner = schema.at(len(pairs)) if listing else schema.under(hit.name)
+            pairs.append((attribute(hit, self._row), (yield from self._nested(hit, inner, depth + 1))))
+        if text.text.strip() or (not pairs and ("string" in schema.kinds or not schema.kinds & {"array", "object"})):
+            if pairs:
+                raise UnreadableError("text stands between two tags")
+            return text
+        if all(name == "item" for name, _ in pairs) and ("array" in schema.kinds or "object" not in schema.kinds):
+            return Array([value for _, value in pairs], done=True)
+        return Object(pairs, done=True)

@@ -1,0 +1,89 @@
+"""Values as the model wrote them.
+
+A reader attaches a value to its parent before it fills it, and sets `done` last, so that live mode can follow a tree
+while it grows.
+"""
+
+from dataclasses import dataclass, field
+
+from proxy.core.scan.cursor import Cursor
+
+MAX_DEPTH = 64
+
+
+class UnreadableError(Exception):
+    """The text has no single reading. The message says why, to the model and to the user."""
+
+
+@dataclass(slots=True)
+class Literal:
+    """A number, boolean or null, in JSON's spelling. A number keeps its digits."""
+
+    kind: str
+    json: str
+    done: bool = True
+
+
+@dataclass(slots=True)
+class String:
+    """A quoted string, or, if `tagged`, the text between two tags, whose type only a schema or the `hint` tells."""
+
+    parts: list[str] = field(default_factory=list)
+    tagged: bool = False
+    hint: str | None = None
+    done: bool = False
+
+    @property
+    def text(self) -> str:
+        return "".join(self.parts)
+
+
+@dataclass(slots=True)
+class Source:
+    cursor: Cursor
+    start: int
+    end: int = 0
+
+    @property
+    def text(self) -> str:
+        return self.cursor.text(self.start, self.end)
+
+
+@dataclass(slots=True)
+class Array:
+    items: list["Value"] = field(default_factory=list)
+    source: Source | None = None
+    done: bool = False
+
+
+@dataclass(slots=True)
+class Object:
+    pairs: list[tuple[str, "Value"]] = field(default_factory=list)
+    source: Source | None = None
+    done: bool = False
+
+
+Value = Literal | String | Array | Object
+
+
+@dataclass(slots=True)
+class Candidate:
+    """What may be a call: found, not yet judged."""
+
+    dialect: str
+    start: int
+    end: int = 0
+    name: str | None = None
+    arguments: Value | None = None
+    stray_keys: list[str] = field(default_factory=list)
+    """Keys of the envelope that are neither its name nor its arguments."""
+    repairs: set[str] = field(default_factory=set)
+    problem: str | None = None
+    cut: bool = False
+    bare: bool = False
+    """No marker says that this is a call, so only its place in the reply can."""
+    listed: bool = False
+    """It stands in a Python-style list."""
+
+    def attach(self, arguments: Value) -> None:
+        self.arguments = arguments

@@ -1,0 +1,141 @@
+"""Writing a value tree as JSON text, with the types that the tool's schema asks for.
+
+Whole mode and live mode share this writer, so the fragments of one are the text of the other. It yields a piece only
+once nothing that is still to be read can change it, None while it waits, and an empty piece where it may pause.
+"""
+
+import json
+import re
+from collections.abc import Generator, Iterator
+
+from proxy.core.scan.cursor import Reading
+from proxy.core.tools.schema import Schema
+from proxy.core.values.literals import literal, read_whole
+from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, String, UnreadableError, Value
+
+Pieces = Iterator[str | None]
+
+_SURROGATE = re.compile("[\ud800-\udfff]")
+_MAY_SPELL = re.compile(r"\s*+(?:[-+.\d{\[(]|true|false|null|True|False|None|.{0,4}\Z)", re.DOTALL)
+_INTEGER = re.compile(r"-?\d++(?:\.0++)?(?:[eE]\+?\d++)?")
+_STILL_PYTHON = {"python_literal", "trailing_comma", "invalid_escape", "raw_newline"}
+_TELLING = 32
+
+
+def escaped(text: str) -> str:
+    """The inside of a JSON string. Only half a surrogate pair, which UTF-8 cannot carry, becomes an escape."""
+    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", json.dumps(text, ensure_ascii=False)[1:-1])
+
+
+def write(value: Value, schema: Schema, repairs: set[str], depth: int = 0) -> Pieces:
+    match value:
+        case String():
+            return _string(value, schema, repairs, depth)
+        case Literal():
+            return _literal(value, schema, repairs)
+        case _:
+            return _container(value, schema, repairs, depth)
+
+
+def _fits(value: Value, schema: Schema) -> bool:
+    match value:
+        case Literal(kind="number"):
+            return schema.allows("integer" if _INTEGER.fullmatch(value.json) else "number", float(value.json))
+        case Literal():
+            return schema.allows(value.kind, json.loads(value.json))
+        case String():
+            return schema.allows("string", value.text)
+        case _:
+            return ("array" if isinstance(value, Array) else "object") in schema.kinds
+
+
+def _literal(value: Literal, schema: Schema, repairs: set[str]) -> Pieces:
+    if value.kind == "number" and schema.allows("string", value.json) and not _fits(value, schema):
+        repairs.add("type")
+        yield f'"{value.json}"'
+    else:
+        yield value.json
+
+
+def _container(value: Array | Object, schema: Schema, repairs: set[str], depth: int) -> Pieces:
+    if depth > MAX_DEPTH:
+        raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
+    if depth and value.source and schema.takes_any_string and not _fits(value, schema):
+        while not value.done:
+            yield None
+        repairs.add("type")
+        yield f'"{escaped(value.source.text)}"'
+        return
+    yield "[" if isinstance(value, Array) else "{"
+    members = value.items if isinstance(value, Array) else value.pairs
+    index = 0
+    while index < len(members) or not value.done:
+        if index == len(members):
+            yield None
+            continue
+        comma = ", " if index else ""
+        if isinstance(value, Array):
+            yield comma
+            yield from write(value.items[index], schema.at(index), repairs, depth + 1)
+        else:
+            key, member = value.pairs[index]
+            yield f'{comma}"{escaped(key)}": '
+            yield from write(member, schema.under(key), repairs, depth + 1)
+        index += 1
+    yield "]" if isinstance(value, Array) else "}"
+
+
+def _string(value: String, schema: Schema, repairs: set[str], depth: int) -> Pieces:
+    if not _stays_a_string(value, schema):
+        while not value.done and _may_spell(value):
+            yield None
+        spelled = (yield from _paced(_spelled(value, schema))) if _may_spell(value) else None
+        if spelled is not None:
+            if not value.tagged:
+                repairs.add("type")
+            yield from write(spelled, schema, repairs, depth)
+            return
+    yield '"'
+    written = 0
+    while written < len(value.parts) or not value.done:
+        parts = value.parts[written:]
+        written += len(parts)
+        yield escaped("".join(parts)) if parts else None
+    yield '"'
+
+
+def _stays_a_string(value: String, schema: Schema) -> bool:
+    if not value.tagged:
+        return schema.takes_any_string or not schema.kinds
+    return schema.kinds == {"string"} or (not schema.kinds and value.hint == "string")
+
+
+def _may_spell(value: String) -> bool:
+    """False once the first characters show that the text spells no other type."""
+    return bool(_MAY_SPELL.match("".join(part[:_TELLING] for part in value.parts[:_TELLING])[:_TELLING]))
+
+
+def _spelled(value: String, schema: Schema) -> Reading[Value | None]:
+    """The value of another type that the text spells exactly, if the schema takes that one."""
+    text = value.text.strip() if value.tagged else value.text
+    if not value.tagged and (text != text.strip() or _fits(value, schema)):
+        return None
+    repairs: set[str] = set()
+    spelled: Value | None = literal(text)
+    if isinstance(spelled, Literal) and spelled.json != text:
+        repairs.add("python_literal")
+    if text[:1] in ("{", "[", "("):
+        spelled = yield from read_whole(text, repairs)
+    if spelled is None or not repairs <= (_STILL_PYTHON if schema.kinds or value.hint else set()):
+        return None
+    return spelled if not schema.kinds or _fits(spelled, schema) else None
+
+
+def _paced(reading: Reading[Value | None]) -> Generator[str, None, Value | None]:
+    try:
+        while True:
+            next(reading)
+            yield ""
+    except StopIteration as stop:
+        result: Value | None = stop.value
+        return result

@@ -1,0 +1,91 @@
+"""The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from proxy.core.events import Json
+from proxy.core.tools.schema import listed, resolve
+from proxy.core.tools.toolset import Tool
+
+_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
+_DATA = ("const", "enum", "default", "examples")
+_ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
+
+
+@dataclass(frozen=True)
+class Constraint:
+    """`count` calls, each to one of `tools`."""
+
+    tools: tuple[Tool, ...]
+    count: int = 1
+
+    def schema(self, *, loose: bool = False) -> Json:
+        """If `loose`, any arguments will do: for an engine that cannot compile a tool's own schema."""
+        definitions = _Definitions()
+        calls = [_call(tool.name, {} if loose else definitions.adopt(tool.parameters)) for tool in self.tools]
+        schema = calls[0] if len(calls) == 1 else {"anyOf": calls}
+        if self.count > 1:
+            schema = {"type": "array", "items": schema, "minItems": self.count, "maxItems": self.count}
+        return schema | {"$defs": definitions.schemas} if definitions.schemas else schema
+
+
+def _call(name: str, parameters: Json) -> Json:
+    typed = not parameters.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "allOf"))
+    return {
+        "type": "object",
+        "properties": {"name": {"const": name}, "arguments": parameters if typed else {"type": "object", **parameters}},
+        "required": ["name", "arguments"],
+        "additionalProperties": False,
+    }
+
+
+class _Definitions:
+    """References are resolved from the root, so whatever the tools refer to moves there, under names of its own."""
+
+    def __init__(self) -> None:
+        self.schemas: Json = {}
+        self._names: dict[int, str] = {}
+        self._pending: list[Json] = []
+
+    def adopt(self, root: Json) -> Json:
+        adopted: Json = self._moved(root, root)
+        while self._pending:
+            target = self._pending.pop()
+            self.schemas[self._names[id(target)]] = self._moved(target, root)
+        return adopted
+
+    def _moved(self, node: object, root: Json) -> Any:
+        if not isinstance(node, dict):
+            return [self._moved(item, root) for item in node] if isinstance(node, list) else node
+        moved: Json = {}
+        for key, value in node.items():
+            if key == "$ref":
+                # A remote reference is left out: an engine might fetch it.
+                moved |= self._reference(target) if isinstance(target := resolve(root, value), dict) else {}
+            elif key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
+                moved[key] = {name: self._moved(schema, root) for name, schema in value.items()}
+            elif key not in _ROOT_ONLY:
+                moved[key] = value if key in _DATA else self._moved(value, root)
+        return moved
+
+    def _reference(self, target: Json) -> Json:
+        if id(target) not in self._names:
+            self._names[id(target)] = f"d{len(self._names)}"
+            self._pending.append(target)
+        return {"$ref": f"#/$defs/{self._names[id(target)]}"}
+
+
+def inlined(root: Json, limit: int = 200) -> Any:
+    """The schema with up to `limit` local references written out, for an engine that drops `$ref`."""
+    budget = iter(range(limit))
+
+    def expand(node: object, inside: tuple[object, ...]) -> Any:
+        if not isinstance(node, dict):
+            return [expand(item, inside) for item in listed(node)] if isinstance(node, list) else node
+        reference = node.get("$ref")
+        target = resolve(root, reference)
+        if isinstance(target, dict) and reference not in inside and len(inside) < 8 and next(budget, None) is not None:
+            return expand(target | {key: value for key, value in node.items() if key != "$ref"}, (*inside, reference))
+        return {key: value if key in (*_DATA, *_ROOT_ONLY) else expand(value, inside) for key, value in node.items()}
+
+    return expand(root, ())

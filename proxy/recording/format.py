@@ -1,0 +1,223 @@
+"""The recording format: one turn as JSON Lines. docs/recordings.md describes it.
+
+What users have stored must open in every later release. A change here is either a new optional field, or a new
+version with a migration in `load` and a test that opens the old one.
+"""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
+
+from proxy import jsonio
+from proxy.config.dialect_file import DialectError, read_dialect, write_dialect
+from proxy.config.files import UsageError, read_text
+from proxy.core.events import Json, fold
+from proxy.errors import ProxyError
+from proxy.trace import Exchange, Trace
+from proxy.turn.policy import Policy
+
+VERSION = 1
+
+
+class _Part(BaseModel):
+    model_config = ConfigDict(extra="allow")
+
+
+class Settings(_Part):
+    dialects: list[str] = []
+    extra_dialects: list[Json] = []
+    unknown_tools: Literal["content", "call"] = "content"
+    reask: int = Field(default=1, ge=0, le=10)
+    on_cut_off: Literal["length", "error"] = "length"
+    max_held: int = Policy.max_held
+    stream_arguments: bool = False
+
+    def policy(self) -> Policy:
+        extra = tuple(map(read_dialect, self.extra_dialects))
+        calls, error = self.unknown_tools == "call", self.on_cut_off == "error"
+        return Policy(frozenset(self.dialects), extra, calls, self.reask, error, self.max_held)
+
+
+class Recipe(_Part):
+    engine: str = ""
+    route: str = ""
+    written: bool = False
+    thinking: tuple[str, str] | None = None
+    constrains: bool = False
+    has_n: bool = True
+
+
+class Header(_Part):
+    type: Literal["recording"] = "recording"
+    version: int = VERSION
+    origin: Literal["captured", "written"]
+    about: str = ""
+    id: str = ""
+    time: str = ""
+    redacted: bool = False
+    settings: Settings = Settings()
+    recipe: Recipe = Recipe()
+
+
+class Request(_Part):
+    type: Literal["request"] = "request"
+    api: Literal["chat", "responses", "messages"]
+    body: Json
+
+
+class Failure(_Part):
+    status: int
+    code: str
+    message: str = ""
+
+
+class RecordedExchange(_Part):
+    type: Literal["exchange"] = "exchange"
+    method: str = "POST"
+    path: str
+    request: Json | None = None
+    status: int | None = None
+    answers: bool = False
+    opened: str | None = None
+    failure: Failure | None = None
+    response: list[str] = []
+
+    @field_validator("response")
+    @classmethod
+    def _can_be_bytes(cls, pieces: list[str]) -> list[str]:
+        "".join(pieces).encode(errors="surrogateescape")
+        return pieces
+
+    def body(self) -> Iterator[bytes]:
+        return (piece.encode(errors="surrogateescape") for piece in self.response if piece)
+
+
+class RecordedCall(_Part):
+    name: str
+    arguments: str
+
+
+class RecordedChoice(_Part):
+    content: str = ""
+    reasoning: str = ""
+    calls: list[RecordedCall] = []
+    finish_reason: str | None = None
+
+
+class Result(_Part):
+    type: Literal["result"] = "result"
+    choices: list[RecordedChoice]
+    usage: Json | None = None
+    error: Failure | None = None
+    interrupted: bool = False
+    notes: list[str] = []
+
+
+@dataclass(frozen=True)
+class Recording:
+    header: Header
+    request: Request
+    exchanges: list[RecordedExchange]
+    result: Result
+
+    def encode(self) -> bytes:
+        parts = (self.header, self.request, *self.exchanges, self.result)
+        return b"".join(jsonio.dumps(_plain(part)) + b"\n" for part in parts)
+
+
+def _plain(value: Any) -> Any:
+    """As `model_dump`, but it leaves request bodies uncopied."""
+    if isinstance(value, BaseModel):
+        return {key: _plain(field) for key, field in value}
+    return [_plain(item) for item in value] if isinstance(value, list) else value
+
+
+def _failure(error: ProxyError | None) -> Failure | None:
+    return Failure(status=error.status, code=error.label, message=error.message) if error else None
+
+
+def result_of(trace: Trace) -> Result:
+    choices = [
+        RecordedChoice(
+            content="".join(choice.content),
+            reasoning="".join(choice.reasoning),
+            calls=[RecordedCall(name=call.name, arguments=call.arguments) for call in choice.calls],
+            finish_reason=choice.finish,
+        )
+        for choice in fold(trace.events)
+    ]
+    notes = [f"repaired: {repair}" for call in trace.calls for repair in call.repairs]
+    notes += [f"rejected: {rejected.reason}" for rejected in trace.rejections]
+    notes += [f"asked again: {'mended' if mended else 'failed'}" for mended in trace.reasks]
+    interrupted = trace.client_left or trace.outcome == "shutting_down"
+    return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
+
+
+def _exchange(exchange: Exchange) -> RecordedExchange:
+    return RecordedExchange(
+        method=exchange.method,
+        path=exchange.path,
+        request=exchange.request,
+        status=exchange.status,
+        answers=exchange.answers,
+        opened=exchange.opened,
+        failure=_failure(exchange.failure),
+        response=[line.decode(errors="surrogateescape") for line in b"".join(exchange.response).splitlines(True)],
+    )
+
+
+def recording_of(trace: Trace, policy: Policy) -> Recording:
+    settings = Settings(
+        dialects=sorted(policy.dialects),
+        extra_dialects=list(map(write_dialect, policy.extra_dialects)),
+        unknown_tools="call" if policy.unknown_tools_are_calls else "content",
+        reask=policy.reask,
+        on_cut_off="error" if policy.cut_off_is_error else "length",
+        max_held=int(policy.max_held),
+        stream_arguments=trace.live,
+    )
+    recipe = Recipe(engine=trace.engine, **{k: v for k, v in trace.profile.items() if k in Recipe.model_fields})
+    time = datetime.now(UTC).isoformat(timespec="seconds")
+    header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
+    request = Request.model_validate({"api": trace.api, "body": trace.body or {}})
+    return Recording(header, request, list(map(_exchange, trace.exchanges)), result_of(trace))
+
+
+def load(path: Path) -> Recording:
+    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    parts: list[Any] = []
+    for at, (number, line) in enumerate(lines):
+        try:
+            parts.append(_read_line(line, at, last=at == len(lines) - 1))
+        except json.JSONDecodeError as error:
+            raise UsageError(f"{path}:{number}: this line is not JSON: {error.msg} at column {error.colno}") from None
+        except ValidationError as error:
+            first = error.errors()[0]
+            raise UsageError(f"{path}:{number}: `{'.'.join(map(str, first['loc']))}`: {first['msg']}") from None
+        except (ValueError, DialectError) as error:
+            raise UsageError(f"{path}:{number}: {error}") from None
+    if not parts or not isinstance(parts[-1], Result):
+        raise UsageError(f"{path}:{lines[-1][0] if lines else 1}: the recording ends before its result")
+    return Recording(parts[0], parts[1], parts[2:-1], parts[-1])
+
+
+def _read_line(line: str, at: int, *, last: bool) -> BaseModel:
+    data = jsonio.loads(line.encode(), 2 * jsonio.MAX_NESTING)
+    kind = data.get("type") if isinstance(data, dict) else None
+    if at == 0:
+        if kind != "recording":
+            raise ValueError('this is not a recording: its first line must have "type": "recording"')
+        if type(data.get("version")) is not int or data["version"] < 1:
+            raise ValueError("`version` must be a whole number from 1")
+        if data["version"] > VERSION:
+            raise ValueError(f"format version {data['version']} is newer than this toolmend's, {VERSION}. Upgrade it.")
+        header = Header.model_validate(data)
+        header.settings.policy()
+        return header
+    model: type[BaseModel] = Request if at == 1 else Result if last and kind != "exchange" else RecordedExchange
+    return model.model_validate(data)

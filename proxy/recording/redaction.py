@@ -1,0 +1,80 @@
+"""A copy of a recording for a bug report: it replays the same, without messages, rendered prompts or token ids."""
+
+from typing import Any
+
+from proxy import jsonio
+from proxy.core.events import Json, Reason
+from proxy.errors import EngineError
+from proxy.recording.format import Failure, Header, RecordedExchange, Recording, Request, Result
+from proxy.request.chat import ChatRequest
+from proxy.trace import Trace
+from proxy.upstream.sse import EventSplitter
+
+_REDACTED = "[redacted]"
+_OPTIONS = ("model", "stop", "max_tokens", "response_format")
+_EVENT_KEYS = (
+    *("choices", "index", "delta", "message", "text", "content", "reasoning", "reasoning_content", "tool_calls"),
+    *("finish_reason", "stop_reason", "matched_stop", "usage"),
+    *("stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"),
+)
+_WALKED = ("choices", "delta", "message")
+
+
+def redacted(recording: Recording, request: ChatRequest | None, replayed: Trace) -> Recording:
+    """Only what is listed here is copied, so a field that we do not know cannot carry a prompt out."""
+    header = Header(**{key: getattr(recording.header, key) for key in Header.model_fields})
+    header.redacted = True
+    body = _body(request, replayed) if request else {}
+    exchanges = [_exchange(exchange) for exchange in recording.exchanges if exchange.answers]
+    result = Result(**{key: getattr(recording.result, key) for key in Result.model_fields})
+    result.error = _failure(result.error)
+    return Recording(header, Request(api="chat", body=body), exchanges, result)
+
+
+def _body(request: ChatRequest, replayed: Trace) -> Json:
+    # Markup that the model copied from a result is part of the reply, and the reading depends on it.
+    copied = any(rejected.reason is Reason.COPIED for rejected in replayed.rejections)
+    spans = ((reply.text, span) for reply in replayed.replies for span in reply.spans if span.kind == "rejected")
+    markup = [text[span.start : span.end].strip() for text, span in spans] if copied else []
+    results = [{"role": "tool", "content": text} for text in markup]
+    tools = [
+        {"type": "function", "function": {"name": tool.name, "parameters": tool.parameters, "strict": tool.strict}}
+        for tool in request.tools.by_name.values()
+    ]
+    body = {"messages": [{"role": "user", "content": _REDACTED}, *results], "tools": tools, "n": request.n}
+    body |= {"tool_choice": request.choice, "parallel_tool_calls": request.parallel, "stream": request.stream}
+    return body | {key: request.options[key] for key in _OPTIONS if key in request.options}
+
+
+def _failure(failure: Failure | None) -> Failure | None:
+    """An engine's error may quote the prompt."""
+    return failure and Failure(status=failure.status, code=failure.code, message=_REDACTED)
+
+
+def _exchange(exchange: RecordedExchange) -> RecordedExchange:
+    events: list[Any] = []
+    lines, splitter = [], EventSplitter()
+    try:
+        for line in (*exchange.body(), b"") if (exchange.status or 500) < 300 else ():
+            splitter.feed(line, events)
+    except EngineError:
+        lines = [_REDACTED]
+    kept = [f"data: {jsonio.dumps(_event(event)).decode()}\n\n" for event in events]
+    return RecordedExchange(
+        **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened")},
+        failure=_failure(exchange.failure),
+        response=kept + lines,
+    )
+
+
+def _event(event: Any) -> Any:
+    if isinstance(event, list):
+        return list(map(_event, event))
+    if not isinstance(event, dict):
+        return None
+    if event.get("error") or event.get("object") == "error":
+        error = event["error"] if isinstance(event.get("error"), dict) else event
+        return {"error": {"message": _REDACTED, "code": error.get("code")}}
+    kept = {key: _event(value) if key in _WALKED else value for key, value in event.items() if key in _EVENT_KEYS}
+    # A number here is the id of the token that ended the reply.
+    return kept | {key: None for key in ("stop_reason", "matched_stop") if isinstance(kept.get(key), int)}

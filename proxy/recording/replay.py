@@ -1,0 +1,101 @@
+"""Running a recorded turn through today's code, with the recording in the engine's place."""
+
+from collections.abc import Iterable
+
+from proxy import jsonio
+from proxy.core.events import Event
+from proxy.errors import EngineError, ProxyError, RefusalError
+from proxy.fronts import FRONTS
+from proxy.prompt.plan import Ask, Profile
+from proxy.recording.format import RecordedChoice, RecordedExchange, Recording, Result
+from proxy.request.chat import ChatRequest
+from proxy.trace import Trace
+from proxy.turn.turn import Turn
+from proxy.upstream.stream import Stream
+
+
+def _error(exchange: RecordedExchange) -> ProxyError | None:
+    """The failure that came from the engine. Errors that we raised ourselves must come about again."""
+    failure = exchange.failure
+    if failure is None or not (failure.code.startswith("engine_") or (exchange.status or 500) >= 300):
+        return None
+    kind = RefusalError if failure.code == "engine_refused" else EngineError
+    return kind(failure.status, failure.message, failure.code)
+
+
+class RecordedBody:
+    def __init__(self, exchange: RecordedExchange) -> None:
+        self._lines = exchange.body()
+        self._failure = _error(exchange)
+
+    async def read(self) -> bytes:
+        data = next(self._lines, b"")
+        if not data and isinstance(self._failure, EngineError):
+            raise self._failure
+        return data
+
+    async def close(self) -> None:
+        """There is nothing to release."""
+
+
+class RecordedSource:
+    def __init__(self, profile: Profile, exchanges: Iterable[RecordedExchange]) -> None:
+        self._profile = profile
+        self._answers = (exchange for exchange in exchanges if exchange.answers)
+
+    async def profile(self, request: ChatRequest) -> Profile:
+        return self._profile
+
+    async def ask(self, ask: Ask) -> Stream:
+        exchange = next(self._answers, None)
+        if exchange is None:
+            raise EngineError(502, "The recording holds no further reply.", "not_recorded")
+        if (exchange.status or 500) >= 300:
+            raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
+        body, stops = RecordedBody(exchange), bool(ask.request.stops)
+        return await Stream(body, choices=ask.n, stops=stops, opened=exchange.opened).begin()
+
+    def failed(self, error: ProxyError) -> None:
+        """A recording has nothing to learn."""
+
+    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
+        """A recording has nothing to learn."""
+
+
+async def discard(events: list[Event]) -> None:
+    """For a turn whose trace is all that is wanted."""
+
+
+async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
+    header, request = recording.header, None
+    recipe = header.recipe
+    profile = Profile(
+        written=recipe.written, thinking=recipe.thinking, constrains=recipe.constrains, has_n=recipe.has_n
+    )
+    trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
+    try:
+        request = FRONTS[recording.request.api]().parse(recording.request.body)
+        await Turn(
+            request, RecordedSource(profile, recording.exchanges), header.settings.policy(), trace, discard
+        ).run()
+    except ProxyError as error:
+        trace.error = error
+    return request, trace
+
+
+def differences(recorded: Result, now: Result) -> list[tuple[str, str, str]]:
+    """What differs: its name, the recorded value and today's."""
+    if recorded.interrupted:
+        return []
+    before, after = (result.error and f"{result.error.status} {result.error.code}" for result in (recorded, now))
+    if before or after:
+        return [] if before == after else [("error", str(before), str(after))]
+    pairs: list[tuple[str, object, object]] = [("choices", len(recorded.choices), len(now.choices))]
+    for old, new in zip(recorded.choices, now.choices, strict=False):
+        pairs += [(key, getattr(old, key), getattr(new, key)) for key in ("content", "reasoning", "finish_reason")]
+        pairs.append(("calls", _calls(old), _calls(new)))
+    return [(key, jsonio.text(old), jsonio.text(new)) for key, old, new in pairs if old != new]
+
+
+def _calls(choice: RecordedChoice) -> list[str]:
+    return [f"{call.name} {call.arguments}" for call in choice.calls]

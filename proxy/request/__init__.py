@@ -1,0 +1,1 @@
+"""The client's request, checked and in one inner form."""

@@ -1,0 +1,127 @@
+"""The one inner form of a request: Chat Completions, checked. Fields that we do not read are kept as they came."""
+
+from dataclasses import dataclass
+
+from proxy.core.events import Json
+from proxy.core.tools.toolset import Tool, Toolset
+from proxy.errors import BadRequestError
+from proxy.request.fields import Fields
+from proxy.request.history import read_messages
+
+MAX_CHOICES = 128
+_READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
+
+
+@dataclass(frozen=True)
+class ChatRequest:
+    messages: list[Json]
+    declarations: list[Json]
+    """The tools as the client wrote them. Empty if none may be called."""
+    tools: Toolset
+    choice: str | Json | None
+    forced: bool
+    parallel: bool | None
+    answer_schema: Json | None
+    """What `response_format` asks of an answer."""
+    n: int
+    stream: bool
+    stream_options: Json
+    options: Json
+    """Every other field, for the engine."""
+
+    @property
+    def model(self) -> str | None:
+        return self.options.get("model")
+
+    @property
+    def stops(self) -> list[str]:
+        stop = self.options.get("stop") or []
+        return [stop] if isinstance(stop, str) else stop
+
+    @property
+    def results(self) -> tuple[str, ...]:
+        results = (message["content"] for message in self.messages if message["role"] == "tool")
+        return tuple(r if isinstance(r, str) else "\n".join(part.get("text", "") for part in r) for r in results)
+
+    @property
+    def media(self) -> list[Json]:
+        contents = (message["content"] for message in self.messages)
+        return [part for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
+
+
+def read_request(body: object) -> ChatRequest:
+    fields = Fields(body)
+    fields.get("model", str)
+    fields.object("stream_options").get("include_usage", bool)
+    fields.get("chat_template_kwargs", dict)
+    if not fields.need("messages", list):
+        raise fields.wrong("messages", "must not be empty")
+    n = fields.get("n", int)
+    if n is not None and not 1 <= n <= MAX_CHOICES:
+        raise fields.wrong("n", f"must be between 1 and {MAX_CHOICES}")
+    stop = fields.data.get("stop")
+    if not isinstance(stop, str | None) and not (isinstance(stop, list) and all(isinstance(s, str) for s in stop)):
+        raise fields.wrong("stop", "must be a string or an array of strings")
+    options = fields.without(*_READ_HERE, "max_tokens", "max_completion_tokens")
+    limits = (fields.get("max_completion_tokens", int), fields.get("max_tokens", int))
+    if (limit := next((limit for limit in limits if limit is not None), None)) is not None:
+        options["max_tokens"] = limit
+    tools = _tools(fields)
+    allowed, forced = _allowed(fields, [tool.name for tool in tools])
+    return ChatRequest(
+        messages=read_messages(fields),
+        declarations=fields.data["tools"] if allowed else [],
+        tools=Toolset(tools, allowed),
+        choice=fields.data.get("tool_choice"),
+        forced=forced,
+        parallel=fields.get("parallel_tool_calls", bool),
+        answer_schema=_answer_schema(fields),
+        n=n or 1,
+        stream=bool(fields.get("stream", bool)),
+        stream_options=fields.object("stream_options").data,
+        options=options,
+    )
+
+
+def _tools(fields: Fields) -> list[Tool]:
+    tools = []
+    for declaration in fields.objects("tools"):
+        if declaration.data.get("type", "function") != "function":
+            raise declaration.wrong("type", "must be `function`")
+        function = Fields(declaration.need("function", dict), declaration.name("function"))
+        if not function.need("name", str).strip():
+            raise function.wrong("name", "must not be empty")
+        parameters = function.get("parameters", dict) or {}
+        tools.append(Tool(function.data["name"], parameters, bool(function.get("strict", bool))))
+    return tools
+
+
+def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:
+    """The tools that may be called, and whether one must be."""
+    choice = fields.data.get("tool_choice")
+    if choice is None:
+        return declared, False
+    if not isinstance(choice, dict):
+        mode, names = fields.choice("tool_choice", "auto", "none", "required"), declared
+    elif (named := fields.object("tool_choice")).choice("type", "function", "allowed_tools") == "function":
+        mode, names = "required", [named.object("function").need("name", str)]
+    else:
+        subset = named.object("allowed_tools")
+        mode = subset.choice("mode", "auto", "required")
+        names = [tool.object("function").need("name", str) for tool in subset.objects("tools")]
+    if missing := sorted(set(names) - set(declared)):
+        raise BadRequestError("tool_choice", f"names {missing[0]!r}, which is not in `tools`")
+    if mode == "required" and not names:
+        raise BadRequestError("tool_choice", "requires a call, but `tools` is empty")
+    return [] if mode == "none" else names, mode == "required"
+
+
+def _answer_schema(fields: Fields) -> Json | None:
+    wanted = fields.object("response_format")
+    match wanted.get("type", str):
+        case "json_object":
+            return wanted.get("schema", dict) or {"type": "object"}
+        case "json_schema":
+            return wanted.object("json_schema").get("schema", dict) or wanted.get("schema", dict) or {"type": "object"}
+        case _:
+            return None

@@ -1,0 +1,137 @@
+"""Reading the replies of one turn: from the engine's stream, through the core, to events and the trace."""
+
+import asyncio
+import time
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from typing import Protocol
+
+from proxy.core.events import Choice, Event, Json, Logprobs, Reason, Rejected
+from proxy.core.judge import Judge
+from proxy.core.prose.extractor import Rules
+from proxy.core.reply import Reply
+from proxy.errors import ProxyError
+from proxy.prompt.plan import Ask, Profile
+from proxy.request.chat import ChatRequest
+from proxy.trace import RawReply, Trace
+from proxy.turn.policy import Policy
+from proxy.upstream.stream import Stream
+
+Emit = Callable[[list[Event]], Awaitable[None]]
+
+
+class Source(Protocol):
+    """Where replies come from: a connection to an engine, or a recording."""
+
+    async def profile(self, request: ChatRequest) -> Profile: ...
+    async def ask(self, ask: Ask) -> Stream: ...
+    def failed(self, error: ProxyError) -> None: ...
+    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None: ...
+
+
+class Attempts:
+    def __init__(self, source: Source, policy: Policy, trace: Trace) -> None:
+        self._source = source
+        self._policy = policy
+        self._trace = trace
+        self._started = time.monotonic()
+
+    async def read_quietly(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
+        """A later attempt, of which nothing is sent until it has been judged. None if it fails."""
+        events: list[Event] = []
+
+        async def keep(more: list[Event]) -> None:
+            events.extend(more)
+
+        with suppress(ProxyError):
+            (reply,) = await self.read(ask, keep, live=False)
+            return reply, events
+        return None
+
+    def _rules(self, ask: Ask, written: bool, live: bool) -> Rules:
+        request, policy = ask.request, self._policy
+        tools = request.tools.only(()) if ask.answer_only else request.tools
+        answers_only = request.answer_schema is not None and not request.declarations
+        return Rules(
+            policy.vocabulary(prompted=written or ask.constraint is not None),
+            Judge(
+                tools, request.results if tools.allowed else (), policy.unknown_tools_are_calls and not request.forced
+            ),
+            answer_schema=None if ask.constraint else request.answer_schema,
+            constrained=ask.constraint is not None or ask.answer_only or answers_only,
+            expects_call=ask.constraint is not None,
+            first_only=request.parallel is False,
+            live=live and self._trace.live and request.n == 1,
+        )
+
+    async def read(self, ask: Ask, emit: Emit, stream: Stream | None = None, *, live: bool = True) -> list[Reply]:
+        stream = stream or await self._source.ask(ask)
+        trace, rules = self._trace, self._rules(ask, (await self._source.profile(ask.request)).written, live)
+        replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
+        begun = False
+        try:
+            while deltas := await stream.read():
+                events: list[Event] = []
+                for delta in deltas:
+                    reply = replies[delta.index]
+                    reply.feed(delta)
+                    while reply.step():
+                        await asyncio.sleep(0)
+                    if ask.n > 1:
+                        events.append(Choice(delta.index))
+                    events += reply.take()
+                    if delta.logprobs:
+                        events.append(Logprobs(delta.logprobs))
+                    if trace.first_token is None and (delta.content or delta.reasoning or delta.calls):
+                        trace.first_token = time.monotonic() - self._started
+                if events or not begun:
+                    begun = True
+                    await emit(events)
+                self._check(reply)
+        except ProxyError as error:
+            self._source.failed(error)
+            raise
+        finally:
+            await stream.close()
+            self._note(replies, stream)
+        self._source.finished(ask, stream, empty=all(reply.empty for reply in replies))
+        return replies
+
+    def _check(self, reply: Reply) -> None:
+        if broken := reply.output.broken:
+            message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
+            raise ProxyError(
+                400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"
+            )
+        if reply.held > self._policy.max_held:
+            message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
+            raise ProxyError(400, message, "reply_too_large")
+
+    def _note(self, replies: list[Reply], stream: Stream) -> None:
+        trace = self._trace
+        trace.usage = _summed(trace.usage, stream.usage)
+        for reply in replies:
+            trace.rejections += [outcome for outcome in reply.output.outcomes if isinstance(outcome, Rejected)]
+            if trace.detailed:
+                trace.replies.append(RawReply(reply.raw, reply.output.spans))
+            if reply.output.lone_closer:
+                trace.warn(
+                    "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
+                )
+            if reply.output.unread_markup:
+                trace.warn("Call markup was seen but not understood. --record or --inspect shows it.")
+
+
+def _summed(total: Json | None, more: Json | None) -> Json | None:
+    if not total or not more:
+        return total or more
+    summed = dict(total)
+    for key, value in more.items():
+        before = total.get(key)
+        if isinstance(value, dict) and isinstance(before, dict):
+            summed[key] = _summed(before, value)
+        elif isinstance(value, int | float) and isinstance(before, int | float):
+            summed[key] = before + value
+        elif before is None:
+            summed[key] = value
+    return summed

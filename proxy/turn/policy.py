@@ -1,0 +1,23 @@
+"""The settings that change what a reply becomes. A recording keeps them, so that it replays the same."""
+
+from dataclasses import dataclass
+
+from proxy.core.dialects.table import Dialect
+from proxy.core.dialects.vocabulary import Vocabulary, vocabulary
+
+_OWN_PROMPTS = frozenset({"hermes", "llama3-json"})
+
+
+@dataclass(frozen=True)
+class Policy:
+    dialects: frozenset[str] = frozenset()
+    extra_dialects: tuple[Dialect, ...] = ()
+    unknown_tools_are_calls: bool = False
+    reask: int = 1
+    cut_off_is_error: bool = False
+    max_held: int = 16 << 20
+
+    def vocabulary(self, *, prompted: bool = False) -> Vocabulary:
+        """If we `prompted` the form of the call ourselves, that form is read whichever dialects were chosen."""
+        only = self.dialects | _OWN_PROMPTS if self.dialects and prompted else self.dialects
+        return vocabulary(only, self.extra_dialects)

@@ -1,0 +1,174 @@
+"""One turn: ask the engine, hold the calls, ask again where that helps, and deliver.
+
+Text goes out as it comes. Calls go out last, once nothing can fail any more.
+"""
+
+from dataclasses import dataclass, replace
+
+from proxy.core.delivery.output import rejection
+from proxy.core.events import Call, Choice, End, Event, Finished, Json, Logprobs, Reason, Reasoning, Rejected, Text
+from proxy.core.reply import Reply
+from proxy.core.tools.validation import problem_with
+from proxy.errors import ProxyError
+from proxy.prompt.constraint import Constraint
+from proxy.prompt.plan import Ask, Profile
+from proxy.request.chat import ChatRequest
+from proxy.trace import Trace
+from proxy.turn.attempts import Attempts, Emit, Source
+from proxy.turn.policy import Policy
+from proxy.turn.reask import complaint, mended
+
+
+@dataclass
+class _Answer:
+    """One choice: the reply that stands, and the calls that will be sent."""
+
+    reply: Reply
+    calls: list[Call]
+
+
+class Turn:
+    """The first `emit` comes when the engine has begun to answer, and may be empty. The last ends with End."""
+
+    def __init__(self, request: ChatRequest, source: Source, policy: Policy, trace: Trace, emit: Emit) -> None:
+        self._request = request
+        self._source = source
+        self._policy = policy
+        self._trace = trace
+        self._sink = emit
+        self._emit = self._emit_and_keep if trace.detailed else emit
+        self._profile = Profile()
+        self._attempts = Attempts(source, policy, trace)
+        self._formatted = bool(request.declarations) and request.answer_schema is not None and not request.forced
+        self._held: list[Event] = []
+        """Text that may yet be replaced by an answer in the client's format."""
+
+    async def run(self) -> None:
+        request = self._request
+        self._profile = await self._source.profile(request)
+        if request.n > 1 and self._profile.has_n and not self._formatted:
+            replies = await self._attempts.read(self._first_ask(request.n, thought=""), self._emit)
+            answers = [_Answer(reply, reply.output.calls) for reply in replies]
+        else:
+            answers = [await self._answer(index) for index in range(request.n)]
+        events: list[Event] = []
+        for index, answer in enumerate(answers):
+            events += [Choice(index), *self._last_events(answer)]
+        self._trace.calls = [call for answer in answers for call in answer.calls]
+        await self._emit([*events, End(self._trace.usage)])
+
+    async def _emit_and_keep(self, events: list[Event]) -> None:
+        self._trace.events += events
+        await self._sink(events)
+
+    async def _emit_all_but_text(self, events: list[Event]) -> None:
+        self._held += [event for event in events if isinstance(event, Text | Logprobs)]
+        await self._emit([event for event in events if not isinstance(event, Text | Logprobs)])
+
+    def _first_ask(self, n: int = 1, *, thought: str | None, options: Json | None = None) -> Ask:
+        ask = Ask(self._request, n, options or {})
+        if not self._request.forced:
+            return ask
+        return replace(ask, constraint=Constraint(tuple(self._request.tools.callable)), thought=thought)
+
+    async def _answer(self, index: int) -> _Answer:
+        request, options = self._request, {}
+        if index:
+            await self._emit([Choice(index)])
+            if isinstance(seed := request.options.get("seed"), int):
+                options = {"seed": seed + index}
+        emit = self._emit_all_but_text if self._formatted else self._emit
+        if request.forced and self._profile.constrains and self._profile.thinking:
+            reply = await self._think_then_call(self._profile.thinking[1], options)
+        else:
+            (reply,) = await self._attempts.read(self._first_ask(thought="", options=options), emit)
+        answer = await self._mend(reply, emit)
+        answer.reply.output.finish()
+        if events := answer.reply.take():
+            await emit(events)
+        if self._formatted:
+            await self._fit_format(answer)
+        return answer
+
+    async def _think_then_call(self, closer: str, options: Json) -> Reply:
+        """A constraint binds from the first token, so reasoning gets a request of its own."""
+        request, before = self._request, _written(self._trace.usage)
+        (first,) = await self._attempts.read(
+            Ask(request, options=options | {"stop": [*request.stops, closer]}), self._emit
+        )
+        output = first.output
+        if first.stop == closer:
+            first.stop = None
+        if first.finish != "stop" or first.stop or output.delivered or output.calls:
+            return first
+        if isinstance(limit := request.options.get("max_tokens"), int):
+            options = options | {"max_tokens": max(1, limit - _written(self._trace.usage) + before)}
+        ask = self._first_ask(thought="".join(output.thought), options=options)
+        try:
+            stream = await self._source.ask(ask)
+        except ProxyError:
+            if output.said or output.outcomes:
+                return first
+            raise
+        return (await self._attempts.read(ask, self._emit, stream))[0]
+
+    async def _mend(self, first: Reply, emit: Emit) -> _Answer:
+        request, trace = self._request, self._trace
+        wrong = complaint(request, first)
+        more = wrong.messages(first) if wrong else ()
+        for _ in range(self._policy.reask if wrong else 0):
+            assert wrong
+            trace.reasks.append(False)
+            ask = Ask(request, more=more, constraint=wrong.constraint, thought="" if wrong.constraint else None)
+            attempt = await self._attempts.read_quietly(ask)
+            if attempt is None:
+                break
+            second, events = attempt
+            if (calls := mended(wrong, first, second)) is not None:
+                trace.reasks[-1] = True
+                trace.rejections += [_broken(o) for o in wrong.faulty if isinstance(o, Call)]
+                first.output.discard(wrong.faulty)
+                if wrong.constraint:
+                    return _Answer(first, calls)
+                await emit(events)
+                return _Answer(second, calls)
+            more += (complaint(request, second) or wrong).messages(second)
+        return _Answer(first, first.output.calls)
+
+    async def _fit_format(self, answer: _Answer) -> None:
+        """With tools and `response_format`, an answer without a call that does not fit is written again."""
+        schema, output, events = self._request.answer_schema, answer.reply.output, self._held
+        self._held = []
+        if not answer.calls and not answer.reply.cut and problem_with("".join(output.said), schema):
+            attempt = await self._attempts.read_quietly(
+                Ask(self._request, answer_only=True, thought="".join(output.thought))
+            )
+            if attempt and (attempt[0].finish != "stop" or not problem_with("".join(attempt[0].output.said), schema)):
+                answer.reply, events = attempt[0], [e for e in attempt[1] if not isinstance(e, Reasoning)]
+            else:
+                self._trace.warn("The answer does not fit response_format, and the engine gave no better one.")
+        await self._emit(events)
+
+    def _last_events(self, answer: _Answer) -> list[Event]:
+        reply, calls, tools = answer.reply, answer.calls, self._request.tools.by_name
+        for call in calls:
+            if call.problem and call.name in tools and tools[call.name].strict:
+                self._trace.rejections.append(_broken(call))
+                message = f"The call to the strict tool {call.name} does not fit its schema: {call.problem}."
+                raise ProxyError(502, message, "invalid_tool_call")
+        cut = any(isinstance(o, Rejected) and o.reason is Reason.CUT_OFF for o in reply.output.outcomes)
+        if cut and not calls and self._policy.cut_off_is_error:
+            message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
+            raise ProxyError(400, message, "tool_call_cut_off")
+        reply.output.finish()
+        self._trace.finish = reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
+        return [*reply.take(), *calls[reply.output.delivered :], Finished(reason, reply.stop or None)]
+
+
+def _broken(call: Call) -> Rejected:
+    return rejection(call, Reason.SCHEMA, call.problem or "")
+
+
+def _written(usage: Json | None) -> int:
+    count = (usage or {}).get("completion_tokens")
+    return count if isinstance(count, int) else 0

@@ -1,0 +1,1 @@
+"""HTTP to the engine, and its event streams as deltas. It knows no engine's recipe."""

@@ -1,0 +1,166 @@
+"""One generation, as deltas in our own form, whichever route it comes from."""
+
+import asyncio
+from contextlib import suppress
+from typing import Any, Protocol
+
+from proxy.core.events import Json
+from proxy.core.reply import Delta
+from proxy.errors import EngineError, ProxyError, refusal
+from proxy.upstream.sse import EventSplitter, Repeats
+
+_OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
+_LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
+_FAILURES = ("abort", "aborted", "error", "cancelled")
+_GRACE = 1.0
+
+
+class Body(Protocol):
+    async def read(self) -> bytes: ...
+    async def close(self) -> None: ...
+
+
+class Stream:
+    """`stops` are the client's stop strings. `opened` is the reasoning opener in which the prompt ends."""
+
+    def __init__(self, body: Body, *, choices: int = 1, stops: bool = False, opened: str | None = None) -> None:
+        self.opened = opened
+        self.usage: Json | None = None
+        self.prompt: str | None = None
+        """The prompt, if the engine echoes it."""
+        self._body = body
+        self._stops = stops
+        self._splitter = EventSplitter()
+        self._choices = choices
+        self._unfinished = set(range(choices))
+        self._ahead: list[Delta] | None = None
+        self._failure: ProxyError | None = None
+        self._over = False
+        self._repeats: Repeats | None = None
+
+    async def begin(self) -> "Stream":
+        """Wait for the first event, since an engine may refuse in it, under HTTP 200."""
+        try:
+            self._ahead = await self.read()
+        except BaseException:
+            await self.close()
+            raise
+        return self
+
+    async def close(self) -> None:
+        await self._body.close()
+
+    async def read(self) -> list[Delta]:
+        """The deltas of the next read that has any; none once every choice has ended."""
+        deltas, self._ahead = self._ahead or [], None
+        while not deltas and not self._over and not self._failure:
+            events: list[Any] = []
+            data = b""
+            try:
+                data = await (self._last_bytes() if self._splitter.done else self._body.read())
+                if self._repeats and (text := self._repeats.text_in(data)):
+                    return [Delta(text)]
+                self._over = not data
+                self._splitter.feed(data, events)
+            except EngineError as error:
+                self._over, self._failure = True, error if self._unfinished else None
+            try:
+                for event in events:
+                    self._decode(event, deltas)
+                if not self._splitter.between_events:
+                    self._repeats = None
+                elif len(deltas) == 1 and deltas[0] == Delta(deltas[0].content):
+                    self._repeats = Repeats.of(data, deltas[0].content)
+            except ProxyError as error:
+                self._failure = error
+            except (AttributeError, TypeError, KeyError, ValueError):
+                self._failure = EngineError(502, "The engine sent an event of an unknown shape.", "engine_failed")
+        if not deltas and self._failure:
+            raise self._failure
+        if not deltas and self._unfinished:
+            raise EngineError(502, "The engine's reply ended without a finish reason.", "engine_failed")
+        return deltas
+
+    async def _last_bytes(self) -> bytes:
+        """Reading to the body's end lets the connection be used again, but is not worth a wait."""
+        with suppress(TimeoutError):
+            async with asyncio.timeout(_GRACE):
+                await self._body.read()
+        return b""
+
+    def _decode(self, event: Json, deltas: list[Delta]) -> None:
+        if event.get("error") or event.get("object") == "error":
+            raise refusal(200, event)
+        if "choices" not in event and "stop" in event:
+            return deltas.append(self._native(event))
+        if usage := event.get("usage"):
+            self.usage = dict(usage)
+        if "prompt_text" in event:
+            self.prompt = self.prompt or _text(event["prompt_text"])
+        for choice in event.get("choices") or ():
+            part = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
+            delta = Delta(
+                _text(part.get("content")),
+                _text(part.get("reasoning_content") or part.get("reasoning")),
+                part.get("tool_calls"),
+                index=choice.get("index") or 0,
+            )
+            if delta.index not in range(self._choices) or not isinstance(delta.calls, list | None):
+                raise ValueError
+            if logprobs := choice.get("logprobs"):
+                delta.logprobs = _chat_logprobs(logprobs)
+            if reason := choice.get("finish_reason"):
+                told = "stop_reason" in choice or "matched_stop" in choice
+                matched = choice.get("stop_reason") or choice.get("matched_stop")
+                unknown = "" if self._stops and not told and reason == "stop" else None
+                self._finish(delta, reason, matched if isinstance(matched, str) else unknown)
+            deltas.append(delta)
+        return None
+
+    def _native(self, event: Json) -> Delta:
+        """An event of llama.cpp's own `/completion`."""
+        delta = Delta(_text(event.get("content")))
+        if not event["stop"]:
+            if tokens := event.get("completion_probabilities"):
+                delta.logprobs = {"content": tokens}
+            return delta
+        prompt, written = event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0)
+        self.usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
+            self.usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
+        return delta
+
+    def _finish(self, delta: Delta, reason: str, stop: str | None) -> None:
+        if reason in _FAILURES:
+            raise EngineError(502, f"The engine ended the reply with the reason `{reason}`.", "engine_failed")
+        self._unfinished.discard(delta.index)
+        if reason in _LIMITS or reason == "content_filter":
+            delta.finish = "length" if reason in _LIMITS else reason
+        else:
+            delta.finish, delta.stop = "stop", stop if reason in _OWN_ENDINGS else stop or ""
+
+
+def _text(value: object) -> str:
+    if value is None or isinstance(value, str):
+        return value or ""
+    raise TypeError
+
+
+def _chat_logprobs(logprobs: Any) -> Json:
+    if isinstance(logprobs, list):  # DJL's older formatter
+        return {"content": [token for entry in logprobs for token in entry.get("content") or ()]}
+    if "token_logprobs" not in logprobs:
+        return dict(logprobs)
+
+    def entry(token: str, logprob: float) -> Json:
+        return {"token": token, "logprob": logprob, "bytes": list(token.encode(errors="replace"))}
+
+    tokens = logprobs["tokens"]
+    tops = logprobs.get("top_logprobs") or [None] * len(tokens)
+    return {
+        "content": [
+            entry(token, logprob) | {"top_logprobs": [entry(*pair) for pair in (top or {}).items()]}
+            for token, logprob, top in zip(tokens, logprobs["token_logprobs"], tops, strict=False)
+        ]
+    }

@@ -1,0 +1,132 @@
+"""The routes that mend: one request, through a front, to a turn and back."""
+
+import asyncio
+import time
+
+from starlette.types import Receive, Scope, Send
+
+from proxy import jsonio
+from proxy.core.events import End, Event
+from proxy.engines.source import EngineSource
+from proxy.errors import BadRequestError, ProxyError
+from proxy.fronts import Front
+from proxy.observe.log import logger
+from proxy.request.chat import ChatRequest
+from proxy.trace import Trace
+from proxy.turn.turn import Turn
+from proxy.web.client import Client, ClientLeftError
+from proxy.web.service import Service
+
+_EVENT_STREAM = [
+    (b"content-type", b"text/event-stream; charset=utf-8"),
+    (b"cache-control", b"no-cache"),
+    (b"x-accel-buffering", b"no"),
+]
+_ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
+_LIVE_HEADER = "x-toolmend-stream-arguments"
+_SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
+_LARGE_BODY = 1 << 20
+
+
+class TurnRoute:
+    """An ASGI application, so that nothing stands between a turn and the socket. If `counts`, it counts tokens only."""
+
+    def __init__(self, service: Service, front: type[Front], *, counts: bool = False) -> None:
+        self._service = service
+        self._front = front
+        self._counts = counts
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        service, client, started = self._service, Client(scope, receive, send), time.monotonic()
+        front = self._front(service.options.reasoning_fields)
+        trace = Trace(
+            client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
+        )
+        try:
+            with service.admitted(client.headers):
+                await _Delivery(service, client, front, trace).give(counts=self._counts)
+        except ClientLeftError:
+            trace.client_left = True
+        except ProxyError as error:
+            trace.error = error
+        except asyncio.CancelledError:  # uvicorn's way of saying that the time to drain is over
+            trace.error = ProxyError(503, "toolmend is shutting down. Send the request again.", "shutting_down")
+        except Exception:
+            logger.exception("a turn failed", extra={"fields": {"id": trace.id}})
+            trace.error = ProxyError(500, f"toolmend failed. Its log has more, under {trace.id}.", "internal_error")
+        trace.seconds = time.monotonic() - started
+        service.observe(trace)
+        if trace.error and not client.started:
+            await client.json(trace.error.status, front.error(trace.error), trace.error.headers)
+        elif trace.error and not client.finished:
+            await client.write(front.stream_error(trace.error), last=True)
+        if trace.error:
+            trace.error.__traceback__ = trace.error.__context__ = None  # they would keep the request alive
+
+
+class _Delivery:
+    def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
+        self._service = service
+        self._client = client
+        self._front = front
+        self._trace = trace
+        self._events: list[Event] = []
+
+    async def give(self, *, counts: bool) -> None:
+        service, client, trace = self._service, self._client, self._trace
+        request = await self._request()
+        trace.model, trace.live = request.model, request.stream and self._live()
+        trace.omissions = list(dict.fromkeys(self._front.omissions))[:10]
+        headers = [(name, value) for name, value in client.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
+        connection = EngineSource(service.detector, service.upstream.link(headers, trace), service.overrides, trace)
+        if counts:
+            await client.attend(self._count(connection, request))
+        elif request.stream:
+            turn = Turn(request, connection, service.policy, trace, self._stream)
+            await client.attend(turn.run(), self._keep_alive, service.options.keep_alive)
+        else:
+            await client.attend(Turn(request, connection, service.policy, trace, self._collect).run())
+
+    async def _request(self) -> ChatRequest:
+        if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
+            raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
+        data = await self._client.body(self._service.options.max_body)
+        return await asyncio.to_thread(self._parse, data) if len(data) > _LARGE_BODY else self._parse(data)
+
+    def _parse(self, data: bytes) -> ChatRequest:
+        try:
+            body = jsonio.loads(data)
+        except ValueError as error:
+            why = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
+            raise BadRequestError(None, f"The body cannot be read as JSON: {why}.") from None
+        if self._trace.detailed and isinstance(body, dict):
+            self._trace.body = body
+        return self._front.parse(body)
+
+    def _live(self) -> bool:
+        wanted = self._client.headers.get(_LIVE_HEADER.encode())
+        if wanted is not None and wanted.lower() not in _SWITCH:
+            raise BadRequestError(_LIVE_HEADER, "must be true or false")
+        return self._service.options.stream_arguments if wanted is None else _SWITCH[wanted.lower()]
+
+    async def _count(self, connection: EngineSource, request: ChatRequest) -> None:
+        await self._client.json(200, {"input_tokens": await connection.count(request)})
+
+    async def _begin(self) -> bytes:
+        """Headers wait for the engine's first event or the first keep-alive, so an early refusal keeps its status."""
+        await self._client.start(200, _EVENT_STREAM)
+        return self._front.begin()
+
+    async def _stream(self, events: list[Event]) -> None:
+        client = self._client
+        data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
+        if data:
+            await client.write(data, last=bool(events) and type(events[-1]) is End)
+
+    async def _keep_alive(self) -> None:
+        await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
+
+    async def _collect(self, events: list[Event]) -> None:
+        self._events += events
+        if events and type(events[-1]) is End:
+            await self._client.json(200, self._front.complete(self._events))
