@@ -10,8 +10,8 @@ from proxy import jsonio
 from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.errors import ProxyError, RefusalError
-from proxy.prompt.messages import Style, styled
-from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile
+from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile, make_plan
+from proxy.prompt.remedies import Remedy, remedies_for
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.upstream.http import Link
@@ -19,22 +19,6 @@ from proxy.upstream.stream import Stream
 
 _TOO_LONG = re.compile(r"context (length|size|window)|too long|max_model_len|max_(completion_)?tokens", re.IGNORECASE)
 _NO_SUCH_ROUTE = (404, 405, 501)
-_SCHEMA = r"schema|grammar|pattern|regex|\$ref|response_format|guided|structured"
-_REMEDIES = {
-    name: re.compile(pattern, re.IGNORECASE)
-    for name, pattern in {
-        "one_call_a_turn": r"single tool.?call|one tool.?call",
-        "mistral_ids": r"\bids?\b.*(length.{0,4} 9|\b9 (char|alpha))",
-        "leading_system_only": r"system message.*(beginning|first|start)|role 'system' after",
-        "alternating": r"must alternate|system role not supported",
-        "written": r"does not support tools|--enable-auto-tool-choice|--tool-call-parser|requires --jinja",
-        "no_usage": r"stream_options",
-        "free_choice": r"tool.choice",
-        "loose_constraint": _SCHEMA,
-        "no_constraint": _SCHEMA,
-    }.items()
-}
-_FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 _CHARACTERS_PER_TOKEN = 12
 """Far more than any tokenizer packs into a token of JSON."""
 
@@ -55,7 +39,7 @@ class EngineSource:
         self._trace = trace
         self._known: tuple[Engine, Profile] | None = None
         self._rechecked = False
-        self._remedies: set[str] = set()
+        self._remedies: set[Remedy] = set()
 
     async def profile(self, request: ChatRequest) -> Profile:
         return (await self._recipe(request))[1]
@@ -75,7 +59,9 @@ class EngineSource:
 
     async def count(self, request: ChatRequest) -> int:
         engine, profile = await self._recipe(request)
-        return await engine.count(self._link, self._plan(Ask(request, options={"max_tokens": 1}), profile))
+        return await engine.count(
+            self._link, make_plan(Ask(request, options={"max_tokens": 1}), profile, self._remedies)
+        )
 
     async def ask(self, ask: Ask) -> Stream:
         trace = self._trace
@@ -119,7 +105,7 @@ class EngineSource:
     async def _open(self, ask: Ask) -> Stream:
         while True:
             engine, profile = await self._recipe(ask.request)
-            plan = self._plan(ask, profile)
+            plan = make_plan(ask, profile, self._remedies)
             try:
                 return await engine.open(self._link, plan)
             except RefusalError as error:
@@ -142,43 +128,12 @@ class EngineSource:
 
     def _remedy(self, error: RefusalError, refused: Plan) -> bool:
         """Adopt the next remedy that the engine's words call for and that changes the request."""
-        for name, complaint in _REMEDIES.items():
-            if name not in self._remedies and complaint.search(error.message[:2000]) and self._known:
-                self._remedies.add(name)
-                if self._plan(refused.ask, self._known[1]) != refused:
+        for remedy in remedies_for(error.message):
+            if remedy not in self._remedies and self._known:
+                self._remedies.add(remedy)
+                if make_plan(refused.ask, self._known[1], self._remedies) != refused:
                     return True
         return False
-
-    def _plan(self, ask: Ask, profile: Profile) -> Plan:
-        request, remedies = ask.request, self._remedies
-        if "written" in remedies:
-            profile = replace(profile, written=True, constrains=True)
-        if "free_choice" in remedies and (request.choice or ask.constraint):
-            profile = replace(profile, constrains=True)
-            ask = replace(ask, request=replace(request, choice=None))
-        style = Style(
-            "mistral" if "mistral_ids" in remedies else profile.ids,
-            profile.reasoning_field,
-            profile.written,
-            one_call_a_turn="one_call_a_turn" in remedies,
-            alternating="alternating" in remedies,
-            leading_system_only="leading_system_only" in remedies,
-        )
-        body = request.options | ask.options | {"stream": True}
-        note = ""
-        if request.declarations and request.answer_schema is not None and not request.forced:
-            note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
-        if request.declarations and request.answer_schema is not None and not ask.answer_only:
-            del body["response_format"]  # it would forbid every call
-        body["messages"] = styled([*request.messages, *ask.more], request.declarations, style, note)
-        if "no_usage" not in remedies:
-            body["stream_options"] = request.stream_options | {"include_usage": True}
-        if ask.n > 1:
-            body["n"] = ask.n
-        if ask.constraint and profile.constrains and "no_constraint" not in remedies:
-            schema = ask.constraint.schema(loose="loose_constraint" in remedies)
-            body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
-        return Plan(ask, profile, body, [] if profile.written else request.declarations)
 
 
 def _any_block(opened: str | None) -> tuple[str, str] | None:

@@ -1,14 +1,18 @@
 """What a turn asks for, what is known of the model, and the plan that joins the two."""
 
-from dataclasses import dataclass, field
+from collections.abc import Set
+from dataclasses import dataclass, field, replace
 
+from proxy import jsonio
 from proxy.core.events import Json
 from proxy.prompt.constraint import Constraint
-from proxy.prompt.messages import Ids
+from proxy.prompt.messages import Ids, Style, styled
+from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest
 
 RAW_CHAT, PARSED_CHAT = "raw chat", "parsed chat"
 HARMONY_THINKING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+_FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
 @dataclass(frozen=True)
@@ -67,3 +71,40 @@ def prefill(opened: str | None, thinking: tuple[str, str] | None, thought: str |
     if thinking == HARMONY_THINKING:
         return opener + thought + closer
     return f"{'' if opened else opener + chr(10)}{thought}\n{closer}\n\n"
+
+
+def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
+    request = ask.request
+    if Remedy.TOOLS_IN_MESSAGES in remedies:
+        profile = replace(profile, written=True, constrains=True)
+    if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
+        profile = replace(profile, constrains=True)
+        ask = replace(ask, request=replace(request, choice=None))
+    body = request.options | ask.options | {"stream": True}
+    if request.declarations and request.answer_schema is not None and not ask.answer_only:
+        del body["response_format"]  # it would forbid every call
+    body["messages"] = _messages(ask, profile, remedies)
+    if Remedy.NO_USAGE not in remedies:
+        body["stream_options"] = request.stream_options | {"include_usage": True}
+    if ask.n > 1:
+        body["n"] = ask.n
+    if ask.constraint and profile.constrains and Remedy.NO_CONSTRAINT not in remedies:
+        schema = ask.constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+    return Plan(ask, profile, body, [] if profile.written else request.declarations)
+
+
+def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
+    request = ask.request
+    style = Style(
+        ids="mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids,
+        reasoning_field=profile.reasoning_field,
+        written=profile.written,
+        one_call_a_turn=Remedy.ONE_CALL_A_TURN in remedies,
+        alternating=Remedy.ALTERNATING in remedies,
+        leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
+    )
+    note = ""
+    if request.declarations and request.answer_schema is not None and not request.forced:
+        note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
+    return styled([*request.messages, *ask.more], request.declarations, style, note)
