@@ -9,10 +9,7 @@ from proxy import jsonio
 from proxy.config.settings import EngineOptions
 from proxy.core.events import Json, fold
 from proxy.core.tools.validation import problem_with
-from proxy.engines.base import CHAT, RAW_TOKENS, Engine
-from proxy.engines.detect import Detector
-from proxy.engines.source import EngineSource
-from proxy.engines.vllm import COMPLETIONS, MISTRAL_CHAT
+from proxy.engines.base import CHAT, Engine
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Profile
 from proxy.recording.replay import discard
@@ -31,11 +28,6 @@ _TURNS: dict[str, Json] = {
     "call": {"messages": [_QUESTION]},
     "forced_call": {"messages": [_QUESTION], "tool_choice": {"type": "function", "function": {"name": "get_weather"}}},
     "second_turn": {"messages": [_QUESTION, {"role": "assistant", "content": None, "tool_calls": [_CALL]}, _RESULT]},
-}
-_KEEP_END_TOKEN: dict[str, Json] = {
-    "vllm": {"include_stop_str_in_output": True},
-    "lmdeploy": {"include_stop_str_in_output": True},
-    "sglang": {"no_stop_trim": True},
 }
 _MAX_TOKENS = 1024
 _USE_TOOLMEND = "Point clients at toolmend, not at the engine."
@@ -101,13 +93,11 @@ class Examination:
     def __init__(
         self, options: EngineOptions, model: str | None, timeout: float, progress: Callable[[str], None]
     ) -> None:
-        self._options = options
         self._policy = options.policy()
         self._timeout = timeout
         self._progress = progress
-        self._upstream = options.connect()
-        self._link = self._upstream.link()
-        self._detector = Detector(self._policy.vocabulary(), options.engine)
+        self._backend = options.backend(self._policy)
+        self._link = self._backend.upstream.link()
         self._diagnosis = Diagnosis(model=model or "")
         self._traces: list[Trace] = []
 
@@ -117,16 +107,16 @@ class Examination:
         except (ProxyError, TimeoutError) as error:
             self._diagnosis.problems.append(_failed(error))
         finally:
-            await self._upstream.close()
+            await self._backend.close()
         return self._diagnosis
 
     async def _examine(self) -> None:
         diagnosis = self._diagnosis
         self._progress("detecting the engine")
-        engine = await asyncio.wait_for(self._detector.detect(self._link), self._timeout)
+        engine = await asyncio.wait_for(self._backend.detector.detect(self._link), self._timeout)
         diagnosis.engine = engine.name
         diagnosis.model = diagnosis.model or str(engine.models[0].get("id", "") if engine.models else "")
-        profile = await self._connection(Trace("", "chat")).profile(read_request(self._body("forced_call")))
+        profile = await self._backend.source((), Trace("", "chat")).profile(read_request(self._body("forced_call")))
         diagnosis.route = profile.route
         self._progress("looking for the tools in the prompt")
         diagnosis.tools_in_prompt = await self._finding(self._tools_in_prompt(engine, profile))
@@ -150,9 +140,6 @@ class Examination:
         model = {"model": self._diagnosis.model} if self._diagnosis.model else {}
         return model | {"tools": _TOOLS, "temperature": 0, "max_tokens": _MAX_TOKENS} | _TURNS[name]
 
-    def _connection(self, trace: Trace) -> EngineSource:
-        return EngineSource(self._detector, self._link, self._options.overrides(), trace)
-
     async def _finding(self, probe: Awaitable[str]) -> str:
         try:
             return await asyncio.wait_for(probe, self._timeout)
@@ -163,8 +150,8 @@ class Examination:
         if profile.written:
             return "written by toolmend: the template is not used for them"
         bare = {key: value for key, value in self._body("call").items() if key != "tools"}
-        connection = self._connection(Trace("", "chat"))
-        if await connection.count(read_request(self._body("call"))) > await connection.count(read_request(bare)):
+        source = self._backend.source((), Trace("", "chat"))
+        if await source.count(read_request(self._body("call"))) > await source.count(read_request(bare)):
             return "yes, by the template"
         self._diagnosis.problems.append(Check(False, "The tools do not reach the prompt.", "Set --write-tools."))
         return "NO"
@@ -172,21 +159,11 @@ class Examination:
     async def _special_tokens(self, engine: Engine, profile: Profile) -> str:
         """Every reply ends in a special token, so one that is asked to keep it shows whether they arrive."""
         body = {key: value for key, value in self._body("call").items() if key != "tools"} | {"stream": True}
-        path = CHAT
-        if engine.name == "llamacpp":
-            path, end = "/completion", (await self._link.json("/props")).get("eos_token")
-            body |= {"prompt": "Say ok.", "grammar": 'root ::= "ok"', "preserved_tokens": [end], "n_predict": 16}
-        elif engine.name in _KEEP_END_TOKEN and profile.route != MISTRAL_CHAT:
-            wanted = {
-                "type": "json_schema",
-                "json_schema": {"name": "ok", "schema": {"type": "string", "enum": ["ok"]}},
-            }
-            body |= RAW_TOKENS | _KEEP_END_TOKEN[engine.name] | {"response_format": wanted}
-            if profile.route == COMPLETIONS:
-                path, body = "/v1/completions", body | {"prompt": "Say ok."}
-        else:
+        request = await engine.end_token_request(self._link, profile, body)
+        if request is None:
             return "not asked for: the engine decides which of them it shows"
-        stream, text = Stream(await self._link.open(path, body)), ""
+        stream = Stream(await self._link.open(*request))
+        text = ""
         try:
             while deltas := await stream.read():
                 text += "".join(delta.content for delta in deltas)
@@ -210,7 +187,7 @@ class Examination:
 
     async def _through_toolmend(self, name: str) -> Check:
         self._traces.append(trace := Trace("", "chat", detailed=True))
-        await Turn(read_request(self._body(name)), self._connection(trace), self._policy, trace, discard).run()
+        await Turn(read_request(self._body(name)), self._backend.source((), trace), self._policy, trace, discard).run()
         (choice,) = fold(trace.events)
         return _judged(name, "".join(choice.content), [(c.name, c.arguments) for c in choice.calls], choice.finish)
 

@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 from proxy.config.dialect_file import load_dialects
 from proxy.config.files import UsageError
 from proxy.core.dialects.table import DIALECTS
+from proxy.engines.backend import Backend
 from proxy.engines.source import Overrides
 from proxy.turn.policy import Policy
 from proxy.upstream.http import Upstream
@@ -97,17 +98,16 @@ class EngineOptions(ReadingOptions):
     connect_timeout: Seconds = Field(5, description="Seconds to wait for a connection to the engine.")
     idle_timeout: Seconds = Field(600, description="Seconds for which the engine may send nothing.")
 
-    def connect(self) -> Upstream:
-        return Upstream(
+    def backend(self, policy: Policy) -> Backend:
+        upstream = Upstream(
             self.upstream,
             api_key=self.upstream_api_key,
             ca=self.upstream_ca,
             connect_timeout=self.connect_timeout,
             idle_timeout=self.idle_timeout,
         )
-
-    def overrides(self) -> Overrides:
-        return Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools)
+        overrides = Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools)
+        return Backend(upstream, policy.vocabulary(), self.engine, overrides)
 
 
 class ServeOptions(EngineOptions):

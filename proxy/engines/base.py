@@ -44,6 +44,10 @@ class Engine:
     name: ClassVar[str] = "generic"
     keeps_connections: ClassVar[bool] = True
     """Whether a connection can be used again after a stream."""
+    counts_whole_prompt: ClassVar[bool] = True
+    """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
+    keep_end_token: ClassVar[Json | None] = None
+    """The fields that make a reply keep the token that ends it, if the engine has any."""
 
     def __init__(self, probes: Probes, vocabulary: Vocabulary, models: list[Json]) -> None:
         self.probes = probes
@@ -72,6 +76,13 @@ class Engine:
     async def count(self, link: Link, plan: Plan) -> int:
         """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
         return await prompt_tokens(await self.open(link, plan))
+
+    async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
+        """A path and a body whose reply is `ok` and the end token. None if the engine cannot be asked for that."""
+        if self.keep_end_token is None:
+            return None
+        only_ok = {"type": "json_schema", "json_schema": {"name": "ok", "schema": {"type": "string", "enum": ["ok"]}}}
+        return CHAT, chat | RAW_TOKENS | self.keep_end_token | {"response_format": only_ok}
 
     def parsed(self, plan: Plan) -> Json:
         """A body for an engine whose own parser and `tool_choice` are in use."""

@@ -80,6 +80,11 @@ class LlamaCpp(Engine):
             body["json_schema"] = schema or {"type": "object"}
         return body
 
+    async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
+        end = (await link.json("/props")).get("eos_token")
+        only_ok = {"prompt": "Say ok.", "grammar": 'root ::= "ok"', "preserved_tokens": [end], "n_predict": 16}
+        return "/completion", chat | only_ok
+
     async def count(self, link: Link, plan: Plan) -> int:
         if plan.ask.request.media:
             return await super().count(link, plan)

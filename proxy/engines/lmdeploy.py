@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, RAW_TOKENS, Engine, prompt_tokens, with_thought_as_message
@@ -19,6 +20,7 @@ _THINKING = ("<think>", "</think>")
 
 class LmDeploy(Engine):
     name = "lmdeploy"
+    keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
     async def profile(self, link: Link, request: ChatRequest) -> Profile:
         profile = await self.probes.get(("lmdeploy", request.model), partial(_probe, link, request.model), _WRITTEN)

@@ -11,6 +11,7 @@ from proxy.upstream.stream import Stream
 
 class Ollama(Engine):
     name = "ollama"
+    counts_whole_prompt = False  # it leaves out what it has cached
 
     async def profile(self, link: Link, request: ChatRequest) -> Profile:
         async def takes_tools() -> bool:

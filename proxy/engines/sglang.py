@@ -2,6 +2,7 @@
 
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from proxy.engines.base import with_thought_as_message
 from proxy.engines.template import learn
@@ -18,6 +19,7 @@ _RAW = {"separate_reasoning": False, "skip_special_tokens": False}
 
 class Sglang(TokenizingEngine):
     name = "sglang"
+    keep_end_token: ClassVar = {"no_stop_trim": True}
 
     async def profile(self, link: Link, request: ChatRequest) -> Profile:
         route = await self.probes.get("sglang", partial(_route, link), RAW_CHAT)

@@ -93,7 +93,7 @@ class EngineSource:
     def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
         """An attempt has ended well. Its usage and its text may still show that the recipe does not fit."""
         tokens = (stream.usage or {}).get("prompt_tokens")
-        unseen = self._known is not None and self._known[1].route == PARSED_CHAT and self._known[0].name != "ollama"
+        unseen = self._known is not None and self._known[1].route == PARSED_CHAT and self._known[0].counts_whole_prompt
         if unseen and isinstance(tokens, int) and 0 < tokens * _CHARACTERS_PER_TOKEN < _size(ask):
             self._tools_vanished()
         if empty:  # a parser that was switched on since the probe swallows calls

@@ -3,6 +3,7 @@
 import re
 from dataclasses import replace
 from functools import partial
+from typing import ClassVar
 
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, RAW_TOKENS, with_template_options, with_thought_as_message
@@ -27,6 +28,7 @@ _THINKING_SWITCHES = {"enable_thinking", "thinking"}
 
 class Vllm(TokenizingEngine):
     name = "vllm"
+    keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
     async def version(self, link: Link) -> Version:
         async def probe() -> Version:
@@ -56,6 +58,12 @@ class Vllm(TokenizingEngine):
         if profile.thinking == HARMONY_THINKING:
             return profile  # chat would throw its calls away
         return replace(profile, route=PARSED_CHAT if profile.route == COMPLETIONS else profile.route, thinking=None)
+
+    async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
+        request = await super().end_token_request(link, profile, chat)
+        if request is None or profile.route == MISTRAL_CHAT:
+            return None
+        return ("/v1/completions", request[1] | {"prompt": "Say ok."}) if profile.route == COMPLETIONS else request
 
     async def _route(self, link: Link, request: ChatRequest, version: Version) -> str:
         """Nothing shows the parser flags but whether `auto` is refused."""

@@ -28,7 +28,7 @@ async def _why_not_ready(service: Service) -> str | None:
         return "toolmend is shutting down."
     try:
         async with asyncio.timeout(_READY_WITHIN):
-            await (await service.upstream.link().open("/health")).close()
+            await (await service.backend.upstream.link().open("/health")).close()
     except RefusalError as error:  # an engine without that route has still answered
         return f"The engine answers with HTTP {error.status}." if error.status >= 500 else None
     except ProxyError as error:

@@ -52,7 +52,7 @@ class Passthrough:
         service.observe(trace)
 
     async def _relay(self, client: Client, target: bytes, body: bytes, trace: Trace) -> None:
-        upstream = self._service.upstream
+        upstream = self._service.backend.upstream
         headers = upstream.link(client.forwarded_headers()).headers
         download = await upstream.send(client.scope["method"], target, headers, body)
         try:

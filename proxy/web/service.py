@@ -8,22 +8,22 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from proxy.config.settings import ServeOptions
-from proxy.engines.detect import Detector
+from proxy.engines.backend import Backend
 from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector
 from proxy.observe.log import log_turn, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
 from proxy.trace import Trace
+from proxy.turn.policy import Policy
 
 
 class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options = options
-        self.policy = policy = options.policy()
-        self.overrides = options.overrides()
-        self.upstream = options.connect()
-        self.detector = Detector(policy.vocabulary(), options.engine)
+        policy = options.policy()
+        self.backend = options.backend(policy)
+        self._policy = policy
         self.open_streams = 0
         self.draining = False
         self.metrics = Metrics(lambda: self.open_streams)
@@ -39,8 +39,12 @@ class Service:
     def keeps_turns(self) -> bool:
         return bool(self.inspector or self.recorder)
 
+    def backend_for(self, model: str | None) -> tuple[Backend, Policy]:
+        """Where a request for this model goes, and how its reply is read. One backend serves every name."""
+        return self.backend, self._policy
+
     async def close(self) -> None:
-        await self.upstream.close()
+        await self.backend.close()
         if self.recorder:
             self.recorder.close()
 

@@ -78,14 +78,15 @@ class _Delivery:
         trace.model, trace.live = request.model, request.stream and self._live()
         trace.omissions = list(dict.fromkeys(self._front.omissions))[:10]
         headers = [(name, value) for name, value in client.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
-        connection = EngineSource(service.detector, service.upstream.link(headers, trace), service.overrides, trace)
+        backend, policy = service.backend_for(request.model)
+        source = backend.source(headers, trace)
         if counts:
-            await client.attend(self._count(connection, request))
+            await client.attend(self._count(source, request))
         elif request.stream:
-            turn = Turn(request, connection, service.policy, trace, self._stream)
+            turn = Turn(request, source, policy, trace, self._stream)
             await client.attend(turn.run(), self._keep_alive, service.options.keep_alive)
         else:
-            await client.attend(Turn(request, connection, service.policy, trace, self._collect).run())
+            await client.attend(Turn(request, source, policy, trace, self._collect).run())
 
     async def _request(self) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
@@ -109,8 +110,8 @@ class _Delivery:
             raise BadRequestError(_LIVE_HEADER, "must be true or false")
         return self._service.options.stream_arguments if wanted is None else _SWITCH[wanted.lower()]
 
-    async def _count(self, connection: EngineSource, request: ChatRequest) -> None:
-        await self._client.json(200, {"input_tokens": await connection.count(request)})
+    async def _count(self, source: EngineSource, request: ChatRequest) -> None:
+        await self._client.json(200, {"input_tokens": await source.count(request)})
 
     async def _begin(self) -> bytes:
         """Headers wait for the engine's first event or the first keep-alive, so an early refusal keeps its status."""

@@ -1,0 +1,25 @@
+"""One upstream with all that belongs to it, so that nothing above has to wire its parts together."""
+
+from collections.abc import Iterable
+
+from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.engines.detect import Detector
+from proxy.engines.source import EngineSource, Overrides
+from proxy.trace import Trace
+from proxy.upstream.http import Upstream
+
+
+class Backend:
+    """An engine's address, what has been learnt about it, and the settings that overrule that."""
+
+    def __init__(self, upstream: Upstream, vocabulary: Vocabulary, engine_name: str, overrides: Overrides) -> None:
+        self.upstream = upstream
+        self.detector = Detector(vocabulary, engine_name)
+        self._overrides = overrides
+
+    def source(self, headers: Iterable[tuple[bytes, bytes]], trace: Trace) -> EngineSource:
+        """The engine as one turn sees it, with that client's headers."""
+        return EngineSource(self.detector, self.upstream.link(headers, trace), self._overrides, trace)
+
+    async def close(self) -> None:
+        await self.upstream.close()
