@@ -9,8 +9,8 @@ from collections.abc import Callable
 
 from proxy.core.dialects.vocabulary import vocabulary
 from proxy.core.judge import Judge
-from proxy.core.prose.extractor import Rules
 from proxy.core.reply import Delta, Reply
+from proxy.core.rules import Rules
 from proxy.core.tools.toolset import Tool, Toolset
 
 TOOLS = {"write": {"type": "object", "properties": {"text": {"type": "string"}}}}
@@ -49,7 +49,7 @@ def read(raw: str, piece: int) -> Reply:
         while reply.step():
             pass
         reply.take()
-    reply.output.finish()
+    reply.close()
     return reply
 
 

@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from proxy.core.delivery.output import Span
-from proxy.core.events import Call, Event, Json, Rejected
+from proxy.core.events import Call, Event, Json, Rejected, Span
 from proxy.errors import ProxyError
 
 

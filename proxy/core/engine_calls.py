@@ -6,7 +6,7 @@ from typing import Any
 
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.events import Call, Rejected
+from proxy.core.events import Outcome, Rejected
 from proxy.core.judge import Judge
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.literals import LiteralReader, read_whole
@@ -132,7 +132,7 @@ class ParsedCalls:
             if isinstance(outcome, Rejected) and not outcome.withheld:
                 output.failed("\n" + outcome.raw, [outcome])
 
-    def _verdict(self, call: _Assembly, cut: bool) -> Reading[Call | Rejected | None]:
+    def _verdict(self, call: _Assembly, cut: bool) -> Reading[Outcome | None]:
         candidate = call.candidate
         call.cursor.end(cut=cut)
         while call.advance():
@@ -158,7 +158,7 @@ def _prefer_resent(call: _Assembly) -> Reading[None]:
             candidate.arguments, candidate.problem, candidate.repairs = value, None, {"sent_twice"}
 
 
-def _identity(outcome: Call | Rejected) -> tuple[str | None, str]:
+def _identity(outcome: Outcome) -> tuple[str | None, str]:
     if isinstance(outcome, Rejected):
         return outcome.name, outcome.detail
     return outcome.name, json.dumps(json.loads(outcome.arguments, parse_int=float), sort_keys=True)

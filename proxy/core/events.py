@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import StrEnum
+from enum import Enum, StrEnum, auto
 from typing import Any
 
 Json = dict[str, Any]
@@ -68,6 +68,29 @@ class Rejected:
     def withheld(self) -> bool:
         """Whether its markup is kept from the client. Otherwise it becomes content."""
         return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST)
+
+
+Outcome = Call | Rejected
+
+
+def rejection(call: Call, reason: Reason, detail: str) -> Rejected:
+    return Rejected(reason, call.name, detail, call.dialect, call.raw)
+
+
+@dataclass(frozen=True, slots=True)
+class Span:
+    """A stretch of the raw reply that is not content: `markup`, `reasoning`, `call` or `rejected`."""
+
+    kind: str
+    start: int
+    end: int
+
+
+class Hint(Enum):
+    """Something in a reply that is no outcome, and that its operator should hear of."""
+
+    LONE_CLOSER = auto()
+    UNREAD_MARKUP = auto()
 
 
 @dataclass(frozen=True, slots=True)

@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Reason, Rejected
+from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import problem_with
@@ -35,7 +35,7 @@ class Judge:
         spellings = {markup, json.dumps(markup)[1:-1], json.dumps(markup, ensure_ascii=False)[1:-1]}
         return any(spelling in result for result in self.results for spelling in spellings)
 
-    def verdict(self, candidate: Candidate, raw: str) -> Reading[Call | Rejected]:
+    def verdict(self, candidate: Candidate, raw: str) -> Reading[Outcome]:
         """Suspends now and then, but needs no more text."""
         declared, tool = self.tools.find(candidate.name or ""), self.tool(candidate)
 

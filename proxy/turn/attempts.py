@@ -6,10 +6,10 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol
 
-from proxy.core.events import Choice, Event, Json, Logprobs, Reason, Rejected
+from proxy.core.events import Choice, Event, Hint, Json, Logprobs, Reason, Rejected
 from proxy.core.judge import Judge
-from proxy.core.prose.extractor import Rules
 from proxy.core.reply import Reply
+from proxy.core.rules import Rules
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
@@ -18,6 +18,13 @@ from proxy.turn.policy import Policy
 from proxy.upstream.stream import Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
+
+_WARNINGS = {
+    Hint.LONE_CLOSER: (
+        "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
+    ),
+    Hint.UNREAD_MARKUP: "Call markup was seen but not understood. --record or --inspect shows it.",
+}
 
 
 class Source(Protocol):
@@ -98,7 +105,7 @@ class Attempts:
         return replies
 
     def _check(self, reply: Reply) -> None:
-        if broken := reply.output.broken:
+        if broken := reply.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
             raise ProxyError(
                 400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"
@@ -111,15 +118,12 @@ class Attempts:
         trace = self._trace
         trace.usage = _summed(trace.usage, stream.usage)
         for reply in replies:
-            trace.rejections += [outcome for outcome in reply.output.outcomes if isinstance(outcome, Rejected)]
+            trace.rejections += [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
             if trace.detailed:
-                trace.replies.append(RawReply(reply.raw, reply.output.spans))
-            if reply.output.lone_closer:
-                trace.warn(
-                    "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
-                )
-            if reply.output.unread_markup:
-                trace.warn("Call markup was seen but not understood. --record or --inspect shows it.")
+                trace.replies.append(RawReply(reply.raw, reply.spans))
+            for hint, warning in _WARNINGS.items():
+                if hint in reply.hints:
+                    trace.warn(warning)
 
 
 def _summed(total: Json | None, more: Json | None) -> Json | None:

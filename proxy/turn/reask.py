@@ -2,12 +2,10 @@
 
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Json, Reason, Rejected
+from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.reply import Reply
 from proxy.prompt.constraint import Constraint
 from proxy.request.chat import ChatRequest
-
-Outcome = Call | Rejected
 
 _MAX_REASONS = 8
 
@@ -21,7 +19,7 @@ class Complaint:
     constraint: Constraint | None
 
     def messages(self, reply: Reply) -> tuple[Json, ...]:
-        written = "\n".join(filter(None, ["".join(reply.output.said), *(o.raw for o in reply.output.outcomes)]))
+        written = "\n".join(filter(None, [reply.content, *(o.raw for o in reply.outcomes)]))
         return {"role": "assistant", "content": written or "…"}, {"role": "user", "content": self.reason}
 
 
@@ -38,46 +36,46 @@ def _why(outcome: Outcome) -> str:
 
 
 def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
-    output, tools = reply.output, request.tools
-    if reply.cut or output.delivered:
+    tools = request.tools
+    if reply.cut or reply.sent_calls:
         return None
-    last = output.outcomes[output.settled :]  # what prose follows is an example
+    last = reply.trailing_outcomes
     reasons = " ".join(map(_why, [o for o in last if isinstance(o, Rejected) or o.problem][:_MAX_REASONS]))
     if faulty := [outcome for outcome in last if _is_faulty(outcome) and outcome.name in tools.allowed]:
         faulty = faulty[:1] if request.parallel is False else faulty
         named = tuple(tools.by_name[name] for name in dict.fromkeys(str(outcome.name) for outcome in faulty))
         again = "Write that call again, corrected." if len(faulty) == 1 else "Write those calls again, corrected."
         return Complaint(faulty, f"{reasons} {again}", Constraint(named, len(faulty)))
-    if output.calls:
+    if reply.calls:
         return None
     names = ", ".join(tool.name for tool in tools.callable)
     if request.forced:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
         return Complaint(last, reason.strip(), Constraint(tuple(tools.callable)))
     undeclared = all(isinstance(o, Rejected) and o.reason in (Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED) for o in last)
-    if last and undeclared and not output.said and all(outcome.raw for outcome in last):
+    if last and undeclared and not reply.content and all(outcome.raw for outcome in last):
         return Complaint(last, f"{reasons} Call one of these tools, or answer in words: {names}.", None)
     return None
 
 
 def mended(complaint: Complaint, first: Reply, second: Reply) -> list[Call] | None:
     """The turn's calls if the second reply puts the fault right, otherwise None."""
-    calls = second.output.calls
+    calls = second.calls
     if second.finish != "stop" or any(call.problem for call in calls):
         return None
     if complaint.constraint is None:
-        failed = any(isinstance(o, Rejected) for o in second.output.outcomes[second.output.settled :])
-        return calls if (calls or second.output.said) and not failed else None
+        failed = any(isinstance(o, Rejected) for o in second.trailing_outcomes)
+        return calls if (calls or second.content) and not failed else None
     if not any(map(_is_faulty, complaint.faulty)):
         return calls or None
     # A model that is not constrained may write its sound calls again too.
-    sound = {(call.name, call.arguments) for call in first.output.calls if not call.problem}
+    sound = {(call.name, call.arguments) for call in first.calls if not call.problem}
     fresh: dict[str | None, list[Call]] = {}
     for call in reversed(calls):
         if (call.name, call.arguments) not in sound:
             fresh.setdefault(call.name, []).append(call)
     faulty, result = set(map(id, complaint.faulty)), []
-    for outcome in first.output.outcomes:
+    for outcome in first.outcomes:
         if id(outcome) in faulty:
             if not fresh.get(outcome.name):
                 return None

@@ -5,8 +5,20 @@ Text goes out as it comes. Calls go out last, once nothing can fail any more.
 
 from dataclasses import dataclass, replace
 
-from proxy.core.delivery.output import rejection
-from proxy.core.events import Call, Choice, End, Event, Finished, Json, Logprobs, Reason, Reasoning, Rejected, Text
+from proxy.core.events import (
+    Call,
+    Choice,
+    End,
+    Event,
+    Finished,
+    Json,
+    Logprobs,
+    Reason,
+    Reasoning,
+    Rejected,
+    Text,
+    rejection,
+)
 from proxy.core.reply import Reply
 from proxy.core.tools.validation import problem_with
 from proxy.errors import ProxyError
@@ -48,7 +60,7 @@ class Turn:
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not self._formatted:
             replies = await self._attempts.read(self._first_ask(request.n, thought=""), self._emit)
-            answers = [_Answer(reply, reply.output.calls) for reply in replies]
+            answers = [_Answer(reply, reply.calls) for reply in replies]
         else:
             answers = [await self._answer(index) for index in range(request.n)]
         events: list[Event] = []
@@ -83,8 +95,7 @@ class Turn:
         else:
             (reply,) = await self._attempts.read(self._first_ask(thought="", options=options), emit)
         answer = await self._mend(reply, emit)
-        answer.reply.output.finish()
-        if events := answer.reply.take():
+        if events := answer.reply.close():
             await emit(events)
         if self._formatted:
             await self._fit_format(answer)
@@ -96,18 +107,16 @@ class Turn:
         (first,) = await self._attempts.read(
             Ask(request, options=options | {"stop": [*request.stops, closer]}), self._emit
         )
-        output = first.output
-        if first.stop == closer:
-            first.stop = None
-        if first.finish != "stop" or first.stop or output.delivered or output.calls:
+        first.forget_stop(closer)
+        if first.finish != "stop" or first.stop or first.calls:
             return first
         if isinstance(limit := request.options.get("max_tokens"), int):
             options = options | {"max_tokens": max(1, limit - _written(self._trace.usage) + before)}
-        ask = self._first_ask(thought="".join(output.thought), options=options)
+        ask = self._first_ask(thought=first.reasoning, options=options)
         try:
             stream = await self._source.ask(ask)
         except ProxyError:
-            if output.said or output.outcomes:
+            if first.content or first.outcomes:
                 return first
             raise
         return (await self._attempts.read(ask, self._emit, stream))[0]
@@ -127,23 +136,24 @@ class Turn:
             if (calls := mended(wrong, first, second)) is not None:
                 trace.reasks[-1] = True
                 trace.rejections += [_broken(o) for o in wrong.faulty if isinstance(o, Call)]
-                first.output.discard(wrong.faulty)
+                first.discard(wrong.faulty)
                 if wrong.constraint:
                     return _Answer(first, calls)
                 await emit(events)
                 return _Answer(second, calls)
             more += (complaint(request, second) or wrong).messages(second)
-        return _Answer(first, first.output.calls)
+        return _Answer(first, first.calls)
 
     async def _fit_format(self, answer: _Answer) -> None:
         """With tools and `response_format`, an answer without a call that does not fit is written again."""
-        schema, output, events = self._request.answer_schema, answer.reply.output, self._held
+        schema = self._request.answer_schema
+        events = self._held
         self._held = []
-        if not answer.calls and not answer.reply.cut and problem_with("".join(output.said), schema):
+        if not answer.calls and not answer.reply.cut and problem_with(answer.reply.content, schema):
             attempt = await self._attempts.read_quietly(
-                Ask(self._request, answer_only=True, thought="".join(output.thought))
+                Ask(self._request, answer_only=True, thought=answer.reply.reasoning)
             )
-            if attempt and (attempt[0].finish != "stop" or not problem_with("".join(attempt[0].output.said), schema)):
+            if attempt and (attempt[0].finish != "stop" or not problem_with(attempt[0].content, schema)):
                 answer.reply, events = attempt[0], [e for e in attempt[1] if not isinstance(e, Reasoning)]
             else:
                 self._trace.warn("The answer does not fit response_format, and the engine gave no better one.")
@@ -156,13 +166,12 @@ class Turn:
                 self._trace.rejections.append(_broken(call))
                 message = f"The call to the strict tool {call.name} does not fit its schema: {call.problem}."
                 raise ProxyError(502, message, "invalid_tool_call")
-        cut = any(isinstance(o, Rejected) and o.reason is Reason.CUT_OFF for o in reply.output.outcomes)
+        cut = any(isinstance(o, Rejected) and o.reason is Reason.CUT_OFF for o in reply.outcomes)
         if cut and not calls and self._policy.cut_off_is_error:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
             raise ProxyError(400, message, "tool_call_cut_off")
-        reply.output.finish()
         self._trace.finish = reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
-        return [*reply.take(), *calls[reply.output.delivered :], Finished(reason, reply.stop or None)]
+        return [*reply.close(), *calls[len(reply.sent_calls) :], Finished(reason, reply.stop or None)]
 
 
 def _broken(call: Call) -> Rejected:

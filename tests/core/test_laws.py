@@ -119,7 +119,7 @@ def test_a_cut_at_any_position_never_gives_wrong_arguments(dialect, arguments):
 )
 def test_valid_json_reads_as_json_reads_it(arguments, ascii_only, indent, separators):
     text = json.dumps(arguments, ensure_ascii=ascii_only, indent=indent, separators=separators)
-    (call,) = read(f'<tool_call>{{"name": "f", "arguments": {text}}}</tool_call>', {"f": {}}).output.calls
+    (call,) = read(f'<tool_call>{{"name": "f", "arguments": {text}}}</tool_call>', {"f": {}}).reply.calls
     assert typed(call.arguments) == typed(text)
     assert call.repairs == ()
 
@@ -143,10 +143,10 @@ def test_no_input_raises_and_any_chunking_agrees(seed):
         case, raw = damaged(rng)
         whole, by_character = read_case(case, [raw]), read_case(case, list(raw))
         assert by_character.reading == whole.reading, raw
-        assert by_character.output.outcomes == whole.output.outcomes, raw
+        assert by_character.reply.outcomes == whole.reply.outcomes, raw
         assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole.reading.calls), raw
         live = read_case(case, TOKEN.findall(raw), live=True)
-        assert live.output.broken or live.streamed_calls == whole.reading.calls, raw
+        assert live.reply.broken or live.streamed_calls == whole.reading.calls, raw
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -155,7 +155,7 @@ def test_text_is_lost_only_where_something_was_found(seed):
     for _ in range(500):
         case, raw = damaged(rng)
         outcome = read_case(case, [raw])
-        if all(span.kind == "rejected" for span in outcome.output.spans):
+        if all(span.kind == "rejected" for span in outcome.reply.spans):
             assert outcome.reading.content == raw
 
 

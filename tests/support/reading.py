@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from proxy.core.delivery.output import Output
 from proxy.core.dialects.vocabulary import vocabulary
 from proxy.core.events import Call, Fragment, Started
 from proxy.core.judge import Judge
-from proxy.core.prose.extractor import Rules
 from proxy.core.reply import Delta, Reply
+from proxy.core.rules import Rules
 from proxy.request.chat import read_request
 from tests.support.cases import Reading, declare, prompt_end
 
@@ -15,7 +14,7 @@ from tests.support.cases import Reading, declare, prompt_end
 @dataclass
 class Outcome:
     reading: Reading
-    output: Output
+    reply: Reply
     events: list
 
     @property
@@ -59,11 +58,9 @@ def read_case(case, pieces, **options):
             delta = Delta(piece.get("content") or "", piece.get("reasoning_content") or "", piece.get("tool_calls"))
             events += feed(reply, delta)
     events += feed(reply, Delta(finish="length" if case.get("finish") == "length" else "stop"))
-    output = reply.output
-    output.finish()
-    events += reply.take() + output.calls[output.delivered :]
-    calls = [(call.name, call.arguments) for call in output.calls]
-    return Outcome(Reading("".join(output.said), "".join(output.thought), calls), output, events)
+    events += reply.close() + reply.calls[len(reply.sent_calls) :]
+    calls = [(call.name, call.arguments) for call in reply.calls]
+    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events)
 
 
 def read(raw, tools, *, size=None, finish="stop", **options):

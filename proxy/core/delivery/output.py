@@ -4,26 +4,30 @@ from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 from proxy.core.delivery.spacing import Spacing
-from proxy.core.events import Call, Event, Fragment, Reason, Reasoning, Rejected, Started, Text
+from proxy.core.events import (
+    Call,
+    Event,
+    Fragment,
+    Hint,
+    Outcome,
+    Reason,
+    Reasoning,
+    Rejected,
+    Span,
+    Started,
+    Text,
+    rejection,
+)
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, UnreadableError
 from proxy.core.values.writer import write
 
 
-@dataclass(frozen=True, slots=True)
-class Span:
-    """A stretch of the raw reply that is not content: `markup`, `reasoning`, `call` or `rejected`."""
-
-    kind: str
-    start: int
-    end: int
-
-
 @dataclass(frozen=True)
 class _Failed:
     markup: str
-    outcomes: list[Call | Rejected]
+    outcomes: list[Outcome]
 
 
 @dataclass
@@ -52,7 +56,7 @@ class Output:
 
     def __init__(self, *, live: bool = False, first_only: bool = False) -> None:
         self.events: list[Event] = []
-        self.outcomes: list[Call | Rejected] = []
+        self.outcomes: list[Outcome] = []
         """Every call and rejection, in the order of the reply."""
         self.calls: list[Call] = []
         self.spans: list[Span] = []
@@ -64,8 +68,7 @@ class Output:
         """How many calls have gone out live."""
         self.broken: Rejected | None = None
         """Why a call that was started live cannot be finished."""
-        self.lone_closer = False
-        self.unread_markup = False
+        self.hints: set[Hint] = set()
         self.released = 0
         self.may_go_live = live
         self._first_only = first_only
@@ -115,7 +118,7 @@ class Output:
         else:
             self._content.gap()
 
-    def failed(self, markup: str, outcomes: list[Call | Rejected]) -> None:
+    def failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Markup that becomes content, unless a second attempt replaces its outcomes."""
         self._waiting.append(_Failed(markup, outcomes))
 
@@ -127,7 +130,7 @@ class Output:
             else:
                 self._say(self._content.add(text if isinstance(text, str) else text.markup))
 
-    def discard(self, replaced: list[Call | Rejected]) -> None:
+    def discard(self, replaced: list[Outcome]) -> None:
         gone = set(map(id, replaced))
         waiting, self._waiting = self._waiting, []
         for entry in waiting:
@@ -166,7 +169,7 @@ class Output:
             live.sent.append(fragment)
             self.events.append(Fragment(fragment))
 
-    def decide(self, candidate: Candidate, outcome: Call | Rejected, *, strict: bool = False) -> Call | Rejected:
+    def decide(self, candidate: Candidate, outcome: Outcome, *, strict: bool = False) -> Outcome:
         """Record a candidate's outcome, and finish its call if that was started live."""
         if isinstance(outcome, Call) and self._first_only and self.calls:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
@@ -178,11 +181,11 @@ class Output:
             self.calls.insert(place, outcome)
         return outcome
 
-    def forget(self, double: Call | Rejected) -> None:
+    def forget(self, double: Outcome) -> None:
         self.outcomes.remove(double)
         self.calls = [call for call in self.calls if call is not double]
 
-    def _finish_live(self, live: _Live, outcome: Call | Rejected, strict: bool) -> Call | Rejected:
+    def _finish_live(self, live: _Live, outcome: Outcome, strict: bool) -> Outcome:
         self._live, sent = None, "".join(live.sent)
         if isinstance(outcome, Call) and strict and outcome.problem:
             outcome = rejection(outcome, Reason.SCHEMA, outcome.problem)
@@ -196,11 +199,7 @@ class Output:
         return outcome
 
 
-def rejection(call: Call, reason: Reason, detail: str) -> Rejected:
-    return Rejected(reason, call.name, detail, call.dialect, call.raw)
-
-
-def with_markup(outcome: Call | Rejected, raw: str, candidate: Candidate) -> Call | Rejected:
+def with_markup(outcome: Outcome, raw: str, candidate: Candidate) -> Outcome:
     """The outcome with what was learnt after its body: its closers and their faults."""
     if isinstance(outcome, Call):
         return replace(outcome, raw=raw, repairs=tuple(sorted(candidate.repairs)))

@@ -2,9 +2,9 @@
 
 from dataclasses import dataclass, field
 
-from proxy.core.delivery.output import Output, Span, rejection, with_markup
+from proxy.core.delivery.output import Output, with_markup
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.events import Call, Reason, Rejected
+from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.judge import Judge
 from proxy.core.markup.block import Block
 from proxy.core.markup.context import Context
@@ -17,7 +17,7 @@ class Found:
     """A block, with an outcome for each candidate. The first `decided` of them are final, having gone out live."""
 
     block: Block
-    outcomes: list[Call | Rejected] = field(default_factory=list)
+    outcomes: list[Outcome] = field(default_factory=list)
     decided: int = 0
 
     @property

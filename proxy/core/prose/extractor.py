@@ -4,7 +4,6 @@ This follows the reply through what may stand before any prose, through prose, a
 messages. It hands reasoning to `reasoning.py` and call markup to `calls.py`.
 """
 
-from dataclasses import dataclass
 from functools import cached_property
 
 from proxy.core.delivery.output import Output
@@ -14,16 +13,15 @@ from proxy.core.dialects.vocabulary import (
     HEADER_OPENERS,
     LIST_OPENER,
     Thinking,
-    Vocabulary,
     ends_reply,
 )
-from proxy.core.events import Reason, Rejected
-from proxy.core.judge import Judge
+from proxy.core.events import Hint, Reason, Rejected
 from proxy.core.markup.arguments import declared_name
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.harmony import RECIPIENT_OPENER, read_header
 from proxy.core.prose.position import Place
 from proxy.core.prose.reasoning import ReasoningReader
+from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.tools.validation import problem_with
@@ -32,22 +30,6 @@ _JSON_START = markers('{ "', '[ { "')
 _JSON_SIGNS = markers(*'"{}[]<')
 _STRING_SIGNS = markers(*'"\\\n')
 _CONSTRAINED = Dialect("constrained", Shape.OBJECT)
-
-
-@dataclass(frozen=True)
-class Rules:
-    """What a request changes about how its reply is read."""
-
-    vocabulary: Vocabulary
-    judge: Judge
-    answer_schema: object = None
-    """The client's `response_format`."""
-    constrained: bool = False
-    """JSON at the start is no reasoning, whatever the prompt opened."""
-    expects_call: bool = False
-    """JSON at the start is a call, and needs no marker."""
-    first_only: bool = False
-    live: bool = False
 
 
 class Extractor:
@@ -168,9 +150,10 @@ class Extractor:
             if (yield from self._block(start)):
                 return True
             yield from cursor.take(self._markers)
-            self._output.unread_markup |= template in vocabulary.firm_openers and not place.in_sentence(start)
+            if template in vocabulary.firm_openers and not place.in_sentence(start):
+                self._output.hints.add(Hint.UNREAD_MARKUP)
         elif template in vocabulary.think_closers and not self._output.thought:
-            self._output.lone_closer = True
+            self._output.hints.add(Hint.LONE_CLOSER)
         return False
 
     def _is_frame(self, hit: Hit, start: int) -> Reading[bool]:

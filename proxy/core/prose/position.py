@@ -2,9 +2,10 @@
 
 import re
 
-from proxy.core.delivery.output import Output, Span
+from proxy.core.delivery.output import Output
 from proxy.core.dialects.table import FENCE
 from proxy.core.dialects.vocabulary import HEADER_OPENERS, Vocabulary, ends_reply
+from proxy.core.events import Span
 from proxy.core.prose.markdown import Quoting
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, markers

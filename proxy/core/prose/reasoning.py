@@ -1,7 +1,7 @@
 """One block of reasoning. Call markup in it is a draft, unless the model ends its turn with it."""
 
-from proxy.core.delivery.output import Span
 from proxy.core.dialects.vocabulary import HEADER_OPENERS, Thinking, ends_reply
+from proxy.core.events import Span
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.position import Place
 from proxy.core.scan.cursor import Reading

@@ -1,0 +1,22 @@
+"""What a request changes about how its reply is read. It holds nothing of the reply itself."""
+
+from dataclasses import dataclass
+
+from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.judge import Judge
+
+
+@dataclass(frozen=True)
+class Rules:
+    """The terms on which one attempt is read."""
+
+    vocabulary: Vocabulary
+    judge: Judge
+    answer_schema: object = None
+    """The client's `response_format`."""
+    constrained: bool = False
+    """JSON at the start is no reasoning, whatever the prompt opened."""
+    expects_call: bool = False
+    """JSON at the start is a call, and needs no marker."""
+    first_only: bool = False
+    live: bool = False
