@@ -1,13 +1,12 @@
 """What has been read of one reply: the events that can go out now, and the calls and failed markup that must wait."""
 
-from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+from proxy.core.delivery.live import LiveCall
 from proxy.core.delivery.spacing import Spacing
 from proxy.core.events import (
     Call,
     Event,
-    Fragment,
     Hint,
     Outcome,
     Reason,
@@ -18,37 +17,14 @@ from proxy.core.events import (
     Text,
     rejection,
 )
-from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
-from proxy.core.values.tree import Candidate, Object, UnreadableError
-from proxy.core.values.writer import write
+from proxy.core.values.tree import Candidate, Object
 
 
 @dataclass(frozen=True)
 class _Failed:
     markup: str
     outcomes: list[Outcome]
-
-
-@dataclass
-class _Live:
-    candidate: Candidate
-    pieces: Iterator[str | None]
-    sent: list[str]
-    deferred: list[Event]
-
-
-def _live_pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:
-    while not arguments.pairs or may_be_nested(arguments.pairs[0][0], tool):
-        yield None
-    last = None
-    for piece in write(arguments, tool.schema, set()):
-        # The last brace waits for the verdict: some clients run a call as soon as its JSON is whole.
-        if last:
-            yield last
-        last = piece if piece == "}" else None
-        if not last:
-            yield piece
 
 
 class Output:
@@ -75,11 +51,11 @@ class Output:
         self._content, self._reasoning = Spacing(), Spacing()
         self._waiting: list[str | _Failed | None] = []
         """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
-        self._live: _Live | None = None
+        self._live: LiveCall | None = None
 
     def take(self) -> list[Event]:
         if self._live:
-            self._follow(self._live)
+            self.events += self._live.follow()
         events, self.events = self.events, []
         return events
 
@@ -153,21 +129,10 @@ class Output:
             return  # an earlier call may yet be replaced, and calls go out in order
         self.events += [*self.calls[self.delivered :], Started(tool.name)]
         self.delivered = len(self.calls)
-        self._live = _Live(candidate, _live_pieces(candidate.arguments, tool), [], [])
+        self._live = LiveCall(candidate, candidate.arguments, tool)
 
     def is_live(self, candidate: Candidate) -> bool:
         return self._live is not None and self._live.candidate is candidate
-
-    def _follow(self, live: _Live) -> None:
-        pieces = []
-        try:
-            while (piece := next(live.pieces, None)) is not None:
-                pieces.append(piece)
-        except UnreadableError:
-            pass  # the verdict will say so
-        if fragment := "".join(pieces):
-            live.sent.append(fragment)
-            self.events.append(Fragment(fragment))
 
     def decide(self, candidate: Candidate, outcome: Outcome, *, strict: bool = False) -> Outcome:
         """Record a candidate's outcome, and finish its call if that was started live."""
@@ -175,7 +140,9 @@ class Output:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
         place = len(self.calls)
         if self._live and self.is_live(candidate):
-            place, outcome = self.delivered, self._finish_live(self._live, outcome, strict)
+            place = self.delivered
+            outcome = self._live.checked(outcome, strict=strict)
+            self._end_live(self._live, outcome)
         self.outcomes.append(outcome)
         if isinstance(outcome, Call):
             self.calls.insert(place, outcome)
@@ -185,18 +152,13 @@ class Output:
         self.outcomes.remove(double)
         self.calls = [call for call in self.calls if call is not double]
 
-    def _finish_live(self, live: _Live, outcome: Outcome, strict: bool) -> Outcome:
-        self._live, sent = None, "".join(live.sent)
-        if isinstance(outcome, Call) and strict and outcome.problem:
-            outcome = rejection(outcome, Reason.SCHEMA, outcome.problem)
-        elif isinstance(outcome, Call) and not outcome.arguments.startswith(sent):
-            outcome = rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
+    def _end_live(self, live: LiveCall, outcome: Outcome) -> None:
+        self._live = None
         if isinstance(outcome, Rejected):
             self.broken = self.broken or outcome
         elif not self.broken:
-            self.events += [Fragment(outcome.arguments[len(sent) :]), outcome, *live.deferred]
+            self.events += live.last_events(outcome)
             self.delivered += 1
-        return outcome
 
 
 def with_markup(outcome: Outcome, raw: str, candidate: Candidate) -> Outcome:

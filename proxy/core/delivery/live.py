@@ -1,0 +1,61 @@
+"""Live mode: a call goes out while it is still being read. Whole mode never comes here."""
+
+from collections.abc import Iterator
+
+from proxy.core.events import Call, Event, Fragment, Outcome, Reason, rejection
+from proxy.core.judge import may_be_nested
+from proxy.core.tools.toolset import Tool
+from proxy.core.values.tree import Candidate, Object, UnreadableError
+from proxy.core.values.writer import write
+
+
+class LiveCall:
+    """One call that has been started. It follows the tree of its arguments as the reader fills it."""
+
+    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool) -> None:
+        self.candidate = candidate
+        self.deferred: list[Event] = []
+        """Text that came meanwhile. It must not stand between two fragments."""
+        self._pieces = _pieces(arguments, tool)
+        self._sent: list[str] = []
+
+    def follow(self) -> list[Event]:
+        """What has become certain since the last time."""
+        pieces = []
+        try:
+            while (piece := next(self._pieces, None)) is not None:
+                pieces.append(piece)
+        except UnreadableError:
+            pass  # the verdict will say so
+        fragment = "".join(pieces)
+        if not fragment:
+            return []
+        self._sent.append(fragment)
+        return [Fragment(fragment)]
+
+    def checked(self, outcome: Outcome, *, strict: bool) -> Outcome:
+        """The outcome, given that what was sent cannot be taken back or asked for again."""
+        if not isinstance(outcome, Call):
+            return outcome
+        if strict and outcome.problem:
+            return rejection(outcome, Reason.SCHEMA, outcome.problem)
+        if not outcome.arguments.startswith("".join(self._sent)):
+            return rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
+        return outcome
+
+    def last_events(self, call: Call) -> list[Event]:
+        rest = call.arguments[sum(map(len, self._sent)) :]
+        return [Fragment(rest), call, *self.deferred]
+
+
+def _pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:
+    while not arguments.pairs or may_be_nested(arguments.pairs[0][0], tool):
+        yield None
+    # The last brace waits for the verdict: some clients run a call as soon as its JSON is whole.
+    brace = None
+    for piece in write(arguments, tool.schema, set()):
+        if brace:
+            yield brace
+        brace = piece if piece == "}" else None
+        if not brace:
+            yield piece
