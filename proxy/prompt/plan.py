@@ -81,8 +81,8 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
     body = request.options | ask.options | {"stream": True}
-    if request.declarations and request.answer_schema is not None and not ask.answer_only:
-        del body["response_format"]  # it would forbid every call
+    if request.has_tools_and_format and not ask.answer_only:
+        del body["response_format"]
     body["messages"] = _messages(ask, profile, remedies)
     if Remedy.NO_USAGE not in remedies:
         body["stream_options"] = request.stream_options | {"include_usage": True}
@@ -105,6 +105,6 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
         leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
     )
     note = ""
-    if request.declarations and request.answer_schema is not None and not request.forced:
+    if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
     return styled([*request.messages, *ask.more], request.declarations, style, note)

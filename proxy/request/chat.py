@@ -34,6 +34,21 @@ class ChatRequest:
         return self.options.get("model")
 
     @property
+    def has_tools_and_format(self) -> bool:
+        """The engine cannot be given both: the format would forbid every call."""
+        return bool(self.declarations) and self.answer_schema is not None
+
+    @property
+    def calls_or_answers_in_format(self) -> bool:
+        """The model chooses between a call and an answer, so we must see to it that an answer fits."""
+        return self.has_tools_and_format and not self.forced
+
+    @property
+    def only_answers_in_format(self) -> bool:
+        """No tool may be called, so the engine itself holds the reply to the format."""
+        return self.answer_schema is not None and not self.declarations
+
+    @property
     def stops(self) -> list[str]:
         stop = self.options.get("stop") or []
         return [stop] if isinstance(stop, str) else stop

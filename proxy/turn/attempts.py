@@ -36,6 +36,27 @@ class Source(Protocol):
     def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None: ...
 
 
+def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rules:
+    """How the reply to an ask is read."""
+    request = ask.request
+    tools = request.tools.only(()) if ask.answer_only else request.tools
+    expects_call = ask.constraint is not None
+    judge = Judge(
+        tools,
+        results=request.results if tools.allowed else (),
+        unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
+    )
+    return Rules(
+        policy.vocabulary(prompted=profile.written or expects_call),
+        judge,
+        answer_schema=None if expects_call else request.answer_schema,
+        constrained=expects_call or ask.answer_only or request.only_answers_in_format,
+        expects_call=expects_call,
+        first_only=request.parallel is False,
+        live=live and request.n == 1,
+    )
+
+
 class Attempts:
     def __init__(self, source: Source, policy: Policy, trace: Trace) -> None:
         self._source = source
@@ -55,25 +76,11 @@ class Attempts:
             return reply, events
         return None
 
-    def _rules(self, ask: Ask, written: bool, live: bool) -> Rules:
-        request, policy = ask.request, self._policy
-        tools = request.tools.only(()) if ask.answer_only else request.tools
-        answers_only = request.answer_schema is not None and not request.declarations
-        return Rules(
-            policy.vocabulary(prompted=written or ask.constraint is not None),
-            Judge(
-                tools, request.results if tools.allowed else (), policy.unknown_tools_are_calls and not request.forced
-            ),
-            answer_schema=None if ask.constraint else request.answer_schema,
-            constrained=ask.constraint is not None or ask.answer_only or answers_only,
-            expects_call=ask.constraint is not None,
-            first_only=request.parallel is False,
-            live=live and self._trace.live and request.n == 1,
-        )
-
     async def read(self, ask: Ask, emit: Emit, stream: Stream | None = None, *, live: bool = True) -> list[Reply]:
         stream = stream or await self._source.ask(ask)
-        trace, rules = self._trace, self._rules(ask, (await self._source.profile(ask.request)).written, live)
+        trace = self._trace
+        profile = await self._source.profile(ask.request)
+        rules = rules_for(ask, self._policy, profile, live=live and trace.live)
         replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
         begun = False
         try:

@@ -51,14 +51,13 @@ class Turn:
         self._emit = self._emit_and_keep if trace.detailed else emit
         self._profile = Profile()
         self._attempts = Attempts(source, policy, trace)
-        self._formatted = bool(request.declarations) and request.answer_schema is not None and not request.forced
         self._held: list[Event] = []
         """Text that may yet be replaced by an answer in the client's format."""
 
     async def run(self) -> None:
         request = self._request
         self._profile = await self._source.profile(request)
-        if request.n > 1 and self._profile.has_n and not self._formatted:
+        if request.n > 1 and self._profile.has_n and not request.calls_or_answers_in_format:
             replies = await self._attempts.read(self._first_ask(request.n, thought=""), self._emit)
             answers = [_Answer(reply, reply.calls) for reply in replies]
         else:
@@ -89,7 +88,7 @@ class Turn:
             await self._emit([Choice(index)])
             if isinstance(seed := request.options.get("seed"), int):
                 options = {"seed": seed + index}
-        emit = self._emit_all_but_text if self._formatted else self._emit
+        emit = self._emit_all_but_text if request.calls_or_answers_in_format else self._emit
         if request.forced and self._profile.constrains and self._profile.thinking:
             reply = await self._think_then_call(self._profile.thinking[1], options)
         else:
@@ -97,7 +96,7 @@ class Turn:
         answer = await self._mend(reply, emit)
         if events := answer.reply.close():
             await emit(events)
-        if self._formatted:
+        if request.calls_or_answers_in_format:
             await self._fit_format(answer)
         return answer
 

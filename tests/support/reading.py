@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass
 
-from proxy.core.dialects.vocabulary import vocabulary
 from proxy.core.events import Call, Fragment, Started
-from proxy.core.judge import Judge
 from proxy.core.reply import Delta, Reply
-from proxy.core.rules import Rules
+from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import read_request
+from proxy.turn.attempts import rules_for
+from proxy.turn.policy import Policy
 from tests.support.cases import Reading, declare, prompt_end
 
 
@@ -33,13 +33,11 @@ class Outcome:
         return calls
 
 
-def start(case, *, live=False, words=None):
-    words = words or vocabulary()
+def start(case, *, live=False):
     messages = [*case.get("history", []), {"role": "user", "content": "Go."}]
     request = read_request({"messages": messages, "tools": declare(case["tools"]), **case.get("request", {})})
-    judge = Judge(request.tools, request.results)
-    rules = Rules(words, judge, request.answer_schema, first_only=request.parallel is False, live=live)
-    return Reply(rules, words.opened_by(prompt_end(case)))
+    rules = rules_for(Ask(request), Policy(), Profile(), live=live)
+    return Reply(rules, rules.vocabulary.opened_by(prompt_end(case)))
 
 
 def feed(reply, delta):
