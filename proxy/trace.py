@@ -27,6 +27,17 @@ class RawReply:
     spans: list[Span]
 
 
+@dataclass(frozen=True)
+class Recipe:
+    """What was known of the engine and the model, as far as a replay needs it."""
+
+    route: str = ""
+    tools_in_messages: bool = False
+    reasoning_block: tuple[str, str] | None = None
+    constrains: bool = False
+    has_n: bool = True
+
+
 @dataclass
 class Trace:
     """Prompts and replies are kept only if `detailed`."""
@@ -38,7 +49,7 @@ class Trace:
     live: bool = False
     model: str | None = None
     engine: str = ""
-    profile: Json = field(default_factory=dict)
+    recipe: Recipe = field(default_factory=Recipe)
     exchanges: list[Exchange] = field(default_factory=list)
     replies: list[RawReply] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)

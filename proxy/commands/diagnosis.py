@@ -147,7 +147,7 @@ class Examination:
             return f"unknown. {_failed(error).detail}"
 
     async def _tools_in_prompt(self, engine: Engine, profile: Profile) -> str:
-        if profile.written:
+        if profile.tools_in_messages:
             return "written by toolmend: the template is not used for them"
         bare = {key: value for key, value in self._body("call").items() if key != "tools"}
         source = self._backend.source((), Trace("", "chat"))
@@ -198,5 +198,5 @@ class Examination:
             return "opened by the prompt, which the engine does not show"
         if profile.opened is not None:
             return f"opened by the prompt {profile.opened}".strip()
-        thought = any(choice.reasoning for trace in self._traces for choice in fold(trace.events))
-        return "opened by the model" if thought or profile.thinking else "none seen"
+        reasoning = any(choice.reasoning for trace in self._traces for choice in fold(trace.events))
+        return "opened by the model" if reasoning or profile.reasoning_block else "none seen"

@@ -66,7 +66,7 @@ class _Assembly:
             yield from cursor.spaces()
             if not self.complete and not self.echo:
                 break
-            if not (yield from cursor.accept("}")) and not (yield from cursor.take(self._vocabulary.stops)):
+            if not (yield from cursor.accept("}")) and not (yield from cursor.take(self._vocabulary.value_enders)):
                 break
             self.candidate.repairs.add("extra_closer")
         return bool((yield from cursor.peek()))

@@ -66,11 +66,11 @@ class Reply:
 
     @property
     def content(self) -> str:
-        return "".join(self._output.said)
+        return "".join(self._output.content)
 
     @property
     def reasoning(self) -> str:
-        return "".join(self._output.thought)
+        return "".join(self._output.reasoning)
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -110,7 +110,7 @@ class Reply:
         if delta.reasoning:
             self._opened = None  # the engine takes reasoning off itself
             self._parsed_size += len(delta.reasoning)
-            self._output.reasoning(delta.reasoning)
+            self._output.add_reasoning(delta.reasoning)
             self._output.content_gap()
         if delta.content and self._cursor.push(delta.content):
             self._unread = True

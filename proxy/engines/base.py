@@ -30,11 +30,11 @@ def with_template_options(body: Json, **options: object) -> Json:
     return body | {"chat_template_kwargs": (body.get("chat_template_kwargs") or {}) | options}
 
 
-def with_thought_as_message(plan: Plan) -> Json:
+def with_reasoning_as_message(plan: Plan) -> Json:
     """Where a prompt cannot be continued, finished reasoning becomes a turn of its own."""
-    if not plan.ask.thought:
+    if not plan.ask.reasoning:
         return plan.body
-    turn = [{"role": "assistant", "content": plan.ask.thought}, {"role": "user", "content": "Now give your reply."}]
+    turn = [{"role": "assistant", "content": plan.ask.reasoning}, {"role": "user", "content": "Now give your reply."}]
     return plan.body | {"messages": [*plan.body["messages"], *turn]}
 
 
@@ -86,7 +86,7 @@ class Engine:
 
     def parsed(self, plan: Plan) -> Json:
         """A body for an engine whose own parser and `tool_choice` are in use."""
-        ask, body = plan.ask, with_thought_as_message(plan)
+        ask, body = plan.ask, with_reasoning_as_message(plan)
         if not plan.tools:
             return body
         choice = ask.request.choice
@@ -105,7 +105,9 @@ class Engine:
         """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
         download = await link.open(path, body, reuse=self.keeps_connections)
         opened = None if continued else plan.profile.opened
-        return await Stream(download, choices=plan.ask.n, stops=bool(plan.ask.request.stops), opened=opened).begin()
+        return await Stream(
+            download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings), opened=opened
+        ).begin()
 
 
 async def prompt_tokens(stream: Stream) -> int:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import cached_property, partial
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine, with_template_options, with_thought_as_message
+from proxy.engines.base import Engine, with_reasoning_as_message, with_template_options
 from proxy.engines.template import learn, template_options
 from proxy.errors import EngineError, RefusalError
 from proxy.prompt.plan import RAW_CHAT, Plan, Profile, prefill
@@ -49,12 +49,12 @@ class LlamaCpp(Engine):
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == RAW_CHAT:
-            body = with_thought_as_message(plan) | {"reasoning_format": "none"}
+            body = with_reasoning_as_message(plan) | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
         ask, prompt = plan.ask, await _render(link, plan.body, plan.tools)
         opened = self.vocabulary.opened_by(prompt)
-        thinking = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.thinking
-        added = prefill(opened, thinking, ask.thought)
+        reasoning_block = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block
+        added = prefill(opened, reasoning_block, ask.reasoning)
         if ask.constraint and ask.constraint.count == 1 and _HERMES_OPENER + "{" in prompt and (added or not opened):
             added += _HERMES_OPENER  # a small model writes better calls where it expects one
         body = self._completion(plan.body, prompt + added, [_base64(part) for part in ask.request.media])

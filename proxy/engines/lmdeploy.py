@@ -5,7 +5,7 @@ from functools import partial
 from typing import ClassVar
 
 from proxy.core.events import Json
-from proxy.engines.base import CHAT, RAW_TOKENS, Engine, prompt_tokens, with_thought_as_message
+from proxy.engines.base import CHAT, RAW_TOKENS, Engine, prompt_tokens, with_reasoning_as_message
 from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
 from proxy.prompt.plan import RAW_CHAT, Plan, Profile
@@ -14,8 +14,8 @@ from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
 AUTO_CHAT, PLAIN_CHAT = "auto chat", "plain chat"
-_WRITTEN = Profile(PLAIN_CHAT, written=True, constrains=True, has_n=False)
-_THINKING = ("<think>", "</think>")
+_TOOLS_IN_MESSAGES = Profile(PLAIN_CHAT, tools_in_messages=True, constrains=True, has_n=False)
+_THINK_BLOCK = ("<think>", "</think>")
 
 
 class LmDeploy(Engine):
@@ -23,18 +23,22 @@ class LmDeploy(Engine):
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
     async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        profile = await self.probes.get(("lmdeploy", request.model), partial(_probe, link, request.model), _WRITTEN)
+        profile = await self.probes.get(
+            ("lmdeploy", request.model), partial(_probe, link, request.model), _TOOLS_IN_MESSAGES
+        )
         profile = replace(profile, ids=self.ids(request))
         switches = (request.options.get("chat_template_kwargs") or {}) | request.options
         if switches.get("enable_thinking") is False:
             return profile
         opens = await self.probes.get("lmdeploy thinks", partial(_opens_thinking, link), False)
-        return replace(profile, opened=_THINKING[0], thinking=_THINKING) if opens else profile
+        return replace(profile, opened=_THINK_BLOCK[0], reasoning_block=_THINK_BLOCK) if opens else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         choice = "auto" if plan.tools and plan.profile.route == AUTO_CHAT else "none"
         tools = {"tools": plan.tools} if plan.tools else {}
-        return await self.chat(link, plan, with_thought_as_message(plan) | tools | {"tool_choice": choice} | RAW_TOKENS)
+        return await self.chat(
+            link, plan, with_reasoning_as_message(plan) | tools | {"tool_choice": choice} | RAW_TOKENS
+        )
 
 
 async def _probe(link: Link, model: str | None) -> Profile:
@@ -55,7 +59,7 @@ async def _probe(link: Link, model: str | None) -> Profile:
         # 0.6 stops streaming when it has tools, loses past calls and fails on the tool role.
         if length > plain and streamed:
             return Profile(route, constrains=True, has_n=route == RAW_CHAT)
-    return _WRITTEN
+    return _TOOLS_IN_MESSAGES
 
 
 async def _opens_thinking(link: Link) -> bool:
@@ -64,7 +68,7 @@ async def _opens_thinking(link: Link) -> bool:
         return list((await link.json("/v1/encode", body))["input_ids"])
 
     prompt = await encode("Hello.", as_prompt=True)
-    for ending in (_THINKING[0], _THINKING[0] + "\n"):
+    for ending in (_THINK_BLOCK[0], _THINK_BLOCK[0] + "\n"):
         ids = await encode(ending, as_prompt=False)
         if ids and prompt[-len(ids) :] == ids:
             return True

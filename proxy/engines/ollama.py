@@ -1,7 +1,7 @@
 """Ollama. Its parser cannot be switched off, and it ignores `tool_choice` and `n`."""
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine, with_thought_as_message
+from proxy.engines.base import Engine, with_reasoning_as_message
 from proxy.prompt.constraint import inlined
 from proxy.prompt.plan import Plan, Profile
 from proxy.request.chat import ChatRequest
@@ -17,15 +17,19 @@ class Ollama(Engine):
         async def takes_tools() -> bool:
             return "tools" in (await link.json("/api/show", {"model": request.model}))["capabilities"]
 
-        written = not await self.probes.get(("ollama", request.model), takes_tools, True)
+        tools_in_messages = not await self.probes.get(("ollama", request.model), takes_tools, True)
         # It lets a model think before a schema binds, so a forced call needs no step of its own for that.
         return Profile(
-            written=written, ids=self.ids(request), constrains=True, has_n=False, reasoning_field="reasoning"
+            tools_in_messages=tools_in_messages,
+            ids=self.ids(request),
+            constrains=True,
+            has_n=False,
+            reasoning_field="reasoning",
         )
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         tools = {"tools": list(map(_without_references, plan.tools))} if plan.tools else {}
-        return await self.chat(link, plan, with_thought_as_message(plan) | tools)
+        return await self.chat(link, plan, with_reasoning_as_message(plan) | tools)
 
 
 def _without_references(tool: Json) -> Json:

@@ -4,7 +4,7 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-from proxy.engines.base import with_thought_as_message
+from proxy.engines.base import with_reasoning_as_message
 from proxy.engines.template import learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
@@ -30,14 +30,16 @@ class Sglang(TokenizingEngine):
         return profile
 
     def on_chat_only(self, profile: Profile) -> Profile:
-        return replace(profile, route=PARSED_CHAT if profile.route == INPUT_IDS else profile.route, thinking=None)
+        return replace(
+            profile, route=PARSED_CHAT if profile.route == INPUT_IDS else profile.route, reasoning_block=None
+        )
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.prefill and not plan.ask.request.media):
             ids = (await self.prompt_ids(link, plan))["tokens"]
             return await self.chat(link, plan, plan.body | _RAW | {"input_ids": ids}, continued=bool(plan.prefill))
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
-        return await self.chat(link, plan, with_thought_as_message(plan) | tools | _RAW)
+        return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 
 
 async def _route(link: Link) -> str:

@@ -13,7 +13,7 @@ from proxy.errors import ProxyError, RefusalError
 from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile, make_plan
 from proxy.prompt.remedies import Remedy, remedies_for
 from proxy.request.chat import ChatRequest
-from proxy.trace import Trace
+from proxy.trace import Recipe, Trace
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -49,12 +49,15 @@ class EngineSource:
             engine = await self._detector.engine(self._link)
             profile = await engine.profile(self._link, request)
             if self._overrides.write_tools:
-                profile = replace(profile, written=True, constrains=True)
+                profile = replace(profile, tools_in_messages=True, constrains=True)
             if self._overrides.reasoning_open is not None:
                 opened = (profile.opened or "") if self._overrides.reasoning_open else None
-                profile = replace(profile, opened=opened, thinking=profile.thinking or _any_block(opened))
+                profile = replace(profile, opened=opened, reasoning_block=profile.reasoning_block or _any_block(opened))
             self._known = engine, profile
-            self._trace.engine, self._trace.profile = engine.name, vars(profile)
+            self._trace.engine = engine.name
+            self._trace.recipe = Recipe(
+                profile.route, profile.tools_in_messages, profile.reasoning_block, profile.constrains, profile.has_n
+            )
         return self._known
 
     async def count(self, request: ChatRequest) -> int:
@@ -71,7 +74,7 @@ class EngineSource:
             self.failed(error)
             raise
         self._rechecked = True
-        if self._overrides.reasoning_open is not None and ask.thought is None:
+        if self._overrides.reasoning_open is not None and ask.reasoning is None:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
         if trace.exchanges:
             trace.exchanges[-1].answers, trace.exchanges[-1].opened = True, stream.opened

@@ -9,7 +9,7 @@ from proxy.core.events import Json
 from proxy.core.scan.markers import markers
 from proxy.engines.base import Engine, ids_for, with_template_options
 from proxy.errors import RefusalError
-from proxy.prompt.plan import HARMONY_THINKING, Profile
+from proxy.prompt.plan import HARMONY_REASONING, Profile
 from proxy.request.chat import ChatRequest
 
 Render = Callable[[Json, list[Json]], Awaitable[str]]
@@ -67,14 +67,16 @@ async def learn(engine: Engine, request: ChatRequest, profile: Profile, render: 
         prompt = prompt or await render(body, tools)
         shown = _NAME in prompt and (not history or _RESULT in prompt)
         opened = engine.vocabulary.opened_by(prompt)
-        thinking = (opened, engine.vocabulary.closer_of(opened)) if opened else None
+        reasoning_block = (opened, engine.vocabulary.closer_of(opened)) if opened else None
         if prompt.endswith("<|start|>assistant") and "<|message|>" in prompt and "analysis" in prompt:
-            thinking = HARMONY_THINKING
+            reasoning_block = HARMONY_REASONING
         elif not opened and request.forced:
-            thinking = await _model_opened_block(engine, prompt, body, tools, render)
+            reasoning_block = await _model_opened_block(engine, prompt, body, tools, render)
         ids = profile.ids if profile.ids != "any" else ids_for(prompt)
-        written = profile.written or (bool(tools) and not shown)
-        return replace(profile, written=written, opened=opened, thinking=thinking, ids=ids)
+        tools_in_messages = profile.tools_in_messages or (bool(tools) and not shown)
+        return replace(
+            profile, tools_in_messages=tools_in_messages, opened=opened, reasoning_block=reasoning_block, ids=ids
+        )
 
     key = (profile, jsonio.dumps(options), system, user, history, last["role"] == "tool", bool(tools), request.forced)
     return await engine.probes.get(key, probe, profile)
@@ -84,7 +86,7 @@ async def _model_opened_block(
     engine: Engine, prompt: str, body: Json, tools: list[Json], render: Render
 ) -> tuple[str, str] | None:
     """A model that opens its own block shows it in the empty one that its template writes when thinking is off."""
-    openers = markers(*engine.vocabulary.thinking)
+    openers = markers(*engine.vocabulary.reasoning_blocks)
 
     def opener(text: str) -> str | None:
         tail = text[-80:]

@@ -6,11 +6,11 @@ from functools import partial
 from typing import ClassVar
 
 from proxy.core.events import Json
-from proxy.engines.base import CHAT, RAW_TOKENS, with_template_options, with_thought_as_message
+from proxy.engines.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
 from proxy.engines.template import PROBE_TOOLS, QUESTION, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import BadRequestError, RefusalError
-from proxy.prompt.plan import HARMONY_THINKING, PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.prompt.plan import HARMONY_REASONING, PARSED_CHAT, RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -42,22 +42,24 @@ class Vllm(TokenizingEngine):
         route = await self.probes.get(("vllm", request.model), partial(self._route, link, request, version), RAW_CHAT)
         profile = Profile(
             route,
-            written=version < (0, 6, 4) and route != MISTRAL_CHAT,
+            tools_in_messages=version < (0, 6, 4) and route != MISTRAL_CHAT,
             ids="mistral" if route == MISTRAL_CHAT else self.ids(request),
             constrains=True,
             reasoning_field="reasoning" if version >= (0, 12) else None,
         )
         profile = await learn(self, request, profile, partial(self._render, link, route, version))
-        if profile.thinking == HARMONY_THINKING or "gpt-oss" in str(entry.get("root") or request.model).lower():
-            return replace(profile, route=COMPLETIONS, thinking=HARMONY_THINKING)
+        if profile.reasoning_block == HARMONY_REASONING or "gpt-oss" in str(entry.get("root") or request.model).lower():
+            return replace(profile, route=COMPLETIONS, reasoning_block=HARMONY_REASONING)
         if route == COMPLETIONS and not request.declarations:
             return replace(profile, route=RAW_CHAT)
         return replace(profile, route=PARSED_CHAT) if route == COMPLETIONS and request.media else profile
 
     def on_chat_only(self, profile: Profile) -> Profile:
-        if profile.thinking == HARMONY_THINKING:
+        if profile.reasoning_block == HARMONY_REASONING:
             return profile  # chat would throw its calls away
-        return replace(profile, route=PARSED_CHAT if profile.route == COMPLETIONS else profile.route, thinking=None)
+        return replace(
+            profile, route=PARSED_CHAT if profile.route == COMPLETIONS else profile.route, reasoning_block=None
+        )
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
         request = await super().end_token_request(link, profile, chat)
@@ -92,12 +94,12 @@ class Vllm(TokenizingEngine):
     async def open(self, link: Link, plan: Plan) -> Stream:
         route, version, request = plan.profile.route, await self.version(link), plan.ask.request
         if route == MISTRAL_CHAT:
-            return await self.chat(link, plan, _for_mistral(with_thought_as_message(plan), plan.tools))
+            return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
         if route == PARSED_CHAT:
             return await self.chat(link, plan, self.parsed(plan) | RAW_TOKENS)
         if route == COMPLETIONS or (plan.prefill and version >= (0, 9) and not request.media):
             return await self._complete(link, plan)
-        body = _raw(with_thought_as_message(plan), plan.tools)
+        body = _raw(with_reasoning_as_message(plan), plan.tools)
         stream = await self.chat(link, plan, body | {"return_prompt_text": True} if version >= (0, 24) else body)
         if stream.prompt is not None:
             stream.opened = self.vocabulary.opened_by(stream.prompt)

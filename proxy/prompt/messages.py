@@ -31,7 +31,7 @@ _AFTER_RESULTS = "Use this result to go on. If it answers the question, tell me 
 class Style:
     ids: Ids = "any"
     reasoning_field: str | None = "reasoning_content"
-    written: bool = False
+    tools_in_messages: bool = False
     """The template has no place for tools, so tools, calls and results are written into plain messages."""
     one_call_a_turn: bool = False
     alternating: bool = False
@@ -42,8 +42,8 @@ class Style:
 def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
     """`instruction` is added to the system message."""
     notes = [instruction]
-    if style.written:
-        messages = _merged(_written(messages), ("tool",))
+    if style.tools_in_messages:
+        messages = _merged(_as_plain_messages(messages), ("tool",))
         messages = [_as_results(m) if m["role"] == "tool" else m for m in messages]
         notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)) if tools else "")
     else:
@@ -87,8 +87,8 @@ def _merged(messages: list[Json], roles: tuple[str, ...]) -> list[Json]:
     return [group[-1] | {"content": _joined([message["content"] for message in group])} for group in groups]
 
 
-def _written(messages: list[Json]) -> list[Json]:
-    written = []
+def _as_plain_messages(messages: list[Json]) -> list[Json]:
+    plain = []
     for message in messages:
         if calls := message.get("tool_calls"):
             functions = (call["function"] for call in calls)
@@ -100,8 +100,8 @@ def _written(messages: list[Json]) -> list[Json]:
         elif message["role"] == "tool":
             content = _joined(["<tool_response>", message["content"], "</tool_response>"], "\n")
             message = {"role": "tool", "content": content}
-        written.append(message)
-    return written
+        plain.append(message)
+    return plain
 
 
 def _as_results(message: Json) -> Json:

@@ -11,7 +11,7 @@ from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest
 
 RAW_CHAT, PARSED_CHAT = "raw chat", "parsed chat"
-HARMONY_THINKING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+HARMONY_REASONING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
@@ -20,10 +20,10 @@ class Profile:
     """What is known of one model on one engine, for one kind of request."""
 
     route: str = PARSED_CHAT
-    written: bool = False
+    tools_in_messages: bool = False
     opened: str | None = None
     """The reasoning opener in which the prompt ends."""
-    thinking: tuple[str, str] | None = None
+    reasoning_block: tuple[str, str] | None = None
     """The model's reasoning block, whoever opens it, if it is known to have one."""
     ids: Ids = "any"
     constrains: bool = False
@@ -43,7 +43,7 @@ class Ask:
     more: tuple[Json, ...] = ()
     """Messages after the client's."""
     constraint: Constraint | None = None
-    thought: str | None = None
+    reasoning: str | None = None
     """Reasoning that is finished: the reply goes on after it."""
     answer_only: bool = False
     """Although there are tools, the reply must be an answer in the client's `response_format`."""
@@ -60,23 +60,23 @@ class Plan:
 
     @property
     def prefill(self) -> str:
-        return prefill(self.profile.opened, self.profile.thinking, self.ask.thought)
+        return prefill(self.profile.opened, self.profile.reasoning_block, self.ask.reasoning)
 
 
-def prefill(opened: str | None, thinking: tuple[str, str] | None, thought: str | None) -> str:
+def prefill(opened: str | None, reasoning_block: tuple[str, str] | None, reasoning: str | None) -> str:
     """What is added to a prompt so that the reply starts after finished reasoning."""
-    if thought is None or thinking is None:
+    if reasoning is None or reasoning_block is None:
         return ""
-    opener, closer = thinking
-    if thinking == HARMONY_THINKING:
-        return opener + thought + closer
-    return f"{'' if opened else opener + chr(10)}{thought}\n{closer}\n\n"
+    opener, closer = reasoning_block
+    if reasoning_block == HARMONY_REASONING:
+        return opener + reasoning + closer
+    return f"{'' if opened else opener + chr(10)}{reasoning}\n{closer}\n\n"
 
 
 def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
     request = ask.request
     if Remedy.TOOLS_IN_MESSAGES in remedies:
-        profile = replace(profile, written=True, constrains=True)
+        profile = replace(profile, tools_in_messages=True, constrains=True)
     if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
@@ -91,7 +91,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if ask.constraint and profile.constrains and Remedy.NO_CONSTRAINT not in remedies:
         schema = ask.constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
-    return Plan(ask, profile, body, [] if profile.written else request.declarations)
+    return Plan(ask, profile, body, [] if profile.tools_in_messages else request.declarations)
 
 
 def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
@@ -99,7 +99,7 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     style = Style(
         ids="mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids,
         reasoning_field=profile.reasoning_field,
-        written=profile.written,
+        tools_in_messages=profile.tools_in_messages,
         one_call_a_turn=Remedy.ONE_CALL_A_TURN in remedies,
         alternating=Remedy.ALTERNATING in remedies,
         leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,

@@ -44,6 +44,8 @@ class Settings(_Part):
 
 
 class Recipe(_Part):
+    """These names are stored, so they stay whatever the code calls the same facts."""
+
     engine: str = ""
     route: str = ""
     written: bool = False
@@ -181,7 +183,14 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         max_held=int(policy.max_held),
         stream_arguments=trace.live,
     )
-    recipe = Recipe(engine=trace.engine, **{k: v for k, v in trace.profile.items() if k in Recipe.model_fields})
+    recipe = Recipe(
+        engine=trace.engine,
+        route=trace.recipe.route,
+        written=trace.recipe.tools_in_messages,
+        thinking=trace.recipe.reasoning_block,
+        constrains=trace.recipe.constrains,
+        has_n=trace.recipe.has_n,
+    )
     time = datetime.now(UTC).isoformat(timespec="seconds")
     header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
     request = Request.model_validate({"api": trace.api, "body": trace.body or {}})

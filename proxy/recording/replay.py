@@ -52,8 +52,8 @@ class RecordedSource:
             raise EngineError(502, "The recording holds no further reply.", "not_recorded")
         if (exchange.status or 500) >= 300:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
-        body, stops = RecordedBody(exchange), bool(ask.request.stops)
-        return await Stream(body, choices=ask.n, stops=stops, opened=exchange.opened).begin()
+        body, has_stop_strings = RecordedBody(exchange), bool(ask.request.stop_strings)
+        return await Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened).begin()
 
     def failed(self, error: ProxyError) -> None:
         """A recording has nothing to learn."""
@@ -70,7 +70,10 @@ async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
     header, request = recording.header, None
     recipe = header.recipe
     profile = Profile(
-        written=recipe.written, thinking=recipe.thinking, constrains=recipe.constrains, has_n=recipe.has_n
+        tools_in_messages=recipe.written,
+        reasoning_block=recipe.thinking,
+        constrains=recipe.constrains,
+        has_n=recipe.has_n,
     )
     trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
     try:

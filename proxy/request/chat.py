@@ -49,7 +49,7 @@ class ChatRequest:
         return self.answer_schema is not None and not self.declarations
 
     @property
-    def stops(self) -> list[str]:
+    def stop_strings(self) -> list[str]:
         stop = self.options.get("stop") or []
         return [stop] if isinstance(stop, str) else stop
 

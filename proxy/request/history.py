@@ -2,7 +2,7 @@
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.core.scan.cursor import complete
+from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import Object, UnreadableError
@@ -75,7 +75,7 @@ def _arguments(arguments: object) -> str:
 
 def _repaired(text: str) -> str | None:
     repairs: set[str] = set()
-    value = complete(read_whole(text, repairs)) if len(text) < _MAX_REPAIRED else None
+    value = run_to_end(read_whole(text, repairs)) if len(text) < _MAX_REPAIRED else None
     if not isinstance(value, Object) or "missing_closer" in repairs:
         return None
     try:

@@ -27,7 +27,7 @@ _WARNINGS = {
 }
 
 
-class Source(Protocol):
+class ReplySource(Protocol):
     """Where replies come from: a connection to an engine, or a recording."""
 
     async def profile(self, request: ChatRequest) -> Profile: ...
@@ -47,7 +47,7 @@ def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rule
         unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
     )
     return Rules(
-        policy.vocabulary(prompted=profile.written or expects_call),
+        policy.vocabulary(prompted=profile.tools_in_messages or expects_call),
         judge,
         answer_schema=None if expects_call else request.answer_schema,
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
@@ -58,7 +58,7 @@ def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rule
 
 
 class Attempts:
-    def __init__(self, source: Source, policy: Policy, trace: Trace) -> None:
+    def __init__(self, source: ReplySource, policy: Policy, trace: Trace) -> None:
         self._source = source
         self._policy = policy
         self._trace = trace

@@ -19,8 +19,8 @@ class Complaint:
     constraint: Constraint | None
 
     def messages(self, reply: Reply) -> tuple[Json, ...]:
-        written = "\n".join(filter(None, [reply.content, *(o.raw for o in reply.outcomes)]))
-        return {"role": "assistant", "content": written or "…"}, {"role": "user", "content": self.reason}
+        content = "\n".join(filter(None, [reply.content, *(o.raw for o in reply.outcomes)]))
+        return {"role": "assistant", "content": content or "…"}, {"role": "user", "content": self.reason}
 
 
 def _is_faulty(outcome: Outcome) -> bool:

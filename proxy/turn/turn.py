@@ -26,7 +26,7 @@ from proxy.prompt.constraint import Constraint
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
-from proxy.turn.attempts import Attempts, Emit, Source
+from proxy.turn.attempts import Attempts, Emit, ReplySource
 from proxy.turn.policy import Policy
 from proxy.turn.reask import complaint, mended
 
@@ -42,7 +42,7 @@ class _Answer:
 class Turn:
     """The first `emit` comes when the engine has begun to answer, and may be empty. The last ends with End."""
 
-    def __init__(self, request: ChatRequest, source: Source, policy: Policy, trace: Trace, emit: Emit) -> None:
+    def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace, emit: Emit) -> None:
         self._request = request
         self._source = source
         self._policy = policy
@@ -58,7 +58,7 @@ class Turn:
         request = self._request
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not request.calls_or_answers_in_format:
-            replies = await self._attempts.read(self._first_ask(request.n, thought=""), self._emit)
+            replies = await self._attempts.read(self._first_ask(request.n, reasoning=""), self._emit)
             answers = [_Answer(reply, reply.calls) for reply in replies]
         else:
             answers = [await self._answer(index) for index in range(request.n)]
@@ -76,11 +76,11 @@ class Turn:
         self._held += [event for event in events if isinstance(event, Text | Logprobs)]
         await self._emit([event for event in events if not isinstance(event, Text | Logprobs)])
 
-    def _first_ask(self, n: int = 1, *, thought: str | None, options: Json | None = None) -> Ask:
+    def _first_ask(self, n: int = 1, *, reasoning: str | None, options: Json | None = None) -> Ask:
         ask = Ask(self._request, n, options or {})
         if not self._request.forced:
             return ask
-        return replace(ask, constraint=Constraint(tuple(self._request.tools.callable)), thought=thought)
+        return replace(ask, constraint=Constraint(tuple(self._request.tools.callable)), reasoning=reasoning)
 
     async def _answer(self, index: int) -> _Answer:
         request, options = self._request, {}
@@ -89,10 +89,10 @@ class Turn:
             if isinstance(seed := request.options.get("seed"), int):
                 options = {"seed": seed + index}
         emit = self._emit_all_but_text if request.calls_or_answers_in_format else self._emit
-        if request.forced and self._profile.constrains and self._profile.thinking:
-            reply = await self._think_then_call(self._profile.thinking[1], options)
+        if request.forced and self._profile.constrains and self._profile.reasoning_block:
+            reply = await self._think_then_call(self._profile.reasoning_block[1], options)
         else:
-            (reply,) = await self._attempts.read(self._first_ask(thought="", options=options), emit)
+            (reply,) = await self._attempts.read(self._first_ask(reasoning="", options=options), emit)
         answer = await self._mend(reply, emit)
         if events := answer.reply.close():
             await emit(events)
@@ -102,16 +102,16 @@ class Turn:
 
     async def _think_then_call(self, closer: str, options: Json) -> Reply:
         """A constraint binds from the first token, so reasoning gets a request of its own."""
-        request, before = self._request, _written(self._trace.usage)
+        request, before = self._request, _completion_tokens(self._trace.usage)
         (first,) = await self._attempts.read(
-            Ask(request, options=options | {"stop": [*request.stops, closer]}), self._emit
+            Ask(request, options=options | {"stop": [*request.stop_strings, closer]}), self._emit
         )
         first.forget_stop(closer)
         if first.finish != "stop" or first.stop or first.calls:
             return first
         if isinstance(limit := request.options.get("max_tokens"), int):
-            options = options | {"max_tokens": max(1, limit - _written(self._trace.usage) + before)}
-        ask = self._first_ask(thought=first.reasoning, options=options)
+            options = options | {"max_tokens": max(1, limit - _completion_tokens(self._trace.usage) + before)}
+        ask = self._first_ask(reasoning=first.reasoning, options=options)
         try:
             stream = await self._source.ask(ask)
         except ProxyError:
@@ -127,7 +127,7 @@ class Turn:
         for _ in range(self._policy.reask if wrong else 0):
             assert wrong
             trace.reasks.append(False)
-            ask = Ask(request, more=more, constraint=wrong.constraint, thought="" if wrong.constraint else None)
+            ask = Ask(request, more=more, constraint=wrong.constraint, reasoning="" if wrong.constraint else None)
             attempt = await self._attempts.read_quietly(ask)
             if attempt is None:
                 break
@@ -150,7 +150,7 @@ class Turn:
         self._held = []
         if not answer.calls and not answer.reply.cut and problem_with(answer.reply.content, schema):
             attempt = await self._attempts.read_quietly(
-                Ask(self._request, answer_only=True, thought=answer.reply.reasoning)
+                Ask(self._request, answer_only=True, reasoning=answer.reply.reasoning)
             )
             if attempt and (attempt[0].finish != "stop" or not problem_with(attempt[0].content, schema)):
                 answer.reply, events = attempt[0], [e for e in attempt[1] if not isinstance(e, Reasoning)]
@@ -177,6 +177,6 @@ def _broken(call: Call) -> Rejected:
     return rejection(call, Reason.SCHEMA, call.problem or "")
 
 
-def _written(usage: Json | None) -> int:
+def _completion_tokens(usage: Json | None) -> int:
     count = (usage or {}).get("completion_tokens")
     return count if isinstance(count, int) else 0

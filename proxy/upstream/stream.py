@@ -23,13 +23,15 @@ class Body(Protocol):
 class Stream:
     """`stops` are the client's stop strings. `opened` is the reasoning opener in which the prompt ends."""
 
-    def __init__(self, body: Body, *, choices: int = 1, stops: bool = False, opened: str | None = None) -> None:
+    def __init__(
+        self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
+    ) -> None:
         self.opened = opened
         self.usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
         self._body = body
-        self._stops = stops
+        self._has_stop_strings = has_stop_strings
         self._splitter = EventSplitter()
         self._choices = choices
         self._unfinished = set(range(choices))
@@ -112,7 +114,7 @@ class Stream:
             if reason := choice.get("finish_reason"):
                 told = "stop_reason" in choice or "matched_stop" in choice
                 matched = choice.get("stop_reason") or choice.get("matched_stop")
-                unknown = "" if self._stops and not told and reason == "stop" else None
+                unknown = "" if self._has_stop_strings and not told and reason == "stop" else None
                 self._finish(delta, reason, matched if isinstance(matched, str) else unknown)
             deltas.append(delta)
         return None
@@ -124,8 +126,12 @@ class Stream:
             if tokens := event.get("completion_probabilities"):
                 delta.logprobs = {"content": tokens}
             return delta
-        prompt, written = event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0)
-        self.usage = {"prompt_tokens": prompt, "completion_tokens": written, "total_tokens": prompt + written}
+        prompt, completion_tokens = event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0)
+        self.usage = {
+            "prompt_tokens": prompt,
+            "completion_tokens": completion_tokens,
+            "total_tokens": prompt + completion_tokens,
+        }
         if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
             self.usage["prompt_tokens_details"] = {"cached_tokens": cached}
         self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)

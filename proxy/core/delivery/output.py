@@ -36,8 +36,8 @@ class Output:
         """Every call and rejection, in the order of the reply."""
         self.calls: list[Call] = []
         self.spans: list[Span] = []
-        self.said: list[str] = []
-        self.thought: list[str] = []
+        self.content: list[str] = []
+        self.reasoning: list[str] = []
         self.settled = 0
         """How many of the outcomes prose has followed. They are examples, and are not asked for again."""
         self.delivered = 0
@@ -48,7 +48,7 @@ class Output:
         self.released = 0
         self.may_go_live = live
         self._first_only = first_only
-        self._content, self._reasoning = Spacing(), Spacing()
+        self._content_spacing, self._reasoning_spacing = Spacing(), Spacing()
         self._waiting: list[str | _Failed | None] = []
         """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
         self._live: LiveCall | None = None
@@ -59,40 +59,40 @@ class Output:
         events, self.events = self.events, []
         return events
 
-    def text(self, text: str) -> None:
+    def add_content(self, text: str) -> None:
         self.released += len(text)
         if self.outcomes and not text.isspace():
             self.settled = len(self.outcomes)
             self.release()
         if self._waiting:
             self._waiting.append(text)
-        elif ready := self._content.add(text):
-            self._say(ready)
+        elif ready := self._content_spacing.add(text):
+            self._send_content(ready)
 
-    def _say(self, text: str) -> None:
+    def _send_content(self, text: str) -> None:
         if text:
-            self.said.append(text)
+            self.content.append(text)
             (self._live.deferred if self._live else self.events).append(Text(text))
 
-    def reasoning(self, text: str) -> None:
+    def add_reasoning(self, text: str) -> None:
         self.released += len(text)
-        self._think(self._reasoning.add(text))
+        self._send_reasoning(self._reasoning_spacing.add(text))
 
-    def _think(self, text: str) -> None:
+    def _send_reasoning(self, text: str) -> None:
         if text:
-            self.thought.append(text)
+            self.reasoning.append(text)
             (self._live.deferred if self._live else self.events).append(Reasoning(text))
 
     def gap(self) -> None:
         """Markup was removed here."""
-        self._reasoning.gap()
+        self._reasoning_spacing.gap()
         self.content_gap()
 
     def content_gap(self) -> None:
         if self._waiting:
             self._waiting.append(None)
         else:
-            self._content.gap()
+            self._content_spacing.gap()
 
     def failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Markup that becomes content, unless a second attempt replaces its outcomes."""
@@ -102,9 +102,9 @@ class Output:
         waiting, self._waiting = self._waiting, []
         for text in waiting:
             if text is None:
-                self._content.gap()
+                self._content_spacing.gap()
             else:
-                self._say(self._content.add(text if isinstance(text, str) else text.markup))
+                self._send_content(self._content_spacing.add(text if isinstance(text, str) else text.markup))
 
     def discard(self, replaced: list[Outcome]) -> None:
         gone = set(map(id, replaced))
@@ -117,8 +117,8 @@ class Output:
 
     def finish(self) -> None:
         self.release()
-        self._think(self._reasoning.finish())
-        self._say(self._content.finish())
+        self._send_reasoning(self._reasoning_spacing.finish())
+        self._send_content(self._content_spacing.finish())
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """In live mode, begin to send a call whose arguments are still being read."""

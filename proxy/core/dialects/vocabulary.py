@@ -17,7 +17,7 @@ _TOKEN = re.compile(r"\]<\]minimax\[>\[|<[^<>{}\s]+>|\[[A-Z_/]+\]|｜\w+｜|◁[
 
 
 @dataclass(frozen=True)
-class Thinking:
+class ReasoningBlock:
     """A kind of reasoning block. A `frame` may stand anywhere in a reply, and any other frame ends it."""
 
     opener: str
@@ -54,8 +54,10 @@ class Vocabulary:
 
         pairs = [(pair, False) for row in table for pair in row.thinking]
         pairs += [(pair, True) for row in table for pair in row.thinking_frames]
-        self.thinking = {opener: Thinking(opener, frozenset({closer}), frame) for (opener, closer), frame in pairs}
-        self.think_closers = {closer for (_, closer), frame in pairs if not frame}
+        self.reasoning_blocks = {
+            opener: ReasoningBlock(opener, frozenset({closer}), frame) for (opener, closer), frame in pairs
+        }
+        self.reasoning_closers = {closer for (_, closer), frame in pairs if not frame}
         self.answers = dict(pair for row in table for pair in row.answer)
         self.message_ends = {end for row in table for end in row.message_ends}
         self.ends = self.message_ends | {end for row in table for end in row.ends}
@@ -70,34 +72,34 @@ class Vocabulary:
         self.call_closers = Markers(self.closers)
         self.turn_ends = Markers(self.ends - self.message_ends)
         self.endings = Markers(self.ends | self.frames)
-        self.stops = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.think_closers)
+        self.value_enders = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.reasoning_closers)
         self.separator_markers = Markers(self.separators)
         self.parameter_openers = Markers(self.parameters)
         self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
-        self.at_start = Markers({*self.thinking, *self.answers} | self.think_closers)
-        plain = self.ends | self.frames | self.think_closers | set(self.answers.values())
+        self.at_start = Markers({*self.reasoning_blocks, *self.answers} | self.reasoning_closers)
+        plain = self.ends | self.frames | self.reasoning_closers | set(self.answers.values())
         self.in_plain_prose = Markers(plain)
         self.in_prose = Markers(plain | self.openers | self.closers | {LIST_OPENER, ENVELOPE_OPENER})
 
     def opened_by(self, prompt: str) -> str | None:
         """The opener of the reasoning block in which a prompt ends, if it ends in one."""
-        hit = markers(*self.thinking).at_end(prompt[-200:].rstrip()[-100:])
+        hit = markers(*self.reasoning_blocks).at_end(prompt[-200:].rstrip()[-100:])
         return hit.text if hit else None
 
-    def thinking_of(self, opener: str) -> Thinking:
+    def reasoning_block_of(self, opener: str) -> ReasoningBlock:
         """The block that `opener` begins. If it is unknown, any closer ends the block."""
-        hit = markers(*self.thinking).match(opener, 0)
-        closers = frozenset(closer for kind in self.thinking.values() for closer in kind.closers)
-        return self.thinking[hit.template] if hit else Thinking("", closers - self.ends)
+        hit = markers(*self.reasoning_blocks).match(opener, 0)
+        closers = frozenset(closer for kind in self.reasoning_blocks.values() for closer in kind.closers)
+        return self.reasoning_blocks[hit.template] if hit else ReasoningBlock("", closers - self.ends)
 
     def closer_of(self, opener: str) -> str:
-        kind = self.thinking_of(opener)
+        kind = self.reasoning_block_of(opener)
         suffix = opener.rpartition(":")[2].rstrip(">")
         return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
 
     def special_tokens(self) -> list[str]:
         """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
-        templates = {*self.message_ends, *self.frames, *self.thinking, *self.think_closers, *_HEADER_TOKENS}
+        templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *_HEADER_TOKENS}
         for row in self.table:
             pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators]
             templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}

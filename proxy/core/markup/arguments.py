@@ -5,7 +5,7 @@ import re
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import refuse_more_keys
-from proxy.core.markup.recovery import guarded
+from proxy.core.markup.recovery import read_or_skip
 from proxy.core.markup.wrappers import FENCED, Wrappers
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import markers
@@ -112,7 +112,7 @@ class ArgumentReader:
             yield from reader.object(arguments)
             return (yield from refuse_more_keys(cursor))
 
-        return guarded(self._context, candidate, body(), self._wrappers.closers)
+        return read_or_skip(self._context, candidate, body(), self._wrappers.closers)
 
     def _in_tags(self, candidate: Candidate, row: Dialect) -> Reading[Candidate]:
         context, wrappers = self._context, self._wrappers
@@ -122,4 +122,4 @@ class ArgumentReader:
         own = [other for other in wrappers.open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
         reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers.all, candidate.repairs)
         body = reader.read(arguments, tool.schema if tool else Schema({}))
-        return guarded(context, candidate, body, wrappers.closers, tags=True)
+        return read_or_skip(context, candidate, body, wrappers.closers, tags=True)

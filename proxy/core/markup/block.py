@@ -11,7 +11,7 @@ from proxy.core.dialects.vocabulary import Wrapper
 from proxy.core.markup.arguments import NAME_CHARACTER, ArgumentReader, declared_name
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import EnvelopeReader
-from proxy.core.markup.recovery import guarded
+from proxy.core.markup.recovery import read_or_skip
 from proxy.core.markup.wrappers import Wrappers
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, markers
@@ -45,7 +45,7 @@ class Block:
         """Words that stood between a wrapper and its call."""
 
     @property
-    def tentative(self) -> bool:
+    def has_bare_call(self) -> bool:
         """Whether it holds a call that no marker vouches for."""
         return bool(self._bare)
 
@@ -84,7 +84,7 @@ class Block:
     def _cut_in_a_header(self) -> Reading[bool]:
         """At a cut, whether a call had begun. If so, or if only part of a closer is left, the rest is consumed."""
         cursor, wrappers = self._cursor, self._wrappers
-        opened = wrappers.fresh and not wrappers.doubtful
+        opened = wrappers.fresh and not wrappers.ambiguous
         headed = (wrappers.open or not self.candidates) and (yield from cursor.sees(self._vocabulary.call_openers))
         begun = bool(opened or headed) and not self._inline
         if begun or (self.candidates and (yield from cursor.peek()) in ("<", "]", "`", "")):
@@ -106,8 +106,8 @@ class Block:
             if hit is None:
                 if candidate := (yield from self._body(start, spaced)):
                     return candidate
-            elif hit.template in vocabulary.heads and (wrappers.closers or not wrappers.open or not wrappers.doubtful):
-                return (yield from self._headed(hit, start))
+            elif hit.template in vocabulary.heads and (wrappers.closers or not wrappers.open or not wrappers.ambiguous):
+                return (yield from self._call_in_tag(hit, start))
             elif hit.template == FENCE and (fresh or not wrappers.open):
                 yield from self._arguments.enter_fence(start)
             elif (wrapper := vocabulary.wrappers.get(hit.template)) and (fresh or not wrappers.holds(wrapper)):
@@ -139,7 +139,11 @@ class Block:
         if first == "{":
             return (yield from self._envelope(start))
         if not (yield from cursor.accept("[" if fresh else "[]},;")):
-            return (yield from (self._declared(start, spaced) if self._wrappers.doubtful else self._worded(start)))
+            return (
+                yield from (
+                    self._unmarked_call(start, spaced) if self._wrappers.ambiguous else self._call_by_name(start)
+                )
+            )
         self._listed |= first == "["
         if first in "}]":
             self.end = cursor.at
@@ -149,17 +153,17 @@ class Block:
 
     def _envelope(self, start: int) -> Reading[Candidate]:
         cursor, wrappers = self._cursor, self._wrappers
-        dialect, doubtful = wrappers.dialect(Shape.OBJECT), wrappers.doubtful
-        if not dialect or (doubtful and wrappers.marked and not wrappers.take(Shape.OBJECT)):
+        dialect, ambiguous = wrappers.dialect(Shape.OBJECT), wrappers.ambiguous
+        if not dialect or (ambiguous and wrappers.marked and not wrappers.accepts(Shape.OBJECT)):
             raise NoCallError
-        if not doubtful and (yield from cursor.sees(_DOUBLED_BRACE)):
+        if not ambiguous and (yield from cursor.sees(_DOUBLED_BRACE)):
             cursor.skip()
             yield from cursor.spaces()
         candidate = Candidate(dialect, start, bare=not wrappers.marked)
-        body = EnvelopeReader(self._context, candidate, wary=doubtful).read()
-        return (yield from guarded(self._context, candidate, body, wrappers.closers))
+        body = EnvelopeReader(self._context, candidate, ambiguous=ambiguous).read()
+        return (yield from read_or_skip(self._context, candidate, body, wrappers.closers))
 
-    def _headed(self, hit: Hit, start: int) -> Reading[Candidate]:
+    def _call_in_tag(self, hit: Hit, start: int) -> Reading[Candidate]:
         """A call whose name is in a tag."""
         rows = self._vocabulary.heads[hit.template]
         row = self._wrappers.row(Shape.TAGS, rows) or rows[0]
@@ -171,7 +175,7 @@ class Block:
         self._wrappers.push(Wrapper(hit.template, frozenset({row.call[1]}), (row, *rows)), start)
         return (yield from self._arguments.read(name, start))
 
-    def _worded(self, start: int) -> Reading[Candidate | None]:
+    def _call_by_name(self, start: int) -> Reading[Candidate | None]:
         """A call that starts with its bare name. A label before the name, or noise, gives None."""
         cursor, tools, fresh = self._cursor, self._context.tools, self._wrappers.fresh
         word = yield from cursor.run(_WORD, 200)
@@ -205,10 +209,10 @@ class Block:
         cursor.rewind(mark)
         return False
 
-    def _declared(self, start: int, spaced: str) -> Reading[Candidate]:
+    def _unmarked_call(self, start: int, spaced: str) -> Reading[Candidate]:
         """Where nothing vouches for a call: a Python-style list, or Functionary's name on a line of its own."""
         cursor, bare, wrappers = self._cursor, self._vocabulary.bare, self._wrappers
-        functionary = not spaced and (wrappers.take(Shape.NAMED_JSON) or not wrappers.open) and not self._listed
+        functionary = not spaced and (wrappers.accepts(Shape.NAMED_JSON) or not wrappers.open) and not self._listed
         name = yield from declared_name(cursor, self._context.tools)
         if name and self._listed and Shape.EXPRESSION in bare and (yield from cursor.peek()) == "(":
             candidate = Candidate(bare[Shape.EXPRESSION].name, start, name=name, bare=True, listed=True)

@@ -14,12 +14,12 @@ _NEXT_KEY = markers(', "{word}" :', ", '{word}' :")
 
 
 class EnvelopeReader:
-    """Reads `{"name": …, "arguments": …}`. If `wary`, nothing but that form, with a declared name, is a call."""
+    """Reads `{"name": …, "arguments": …}`. If `ambiguous`, nothing but that form, with a declared name, is a call."""
 
-    def __init__(self, context: Context, candidate: Candidate, *, wary: bool) -> None:
+    def __init__(self, context: Context, candidate: Candidate, *, ambiguous: bool) -> None:
         self._context = context
         self._candidate = candidate
-        self._wary = wary
+        self._ambiguous = ambiguous
         self._name: String | None = None
         self._envelope = Object()
 
@@ -31,13 +31,15 @@ class EnvelopeReader:
         except UnreadableError:
             self._note_name()
             if not self._is_whole_before_the_cut():
-                if (not self._envelope.pairs and not cursor.starved) or (self._wary and candidate.arguments is None):
+                if (not self._envelope.pairs and not cursor.starved) or (
+                    self._ambiguous and candidate.arguments is None
+                ):
                     raise NoCallError from None
                 raise
         self._note_name()
-        if candidate.name is None and not self._wary:
+        if candidate.name is None and not self._ambiguous:
             self._read_other_forms()
-        if candidate.name is None or (self._wary and (candidate.arguments is None or self._is_definition())):
+        if candidate.name is None or (self._ambiguous and (candidate.arguments is None or self._is_definition())):
             raise NoCallError
         if "description" in candidate.stray_keys and self._is_definition():
             raise UnreadableError("this is the tool's definition, not a call")
@@ -68,10 +70,10 @@ class EnvelopeReader:
             if candidate.arguments is not None:
                 raise UnreadableError("the call has two sets of arguments")
             candidate.arguments = value
-            if candidate.name is not None and not self._wary and not candidate.stray_keys:
+            if candidate.name is not None and not self._ambiguous and not candidate.stray_keys:
                 self._context.begin(candidate)
         elif key not in LABEL_KEYS:
-            if self._wary and candidate.name is None:
+            if self._ambiguous and candidate.name is None:
                 raise NoCallError
             candidate.stray_keys.append(key)
 

@@ -12,7 +12,7 @@ _SEPARATORS = re.compile(r"[\s,;]*")
 _WORD = re.compile(r"[\w.-]*")
 
 
-def guarded(
+def read_or_skip(
     context: Context, candidate: Candidate, body: Reading[None], closers: frozenset[str], *, tags: bool = False
 ) -> Reading[Candidate]:
     """Read a body. If that fails, note why and move to the end of the failed call, whose `closers` are left unread."""

@@ -58,11 +58,11 @@ class Wrappers:
         return any(wrapper is not FENCED for wrapper in self.all)
 
     @property
-    def doubtful(self) -> bool:
+    def ambiguous(self) -> bool:
         """Whether the markup so far could as well be ordinary text."""
         return all(wrapper is FENCED or wrapper.loose for wrapper in self.all)
 
-    def take(self, shape: Shape) -> bool:
+    def accepts(self, shape: Shape) -> bool:
         """Whether some open wrapper is made for bodies of this shape."""
         return any(row.shape is shape for wrapper in self.all for row in wrapper.rows)
 

@@ -50,7 +50,7 @@ class CallReader:
 
     def _begin(self, candidate: Candidate) -> None:
         found, tool = self._certain, self._judge.tool(candidate)
-        if found and tool and self.output.may_go_live and not found.block.tentative:
+        if found and tool and self.output.may_go_live and not found.block.has_bare_call:
             self._decide(found)
             self.output.start(candidate, tool)
 
@@ -78,7 +78,7 @@ class CallReader:
         output.spans.append(Span("markup", block.start, block.end))
         for noise in block.noise:
             output.gap()
-            output.text(noise)
+            output.add_content(noise)
         output.gap()
         for candidate, outcome, is_content in zip(block.candidates, found.outcomes, failed, strict=True):
             kind = "call" if isinstance(outcome, Call) else "rejected"

@@ -12,7 +12,7 @@ from proxy.core.dialects.vocabulary import (
     ENVELOPE_OPENER,
     HEADER_OPENERS,
     LIST_OPENER,
-    Thinking,
+    ReasoningBlock,
     ends_reply,
 )
 from proxy.core.events import Hint, Reason, Rejected
@@ -45,7 +45,7 @@ class Extractor:
         self._seeks_calls = bool(rules.judge.tools.allowed)
         self._markers = vocabulary.in_prose if self._seeks_calls else vocabulary.in_plain_prose
         self._prose = False
-        self._thought_until = -1
+        self._reasoning_until = -1
         self._owed: set[str] = set()
         self._answer_closer = ""
 
@@ -55,7 +55,7 @@ class Extractor:
         if opened is not None:
             yield from cursor.spaces()
             if not (self._rules.constrained and (yield from cursor.peek()) in ("{", "[")):
-                kind = self._vocabulary.thinking_of(opened)
+                kind = self._vocabulary.reasoning_block_of(opened)
                 yield from cursor.take(markers(kind.opener or "<think>"))
                 yield from self._reasoning(kind, 0)
         while True:
@@ -70,37 +70,37 @@ class Extractor:
 
     def _text(self, text: str) -> None:
         self._prose = self._prose or not text.isspace()
-        self._output.text(text)
+        self._output.add_content(text)
 
-    def _reasoning(self, kind: Thinking, start: int) -> Reading[bool]:
+    def _reasoning(self, kind: ReasoningBlock, start: int) -> Reading[bool]:
         yield from ReasoningReader(self._calls, self._place, kind, self._markers).read(start)
-        self._thought_until = self._cursor.at
+        self._reasoning_until = self._cursor.at
         return True
 
     def _before_prose(self) -> Reading[bool]:
         """Read one thing that counts only while the reply has no prose. False if there is none."""
         cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
         if blank := (yield from cursor.spaces()):
-            self._output.text(blank)
+            self._output.add_content(blank)
         start = cursor.at
         if hit := (yield from cursor.take(vocabulary.at_start)):
-            if hit.template in vocabulary.thinking:
-                return (yield from self._reasoning(vocabulary.thinking[hit.template], start))
-            if hit.template in vocabulary.think_closers:
+            if hit.template in vocabulary.reasoning_blocks:
+                return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
+            if hit.template in vocabulary.reasoning_closers:
                 return place.remove(start)
-            if start - len(blank) == self._thought_until:
+            if start - len(blank) == self._reasoning_until:
                 self._answer_closer = vocabulary.answers[hit.template]
                 return place.remove(start)
             cursor.rewind(start)
         if not place.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
             return (yield from self._header(start, expected=False))
-        if self._seeks_calls and (yield from self._unmarked_call(start)):
+        if self._seeks_calls and (yield from self._call_at_start(start)):
             return True
         if (yield from cursor.sees(_JSON_START)):
             yield from self._json_answer()
         return False
 
-    def _unmarked_call(self, start: int) -> Reading[bool]:
+    def _call_at_start(self, start: int) -> Reading[bool]:
         """A call that starts with JSON, a list, a fence or its tool's name."""
         cursor = self._cursor
         if (yield from declared_name(cursor, self._rules.judge.tools)):
@@ -152,17 +152,17 @@ class Extractor:
             yield from cursor.take(self._markers)
             if template in vocabulary.firm_openers and not place.in_sentence(start):
                 self._output.hints.add(Hint.UNREAD_MARKUP)
-        elif template in vocabulary.think_closers and not self._output.thought:
+        elif template in vocabulary.reasoning_closers and not self._output.reasoning:
             self._output.hints.add(Hint.LONE_CLOSER)
         return False
 
     def _is_frame(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether a frame's token, or an end token with text after it, is meant as a boundary."""
         cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
-        stray_backtick = place.framed and place.in_inline_code(start) and not (yield from place.backtick_follows())
+        stray_backtick = place.in_messages and place.in_inline_code(start) and not (yield from place.backtick_follows())
         if (place.quoted(start) and not stray_backtick) or (yield from place.mentioned(start)):
             return False
-        if hit.template in vocabulary.frames or (place.framed and hit.template in vocabulary.message_ends):
+        if hit.template in vocabulary.frames or (place.in_messages and hit.template in vocabulary.message_ends):
             return True
         mark = cursor.at
         yield from cursor.spaces()
@@ -180,9 +180,9 @@ class Extractor:
                 return True
             yield from cursor.take(self._markers)
             return False
-        place.begin_message(framed=True)
-        if hit.template in vocabulary.thinking:
-            return (yield from self._reasoning(vocabulary.thinking[hit.template], start))
+        place.begin_message(in_messages=True)
+        if hit.template in vocabulary.reasoning_blocks:
+            return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
         place.remove(start)
         if (row := vocabulary.call_frames.get(hit.template)) and row in vocabulary.rows:
             yield from self._framed_call(row)
@@ -194,9 +194,11 @@ class Extractor:
         if header is None:
             cursor.rewind(start)
             return False
-        self._place.begin_message(framed=True)
+        self._place.begin_message(in_messages=True)
         if header.reasoning and not header.recipient:
-            return (yield from self._reasoning(Thinking("", frozenset(vocabulary.message_ends), frame=True), start))
+            return (
+                yield from self._reasoning(ReasoningBlock("", frozenset(vocabulary.message_ends), frame=True), start)
+            )
         self._place.remove(start)
         if header.recipient and (row := next((row for row in vocabulary.rows if row.message_ends), None)):
             yield from self._framed_call(row, header.recipient)
@@ -224,7 +226,7 @@ class Extractor:
             block.enter_frame(_CONSTRAINED)
         found = yield from self._calls.read(block, certain=not may_be_copied)
         stands = True
-        if block.tentative:
+        if block.has_bare_call:
             yield from cursor.accept(quote)
             block.start, block.end = start, cursor.at
             closers = markers(*filter(None, [self._answer_closer]))

@@ -17,7 +17,7 @@ _NEAR = 64
 class Place:
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:
         self.removed_until = 0
-        self.framed = False
+        self.in_messages = False
         """The reply has shown itself to be a run of messages."""
         self._cursor = cursor
         self._vocabulary = vocabulary
@@ -38,10 +38,10 @@ class Place:
         if removed:
             self.removed_until = self._cursor.at
 
-    def begin_message(self, *, framed: bool) -> None:
+    def begin_message(self, *, in_messages: bool) -> None:
         """Markdown that was left open does not reach into the next part of the reply."""
         self._quoting = Quoting()
-        self.framed |= framed
+        self.in_messages |= in_messages
 
     def quoted(self, at: int) -> bool:
         """Markdown is followed lazily, only up to places where a marker needs the answer."""
@@ -75,7 +75,7 @@ class Place:
     def trails(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether only end tokens are left after the marker just read. If so, they are consumed."""
         cursor, vocabulary, mark = self._cursor, self._vocabulary, self._cursor.at
-        opens = hit.template in (*HEADER_OPENERS, *vocabulary.thinking, *vocabulary.call_frames)
+        opens = hit.template in (*HEADER_OPENERS, *vocabulary.reasoning_blocks, *vocabulary.call_frames)
         if not opens and (yield from ends_reply(cursor, vocabulary)):
             element = hit.template in vocabulary.ends and hit.text.startswith("</")
             if not (element and hit.text.replace("/", "", 1) in cursor.text(0, start)):  # as in <s>old</s>

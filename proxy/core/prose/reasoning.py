@@ -1,6 +1,6 @@
 """One block of reasoning. Call markup in it is a draft, unless the model ends its turn with it."""
 
-from proxy.core.dialects.vocabulary import HEADER_OPENERS, Thinking, ends_reply
+from proxy.core.dialects.vocabulary import HEADER_OPENERS, ReasoningBlock, ends_reply
 from proxy.core.events import Span
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.position import Place
@@ -11,7 +11,7 @@ from proxy.core.scan.markers import Hit, Markers, markers
 class ReasoningReader:
     """`signs` are the markers at which to look up."""
 
-    def __init__(self, calls: CallReader, place: Place, kind: Thinking, signs: Markers) -> None:
+    def __init__(self, calls: CallReader, place: Place, kind: ReasoningBlock, signs: Markers) -> None:
         self._calls = calls
         self._cursor, self._vocabulary, self._output = calls.context.cursor, calls.context.vocabulary, calls.output
         self._place = place
@@ -24,7 +24,7 @@ class ReasoningReader:
         """The block's opener, which began at `start`, has been consumed."""
         cursor, place = self._cursor, self._place
         place.remove(start)
-        place.begin_message(framed=self._kind.frame)
+        place.begin_message(in_messages=self._kind.frame)
         begin = searched_until = cursor.at
         while hit := (yield from cursor.until(self._signs, self._think)):
             at = cursor.at - len(hit.text)
@@ -38,15 +38,15 @@ class ReasoningReader:
         else:
             at = cursor.at
         self._output.spans.append(Span("reasoning", begin, (yield from self._settle_drafts(at))))
-        place.begin_message(framed=False)
+        place.begin_message(in_messages=False)
         place.remove(at)
 
     def _think(self, text: str) -> None:
         if self._drafts and not text.isspace():
-            self._output.reasoning(self._cursor.text(self._drafts[0].block.start, self._cursor.at - len(text)))
+            self._output.add_reasoning(self._cursor.text(self._drafts[0].block.start, self._cursor.at - len(text)))
             self._drafts.clear()
         if not self._drafts:
-            self._output.reasoning(text)
+            self._output.add_reasoning(text)
 
     def _draft(self) -> Reading[int]:
         """Read call markup, and return where it ends. If it is no call it is read again, since it may hide a closer."""
@@ -69,7 +69,7 @@ class ReasoningReader:
         last_words = (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
         cursor.rewind(mark)
         if not last_words:
-            self._output.reasoning(cursor.text(first, end))
+            self._output.add_reasoning(cursor.text(first, end))
             return end
         for found in self._drafts:
             self._calls.accept(found, after_prose=True)

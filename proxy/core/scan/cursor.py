@@ -184,7 +184,7 @@ class Cursor:
             self._pos = len(self._window)
 
 
-def over(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
+def read_string(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
     """Read a text that is already whole, suspending between slices."""
     cursor = Cursor()
     cursor.push(text)
@@ -200,7 +200,7 @@ def over(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
     return result[0]
 
 
-def complete(reading: Reading[T]) -> T:
+def run_to_end(reading: Reading[T]) -> T:
     """Run a reading that needs no more text to its end."""
     try:
         while True:

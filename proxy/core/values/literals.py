@@ -9,10 +9,10 @@ from collections.abc import Callable
 from functools import partial
 
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.scan.cursor import Cursor, Reading, over
+from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import markers
 from proxy.core.values.strings import StringReader
-from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Source, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Slice, String, UnreadableError, Value
 
 Attach = Callable[[Value], object]
 OnPair = Callable[[str, Value], object]
@@ -53,7 +53,7 @@ class LiteralReader:
     ) -> None:
         self._cursor = cursor
         self._repairs = repairs
-        self._stops = vocabulary.stops if vocabulary else markers()
+        self._value_enders = vocabulary.value_enders if vocabulary else markers()
         self._turn_enders = vocabulary.turn_ends if vocabulary else markers()
         self._delimiter = delimiter
         self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
@@ -78,7 +78,7 @@ class LiteralReader:
     def object(self, node: Object, on_pair: OnPair | None = None) -> Reading[None]:
         """Read `{key: value, …}` or `(key=value, …)`. `on_pair` sees each value as it begins."""
         cursor = self._cursor
-        node.source = Source(cursor, cursor.at)
+        node.source = Slice(cursor, cursor.at)
         opener = "{" if (yield from cursor.peek()) == "{" else _ARGUMENTS
 
         def attach(key: str, value: Value) -> None:
@@ -98,7 +98,7 @@ class LiteralReader:
         node.source.end, node.done = cursor.at, True
 
     def _array(self, node: Array, opener: str) -> Reading[None]:
-        node.source = Source(self._cursor, self._cursor.at)
+        node.source = Slice(self._cursor, self._cursor.at)
         commas = yield from self._members(opener, partial(self.value, node.items.append))
         if opener == "(":
             self._repairs.add("python_literal")
@@ -140,7 +140,7 @@ class LiteralReader:
         if not following and cursor.cut:
             raise UnreadableError("the reply ends inside the arguments")
         outer = [_CLOSERS.get(opener, ")") for opener in self._open[:-1]]
-        if following and following not in (*outer, "]") and not (yield from cursor.sees(self._stops)):
+        if following and following not in (*outer, "]") and not (yield from cursor.sees(self._value_enders)):
             raise UnreadableError("a comma or a closing bracket is missing")
         self._repairs.add("missing_closer")
 
@@ -197,7 +197,7 @@ class LiteralReader:
         native = own or _ARGUMENTS in self._open
         if opener != '"' and not native:
             self._repairs.add("python_literal")
-        return StringReader(self._cursor, quote, closes, self._stops, self._repairs).read(
+        return StringReader(self._cursor, quote, closes, self._value_enders, self._repairs).read(
             node, python=native or opener != '"', escapes=not own and opener == quote, bare_keys=self._bare_keys
         )
 
@@ -226,7 +226,9 @@ class LiteralReader:
         cursor, node = self._cursor, String()
         closed = yield from cursor.until(markers(self._delimiter), node.parts.append)
         mark, text = cursor.at, node.text
-        overran = re.search(r"[,{]\s?[\w-]{1,64}:\Z", text[-70:]) or self._stops.find(text, 0, final=True) < len(text)
+        overran = re.search(r"[,{]\s?[\w-]{1,64}:\Z", text[-70:]) or self._value_enders.find(text, 0, final=True) < len(
+            text
+        )
         if not closed or overran or not (yield from self._closes_value(0)):
             raise UnreadableError("a value is neither a string nor a literal")
         cursor.rewind(mark)
@@ -253,7 +255,7 @@ class LiteralReader:
             if following == ",":
                 cursor.skip()
                 return (yield from self._member_follows(self._open[depth - 1], inner, closed))
-            if (yield from cursor.take(self._stops)):
+            if (yield from cursor.take(self._value_enders)):
                 after = yield from cursor.peek()
                 return closed or not after or after in "\n<["
             owners = [at for at in range(depth) if _CLOSERS.get(self._open[at], ")") == following]
@@ -314,4 +316,4 @@ def read_whole(text: str, repairs: set[str]) -> Reading[Value | None]:
             yield from cursor.spaces()
         return None if (yield from cursor.peek()) else found[0]
 
-    return over(text, read)
+    return read_string(text, read)

@@ -28,13 +28,13 @@ class StringReader:
         cursor: Cursor,
         quote: str,
         closes: Callable[[int], Reading[bool]],
-        stops: Markers,
+        value_enders: Markers,
         repairs: set[str],
     ) -> None:
         self._cursor = cursor
         self._quote = quote
         self._closes = closes
-        self._stops = stops
+        self._value_enders = value_enders
         self._repairs = repairs
         self._start = self._checked = cursor.at
         self._inner = 0
@@ -57,12 +57,12 @@ class StringReader:
                 parts.append((yield from self._escape(python)))
         else:
             raise UnreadableError("a string is never closed")
-        written = cursor.text(self._start, cursor.at - len(quote))
+        source = cursor.text(self._start, cursor.at - len(quote))
         if drive:
-            node.parts.append(written[2:] if self._invalid_escape else "".join(parts))
-        if self._inner and self._swallowed_a_key(written, bare_keys):
+            node.parts.append(source[2:] if self._invalid_escape else "".join(parts))
+        if self._inner and self._swallowed_a_key(source, bare_keys):
             raise UnreadableError("a quote or a comma is missing after a string")
-        if escapes and len(quote) == 1 and "\n" in written:
+        if escapes and len(quote) == 1 and "\n" in source:
             self._repairs.add("raw_newline")
         node.done = True
 
@@ -90,13 +90,13 @@ class StringReader:
         self._open_brackets += sum(map(text.count, "([{")) - sum(map(text.count, ")]}"))
 
     def _ran_past_the_call(self, text: str) -> bool:
-        return any(self._stops.match(text, end.end()) for end in _CALL_END.finditer(text))
+        return any(self._value_enders.match(text, end.end()) for end in _CALL_END.finditer(text))
 
-    def _swallowed_a_key(self, written: str, bare_keys: bool) -> bool:
+    def _swallowed_a_key(self, source: str, bare_keys: bool) -> bool:
         """Whether the string, outside its brackets, holds what is more likely the next key."""
-        opened = min((at for at in map(written.find, "([{") if at >= 0), default=len(written))
-        closed = max(map(written.rfind, ")]}"))
-        outside = written[:opened] + written[max(opened, closed) :]
+        opened = min((at for at in map(source.find, "([{") if at >= 0), default=len(source))
+        closed = max(map(source.rfind, ")]}"))
+        outside = source[:opened] + source[max(opened, closed) :]
         quote = re.escape(self._quote)
         bare_key = rf"(?:,|{quote})\s{{0,16}}+[\w.-]{{1,64}}+\s?[=:]\s?{quote}"
         return bool(_SWALLOWED_KEY.search(outside) or (bare_keys and re.search(bare_key, outside)))

@@ -39,7 +39,7 @@ class String:
 
 
 @dataclass(slots=True)
-class Source:
+class Slice:
     cursor: Cursor
     start: int
     end: int = 0
@@ -52,14 +52,14 @@ class Source:
 @dataclass(slots=True)
 class Array:
     items: list["Value"] = field(default_factory=list)
-    source: Source | None = None
+    source: Slice | None = None
     done: bool = False
 
 
 @dataclass(slots=True)
 class Object:
     pairs: list[tuple[str, "Value"]] = field(default_factory=list)
-    source: Source | None = None
+    source: Slice | None = None
     done: bool = False
 
 
