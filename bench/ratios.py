@@ -13,7 +13,7 @@ HERE = Path(__file__).parent
 ADDRESSES = "--upstream {upstream} --port {port}"
 PROXIES = {
     "relay": f"{sys.executable} {HERE}/baseline_relay.py {ADDRESSES}",
-    "floor": f"{sys.executable} {HERE}/variant_relay.py --app fastapi --client httpx-aiohttp {ADDRESSES}",
+    "floor": f"{sys.executable} {HERE}/floor_relay.py {ADDRESSES}",
     "nginx": f"sh {HERE}/nginx_relay.sh {{upstream}} {{port}}",
     "toolmend": f"{sys.executable} -m proxy serve {ADDRESSES}",
 }
