@@ -1,10 +1,16 @@
-"""Calls that the engine parsed itself, assembled from its `tool_calls` fragments and judged like any other."""
+"""Calls that the engine parsed itself, assembled from its `tool_calls` fragments and judged like any other.
+
+    {"index": 0, "function": {"name": "get_weather", "arguments": "{\\"city"}}
+
+It does not know which engine sent them.
+"""
 
 import json
 from collections import Counter
 from typing import Any
 
 from proxy.core.delivery.output import Output
+from proxy.core.dialects.harmony import without_control_token
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Outcome, Rejected
 from proxy.core.judge import Judge
@@ -43,11 +49,14 @@ class _Assembly:
         return self.cursor.advance(self._reading)
 
     def _read(self) -> Reading[None]:
-        cursor, candidate, vocabulary = self.cursor, self.candidate, self._vocabulary
+        cursor = self.cursor
+        candidate = self.candidate
+        vocabulary = self._vocabulary
         first = ""
         try:
             while (yield from self._skip_debris()):
-                start, found = cursor.at, list[Value]()
+                start = cursor.at
+                found = list[Value]()
                 if first in ("", "{}"):  # some engines send {} before the real arguments
                     yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(candidate.attach)
                     first = "".join(cursor.text(start).split())
@@ -73,6 +82,8 @@ class _Assembly:
 
 
 class ParsedCalls:
+    """All the calls that the engine parsed in one reply."""
+
     def __init__(self, vocabulary: Vocabulary, judge: Judge, output: Output) -> None:
         self._vocabulary = vocabulary
         self._judge = judge
@@ -102,16 +113,20 @@ class ParsedCalls:
             self._go_live(call)
 
     def _starts_another(self, call: _Assembly, name: str) -> bool:
-        known, tools = call.candidate.name or "", self._judge.tools
+        known = call.candidate.name or ""
+        tools = self._judge.tools
         if call.complete:
             return bool(known)
-        return name != known and bool(tools.find(known) and tools.find(name) and not tools.find(known + name))
+        # A name may come in pieces, `get` and `_weather`.
+        both_declared = bool(tools.find(known) and tools.find(name))
+        return name != known and both_declared and not tools.find(known + name)
 
     def _go_live(self, call: _Assembly) -> None:
         """Only the first call can go out live: fragments of later ones may be mixed with its own."""
         candidate = call.candidate
         begun = isinstance(candidate.arguments, Object) and candidate.arguments.pairs
-        if begun and call is self._calls[0] and not self._output.outcomes and (tool := self._judge.tool(candidate)):
+        is_first = call is self._calls[0] and not self._output.outcomes
+        if begun and is_first and (tool := self._judge.tool(candidate)):
             self._output.start(candidate, tool)
 
     def finish(self, *, cut: bool) -> Reading[None]:
@@ -137,11 +152,12 @@ class ParsedCalls:
         call.cursor.end(cut=cut)
         while call.advance():
             yield
-        if candidate.arguments is None and not candidate.problem and (call.echo or not candidate.name):
+        empty = candidate.arguments is None and not candidate.problem
+        if empty and (call.echo or not candidate.name):
             return None
         yield from _prefer_resent(call)
         candidate.cut = cut and not call.complete
-        name = (candidate.name or "").partition("<|")[0]  # gpt-oss's next control token, left on by some parsers
+        name = without_control_token(candidate.name or "")
         candidate.name = name or (None if candidate.cut else "")
         raw = f'{{"name": {json.dumps(name, ensure_ascii=False)}, "arguments": {call.text.strip() or "{}"}}}'
         return (yield from self._judge.verdict(candidate, raw))
@@ -149,13 +165,17 @@ class ParsedCalls:
 
 def _prefer_resent(call: _Assembly) -> Reading[None]:
     """Some engines stream a part of the arguments, and then send them whole."""
-    candidate, whole = call.candidate, call.last_fragment
+    candidate = call.candidate
+    whole = call.last_fragment
     earlier = call.text[: -len(whole)]
-    if earlier and whole.startswith(earlier) and (candidate.problem or candidate.repairs - {"sent_twice"}):
+    damaged = candidate.problem or candidate.repairs - {"sent_twice"}
+    if damaged and earlier and whole.startswith(earlier):
         repairs: set[str] = set()
         value = yield from read_whole(whole, repairs)
         if isinstance(value, Object) and not repairs:
-            candidate.arguments, candidate.problem, candidate.repairs = value, None, {"sent_twice"}
+            candidate.arguments = value
+            candidate.problem = None
+            candidate.repairs = {"sent_twice"}
 
 
 def _identity(outcome: Outcome) -> tuple[str | None, str]:

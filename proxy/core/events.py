@@ -1,4 +1,4 @@
-"""What a turn produces, in the order in which a front delivers it."""
+"""What a turn produces, in the order in which a front delivers it. Nothing here knows an API or a dialect."""
 
 from collections import defaultdict
 from collections.abc import Sequence
@@ -12,11 +12,15 @@ Json = dict[str, Any]
 # These two are made for every token, and a frozen one takes three times as long to make.
 @dataclass(slots=True)
 class Text:
+    """A piece of content."""
+
     text: str
 
 
 @dataclass(slots=True)
 class Reasoning:
+    """A piece of reasoning."""
+
     text: str
 
 
@@ -29,12 +33,14 @@ class Started:
 
 @dataclass(frozen=True, slots=True)
 class Fragment:
+    """Live mode: a piece of the started call's arguments."""
+
     text: str
 
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """`arguments` is JSON text. `problem` says how it breaks the tool's schema, if it does."""
+    """A call that may be sent. `arguments` is JSON text, and `problem` says how it breaks the tool's schema."""
 
     name: str
     arguments: str
@@ -45,6 +51,8 @@ class Call:
 
 
 class Reason(StrEnum):
+    """Why markup gave no call. The values reach recordings and metrics."""
+
     UNKNOWN_TOOL = "unknown_tool"
     NOT_ALLOWED = "not_allowed"
     UNREADABLE = "unreadable"
@@ -95,6 +103,8 @@ class Hint(Enum):
 
 @dataclass(frozen=True, slots=True)
 class Logprobs:
+    """The probabilities of some raw tokens, in chat's form."""
+
     value: Json
 
 

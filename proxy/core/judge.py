@@ -1,4 +1,7 @@
-"""From a candidate to a call or a rejection: its name, the form of its arguments, their types and the schema."""
+"""From a candidate to a call or a rejection: its name, the form of its arguments, their types and the schema.
+
+It does not know where in the reply the candidate stood.
+"""
 
 import json
 from dataclasses import dataclass
@@ -16,7 +19,7 @@ _PIECES_PER_STEP = 500
 
 @dataclass(frozen=True)
 class Judge:
-    """`results` are the texts of the tool results in the history."""
+    """What a request lets a candidate become. `results` are the texts of the tool results in the history."""
 
     tools: Toolset
     results: tuple[str, ...] = ()
@@ -37,7 +40,8 @@ class Judge:
 
     def verdict(self, candidate: Candidate, raw: str) -> Reading[Outcome]:
         """Suspends now and then, but needs no more text."""
-        declared, tool = self.tools.find(candidate.name or ""), self.tool(candidate)
+        declared = self.tools.find(candidate.name or "")
+        tool = self.tool(candidate)
 
         def rejected(reason: Reason, detail: str) -> Rejected:
             return Rejected(reason, declared.name if declared else None, detail, candidate.dialect, raw)
@@ -71,12 +75,14 @@ def may_be_nested(first_key: str, tool: Tool) -> bool:
 
 
 def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
-    stray, keys = candidate.stray_keys, tool.schema.keys
+    stray = candidate.stray_keys
+    keys = tool.schema.keys
     if stray and (candidate.arguments is None or not keys.isdisjoint(stray)):
         raise UnreadableError("arguments stand outside the arguments object")
     arguments = yield from _as_object(candidate.arguments, candidate.repairs)
     if arguments is None:
         raise UnreadableError("the arguments are not an object")
+    # {"arguments": {"name": "f", "arguments": {…}}}: the model has written the envelope twice.
     for _ in range(MAX_DEPTH):
         pairs = dict(arguments.pairs)
         name = pairs.get("name")
@@ -93,6 +99,7 @@ def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
 
 
 def _as_object(value: Value | None, repairs: set[str]) -> Reading[Object | None]:
+    # "arguments": "{\"city\": \"Oslo\"}", as the API itself carries them, and once more at most.
     for _ in range(2):
         if isinstance(value, String) and value.text.strip():
             value = yield from read_whole(value.text, repairs)

@@ -1,4 +1,4 @@
-"""One choice of one reply: the engine's deltas in, events and outcomes out."""
+"""The way into the core: one choice's deltas in, events and outcomes out. It does not know where they came from."""
 
 from collections import deque
 from dataclasses import dataclass
@@ -28,7 +28,10 @@ class Delta:
 
 
 class Reply:
-    """After each `feed`, call `step` until it returns False, and `take` the events. No step takes long."""
+    """What the model wrote for one choice, as far as it has been read.
+
+    After each `feed`, call `step` until it returns False, and `take` the events. No step takes long.
+    """
 
     def __init__(self, rules: Rules, opened: str | None) -> None:
         self._output = Output(live=rules.live, first_only=rules.first_only)
@@ -118,7 +121,8 @@ class Reply:
             self._parsed_size += len(str(delta.calls))
             self._work.extend(map(self._parsed.add, delta.calls))
         if delta.finish:
-            self.finish, self.stop = delta.finish, delta.stop
+            self.finish = delta.finish
+            self.stop = delta.stop
             self._cursor.end(cut=self.cut)
             self._unread = True
             self._work.append(self._parsed.finish(cut=self.cut))

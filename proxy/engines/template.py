@@ -5,16 +5,18 @@ from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from proxy import jsonio
+from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_prompt
 from proxy.core.events import Json
 from proxy.core.scan.markers import markers
 from proxy.engines.base import Engine, ids_for, with_template_options
 from proxy.errors import RefusalError
-from proxy.prompt.plan import HARMONY_REASONING, Profile
+from proxy.prompt.plan import Profile
 from proxy.request.chat import ChatRequest
 
 Render = Callable[[Json, list[Json]], Awaitable[str]]
 
-_NAME, _RESULT = "toolmend_probe", "toolmend_result"
+_NAME = "toolmend_probe"
+_RESULT = "toolmend_result"
 _SCHEMA = {"type": "object", "properties": {"text": {"type": "string", "description": "Any text."}}, "required": []}
 PROBE_TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "Echo.", "parameters": _SCHEMA}}]
 QUESTION = {"role": "user", "content": "Hello."}
@@ -44,7 +46,8 @@ def _switches(message: Json) -> str:
 
 async def learn(engine: Engine, request: ChatRequest, profile: Profile, render: Render) -> Profile:
     """The profile, with what the template shows for a request like this one."""
-    first, last = request.messages[0], request.messages[-1]
+    first = request.messages[0]
+    last = request.messages[-1]
     system = _switches(first) if first["role"] == "system" else ""
     user = _switches(last) if last["role"] == "user" else ""
     history = any(message["role"] == "tool" for message in request.messages)
@@ -56,7 +59,8 @@ async def learn(engine: Engine, request: ChatRequest, profile: Profile, render: 
     async def probe() -> Profile:
         start = [{"role": "system", "content": system}] if system else []
         question = [QUESTION | {"content": f"Hello. {user}".strip()}]
-        body, prompt = options | {"messages": start + question}, None
+        body = options | {"messages": start + question}
+        prompt = None
         if history:
             end = [] if last["role"] == "tool" else [{"role": "assistant", "content": "Done."}, *question]
             try:
@@ -68,7 +72,7 @@ async def learn(engine: Engine, request: ChatRequest, profile: Profile, render: 
         shown = _NAME in prompt and (not history or _RESULT in prompt)
         opened = engine.vocabulary.opened_by(prompt)
         reasoning_block = (opened, engine.vocabulary.closer_of(opened)) if opened else None
-        if prompt.endswith("<|start|>assistant") and "<|message|>" in prompt and "analysis" in prompt:
+        if is_harmony_prompt(prompt):
             reasoning_block = HARMONY_REASONING
         elif not opened and request.forced:
             reasoning_block = await _model_opened_block(engine, prompt, body, tools, render)

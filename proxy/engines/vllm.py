@@ -5,19 +5,21 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
+from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_model
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
 from proxy.engines.template import PROBE_TOOLS, QUESTION, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import BadRequestError, RefusalError
-from proxy.prompt.plan import HARMONY_REASONING, PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
 Version = tuple[int, ...]
 
-COMPLETIONS, MISTRAL_CHAT = "tokenize + completions", "mistral chat"
+COMPLETIONS = "tokenize + completions"
+MISTRAL_CHAT = "mistral chat"
 _CURRENT: Version = (0, 33, 0)
 _CHAT_ONLY = (
     *("messages", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
@@ -38,7 +40,8 @@ class Vllm(TokenizingEngine):
         return await self.probes.get("vllm version", probe, _CURRENT)
 
     async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        version, entry = await self.version(link), self.listing(request.model)
+        version = await self.version(link)
+        entry = self.listing(request.model)
         route = await self.probes.get(("vllm", request.model), partial(self._route, link, request, version), RAW_CHAT)
         profile = Profile(
             route,
@@ -48,7 +51,7 @@ class Vllm(TokenizingEngine):
             reasoning_field="reasoning" if version >= (0, 12) else None,
         )
         profile = await learn(self, request, profile, partial(self._render, link, route, version))
-        if profile.reasoning_block == HARMONY_REASONING or "gpt-oss" in str(entry.get("root") or request.model).lower():
+        if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(str(entry.get("root") or request.model)):
             return replace(profile, route=COMPLETIONS, reasoning_block=HARMONY_REASONING)
         if route == COMPLETIONS and not request.declarations:
             return replace(profile, route=RAW_CHAT)
@@ -88,11 +91,14 @@ class Vllm(TokenizingEngine):
         if route == MISTRAL_CHAT:
             body = {key: value for key, value in body.items() if key != "chat_template_kwargs"}
         elif tools and version < (0, 9):  # /tokenize has no `tools` yet
-            body, tools = with_template_options(body, tools=tools), []
+            body = with_template_options(body, tools=tools)
+            tools = []
         return await self.render(link, body, tools)
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        route, version, request = plan.profile.route, await self.version(link), plan.ask.request
+        route = plan.profile.route
+        version = await self.version(link)
+        request = plan.ask.request
         if route == MISTRAL_CHAT:
             return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
         if route == PARSED_CHAT:

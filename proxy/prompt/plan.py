@@ -4,14 +4,15 @@ from collections.abc import Set
 from dataclasses import dataclass, field, replace
 
 from proxy import jsonio
+from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.messages import Ids, Style, styled
 from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest
 
-RAW_CHAT, PARSED_CHAT = "raw chat", "parsed chat"
-HARMONY_REASONING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+RAW_CHAT = "raw chat"
+PARSED_CHAT = "parsed chat"
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 

@@ -1,4 +1,7 @@
-"""What has been read of one reply: the events that can go out now, and the calls and failed markup that must wait."""
+"""What has been read of one reply: the events that can go out now, and the calls and failed markup that must wait.
+
+It is told what each stretch of the reply is, and reads none of it.
+"""
 
 from dataclasses import dataclass, replace
 
@@ -23,12 +26,17 @@ from proxy.core.values.tree import Candidate, Object
 
 @dataclass(frozen=True)
 class _Failed:
+    """Markup that gave no call, and its outcomes."""
+
     markup: str
     outcomes: list[Outcome]
 
 
 class Output:
-    """With `live`, calls go out as they are written. With `first_only`, every call after the first is withheld."""
+    """Everything that the readers have found in one reply.
+
+    With `live`, calls go out as they are written. With `first_only`, every call after the first is withheld.
+    """
 
     def __init__(self, *, live: bool = False, first_only: bool = False) -> None:
         self.events: list[Event] = []
@@ -46,17 +54,24 @@ class Output:
         """Why a call that was started live cannot be finished."""
         self.hints: set[Hint] = set()
         self.released = 0
+        """How many characters have been handed over as content or reasoning."""
         self.may_go_live = live
         self._first_only = first_only
-        self._content_spacing, self._reasoning_spacing = Spacing(), Spacing()
+        self._content_spacing = Spacing()
+        self._reasoning_spacing = Spacing()
         self._waiting: list[str | _Failed | None] = []
         """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
         self._live: LiveCall | None = None
 
+    @property
+    def _is_full(self) -> bool:
+        return self._first_only and bool(self.calls)
+
     def take(self) -> list[Event]:
         if self._live:
             self.events += self._live.follow()
-        events, self.events = self.events, []
+        events = self.events
+        self.events = []
         return events
 
     def add_content(self, text: str) -> None:
@@ -99,7 +114,8 @@ class Output:
         self._waiting.append(_Failed(markup, outcomes))
 
     def release(self) -> None:
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for text in waiting:
             if text is None:
                 self._content_spacing.gap()
@@ -108,7 +124,8 @@ class Output:
 
     def discard(self, replaced: list[Outcome]) -> None:
         gone = set(map(id, replaced))
-        waiting, self._waiting = self._waiting, []
+        waiting = self._waiting
+        self._waiting = []
         for entry in waiting:
             if isinstance(entry, _Failed) and not gone.isdisjoint(map(id, entry.outcomes)):
                 self._waiting += [None, *(f"\n{o.raw}" for o in entry.outcomes if id(o) not in gone), None]
@@ -122,7 +139,7 @@ class Output:
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """In live mode, begin to send a call whose arguments are still being read."""
-        blocked = self._live or self.broken or (self._first_only and self.calls)
+        blocked = self._live or self.broken or self._is_full
         if not self.may_go_live or blocked or not isinstance(candidate.arguments, Object):
             return
         if any(call.problem for call in self.calls[self.delivered :]):
@@ -136,7 +153,7 @@ class Output:
 
     def decide(self, candidate: Candidate, outcome: Outcome, *, strict: bool = False) -> Outcome:
         """Record a candidate's outcome, and finish its call if that was started live."""
-        if isinstance(outcome, Call) and self._first_only and self.calls:
+        if isinstance(outcome, Call) and self._is_full:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
         place = len(self.calls)
         if self._live and self.is_live(candidate):

@@ -2,7 +2,7 @@
 
 
 class Spacing:
-    """Holds trailing whitespace until it is known whether markup touches it."""
+    """A filter for one kind of text, which holds trailing whitespace until it is known whether markup touches it."""
 
     def __init__(self) -> None:
         self.begun = False

@@ -1,16 +1,20 @@
 """The table of dialects: how each family of models writes calls, reasoning, frames and the end of its turn.
 
-Markers are templates, as `markers.py` describes them. A dialect with several spellings has several rows. Where rows
-share a marker, the first one whose shape fits the body gives its name to the call.
+Markers are templates, as `scan/markers.py` describes them. A dialect with several spellings has several rows. Where
+rows share a marker, the first one whose shape fits the body gives its name to the call.
 """
 
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
+from proxy.core.dialects.harmony import MESSAGE_ENDS
+
 Pair = tuple[str, str]
 
 
 class Shape(StrEnum):
+    """How the body of a call is written."""
+
     OBJECT = "object"
     NAMED_JSON = "named_json"
     TAGS = "tags"
@@ -20,7 +24,7 @@ class Shape(StrEnum):
 
 @dataclass(frozen=True)
 class Dialect:
-    """docs/dialects.md explains each field, for the users who write them in a dialect file."""
+    """One way of writing calls. Its fields are the keys of a dialect file, and docs/dialects.md explains each."""
 
     name: str
     shape: Shape
@@ -69,7 +73,8 @@ def _invoke(row: Dialect, prefix: str = "") -> Dialect:
 
 
 def _pairs(row: Dialect, tag: str = "{}") -> Dialect:
-    key, value = _tag(tag.replace("{}", "arg_key")), _tag(tag.replace("{}", "arg_value"))
+    key = _tag(tag.replace("{}", "arg_key"))
+    value = _tag(tag.replace("{}", "arg_value"))
     return replace(row, parameter=(f"{key[0]}{{name}}{key[1]}", value[1]), value_opener=value[0])
 
 
@@ -170,7 +175,7 @@ DIALECTS = (
             ends=("<|tool_response>", "<turn|>")),
     Dialect("functiongemma", EXPRESSION, "FunctionGemma", wrappers=(("<start_function_call>", "<end_function_call>"),),
             quote="<escape>", ends=("<start_function_response>",)),
-    Dialect("harmony", NAMED_JSON, "gpt-oss, LLM-jp 4.1", message_ends=("<|end|>", "<|call|>", "<|return|>")),
+    Dialect("harmony", NAMED_JSON, "gpt-oss, LLM-jp 4.1", message_ends=MESSAGE_ENDS),
     Dialect("beam", TAGS, "Beam", parameter=_named("rfl:parameter"), framed=True),
     _invoke(Dialect("muse", TAGS, "Muse Glimmer, Spark", wrappers=(_tag("atem:function_calls"),),
                     message_ends=("<|eom|>", "<|eot|>")), "atem:"),

@@ -1,18 +1,17 @@
-"""Rows of the dialect table, merged into the sets of markers that the readers look for."""
+"""Rows of the dialect table, merged into the sets of markers that the readers look for. It knows no tool."""
 
 import re
 from dataclasses import dataclass
 from functools import lru_cache
 
+from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS
 from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import NAME, Markers, markers
 
-HEADER_OPENERS = ("<|start|>", "<|channel|>")
 LIST_OPENER = "["
 ENVELOPE_OPENER = '{ "name"'
 _MAX_CLOSERS = 8
-_HEADER_TOKENS = (*HEADER_OPENERS, "<|constrain|>", "<|message|>")
 _TOKEN = re.compile(r"\]<\]minimax\[>\[|<[^<>{}\s]+>|\[[A-Z_/]+\]|｜\w+｜|◁[^▷]+▷|</?\w+(?= )")
 
 
@@ -27,6 +26,8 @@ class ReasoningBlock:
 
 @dataclass(frozen=True)
 class Wrapper:
+    """An opener, with the closers and the rows of all dialects that share it."""
+
     opener: str
     closers: frozenset[str]
     rows: tuple[Dialect, ...]
@@ -37,21 +38,34 @@ class Wrapper:
 
 
 class Vocabulary:
-    """Calls are sought in the dialects named by `only`, or in all. Reasoning, frames and endings always are."""
+    """The markers of a table of dialects, as sets of templates and as the `Markers` that each reader watches for.
+
+    Calls are sought in the dialects named by `only`, or in all. Reasoning, frames and endings always are.
+    """
 
     def __init__(self, table: tuple[Dialect, ...], only: frozenset[str]) -> None:
         self.table = table
-        self.rows = rows = tuple(row for row in table if not only or row.name in only)
+        self.rows = tuple(row for row in table if not only or row.name in only)
+        self._merge_calls(self.rows)
+        self._merge_the_rest(table)
+        self._compile()
+
+    def _merge_calls(self, rows: tuple[Dialect, ...]) -> None:
         self.bare = {row.shape: row for row in reversed(rows) if row.bare}
         self.wrappers = {opener: _wrapper(opener, rows) for row in rows for opener, _ in row.wrappers}
         self.heads = {row.call[0]: _with(rows, "call", row.call) for row in rows if row.call}
+        """The tags that hold a tool's name."""
         self.parameters = {row.parameter[0]: _with(rows, "parameter", row.parameter) for row in rows if row.parameter}
         self.separators = {separator for row in rows for separator in row.separators}
         self.closers = {closer for wrapper in self.wrappers.values() for closer in wrapper.closers} - {FENCE}
         self.closers |= {row.call[1] for row in rows if row.call}
-        self.leads = {head.partition(NAME)[0].rstrip() for head in self.heads}
-        self.openers = {*self.wrappers, *self.leads}
+        # Prose stops at `<function=`, so that it does not wait for the rest of the tag.
+        leads = {head.partition(NAME)[0].rstrip() for head in self.heads}
+        self.openers = {*self.wrappers, *leads}
+        self.firm_openers = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | leads
+        """Those that do not occur in ordinary text."""
 
+    def _merge_the_rest(self, table: tuple[Dialect, ...]) -> None:
         pairs = [(pair, False) for row in table for pair in row.thinking]
         pairs += [(pair, True) for row in table for pair in row.thinking_frames]
         self.reasoning_blocks = {
@@ -66,19 +80,21 @@ class Vocabulary:
         self.frames |= {marker for pair, frame in pairs if frame for marker in pair} - self.ends
         self.frames |= {*self.call_frames, *HEADER_OPENERS}
 
-        firm = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | self.leads
-        self.firm_openers = firm
-        self.call_openers = Markers(firm)
+    def _compile(self) -> None:
+        boundaries = self.ends | self.frames | self.reasoning_closers
+        self.call_openers = Markers(self.firm_openers)
         self.call_closers = Markers(self.closers)
         self.turn_ends = Markers(self.ends - self.message_ends)
         self.endings = Markers(self.ends | self.frames)
-        self.value_enders = Markers({FENCE} | self.closers | firm | self.ends | self.frames | self.reasoning_closers)
+        self.value_enders = Markers({FENCE} | self.closers | self.firm_openers | boundaries)
+        """Before these, the closing brackets of a value may be missing."""
         self.separator_markers = Markers(self.separators)
         self.parameter_openers = Markers(self.parameters)
         self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
         self.at_start = Markers({*self.reasoning_blocks, *self.answers} | self.reasoning_closers)
-        plain = self.ends | self.frames | self.reasoning_closers | set(self.answers.values())
+        plain = boundaries | set(self.answers.values())
         self.in_plain_prose = Markers(plain)
+        """For a reply in which no call is sought."""
         self.in_prose = Markers(plain | self.openers | self.closers | {LIST_OPENER, ENVELOPE_OPENER})
 
     def opened_by(self, prompt: str) -> str | None:
@@ -99,7 +115,7 @@ class Vocabulary:
 
     def special_tokens(self) -> list[str]:
         """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
-        templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *_HEADER_TOKENS}
+        templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *HEADER_TOKENS}
         for row in self.table:
             pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators]
             templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}

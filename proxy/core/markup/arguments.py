@@ -1,4 +1,7 @@
-"""The arguments that follow a tool's name, in whichever shape they have."""
+"""The arguments that follow a tool's name, in whichever shape they have. It does not know how the name was written.
+
+{"city": "Oslo"}    (city="Oslo")    <parameter=city>Oslo</parameter>
+"""
 
 import re
 
@@ -23,7 +26,8 @@ _MAX_SEPARATORS = 16
 
 def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
     """Consume the declared name that stands here, giving up at the first character that none has."""
-    mark, name = cursor.at, ""
+    mark = cursor.at
+    name = ""
     while NAME_CHARACTER.match(character := (yield from cursor.peek())):
         name += character
         if not tools.may_begin(name):
@@ -37,9 +41,12 @@ def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
 
 
 class ArgumentReader:
+    """Picks the reader for a call's arguments by their first characters, and runs it."""
+
     def __init__(self, context: Context, wrappers: Wrappers) -> None:
         self._context = context
-        self._cursor, self._vocabulary = context.cursor, context.vocabulary
+        self._cursor = context.cursor
+        self._vocabulary = context.vocabulary
         self._wrappers = wrappers
 
     def skip_separators(self) -> Reading[bool]:
@@ -58,34 +65,55 @@ class ArgumentReader:
 
     def read(self, name: str, start: int) -> Reading[Candidate]:
         """Raises NoCallError if neither arguments nor a closer follow."""
-        cursor, vocabulary, wrappers = self._cursor, self._vocabulary, self._wrappers
-        headed = wrappers.open[-1].start == start
+        cursor = self._cursor
+        name_in_tag = self._wrappers.open[-1].start == start
         spaced = yield from cursor.spaces()
         separated = yield from self.skip_separators()
         # A word and a bracket with only a space between them may be noise before an envelope.
-        vouched = headed or separated or not spaced or bool(self._context.tools.find(name))
-        mark = cursor.at
-        if vouched and FENCE not in wrappers.closers and (yield from cursor.take(markers(FENCE))):
-            yield from self.enter_fence(mark)
-            yield from cursor.spaces()
-        first = yield from cursor.peek()
-        bracketed = first in ("{", "(") or (yield from cursor.sees(_ENCODED_OBJECT))
-        if vouched and bracketed and (row := self._bracketed_row(first)):
+        attached = name_in_tag or separated or not spaced
+        vouched = attached or bool(self._context.tools.find(name))
+        if vouched:
+            yield from self._skip_fence()
+        bracket = yield from self._bracket()
+        if vouched and bracket and (row := self._bracketed_row(bracket)):
             return (yield from self.in_brackets(Candidate(row.name, start, name=name), row.quote))
-        innermost = wrappers.open[-1].wrapper
-        if (yield from self._closer_follows()):
-            row = wrappers.row(Shape.TAGS if headed else Shape.KEY_VALUE) or next(iter(innermost.rows), None)
-            if row:
-                return Candidate(row.name, start, name=name)
-        if hit := (yield from cursor.sees(vocabulary.parameter_openers)):
-            rows = vocabulary.parameters[hit.template]
-            row = wrappers.row(rows[0].shape, rows) or rows[0]
-            if not row.nested or row in innermost.rows:
-                return (yield from self._in_tags(Candidate(row.name, start, name=name), row))
+        if (yield from self._closer_follows()) and (row := self._row_without_arguments(name_in_tag)):
+            return Candidate(row.name, start, name=name)
+        if row := (yield from self._row_of_parameter()):
+            return (yield from self._in_tags(Candidate(row.name, start, name=name), row))
         raise NoCallError
 
+    def _skip_fence(self) -> Reading[None]:
+        """DeepSeek V3 puts its arguments in a code fence."""
+        cursor = self._cursor
+        start = cursor.at
+        if FENCE not in self._wrappers.closers and (yield from cursor.take(markers(FENCE))):
+            yield from self.enter_fence(start)
+            yield from cursor.spaces()
+
+    def _bracket(self) -> Reading[str]:
+        """The character with which arguments in brackets start here, if any do."""
+        first = yield from self._cursor.peek()
+        return first if first in ("{", "(") or (yield from self._cursor.sees(_ENCODED_OBJECT)) else ""
+
+    def _row_without_arguments(self, name_in_tag: bool) -> Dialect | None:
+        wrappers = self._wrappers
+        row = wrappers.row(Shape.TAGS if name_in_tag else Shape.KEY_VALUE)
+        return row or next(iter(wrappers.open[-1].wrapper.rows), None)
+
+    def _row_of_parameter(self) -> Reading[Dialect | None]:
+        """The dialect of the parameter tag that starts here."""
+        hit = yield from self._cursor.sees(self._vocabulary.parameter_openers)
+        if hit is None:
+            return None
+        rows = self._vocabulary.parameters[hit.template]
+        row = self._wrappers.row(rows[0].shape, rows) or rows[0]
+        # Where any tag may be a key, only the dialect's own wrapper shows that one is.
+        return row if not row.nested or row in self._wrappers.open[-1].wrapper.rows else None
+
     def _closer_follows(self) -> Reading[bool]:
-        cursor, wrappers = self._cursor, self._wrappers
+        cursor = self._cursor
+        wrappers = self._wrappers
         if not (yield from cursor.peek()):
             # The token that ends a call's frame also ends the turn, so engines leave it out.
             return not cursor.cut and not wrappers.open[-1].wrapper.opener
@@ -115,7 +143,8 @@ class ArgumentReader:
         return read_or_skip(self._context, candidate, body(), self._wrappers.closers)
 
     def _in_tags(self, candidate: Candidate, row: Dialect) -> Reading[Candidate]:
-        context, wrappers = self._context, self._wrappers
+        context = self._context
+        wrappers = self._wrappers
         tool = context.tools.find(candidate.name or "")
         candidate.attach(arguments := Object())
         context.begin(candidate)

@@ -1,4 +1,6 @@
-"""A block: a run of wrappers and the calls inside them.
+"""A block: a run of wrappers and the calls inside them. It does not know whether its place makes it an example.
+
+    <tool_calls><tool_call>{"name": "f", "arguments": {}}</tool_call><tool_call>…</tool_call></tool_calls>
 
 An opener says only that a call may start, and the first characters of the body choose its reader. Any wrapper may
 hold any body and any closer is taken off, which is how missing, wrong and unclosed wrappers are read.
@@ -12,7 +14,7 @@ from proxy.core.markup.arguments import NAME_CHARACTER, ArgumentReader, declared
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import EnvelopeReader
 from proxy.core.markup.recovery import read_or_skip
-from proxy.core.markup.wrappers import Wrappers
+from proxy.core.markup.wrappers import Open, Wrappers
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.values.tags import attribute, self_closing
@@ -26,20 +28,23 @@ _DOUBLED_BRACE = markers('{ { "')
 _OBJECT_ON_NEXT_LINE = markers("\n{")
 _MAX_MARKERS = 16
 _MAX_NOISE = 200
+_MAX_WORD = 200
 
 
 class Block:
-    """`inline` says that the block begins in the middle of a sentence."""
+    """One run of call markup, read a candidate at a time. It is `inline` if it begins in the middle of a sentence."""
 
     def __init__(self, context: Context, *, inline: bool = False) -> None:
         self._context = context
-        self._cursor, self._vocabulary = context.cursor, context.vocabulary
+        self._cursor = context.cursor
+        self._vocabulary = context.vocabulary
         self._inline = inline
         self._wrappers = Wrappers(context.vocabulary)
         self._arguments = ArgumentReader(context, self._wrappers)
         self._listed = False
         self._bare: list[Candidate] = []
-        self.start = self.end = context.cursor.at
+        self.start = context.cursor.at
+        self.end = context.cursor.at
         self.candidates: list[Candidate] = []
         self.noise: list[str] = []
         """Words that stood between a wrapper and its call."""
@@ -60,30 +65,40 @@ class Block:
 
     def next(self, recipient: str | None = None) -> Reading[Candidate | None]:
         """The next candidate, which a frame may have addressed to `recipient`. After None, the block is over."""
-        cursor, wrappers = self._cursor, self._wrappers
+        cursor = self._cursor
+        wrappers = self._wrappers
         if self.candidates and self.candidates[-1].cut:
             return None
-        opened, noise, cursor.starved = list(wrappers.open), len(self.noise), False
+        opened = list(wrappers.open)
+        noise = len(self.noise)
+        start = cursor.begin()
         try:
-            candidate = yield from (self._arguments.read(recipient, cursor.at) if recipient else self._find())
+            candidate = yield from (self._arguments.read(recipient, start) if recipient else self._find())
         except NoCallError:
-            if not (cursor.cut and cursor.starved and (yield from self._cut_in_a_header())):
-                wrappers.open = [entry for entry in wrappers.open if entry in opened]
-                del self.noise[noise:]
-                if not cursor.retreat(self.end):
-                    self.noise.append(cursor.text(self.end))
-                    self.end = cursor.at
+            if not (cursor.cut_short and (yield from self._cut_in_a_header())):
+                self._give_up(opened, noise)
                 return None
             candidate = Candidate(wrappers.dialect(Shape.OBJECT), self.end, cut=True, name=recipient)
-        candidate.end = self.end = cursor.at
+        candidate.end = cursor.at
+        self.end = cursor.at
         self.candidates.append(candidate)
         self._bare += [candidate] if candidate.bare else []
         wrappers.calls += 1
         return candidate
 
+    def _give_up(self, opened: list[Open], noise: int) -> None:
+        """No further call came, so what was opened or skipped in search of one is not part of the block."""
+        cursor = self._cursor
+        self._wrappers.open = [entry for entry in self._wrappers.open if entry in opened]
+        del self.noise[noise:]
+        if not cursor.retreat(self.end):
+            self.noise.append(cursor.text(self.end))
+            self.end = cursor.at
+
     def _cut_in_a_header(self) -> Reading[bool]:
         """At a cut, whether a call had begun. If so, or if only part of a closer is left, the rest is consumed."""
-        cursor, wrappers = self._cursor, self._wrappers
+        cursor = self._cursor
+        wrappers = self._wrappers
         opened = wrappers.fresh and not wrappers.ambiguous
         headed = (wrappers.open or not self.candidates) and (yield from cursor.sees(self._vocabulary.call_openers))
         begun = bool(opened or headed) and not self._inline
@@ -93,40 +108,64 @@ class Block:
         return begun
 
     def _find(self) -> Reading[Candidate]:
-        cursor, vocabulary, wrappers = self._cursor, self._vocabulary, self._wrappers
+        """Go through closers, punctuation and openers to the next call."""
+        cursor = self._cursor
         for _ in range(_MAX_MARKERS):
             spaced = yield from cursor.spaces()
-            start, fresh = cursor.at, wrappers.fresh
-            hit = yield from cursor.take(vocabulary.in_block)
-            if hit and not fresh and self._close(hit):
+            start = cursor.at
+            hit = yield from cursor.take(self._vocabulary.in_block)
+            if hit and not self._wrappers.fresh and self._close(hit):
                 continue
-            if self.candidates and not wrappers.open and not self.candidates[-1].bare:
+            if self._is_closed:
                 cursor.rewind(start)
                 break
             if hit is None:
                 if candidate := (yield from self._body(start, spaced)):
                     return candidate
-            elif hit.template in vocabulary.heads and (wrappers.closers or not wrappers.open or not wrappers.ambiguous):
+            elif hit.template in self._vocabulary.heads and self._may_hold_a_tag:
                 return (yield from self._call_in_tag(hit, start))
-            elif hit.template == FENCE and (fresh or not wrappers.open):
-                yield from self._arguments.enter_fence(start)
-            elif (wrapper := vocabulary.wrappers.get(hit.template)) and (fresh or not wrappers.holds(wrapper)):
-                wrappers.push(wrapper, start)
-            elif hit.template not in vocabulary.separators:
+            elif not (yield from self._open(hit, start)):
                 cursor.rewind(start)
                 break
         raise NoCallError
 
+    @property
+    def _is_closed(self) -> bool:
+        """Whether a marked call has been read, and all its wrappers have ended."""
+        return bool(self.candidates) and not self._wrappers.open and not self.candidates[-1].bare
+
+    @property
+    def _may_hold_a_tag(self) -> bool:
+        """Not after `>>>`, which is as likely a Python prompt, and which no closer would end."""
+        wrappers = self._wrappers
+        return bool(wrappers.closers) or not wrappers.open or not wrappers.ambiguous
+
+    def _open(self, hit: Hit, start: int) -> Reading[bool]:
+        """Take an opener or a separator. False if the marker has no place here."""
+        wrappers = self._wrappers
+        wrapper = self._vocabulary.wrappers.get(hit.template)
+        if hit.template == FENCE and (wrappers.fresh or not wrappers.open):
+            yield from self._arguments.enter_fence(start)
+            return True
+        if wrapper and (wrappers.fresh or not wrappers.holds(wrapper)):
+            wrappers.push(wrapper, start)
+            return True
+        return hit.template in self._vocabulary.separators
+
     def _close(self, hit: Hit) -> bool:
         """Take a closer off, with the wrappers that it ends. False if the marker is none."""
-        vocabulary, last = self._vocabulary, self.candidates[-1]
+        vocabulary = self._vocabulary
+        last = self.candidates[-1]
         entry = self._wrappers.close(hit.template)
         if entry is None and hit.template not in vocabulary.closers and hit.template not in vocabulary.separators:
             return False
         self.end = self._cursor.at
         if entry and entry.calls_before == len(self.candidates) - 1 and not self._listed:
-            last.start, last.end = entry.start, self.end  # the wrapper was this call's alone
+            # The wrapper was this call's alone.
+            last.start = entry.start
+            last.end = self.end
         elif entry is None and last.bare and hit.template in vocabulary.closers:
+            # {"name": "f", "arguments": {}}</tool_call>: the closer vouches for it.
             last.repairs.add("missing_opener")
             while self._bare:
                 self._bare.pop().bare = False
@@ -134,7 +173,8 @@ class Block:
 
     def _body(self, start: int, spaced: str) -> Reading[Candidate | None]:
         """Read what is no marker: a call, or punctuation between calls, which gives None."""
-        cursor, fresh = self._cursor, self._wrappers.fresh
+        cursor = self._cursor
+        fresh = self._wrappers.fresh
         first = yield from cursor.peek()
         if first == "{":
             return (yield from self._envelope(start))
@@ -152,11 +192,15 @@ class Block:
         return None
 
     def _envelope(self, start: int) -> Reading[Candidate]:
-        cursor, wrappers = self._cursor, self._wrappers
-        dialect, ambiguous = wrappers.dialect(Shape.OBJECT), wrappers.ambiguous
-        if not dialect or (ambiguous and wrappers.marked and not wrappers.accepts(Shape.OBJECT)):
+        cursor = self._cursor
+        wrappers = self._wrappers
+        dialect = wrappers.dialect(Shape.OBJECT)
+        ambiguous = wrappers.ambiguous
+        out_of_place = ambiguous and wrappers.marked and not wrappers.accepts(Shape.OBJECT)
+        if not dialect or out_of_place:
             raise NoCallError
         if not ambiguous and (yield from cursor.sees(_DOUBLED_BRACE)):
+            # {{"name": …}}, as Qwen 2.5's own template shows it.
             cursor.skip()
             yield from cursor.spaces()
         candidate = Candidate(dialect, start, bare=not wrappers.marked)
@@ -164,7 +208,7 @@ class Block:
         return (yield from read_or_skip(self._context, candidate, body, wrappers.closers))
 
     def _call_in_tag(self, hit: Hit, start: int) -> Reading[Candidate]:
-        """A call whose name is in a tag."""
+        """`<function=get_weather>`, and its arguments."""
         rows = self._vocabulary.heads[hit.template]
         row = self._wrappers.row(Shape.TAGS, rows) or rows[0]
         name = attribute(hit, row)
@@ -176,31 +220,40 @@ class Block:
         return (yield from self._arguments.read(name, start))
 
     def _call_by_name(self, start: int) -> Reading[Candidate | None]:
-        """A call that starts with its bare name. A label before the name, or noise, gives None."""
-        cursor, tools, fresh = self._cursor, self._context.tools, self._wrappers.fresh
-        word = yield from cursor.run(_WORD, 200)
-        if word == "call:":
-            yield from cursor.spaces()
-            word += yield from cursor.run(_WORD, 200)
+        """`get_weather`, and its arguments. A label before the name, or noise, gives None."""
+        cursor = self._cursor
+        tools = self._context.tools
+        fresh = self._wrappers.fresh
+        word = yield from self._word()
         name = word if word in tools.by_name else _DECORATION.sub("", word)
-        if cursor.starved and cursor.cut and word and (fresh or tools.may_begin(name)) and not self._inline:
+        may_be_a_name = bool(word) and (fresh or tools.may_begin(name))
+        if may_be_a_name and cursor.cut_short and not self._inline:
             return Candidate(self._wrappers.dialect(Shape.NAMED_JSON), start, cut=True)
         if (yield from self._was_a_label()):
             return None
-        if word and (fresh or tools.find(name) or (yield from cursor.peek()) == "("):
+        expected = fresh or tools.find(name)
+        if word and (expected or (yield from cursor.peek()) == "("):
             try:
                 return (yield from self._arguments.read(name, start))
             except NoCallError:
-                if cursor.cut and cursor.starved:
+                if cursor.cut_short:
                     raise
         cursor.rewind(start)
         if not fresh or self._inline or not (yield from self._noise()):
             raise NoCallError
         return None
 
+    def _word(self) -> Reading[str]:
+        word = yield from self._cursor.run(_WORD, _MAX_WORD)
+        if word == "call:":  # Gemma may leave a space after it
+            yield from self._cursor.spaces()
+            word += yield from self._cursor.run(_WORD, _MAX_WORD)
+        return word
+
     def _was_a_label(self) -> Reading[bool]:
-        """Whether a separator and then a name follow, as after DeepSeek's `function` or Solar's id."""
-        cursor, mark = self._cursor, self._cursor.at
+        """Whether a separator and then a name follow, as in DeepSeek's `function<｜tool▁sep｜>get_weather`."""
+        cursor = self._cursor
+        mark = cursor.at
         yield from cursor.spaces()
         if (yield from self._arguments.skip_separators()):
             hit = yield from cursor.sees(self._vocabulary.in_block)
@@ -210,32 +263,47 @@ class Block:
         return False
 
     def _unmarked_call(self, start: int, spaced: str) -> Reading[Candidate]:
-        """Where nothing vouches for a call: a Python-style list, or Functionary's name on a line of its own."""
-        cursor, bare, wrappers = self._cursor, self._vocabulary.bare, self._wrappers
-        functionary = not spaced and (wrappers.accepts(Shape.NAMED_JSON) or not wrappers.open) and not self._listed
-        name = yield from declared_name(cursor, self._context.tools)
-        if name and self._listed and Shape.EXPRESSION in bare and (yield from cursor.peek()) == "(":
-            candidate = Candidate(bare[Shape.EXPRESSION].name, start, name=name, bare=True, listed=True)
-        elif name and functionary and Shape.NAMED_JSON in bare and (yield from cursor.sees(_OBJECT_ON_NEXT_LINE)):
-            cursor.skip()
-            candidate = Candidate(bare[Shape.NAMED_JSON].name, start, name=name, bare=not wrappers.marked)
-        else:
+        """Where nothing vouches for a call, only a declared name starts one."""
+        name = yield from declared_name(self._cursor, self._context.tools)
+        if not name:
             raise NoCallError
-        return (yield from self._arguments.in_brackets(candidate))
+        if self._listed:
+            return (yield from self._call_in_list(name, start))
+        if spaced:
+            raise NoCallError
+        return (yield from self._call_on_next_line(name, start))
+
+    def _call_in_list(self, name: str, start: int) -> Reading[Candidate]:
+        """`[get_weather(city="Oslo")]`"""
+        row = self._vocabulary.bare.get(Shape.EXPRESSION)
+        if row is None or (yield from self._cursor.peek()) != "(":
+            raise NoCallError
+        return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=True, listed=True)))
+
+    def _call_on_next_line(self, name: str, start: int) -> Reading[Candidate]:
+        """Functionary's `>>>get_weather⏎{"city": "Oslo"}`, whose first `>>>` the prompt writes."""
+        wrappers = self._wrappers
+        row = self._vocabulary.bare.get(Shape.NAMED_JSON)
+        in_place = wrappers.accepts(Shape.NAMED_JSON) or not wrappers.open
+        if row is None or not in_place or not (yield from self._cursor.sees(_OBJECT_ON_NEXT_LINE)):
+            raise NoCallError
+        self._cursor.skip()
+        return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=not wrappers.marked)))
 
     def _noise(self) -> Reading[bool]:
-        """Consume a few words, if a call follows them."""
-        cursor, mark, starved = self._cursor, self._cursor.at, self._cursor.starved
-        text = yield from cursor.run(_NOISE, _MAX_NOISE)
+        """Consume a few words, if a call follows them: `<tool_call>I will look.⏎<function=…`."""
+        cursor = self._cursor
+        if not (yield from cursor.lookahead(self._words_then_call(), optional=True)):
+            return False
+        self.noise.append((yield from cursor.run(_NOISE, _MAX_NOISE)))
+        return True
+
+    def _words_then_call(self) -> Reading[bool]:
+        cursor = self._cursor
+        words = yield from cursor.run(_NOISE, _MAX_NOISE)
         hit = yield from cursor.sees(self._vocabulary.in_block)
         if hit is None:
-            found = text.endswith("\n") and (yield from cursor.peek()) == "{"
-        else:
-            inner = self._vocabulary.wrappers.get(hit.template)
-            found = hit.template in self._vocabulary.heads or (inner is not None and not self._wrappers.holds(inner))
-        cursor.starved = starved
-        if not text or not found:
-            cursor.rewind(mark)
-            return False
-        self.noise.append(text)
-        return True
+            return words.endswith("\n") and (yield from cursor.peek()) == "{"
+        inner = self._vocabulary.wrappers.get(hit.template)
+        opens = hit.template in self._vocabulary.heads or (inner is not None and not self._wrappers.holds(inner))
+        return bool(words) and opens

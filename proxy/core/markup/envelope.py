@@ -1,4 +1,7 @@
-"""A JSON envelope as the body of a call."""
+"""A JSON envelope as the body of a call. It does not know which wrapper it stands in.
+
+{"name": "get_weather", "arguments": {"city": "Oslo"}}
+"""
 
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.scan.cursor import Cursor, Reading
@@ -24,22 +27,14 @@ class EnvelopeReader:
         self._envelope = Object()
 
     def read(self) -> Reading[None]:
-        cursor, candidate = self._context.cursor, self._candidate
-        try:
-            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary)
-            yield from reader.object(self._envelope, self._on_pair)
-        except UnreadableError:
-            self._note_name()
-            if not self._is_whole_before_the_cut():
-                if (not self._envelope.pairs and not cursor.starved) or (
-                    self._ambiguous and candidate.arguments is None
-                ):
-                    raise NoCallError from None
-                raise
-        self._note_name()
+        cursor = self._context.cursor
+        candidate = self._candidate
+        yield from self._read_object()
         if candidate.name is None and not self._ambiguous:
             self._read_other_forms()
-        if candidate.name is None or (self._ambiguous and (candidate.arguments is None or self._is_definition())):
+        if candidate.name is None:
+            raise NoCallError
+        if self._ambiguous and (candidate.arguments is None or self._is_definition()):
             raise NoCallError
         if "description" in candidate.stray_keys and self._is_definition():
             raise UnreadableError("this is the tool's definition, not a call")
@@ -47,17 +42,37 @@ class EnvelopeReader:
             raise UnreadableError("no arguments follow the name")
         yield from refuse_more_keys(cursor)
 
+    def _read_object(self) -> Reading[None]:
+        cursor = self._context.cursor
+        candidate = self._candidate
+        try:
+            reader = LiteralReader(cursor, candidate.repairs, self._context.vocabulary)
+            yield from reader.object(self._envelope, self._on_pair)
+        except UnreadableError:
+            self._note_name()
+            if self._is_whole_before_the_cut():
+                return
+            never_began = not self._envelope.pairs and not cursor.starved
+            if never_began or (self._ambiguous and candidate.arguments is None):
+                raise NoCallError from None
+            raise
+        self._note_name()
+
     def _is_definition(self) -> bool:
         """A tool's definition has `name` and `parameters` too, and models do repeat it."""
-        arguments, tool = self._candidate.arguments, self._context.tools.find(self._candidate.name or "")
+        arguments = self._candidate.arguments
+        tool = self._context.tools.find(self._candidate.name or "")
         keys = dict(arguments.pairs).keys() if isinstance(arguments, Object) else set()
         return {"type", "properties"} <= keys and not (tool and "properties" in tool.schema.keys)
 
     def _is_whole_before_the_cut(self) -> bool:
-        cursor, candidate = self._context.cursor, self._candidate
+        """Whether the token limit took nothing but the envelope's own brace."""
+        cursor = self._context.cursor
+        candidate = self._candidate
         whole = isinstance(candidate.arguments, Object) and candidate.arguments.done
         last = whole and self._envelope.pairs[-1][1] is candidate.arguments
-        return bool(last and candidate.name and cursor.cut and cursor.starved and not candidate.repairs)
+        sound = bool(last and candidate.name) and not candidate.repairs
+        return sound and cursor.cut_short
 
     def _on_pair(self, key: str, value: Value) -> None:
         candidate = self._candidate
@@ -96,17 +111,23 @@ class EnvelopeReader:
         inner = dict(value.pairs)
         name = inner.get("name")
         if key == "function" and isinstance(name, String) and inner.keys() == {"name", "arguments"}:
-            candidate.name, candidate.arguments, candidate.stray_keys = name.text, inner["arguments"], []
+            candidate.name = name.text
+            candidate.arguments = inner["arguments"]
+            candidate.stray_keys = []
         elif len(self._envelope.pairs) == 1:
-            candidate.name, candidate.arguments, candidate.stray_keys = key, value, []
+            candidate.name = key
+            candidate.arguments = value
+            candidate.stray_keys = []
 
 
 def refuse_more_keys(cursor: Cursor) -> Reading[None]:
-    """A brace that came too early would otherwise drop the keys after it."""
-    mark = cursor.at
+    """A brace that came too early would otherwise drop the keys after it: `{"a": 1}, "b": 2}`."""
+    if (yield from cursor.lookahead(_key_follows(cursor))):
+        raise UnreadableError("a brace closes the call before its last key")
+
+
+def _key_follows(cursor: Cursor) -> Reading[bool]:
     while (yield from cursor.accept("}")):
         pass
     yield from cursor.spaces()
-    if (yield from cursor.sees(_NEXT_KEY)):
-        raise UnreadableError("a brace closes the call before its last key")
-    cursor.rewind(mark)
+    return bool((yield from cursor.sees(_NEXT_KEY)))

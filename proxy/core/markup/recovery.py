@@ -1,4 +1,9 @@
-"""Where a call ends whose body cannot be read. The text inside it is never searched for another call."""
+"""Where a call ends whose body cannot be read. The text inside it is never searched for another call.
+
+    <tool_call>{"name": "get_weather", "arguments": {"city": Oslo}}</tool_call>
+
+It knows brackets, strings and closers, and nothing of why the body failed.
+"""
 
 import re
 
@@ -16,13 +21,14 @@ def read_or_skip(
     context: Context, candidate: Candidate, body: Reading[None], closers: frozenset[str], *, tags: bool = False
 ) -> Reading[Candidate]:
     """Read a body. If that fails, note why and move to the end of the failed call, whose `closers` are left unread."""
-    cursor, start = context.cursor, context.cursor.at
+    cursor = context.cursor
+    start = context.cursor.at
     try:
         yield from body
         return candidate
     except UnreadableError as error:
         candidate.problem = str(error)
-    if not (cursor.cut and cursor.starved):
+    if not cursor.cut_short:
         if candidate.bare and (yield from cursor.peek()):
             raise NoCallError
         if not cursor.retreat(start):
@@ -31,7 +37,7 @@ def read_or_skip(
             begun = candidate.arguments is not None
             yield from _skip_brackets(cursor, closers, context.vocabulary.call_openers, begun=begun)
         elif hit := (yield from cursor.until(markers(*sorted(closers)))):
-            cursor.rewind(cursor.at - len(hit.text))
+            cursor.unread(hit)
         if (yield from cursor.peek()):
             return candidate
     if cursor.cut:
@@ -57,9 +63,11 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
     balance. An opener inside the brackets ends it only if there is no closer to wait for, or it has not `begun`.
     """
     signs = markers(*sorted(closers), *'"{}[]()')
-    depth, balanced_at = 0, None
+    depth = 0
+    balanced_at = None
     while True:
-        start, watchful = cursor.at, balanced_at is not None or not begun or not closers
+        start = cursor.at
+        watchful = balanced_at is not None or not begun or not closers
         hit = yield from cursor.until(signs)
         stretch = cursor.text(start)
         if watchful and (at := openers.find(stretch, 0, final=True)) < len(stretch):
@@ -68,7 +76,7 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
         if hit is None:
             break
         if hit.template in closers:
-            return cursor.rewind(cursor.at - len(hit.text))
+            return cursor.unread(hit)
         if hit.text == '"':
             yield from _skip_string(cursor)
         elif hit.text in "{[(":
@@ -79,7 +87,7 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
             depth += 1
         elif (depth := depth - 1) == 0:
             balanced_at = balanced_at or cursor.at
-            if not closers or (yield from _call_follows(cursor)):
+            if not closers or (yield from cursor.lookahead(_call_follows(cursor))):
                 return None
     if balanced_at:
         cursor.retreat(balanced_at)
@@ -87,12 +95,10 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
 
 
 def _call_follows(cursor: Cursor) -> Reading[bool]:
-    mark = cursor.at
+    """Whether the next call of a list starts here: `, {` or `, get_weather(`."""
     yield from cursor.run(_SEPARATORS, 64)
     word = yield from cursor.run(_WORD, 128)
-    follows = yield from cursor.accept("(" if word else "{")
-    cursor.rewind(mark)
-    return bool(follows)
+    return bool((yield from cursor.accept("(" if word else "{")))
 
 
 def _skip_string(cursor: Cursor) -> Reading[None]:

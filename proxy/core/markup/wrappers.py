@@ -1,4 +1,4 @@
-"""The wrappers that are open in a block, and what they say about the body that follows."""
+"""The wrappers that are open in a block, and what they say about the body that follows. It reads no text."""
 
 from dataclasses import dataclass
 
@@ -10,6 +10,8 @@ FENCED = Wrapper(FENCE, frozenset({FENCE}), ())
 
 @dataclass(frozen=True)
 class Open:
+    """A wrapper that has been opened: where, and after how many of the block's calls."""
+
     wrapper: Wrapper
     start: int
     calls_before: int

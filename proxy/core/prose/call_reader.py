@@ -1,4 +1,7 @@
-"""Reading one block of call markup, and deciding what it is in its place: calls, content or withheld."""
+"""Reading one block of call markup, and deciding what it is in its place: calls, content or withheld.
+
+It knows no shape of a call: that is for `markup/`.
+"""
 
 from dataclasses import dataclass, field
 
@@ -26,6 +29,8 @@ class Found:
 
 
 class CallReader:
+    """Runs a block, has each of its candidates judged, and hands the outcomes to the output."""
+
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, judge: Judge, output: Output) -> None:
         self._cursor = cursor
         self._judge = judge
@@ -38,7 +43,8 @@ class CallReader:
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
         """Read a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
-        cursor, found = self._cursor, Found(block)
+        cursor = self._cursor
+        found = Found(block)
         self._certain = found if certain else None
         while candidate := (yield from block.next(recipient)):
             recipient = None
@@ -49,8 +55,12 @@ class CallReader:
         return found
 
     def _begin(self, candidate: Candidate) -> None:
-        found, tool = self._certain, self._judge.tool(candidate)
-        if found and tool and self.output.may_go_live and not found.block.has_bare_call:
+        """The arguments of a call start. In live mode it goes out, after those before it."""
+        found = self._certain
+        tool = self._judge.tool(candidate)
+        if found is None or found.block.has_bare_call:
+            return
+        if tool and self.output.may_go_live:
             self._decide(found)
             self.output.start(candidate, tool)
 
@@ -64,7 +74,8 @@ class CallReader:
 
     def accept(self, found: Found, *, after_prose: bool = False) -> bool:
         """Hand a block to the output. False if all of it is content."""
-        block, output = found.block, self.output
+        block = found.block
+        output = self.output
         raw = self._cursor.text(block.start, block.end)
         if after_prose and not found.decided and self._judge.in_results(raw.strip()):
             detail = "the markup was copied from a tool result"

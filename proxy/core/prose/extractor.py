@@ -1,24 +1,21 @@
 """From a reply's raw text to content, reasoning and calls. docs/reading.md has the rules.
 
+    <think>Hm.</think>I will look. <tool_call>…</tool_call><|im_end|>
+
 This follows the reply through what may stand before any prose, through prose, and across the frames between its
-messages. It hands reasoning to `reasoning.py` and call markup to `calls.py`.
+messages. It hands reasoning to `reasoning.py` and call markup to `call_reader.py`, and reads neither itself.
 """
 
 from functools import cached_property
 
 from proxy.core.delivery.output import Output
+from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, read_header
 from proxy.core.dialects.table import FENCE, Dialect, Shape
-from proxy.core.dialects.vocabulary import (
-    ENVELOPE_OPENER,
-    HEADER_OPENERS,
-    LIST_OPENER,
-    ReasoningBlock,
-    ends_reply,
-)
+from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, LIST_OPENER, ReasoningBlock, ends_reply
 from proxy.core.events import Hint, Reason, Rejected
 from proxy.core.markup.arguments import declared_name
 from proxy.core.prose.call_reader import CallReader, Found
-from proxy.core.prose.harmony import RECIPIENT_OPENER, read_header
+from proxy.core.prose.json_answer import pass_json
 from proxy.core.prose.position import Place
 from proxy.core.prose.reasoning import ReasoningReader
 from proxy.core.rules import Rules
@@ -27,26 +24,30 @@ from proxy.core.scan.markers import Hit, markers
 from proxy.core.tools.validation import problem_with
 
 _JSON_START = markers('{ "', '[ { "')
-_JSON_SIGNS = markers(*'"{}[]<')
-_STRING_SIGNS = markers(*'"\\\n')
 _CONSTRAINED = Dialect("constrained", Shape.OBJECT)
 
 
 class Extractor:
-    """A method that takes the `start` of a marker returns False if what it has read since then is ordinary text."""
+    """The outermost reader of one reply.
+
+    A method that takes the `start` of a marker returns False if what it has read since then is ordinary text.
+    """
 
     def __init__(self, cursor: Cursor, rules: Rules, output: Output) -> None:
         self._cursor = cursor
         self._rules = rules
-        self._vocabulary = vocabulary = rules.vocabulary
+        vocabulary = rules.vocabulary
+        self._vocabulary = vocabulary
         self._output = output
         self._calls = CallReader(cursor, vocabulary, rules.judge, output)
         self._place = Place(cursor, vocabulary, output)
         self._seeks_calls = bool(rules.judge.tools.allowed)
         self._markers = vocabulary.in_prose if self._seeks_calls else vocabulary.in_plain_prose
         self._prose = False
+        """Whether the reply has had any content but whitespace."""
         self._reasoning_until = -1
         self._owed: set[str] = set()
+        """Closers of wrappers that were left open. They are markup even after other text."""
         self._answer_closer = ""
 
     def read(self, opened: str | None) -> Reading[None]:
@@ -79,25 +80,34 @@ class Extractor:
 
     def _before_prose(self) -> Reading[bool]:
         """Read one thing that counts only while the reply has no prose. False if there is none."""
-        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        place = self._place
         if blank := (yield from cursor.spaces()):
             self._output.add_content(blank)
         start = cursor.at
-        if hit := (yield from cursor.take(vocabulary.at_start)):
-            if hit.template in vocabulary.reasoning_blocks:
-                return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
-            if hit.template in vocabulary.reasoning_closers:
-                return place.remove(start)
-            if start - len(blank) == self._reasoning_until:
-                self._answer_closer = vocabulary.answers[hit.template]
-                return place.remove(start)
-            cursor.rewind(start)
+        hit = yield from cursor.take(vocabulary.at_start)
+        if hit and (yield from self._opening_marker(hit, start, blank)):
+            return True
+        cursor.rewind(start)
         if not place.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
             return (yield from self._header(start, expected=False))
         if self._seeks_calls and (yield from self._call_at_start(start)):
             return True
-        if (yield from cursor.sees(_JSON_START)):
-            yield from self._json_answer()
+        if (yield from cursor.sees(_JSON_START)) and (yield from pass_json(cursor, self._text)):
+            place.pass_over()
+        return False
+
+    def _opening_marker(self, hit: Hit, start: int, blank: str) -> Reading[bool]:
+        """`<think>`, a `</think>` that closes nothing, or the `<answer>` directly after reasoning."""
+        vocabulary = self._vocabulary
+        if hit.template in vocabulary.reasoning_blocks:
+            return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
+        if hit.template in vocabulary.reasoning_closers:
+            return self._place.remove(start)
+        if start - len(blank) == self._reasoning_until:
+            self._answer_closer = vocabulary.answers[hit.template]
+            return self._place.remove(start)
         return False
 
     def _call_at_start(self, start: int) -> Reading[bool]:
@@ -108,6 +118,7 @@ class Extractor:
                 return self._place.remove(start)  # Inkling's first header, of which the prompt wrote the rest
             cursor.rewind(start)
             return (yield from self._block(start))
+        # A model may put its whole call in quotes.
         quote = yield from cursor.accept("\"'")
         possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
         marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
@@ -116,64 +127,68 @@ class Extractor:
         cursor.rewind(start)
         return False
 
-    def _json_answer(self) -> Reading[None]:
-        """Pass a JSON answer through, so that markup in its strings is not read."""
-        cursor, depth = self._cursor, 0
-        while sign := (yield from cursor.until(_JSON_SIGNS, self._text)):
-            if sign.text == "<":
-                cursor.rewind(cursor.at - 1)
-                return
-            self._text(sign.text)
-            while sign.text == '"' and (end := (yield from cursor.until(_STRING_SIGNS, self._text))):
-                self._text(end.text + ((yield from cursor.accept('"\\')) if end.text == "\\" else ""))
-                if end.text != "\\":
-                    break
-            depth += (sign.text in "{[") - (sign.text in "}]")
-            if depth == 0:
-                self._place.pass_over()
-                return
-
     def _markup(self, hit: Hit, start: int) -> Reading[bool]:
-        cursor, vocabulary, place, template = self._cursor, self._vocabulary, self._place, hit.template
-        if template in vocabulary.ends or template == self._answer_closer or template in vocabulary.frames:
-            if (yield from place.trails(hit, start)):
-                return place.remove(start)
-            return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
-        if place.quoted(start):
+        """A marker in prose."""
+        vocabulary = self._vocabulary
+        template = hit.template
+        if template in vocabulary.ends or template in vocabulary.frames or template == self._answer_closer:
+            return (yield from self._boundary(hit, start))
+        if self._place.quoted(start):
             return False
-        stray = template in vocabulary.closers and self._output.outcomes and place.follows_markup(start)
-        if stray or template in self._owed:
+        if self._is_spare_closer(template, start):
             self._owed.discard(template)
-            return place.remove(start)
+            return self._place.remove(start)
         if template in vocabulary.openers or template in (LIST_OPENER, ENVELOPE_OPENER):
-            cursor.rewind(start)
-            if (yield from self._block(start)):
-                return True
-            yield from cursor.take(self._markers)
-            if template in vocabulary.firm_openers and not place.in_sentence(start):
-                self._output.hints.add(Hint.UNREAD_MARKUP)
-        elif template in vocabulary.reasoning_closers and not self._output.reasoning:
+            return (yield from self._opener(hit, start))
+        if template in vocabulary.reasoning_closers and not self._output.reasoning:
             self._output.hints.add(Hint.LONE_CLOSER)
+        return False
+
+    def _boundary(self, hit: Hit, start: int) -> Reading[bool]:
+        """An end token or a frame's token."""
+        if (yield from self._place.trails(hit, start)):
+            return self._place.remove(start)
+        return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
+
+    def _is_spare_closer(self, template: str, start: int) -> bool:
+        """`</tool_call></tool_call>`, or the closer of a wrapper in which words followed the call."""
+        after_a_call = bool(self._output.outcomes) and self._place.follows_markup(start)
+        return template in self._owed or (template in self._vocabulary.closers and after_a_call)
+
+    def _opener(self, hit: Hit, start: int) -> Reading[bool]:
+        self._cursor.rewind(start)
+        if (yield from self._block(start)):
+            return True
+        yield from self._cursor.take(self._markers)
+        if hit.template in self._vocabulary.firm_openers and not self._place.in_sentence(start):
+            self._output.hints.add(Hint.UNREAD_MARKUP)
         return False
 
     def _is_frame(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether a frame's token, or an end token with text after it, is meant as a boundary."""
-        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        place = self._place
         stray_backtick = place.in_messages and place.in_inline_code(start) and not (yield from place.backtick_follows())
         if (place.quoted(start) and not stray_backtick) or (yield from place.mentioned(start)):
             return False
         if hit.template in vocabulary.frames or (place.in_messages and hit.template in vocabulary.message_ends):
             return True
-        mark = cursor.at
+        return (yield from cursor.lookahead(self._next_part_follows(hit)))
+
+    def _next_part_follows(self, hit: Hit) -> Reading[bool]:
+        cursor = self._cursor
+        vocabulary = self._vocabulary
         yield from cursor.spaces()
-        # ERNIE closes its answer before it calls.
+        # ERNIE closes its answer before it calls: </response><tool_call>.
         before_call = hit.template == self._answer_closer and (yield from cursor.sees(vocabulary.call_openers))
         following = yield from cursor.sees(vocabulary.endings)
-        cursor.rewind(mark)
         return bool(before_call or (following and following.template in vocabulary.frames))
 
     def _frame(self, hit: Hit, start: int) -> Reading[bool]:
-        cursor, vocabulary, place = self._cursor, self._vocabulary, self._place
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        place = self._place
         if hit.template in HEADER_OPENERS:
             cursor.rewind(start)
             if (yield from self._header(start, expected=place.follows_markup(start))):
@@ -189,7 +204,8 @@ class Extractor:
         return True
 
     def _header(self, start: int, *, expected: bool) -> Reading[bool]:
-        cursor, vocabulary = self._cursor, self._vocabulary
+        cursor = self._cursor
+        vocabulary = self._vocabulary
         header = yield from read_header(cursor, expected=expected)
         if header is None:
             cursor.rewind(start)
@@ -222,13 +238,15 @@ class Extractor:
         cursor = self._cursor
         may_be_copied = self._prose and self._rules.live and self._results_hold_markup
         block = self._calls.block(inline=self._place.in_sentence(start))
-        if self._rules.expects_call and not self._prose and not quote and (yield from cursor.sees(_JSON_START)):
+        forced = self._rules.expects_call and not self._prose and not quote
+        if forced and (yield from cursor.sees(_JSON_START)):
             block.enter_frame(_CONSTRAINED)
         found = yield from self._calls.read(block, certain=not may_be_copied)
         stands = True
         if block.has_bare_call:
             yield from cursor.accept(quote)
-            block.start, block.end = start, cursor.at
+            block.start = start
+            block.end = cursor.at
             closers = markers(*filter(None, [self._answer_closer]))
             stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and self._stands_alone(found)
             cursor.rewind(block.end)
@@ -247,7 +265,8 @@ class Extractor:
 
     def _stands_alone(self, found: Found) -> bool:
         """Whether calls without a marker, which end the reply, are calls."""
-        candidates, schema = found.block.candidates, self._rules.answer_schema
+        candidates = found.block.candidates
+        schema = self._rules.answer_schema
         if all(candidate.listed for candidate in candidates):
             return True
         if self._prose or self._output.outcomes:

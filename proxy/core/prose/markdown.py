@@ -1,4 +1,9 @@
-"""Whether Markdown quotes the place that the text has reached: in inline code, a blockquote or a code fence."""
+"""Whether Markdown quotes the place that the text has reached: in inline code, a blockquote or a code fence.
+
+    Write `<tool_call>` first.
+
+It knows no marker.
+"""
 
 import re
 
@@ -10,7 +15,7 @@ _LANGUAGE = re.compile(r"[\w+-]*+\s*+\Z")
 
 
 class Quoting:
-    """Text is fed in stretches that end at markers, never inside a run of backticks."""
+    """The Markdown that is open. Text is fed in stretches that end at markers, never inside a run of backticks."""
 
     def __init__(self) -> None:
         self.inline = ""
@@ -29,7 +34,9 @@ class Quoting:
         for line in lines:
             if self.inline and self._may_be_fence:
                 self._fence = self.inline
-            self.inline, self._blockquote, self._line_is_blank = "", False, True
+            self.inline = ""
+            self._blockquote = False
+            self._line_is_blank = True
             self._continue_line(line)
 
     def _continue_line(self, text: str) -> None:
@@ -46,10 +53,14 @@ class Quoting:
         elif starts_line and _BLOCKQUOTE.match(text):
             self._blockquote = True
         elif not self._blockquote:
-            for run in _BACKTICKS.finditer(text):
-                if not self.inline:
-                    self.inline = run[0]
-                    leads = starts_line and run.start() == 0
-                    self._may_be_fence = len(run[0]) >= 3 and (leads or bool(_LANGUAGE.match(text, run.end())))
-                elif run[0] == self.inline:
-                    self.inline = ""
+            self._follow_backticks(text, starts_line)
+
+    def _follow_backticks(self, text: str, starts_line: bool) -> None:
+        for run in _BACKTICKS.finditer(text):
+            if not self.inline:
+                self.inline = run[0]
+                # Models also open a fence at the end of a sentence: "Like this: ```json".
+                leads = starts_line and run.start() == 0
+                self._may_be_fence = len(run[0]) >= 3 and (leads or bool(_LANGUAGE.match(text, run.end())))
+            elif run[0] == self.inline:
+                self.inline = ""

@@ -1,10 +1,11 @@
-"""Where in the reply a marker stands, which decides whether it is meant or only talked about."""
+"""Where in the reply a marker stands, which decides whether it is meant or only talked about. It reads no call."""
 
 import re
 
 from proxy.core.delivery.output import Output
+from proxy.core.dialects.harmony import HEADER_OPENERS
 from proxy.core.dialects.table import FENCE
-from proxy.core.dialects.vocabulary import HEADER_OPENERS, Vocabulary, ends_reply
+from proxy.core.dialects.vocabulary import Vocabulary, ends_reply
 from proxy.core.events import Span
 from proxy.core.prose.markdown import Quoting
 from proxy.core.scan.cursor import Cursor, Reading
@@ -15,6 +16,8 @@ _NEAR = 64
 
 
 class Place:
+    """What stands around the cursor: open Markdown, markup that was just removed, a sentence."""
+
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:
         self.removed_until = 0
         self.in_messages = False
@@ -55,11 +58,12 @@ class Place:
 
     def backtick_follows(self) -> Reading[bool]:
         """Whether one comes before the next space, so that inline code that is open really closes."""
-        cursor, mark = self._cursor, self._cursor.at
+        return self._cursor.lookahead(self._reaches_backtick())
+
+    def _reaches_backtick(self) -> Reading[bool]:
+        cursor = self._cursor
         yield from cursor.run(_NO_SPACE_OR_BACKTICK, 200)
-        closed = (yield from cursor.peek()) == "`" and not (yield from cursor.sees(markers(FENCE)))
-        cursor.rewind(mark)
-        return closed
+        return (yield from cursor.peek()) == "`" and not (yield from cursor.sees(markers(FENCE)))
 
     def follows_markup(self, start: int) -> bool:
         return start - self.removed_until < _NEAR and not self._cursor.text(self.removed_until, start).strip()
@@ -74,7 +78,9 @@ class Place:
 
     def trails(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether only end tokens are left after the marker just read. If so, they are consumed."""
-        cursor, vocabulary, mark = self._cursor, self._vocabulary, self._cursor.at
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        mark = self._cursor.at
         opens = hit.template in (*HEADER_OPENERS, *vocabulary.reasoning_blocks, *vocabulary.call_frames)
         if not opens and (yield from ends_reply(cursor, vocabulary)):
             element = hit.template in vocabulary.ends and hit.text.startswith("</")

@@ -1,6 +1,12 @@
-"""One block of reasoning. Call markup in it is a draft, unless the model ends its turn with it."""
+"""One block of reasoning. Call markup in it is a draft, unless the model ends its turn with it.
 
-from proxy.core.dialects.vocabulary import HEADER_OPENERS, ReasoningBlock, ends_reply
+    <think>They want the weather.</think>
+
+It does not know how the block was opened.
+"""
+
+from proxy.core.dialects.harmony import HEADER_OPENERS
+from proxy.core.dialects.vocabulary import ReasoningBlock, ends_reply
 from proxy.core.events import Span
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.position import Place
@@ -9,11 +15,13 @@ from proxy.core.scan.markers import Hit, Markers, markers
 
 
 class ReasoningReader:
-    """`signs` are the markers at which to look up."""
+    """Reads one block to its end. `signs` are the markers at which it looks up."""
 
     def __init__(self, calls: CallReader, place: Place, kind: ReasoningBlock, signs: Markers) -> None:
         self._calls = calls
-        self._cursor, self._vocabulary, self._output = calls.context.cursor, calls.context.vocabulary, calls.output
+        self._cursor = calls.context.cursor
+        self._vocabulary = calls.context.vocabulary
+        self._output = calls.output
         self._place = place
         self._kind = kind
         self._signs = signs
@@ -22,10 +30,12 @@ class ReasoningReader:
 
     def read(self, start: int) -> Reading[None]:
         """The block's opener, which began at `start`, has been consumed."""
-        cursor, place = self._cursor, self._place
+        cursor = self._cursor
+        place = self._place
         place.remove(start)
         place.begin_message(in_messages=self._kind.frame)
-        begin = searched_until = cursor.at
+        begin = cursor.at
+        searched_until = cursor.at
         while hit := (yield from cursor.until(self._signs, self._think)):
             at = cursor.at - len(hit.text)
             if (yield from self._ends(hit, at)):
@@ -50,9 +60,11 @@ class ReasoningReader:
 
     def _draft(self) -> Reading[int]:
         """Read call markup, and return where it ends. If it is no call it is read again, since it may hide a closer."""
-        cursor, start = self._cursor, self._cursor.at
+        cursor = self._cursor
+        start = self._cursor.at
         found = yield from self._calls.read(self._calls.block(), certain=False)
-        raw, end = cursor.text(start), cursor.at
+        raw = cursor.text(start)
+        end = cursor.at
         enders = markers(*sorted(self._kind.closers), *(HEADER_OPENERS if self._kind.frame else ()))
         if found.all_calls and enders.find(raw, 0, final=True) == len(raw):
             self._drafts.append(found)
@@ -65,9 +77,9 @@ class ReasoningReader:
         """The block's text stops at `end`. Return where its reasoning does."""
         if not self._drafts:
             return end
-        cursor, mark, first = self._cursor, self._cursor.at, self._drafts[0].block.start
-        last_words = (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
-        cursor.rewind(mark)
+        cursor = self._cursor
+        first = self._drafts[0].block.start
+        last_words = (yield from cursor.lookahead(ends_reply(cursor, self._vocabulary))) and not cursor.cut
         if not last_words:
             self._output.add_reasoning(cursor.text(first, end))
             return end
@@ -77,11 +89,14 @@ class ReasoningReader:
 
     def _ends(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether the marker just read ends the block. The opener of another frame is then left unread."""
-        place, kind, template = self._place, self._kind, hit.template
+        place = self._place
+        kind = self._kind
+        template = hit.template
         if template in self._vocabulary.ends and (yield from place.trails(hit, start)):
             return True
         own = template in kind.closers
-        if not own and not (kind.frame and template in self._vocabulary.frames and template != kind.opener):
+        other_frame = kind.frame and template in self._vocabulary.frames and template != kind.opener
+        if not own and not other_frame:
             return False
         if place.in_inline_code(start) and (yield from place.backtick_follows()):
             return False

@@ -1,10 +1,10 @@
-"""The only code that knows that text comes in chunks.
+"""The only code that knows that text comes in chunks. It knows no dialect and no tool.
 
 A reader is a generator that calls the cursor with `yield from`. A call suspends until it can be answered in full or
 the reply has ended, so a reader never sees a chunk boundary and cannot depend on one. The cursor shows one bounded
 slice of text at a time, which keeps each step short however much text arrives at once.
 
-Time stays linear if readers `rewind` only over a lookahead that is bounded, or that no other lookahead crosses. Any
+Time stays linear if each `lookahead` and `rewind` is bounded, or crosses text that no other one crosses. Any
 other going back must use `retreat`, which has a budget.
 """
 
@@ -25,18 +25,21 @@ _SPACES = re.compile(r"\s*")
 
 
 class Cursor:
+    """A position in a reply that may still be growing. All of the text stays on its tape."""
+
     def __init__(self) -> None:
         self.size = 0
         self.ended = False
         self.cut = False
         """The reply was ended by something other than the model."""
-        self.starved = False
-        """A read met the end of the reply, where more text could have changed its answer. Readers reset it."""
+        self._starved = False
         self._tape = io.StringIO(newline="")
         self._window = ""
+        """The slice of the tape that is shown. It starts at `_base`, and has been read up to `_pos`."""
         self._base = 0
         self._pos = 0
         self._final = False
+        """The window reaches to the end of a reply that has ended."""
         self._busy = False
         self._retreated = 0
         self._searching: tuple[Markers, Callable[[str], object]] | None = None
@@ -46,14 +49,17 @@ class Cursor:
         """Add text, and say whether the reading must be advanced. Most tokens can go straight to where it waits."""
         self.size += self._tape.write(text)
         if self._searching and len(text) < _SLICE and self._searching[0].absent(text):
-            self._window, self._base, self._pos = text, self.size - len(text), len(text)
+            self._window = text
+            self._base = self.size - len(text)
+            self._pos = len(text)
             self._searching[1](text)
             return False
         self._searching = None
         return True
 
     def end(self, *, cut: bool) -> None:
-        self.ended, self.cut = True, cut
+        self.ended = True
+        self.cut = cut
 
     def advance(self, reading: Reading[object]) -> bool:
         """Run `reading` over the next slice. True if it can go on without more text."""
@@ -63,7 +69,8 @@ class Cursor:
         self._window = self._window[kept:] + self._read(loaded, stop)
         self._base += kept
         self._pos -= kept
-        self._final, self._searching = self.ended and stop == self.size, None
+        self._final = self.ended and stop == self.size
+        self._searching = None
         try:
             next(reading)
         except StopIteration:
@@ -82,8 +89,24 @@ class Cursor:
     def at(self) -> int:
         return self._base + self._pos
 
+    @property
+    def starved(self) -> bool:
+        """Whether a read since `begin` has met the end of the reply, where more text could have changed its answer."""
+        return self._starved
+
+    @property
+    def cut_short(self) -> bool:
+        """Whether what is being read might have gone on, had the reply not been cut off."""
+        return self.cut and self._starved
+
+    def begin(self) -> int:
+        """A call or a header starts here, and `starved` speaks of it alone from now on."""
+        self._starved = False
+        return self.at
+
     def text(self, start: int, end: int | None = None) -> str:
-        start, end = max(start, 0), self.at if end is None else end
+        start = max(start, 0)
+        end = self.at if end is None else end
         if start >= self._base and end <= self._base + len(self._window):
             return self._window[start - self._base : end - self._base]
         return self._read(start, end)
@@ -101,6 +124,20 @@ class Cursor:
             self._final = False
         self._pos = mark - self._base
 
+    def lookahead(self, reading: Reading[T], *, optional: bool = False) -> Reading[T]:
+        """Run `reading` and come back. If what it seeks is `optional`, meeting the end does not starve the cursor."""
+        mark = self.at
+        starved = self._starved
+        answer = yield from reading
+        self.rewind(mark)
+        if optional:
+            self._starved = starved
+        return answer
+
+    def unread(self, hit: Hit) -> None:
+        """Go back before the marker that has just been consumed."""
+        self.rewind(self.at - len(hit.text))
+
     def retreat(self, mark: int) -> bool:
         """Go back to `mark`, unless the reply has been reread too much already."""
         distance = self.at - mark
@@ -115,7 +152,7 @@ class Cursor:
         """The next character; empty at the end."""
         while self._pos == len(self._window):
             if self._final:
-                self.starved = True
+                self._starved = True
                 return ""
             yield
         return self._window[self._pos]
@@ -153,7 +190,7 @@ class Cursor:
         if hit:
             self._pos += len(hit.text)
         elif undecided:
-            self.starved = True
+            self._starved = True
         return hit
 
     def sees(self, markers: Markers) -> Reading[Hit | None]:
@@ -165,14 +202,16 @@ class Cursor:
     def until(self, markers: Markers, out: Callable[[str], object] | None = None) -> Reading[Hit | None]:
         """Hand text to `out` as it comes, up to the next marker, and consume that. None at the end."""
         while True:
-            window, start = self._window, self._pos
-            self._pos = stop = markers.find(window, start, final=self._final)
+            window = self._window
+            start = self._pos
+            stop = markers.find(window, start, final=self._final)
+            self._pos = stop
             if out and stop > start:
                 out(window[start:stop])
             if stop < len(window) and (self._final or not markers.undecided(window, stop)):
                 return (yield from self.take(markers))
             if self._final:
-                self.starved = True
+                self._starved = True
                 return None
             if out and self.at == self.size:
                 self._searching = markers, out

@@ -1,4 +1,4 @@
-"""Finding markers in text that may stop in the middle of one.
+"""Finding markers in text that may stop in the middle of one. It does not know what any marker means.
 
 A marker is a template. `{name}` stands for a tool's or parameter's name with any attributes after it, `{word}` for a
 word that does not matter, and a space for optional whitespace. Everything else is literal. Every part is bounded, so
@@ -17,6 +17,8 @@ _REACH = 512
 
 
 class Hit(NamedTuple):
+    """A marker as it was found: its template, its text, and what stood for `{name}`."""
+
     template: str
     text: str
     name: str
@@ -41,6 +43,7 @@ def _whole(template: str) -> str:
 
 
 def _unfinished(template: str) -> str:
+    """Matches a start of the marker that reaches to the end of the text."""
     first, *rest = atoms(template)
     if rest[-1] not in _PARTS:
         rest.pop()
@@ -67,7 +70,9 @@ class Markers:
     def undecided(self, text: str, at: int) -> bool:
         """Whether more text could make a marker, or a longer one, start at `at`."""
         left = len(text) - at
-        return left == 0 or (left < _REACH and (text[at:] in self._prefixes or bool(self._unfinished.match(text, at))))
+        if left >= _REACH:
+            return False
+        return left == 0 or text[at:] in self._prefixes or bool(self._unfinished.match(text, at))
 
     def match(self, text: str, at: int) -> Hit | None:
         found = self._whole.match(text, at)

@@ -1,4 +1,4 @@
-"""What a JSON Schema allows at one place in a value, as far as types go."""
+"""What a JSON Schema allows at one place in a value, as far as types go. It validates nothing."""
 
 from dataclasses import dataclass
 from functools import cached_property
@@ -46,6 +46,8 @@ def _mapping(value: object) -> Json:
 
 @dataclass(frozen=True)
 class _Branch:
+    """One alternative: its schema, the types that it allows, and its enum if it has one."""
+
     schema: Json
     kinds: frozenset[str]
     choices: list[Any] | None
@@ -110,9 +112,9 @@ class Schema:
     def allows(self, kind: str, value: object) -> bool:
         """`value` is compared with enums, unless it is an array or an object."""
         kinds = {kind, "number"} if kind == "integer" else {kind}
+        fitting = (branch for branch in self._branches if branch.kinds & kinds)
         return any(
-            branch.kinds & kinds and (branch.choices is None or kind in ("array", "object") or value in branch.choices)
-            for branch in self._branches
+            branch.choices is None or kind in ("array", "object") or value in branch.choices for branch in fitting
         )
 
     def under(self, key: str) -> "Schema":

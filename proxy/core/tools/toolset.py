@@ -1,4 +1,4 @@
-"""The tools that a request declares, and which of them a name means."""
+"""The tools that a request declares, and which of them a name means. It knows no dialect."""
 
 from bisect import bisect_left
 from collections.abc import Iterable
@@ -13,6 +13,8 @@ _NAMESPACES = ("functions.", "tools.", "default_api.")
 
 @dataclass(frozen=True)
 class Tool:
+    """One declared tool. `parameters` is its JSON Schema."""
+
     name: str
     parameters: Json
     strict: bool = False
@@ -28,7 +30,7 @@ def undecorated(name: str) -> str:
 
 
 class Toolset:
-    """`allowed` narrows what may be called, as a named `tool_choice` does."""
+    """The declared tools. `allowed` narrows what may be called, as a named `tool_choice` does."""
 
     def __init__(self, tools: Iterable[Tool] = (), allowed: Iterable[str] | None = None) -> None:
         self.by_name = {tool.name: tool for tool in tools}

@@ -65,9 +65,12 @@ def _affordable(schema: str, value: object) -> bool:
     """References can make a check loop, or double its work at each level of the value."""
     if '"$ref"' not in schema:
         return True
-    level, depth, size = [value], 0, 1
+    level = [value]
+    depth = 0
+    size = 1
     while level := [inner for node in level for inner in (node.values() if isinstance(node, dict) else listed(node))]:
-        depth, size = depth + 1, size + len(level)
+        depth = depth + 1
+        size = size + len(level)
     work = _work_per_value(schema, depth)
     return work <= _ORDINARY_WORK or work * size <= _MAX_WORK
 
@@ -82,8 +85,10 @@ def _work_per_value(text: str, depth: int) -> float:
     while queue:
         node = queue.pop()
         if isinstance(node, dict) and id(node) not in beside:
-            same, inner = [resolve(root, node.get("$ref")), *_under(node, _SAME_VALUE)], _under(node, _INNER_VALUE)
-            beside[id(node)], below[id(node)] = ([id(s) for s in one if isinstance(s, dict)] for one in (same, inner))
+            same = [resolve(root, node.get("$ref")), *_under(node, _SAME_VALUE)]
+            inner = _under(node, _INNER_VALUE)
+            beside[id(node)] = [id(schema) for schema in same if isinstance(schema, dict)]
+            below[id(node)] = [id(schema) for schema in inner if isinstance(schema, dict)]
             queue += same + inner
     try:
         order = list(TopologicalSorter(beside).static_order())
@@ -91,7 +96,8 @@ def _work_per_value(text: str, depth: int) -> float:
         return float("inf")
     work = dict.fromkeys(order, 0)
     for _ in range(depth + 1):
-        deeper, work = work, {}
+        deeper = work
+        work = {}
         for key in order:
             work[key] = (
                 1 + sum(map(work.__getitem__, beside[key])) + max(map(deeper.__getitem__, below[key]), default=0)

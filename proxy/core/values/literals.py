@@ -1,4 +1,6 @@
-"""One lenient reader for JSON, Python literals, keyword arguments and Gemma's notation.
+"""One lenient reader for JSON, Python literals, keyword arguments and Gemma's notation. It knows no tool.
+
+    {"city": "Oslo"}    {'days': [1, 2,]}    (city="Oslo", warm=True)    {city:<|"|>Oslo<|"|>}
 
 Repair is grammar, not a second pass: each fault with one reading is accepted where it stands and noted in `repairs`.
 Anything else raises UnreadableError. Valid JSON needs no repair and reads as `json` reads it.
@@ -46,7 +48,10 @@ def literal(word: str) -> Literal | None:
 
 
 class LiteralReader:
-    """Closing brackets may be missing before the markers of a `vocabulary`. `delimiter` is a dialect's own quote."""
+    """Reads one value, and all that is nested in it, into a tree.
+
+    Closing brackets may be missing before the markers of a `vocabulary`. `delimiter` is a dialect's own quote.
+    """
 
     def __init__(
         self, cursor: Cursor, repairs: set[str], vocabulary: Vocabulary | None = None, delimiter: str = ""
@@ -95,7 +100,8 @@ class LiteralReader:
             yield from self.value(partial(attach, key))
 
         yield from self._members(opener, pair)
-        node.source.end, node.done = cursor.at, True
+        node.source.end = cursor.at
+        node.done = True
 
     def _array(self, node: Array, opener: str) -> Reading[None]:
         node.source = Slice(self._cursor, self._cursor.at)
@@ -104,11 +110,14 @@ class LiteralReader:
             self._repairs.add("python_literal")
             if node.items and not commas:
                 raise UnreadableError("a value stands in parentheses")
-        node.source.end, node.done = self._cursor.at, True
+        node.source.end = self._cursor.at
+        node.done = True
 
     def _members(self, opener: str, member: Callable[[], Reading[None]]) -> Reading[int]:
         """Read from an opening bracket to its closer, and count the commas."""
-        cursor, closer, commas = self._cursor, _CLOSERS.get(opener, ")"), 0
+        cursor = self._cursor
+        closer = _CLOSERS.get(opener, ")")
+        commas = 0
         if len(self._open) > MAX_DEPTH:
             raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
         cursor.skip()
@@ -128,7 +137,8 @@ class LiteralReader:
             if following == closer:
                 self._repairs.add("trailing_comma")
             elif following == "{" and self._open == ["{"] and cursor.text(comma - 1, comma) == "}":
-                cursor.rewind(comma)  # the next envelope of a list has begun
+                # [{"name": "f", "arguments": {}, {"name": …: the next envelope of a list has begun.
+                cursor.rewind(comma)
                 self._repairs.add("missing_closer")
                 break
         self._open.pop()
@@ -139,6 +149,7 @@ class LiteralReader:
         following = yield from cursor.peek()
         if not following and cursor.cut:
             raise UnreadableError("the reply ends inside the arguments")
+        # {"a": [1, 2} and {"a": 1</tool_call>: what follows shows that the value is over.
         outer = [_CLOSERS.get(opener, ")") for opener in self._open[:-1]]
         if following and following not in (*outer, "]") and not (yield from cursor.sees(self._value_enders)):
             raise UnreadableError("a comma or a closing bracket is missing")
@@ -157,7 +168,8 @@ class LiteralReader:
                 return
 
     def _comment(self) -> Reading[bool]:
-        cursor, start = self._cursor, self._cursor.at
+        cursor = self._cursor
+        start = self._cursor.at
         opener = yield from cursor.take(_COMMENTS)
         if opener and opener.text != "/*":
             yield from cursor.run(_REST_OF_LINE, _MAX_COMMENT)
@@ -202,18 +214,17 @@ class LiteralReader:
         )
 
     def _bare_value(self) -> Reading[Value]:
-        cursor, start = self._cursor, self._cursor.at
+        cursor = self._cursor
+        start = self._cursor.at
         word = yield from cursor.run(_BARE_VALUE)
-        value, end = literal(word), cursor.at
-        if self._delimiter:
-            closed = value is not None and (yield from self._closes_value(0))
-            cursor.rewind(end if closed else start)
-            if not closed:
-                return (yield from self._string_without_opener())
+        value = literal(word)
+        if self._delimiter and (value is None or not (yield from cursor.lookahead(self._closes_value(0)))):
+            cursor.rewind(start)
+            return (yield from self._string_without_opener())
         if value is None:
             raise UnreadableError("a value is neither JSON nor a Python literal")
         if value.kind == "number" and self._open and (yield from self._turn_ends()):
-            raise UnreadableError("the reply ends in a number")
+            raise UnreadableError("the reply ends in a number")  # {"n": 12 may have been meant as 120
         if word != value.json and _ARGUMENTS not in self._open:
             self._repairs.add("python_literal")
         return value
@@ -223,15 +234,16 @@ class LiteralReader:
         return not following or (following in "<[" and bool((yield from self._cursor.sees(self._turn_enders))))
 
     def _string_without_opener(self) -> Reading[String]:
-        cursor, node = self._cursor, String()
+        """Gemma drops the first delimiter: `city:Oslo<|"|>`."""
+        cursor = self._cursor
+        node = String()
         closed = yield from cursor.until(markers(self._delimiter), node.parts.append)
-        mark, text = cursor.at, node.text
+        text = node.text
         overran = re.search(r"[,{]\s?[\w-]{1,64}:\Z", text[-70:]) or self._value_enders.find(text, 0, final=True) < len(
             text
         )
-        if not closed or overran or not (yield from self._closes_value(0)):
+        if not closed or overran or not (yield from cursor.lookahead(self._closes_value(0))):
             raise UnreadableError("a value is neither a string nor a literal")
-        cursor.rewind(mark)
         self._repairs.add("missing_opener")
         node.done = True
         return node
@@ -241,8 +253,10 @@ class LiteralReader:
         return True
 
     def _closes_value(self, inner: int) -> Reading[bool]:
-        """Whether what comes next may follow a value here. The caller rewinds."""
-        cursor, depth, closed = self._cursor, len(self._open), False
+        """Whether what comes next may follow a value here. It is for a lookahead."""
+        cursor = self._cursor
+        depth = len(self._open)
+        closed = False
         while True:
             spaced = yield from cursor.spaces()
             if spaced and inner % 2 == 0:  # a comment needs a space before it, or "#fff" would be one
@@ -262,7 +276,8 @@ class LiteralReader:
             if not owners and not (closed and following == "]"):
                 return False
             cursor.skip()
-            depth, closed = owners[-1] if owners else 0, True
+            depth = owners[-1] if owners else 0
+            closed = True
 
     def _blank_ahead(self) -> Reading[None]:
         """As `_blank`, for a lookahead: it notes no repair, and crosses only a few comments."""
@@ -280,6 +295,10 @@ class LiteralReader:
             return True
         if container in ("[", "("):
             return (yield from self._value_follows())
+        return (yield from self._pair_follows(container, inner))
+
+    def _pair_follows(self, container: str, inner: int) -> Reading[bool]:
+        cursor = self._cursor
         if quote := (yield from cursor.take(markers(self._delimiter) if self._delimiter else _QUOTES)):
             while (end := (yield from cursor.until(markers(quote.text, "\\")))) and end.text == "\\":
                 yield from cursor.accept(quote.text + "\\")
@@ -291,7 +310,8 @@ class LiteralReader:
         if not (yield from cursor.accept(self._assigners(container))):
             return False
         yield from cursor.spaces()
-        return bool(quote or self._delimiter or inner == 0) or (yield from self._value_follows())
+        key_is_enough = bool(quote or self._delimiter) or inner == 0
+        return key_is_enough or (yield from self._value_follows())
 
     def _value_follows(self) -> Reading[bool]:
         cursor = self._cursor

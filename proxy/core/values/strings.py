@@ -1,4 +1,9 @@
-"""Quoted strings: escapes, and telling an unescaped inner quote from the closing one."""
+"""Quoted strings: escapes, and telling an unescaped inner quote from the closing one.
+
+    "say \\"hi\\""    "print("hi")"    'C:\\Users'
+
+It does not know what stands around the string, and asks its caller whether a quote may close it.
+"""
 
 import re
 from collections.abc import Callable
@@ -36,15 +41,18 @@ class StringReader:
         self._closes = closes
         self._value_enders = value_enders
         self._repairs = repairs
-        self._start = self._checked = cursor.at
+        self._start = cursor.at
+        self._checked = cursor.at
         self._inner = 0
         self._open_brackets = 0
         self._invalid_escape = False
 
     def read(self, node: String, *, python: bool, escapes: bool, bare_keys: bool) -> Reading[None]:
-        cursor, quote = self._cursor, self._quote
+        cursor = self._cursor
+        quote = self._quote
         ends = markers(quote, "\\") if escapes else markers(quote)
-        parts, drive = node.parts, False
+        parts = node.parts
+        drive = False
         while hit := (yield from cursor.until(ends, parts.append)):
             if hit.text == quote:
                 if (yield from self._is_closing()):
@@ -52,7 +60,9 @@ class StringReader:
                 parts.append(quote)
                 continue
             if cursor.at - self._start == 3 and _DRIVE.match(cursor.text(self._start)):
-                parts, drive = [], True  # what its backslashes mean is known only at the end
+                # "C:\new\dir": what its backslashes mean is known only at the end.
+                parts = []
+                drive = True
             if not (drive and self._invalid_escape and (yield from cursor.peek()) == quote):
                 parts.append((yield from self._escape(python)))
         else:
@@ -69,14 +79,13 @@ class StringReader:
     def _is_closing(self) -> Reading[bool]:
         cursor = self._cursor
         stretch = cursor.text(self._checked, cursor.at - len(self._quote))
-        self._checked = mark = cursor.at
+        self._checked = cursor.at
         closing = False
         if self._inner % 2:
             self._count_brackets(stretch)
         # An inner string inside inner brackets is code, such as {"a": "b", "c": 1}, however valid what follows looks.
         if self._inner % 2 == 0 or self._open_brackets <= 0:
-            closing = yield from self._closes(self._inner)
-            cursor.rewind(mark)
+            closing = yield from cursor.lookahead(self._closes(self._inner))
         if (not closing or not (yield from cursor.peek())) and self._ran_past_the_call(stretch):
             raise UnreadableError("a string is never closed")
         if not closing:

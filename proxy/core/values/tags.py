@@ -1,4 +1,9 @@
-"""Arguments written as tags. Values are raw text, so a marker ends one only where structure follows it."""
+"""Arguments written as tags. It knows the tool's keys, and nothing of the text around the call.
+
+    <parameter=city>Oslo</parameter>    <arg_key>city</arg_key><arg_value>Oslo</arg_value>
+
+Values are raw text, so a marker ends one only where structure follows it.
+"""
 
 import re
 
@@ -109,9 +114,7 @@ class TagReader:
         yield from cursor.spaces()
         if (yield from cursor.sees(self._own_closers)):
             return True
-        mark = cursor.at
-        ends = yield from self._only_closers_follow()
-        cursor.rewind(mark)
+        ends = yield from cursor.lookahead(self._only_closers_follow())
         if ends:
             self._repairs.add("missing_closer")
         return ends
@@ -126,13 +129,15 @@ class TagReader:
         return opener is not None and (yield from cursor.peek()) not in ("{", "[", "")
 
     def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
-        cursor, row = self._cursor, self._row
+        cursor = self._cursor
+        row = self._row
         if row.value_opener:
             yield from self._value_opener(node)
         if row.cdata and (yield from cursor.take(_CDATA_OPENER)):
             return (yield from self._cdata(node))
         frame = (yield from cursor.take(_NEWLINE)) if row.framed else None
-        lines, start = _Lines(node), cursor.at
+        lines = _Lines(node)
+        start = cursor.at
         while hit := (yield from cursor.until(self._in_value, lines.add)):
             after = cursor.at
             own = self._closers.match(hit.text, 0)
@@ -154,21 +159,26 @@ class TagReader:
         return bool((yield from self._cursor.sees(self._openers))) or (yield from self._call_ends())
 
     def _stands_in_for_closer(self, hit: Hit, tail: str, node: String, unseen: set[str]) -> Reading[bool]:
+        """Whether the marker shows that the value's closer was left out: `Oslo⏎<parameter=days>`, `Oslo</function>`."""
         if hit.template in self._tags:
             starts_line = "\n" in tail or (self._row.framed and not node.parts)
             return starts_line and attribute(hit, self._row) in unseen
         return self._call_closers.match(hit.text, 0) is not None and (yield from self._only_closers_follow())
 
     def _value_opener(self, node: String) -> Reading[None]:
-        cursor, row, mark = self._cursor, self._row, self._cursor.at
+        cursor = self._cursor
+        row = self._row
+        mark = self._cursor.at
         yield from cursor.spaces()
         if row.hint and (hint := (yield from cursor.take(markers(row.hint)))):
-            node.hint, mark = "string" if hint.name.strip() == "string" else "other", cursor.at
+            node.hint = "string" if hint.name.strip() == "string" else "other"
+            mark = cursor.at
             yield from cursor.spaces()
         if (yield from cursor.take(markers(row.value_opener))):
             return
         if (yield from cursor.sees(self._openers)) or (yield from cursor.sees(self._own_closers)):
             raise UnreadableError("a key has no value")
+        # <arg_key>city</arg_key>Oslo</arg_value>
         cursor.rewind(mark)
         yield from cursor.take(_NEWLINE)
         self._repairs.add("missing_opener")
@@ -188,8 +198,9 @@ class TagReader:
         raise UnreadableError("a CDATA section is never closed")
 
     def _nested(self, opener: Hit, schema: Schema, depth: int) -> Reading[Value]:
-        """A value whose keys are tags, and whose list entries are `item` tags."""
-        cursor, key = self._cursor, opener.name
+        """A value whose keys are tags, as MiniMax-M3 writes it: `<days><item>1</item></days>`."""
+        cursor = self._cursor
+        key = opener.name
         if depth > MAX_DEPTH or key.startswith("/"):
             raise UnreadableError("tags are nested wrongly or too deeply")
         text = String(tagged=True, done=True)
@@ -203,7 +214,8 @@ class TagReader:
             listing = hit.name == "item" and "item" not in schema.keys
             inner = schema.at(len(pairs)) if listing else schema.under(hit.name)
             pairs.append((attribute(hit, self._row), (yield from self._nested(hit, inner, depth + 1))))
-        if text.text.strip() or (not pairs and ("string" in schema.kinds or not schema.kinds & {"array", "object"})):
+        may_be_text = "string" in schema.kinds or not schema.kinds & {"array", "object"}
+        if text.text.strip() or (not pairs and may_be_text):
             if pairs:
                 raise UnreadableError("text stands between two tags")
             return text

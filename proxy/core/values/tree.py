@@ -1,4 +1,4 @@
-"""Values as the model wrote them.
+"""Values as the model wrote them, before any schema has a say.
 
 A reader attaches a value to its parent before it fills it, and sets `done` last, so that live mode can follow a tree
 while it grows.
@@ -40,6 +40,8 @@ class String:
 
 @dataclass(slots=True)
 class Slice:
+    """The stretch of the reply that a value was read from."""
+
     cursor: Cursor
     start: int
     end: int = 0
@@ -51,6 +53,8 @@ class Slice:
 
 @dataclass(slots=True)
 class Array:
+    """A list. Its `source` is used where the schema wants the text."""
+
     items: list["Value"] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False
@@ -58,6 +62,8 @@ class Array:
 
 @dataclass(slots=True)
 class Object:
+    """Pairs in the order in which they were written."""
+
     pairs: list[tuple[str, "Value"]] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False

@@ -1,4 +1,4 @@
-"""Writing a value tree as JSON text, with the types that the tool's schema asks for.
+"""Writing a value tree as JSON text, with the types that the tool's schema asks for. It knows no dialect.
 
 Whole mode and live mode share this writer, so the fragments of one are the text of the other. It yields a piece only
 once nothing that is still to be read can change it, None while it waits, and an empty piece where it may pause.
@@ -60,7 +60,8 @@ def _literal(value: Literal, schema: Schema, repairs: set[str]) -> Pieces:
 def _container(value: Array | Object, schema: Schema, repairs: set[str], depth: int) -> Pieces:
     if depth > MAX_DEPTH:
         raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
-    if depth and value.source and schema.takes_any_string and not _fits(value, schema):
+    wants_the_text = depth > 0 and schema.takes_any_string and not _fits(value, schema)
+    if wants_the_text and value.source:
         while not value.done:
             yield None
         repairs.add("type")

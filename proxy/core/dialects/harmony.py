@@ -1,0 +1,96 @@
+"""All that is particular to Harmony, the message format of gpt-oss, and to its kin, such as Muse.
+
+    <|start|>assistant<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>
+
+A header holds a channel and a recipient, which no row of the table can express. This reads one, and does not know
+what becomes of the message after it.
+"""
+
+import re
+from dataclasses import dataclass
+
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import markers
+
+_MESSAGE = "<|message|>"
+HEADER_OPENERS = ("<|start|>", "<|channel|>")
+HEADER_TOKENS = (*HEADER_OPENERS, "<|constrain|>", _MESSAGE)
+MESSAGE_ENDS = ("<|end|>", "<|call|>", "<|return|>")
+RECIPIENT_OPENER = markers("to=")
+"""How a reply begins if the prompt has written `<|start|>assistant`."""
+HARMONY_REASONING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
+"""What stands before reasoning, and between it and the answer."""
+
+_TOKENS = markers(*HEADER_TOKENS)
+_WORDS = re.compile(r"[^<{\n]*")
+_WORD = re.compile(r"[^<{\s]*")
+# Directly after <|start|>, a name is the author of an invented result, not a recipient.
+_RECIPIENT = re.compile(r"""\bto\s?=\s?([\w./:"'-]+)|(?<!<\|start\|>)\b(functions\.[\w.-]+)""")
+_CHANNEL = re.compile(r"<\|channel\|>\s*(\w+)")
+_KNOWN_START = re.compile(r"(?:<\|start\|>\s*(?:assistant)?\s*|<\|channel\|>\s*(?:analysis|commentary|final)?\s*)*")
+_KNOWN_WORD = re.compile("assistant|analysis|commentary|final")
+_NOT_TOOLS = ("user", "assistant", "commentary", "self", "all")
+_MAX_PARTS = 12
+_MAX_WORDS = 200
+
+
+@dataclass(frozen=True)
+class Header:
+    """What a header says of its message: the tool that it addresses, and whether it is reasoning."""
+
+    recipient: str | None
+    reasoning: bool
+
+
+def is_harmony_prompt(prompt: str) -> bool:
+    return prompt.endswith("<|start|>assistant") and _MESSAGE in prompt and "analysis" in prompt
+
+
+def is_harmony_model(name: str) -> bool:
+    return "gpt-oss" in name.lower()
+
+
+def without_control_token(name: str) -> str:
+    """Some engines' parsers leave the header's next token on a tool's name: `get_weather<|channel|>commentary`."""
+    return name.partition("<|")[0]
+
+
+def read_header(cursor: Cursor, *, expected: bool) -> Reading[Header | None]:
+    """Consume the header that starts here. Only where one is `expected` may it lack its last token."""
+    start = cursor.begin()
+    tokens = yield from _read_tokens(cursor)
+    text = cursor.text(start)
+    header = _understood(text)
+    if _MESSAGE in tokens:
+        return header
+    if tokens and header.recipient and (yield from cursor.peek()) == "{":
+        return header  # <|channel|>commentary to=functions.f {"a": 1}
+    if expected and tokens and cursor.cut_short:
+        yield from cursor.drain()
+        return header
+    # <|channel|>final The answer: the header ends after the last word that we know.
+    known = _KNOWN_START.match(text) if expected else None
+    cursor.rewind(start + (known.end() if known else 0))
+    return _understood(known[0]) if known and _KNOWN_WORD.search(known[0]) else None
+
+
+def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
+    """Consume tokens and the words between them, up to the message's own token."""
+    tokens: list[str] = []
+    yield from cursor.run(_WORD, _MAX_WORDS)
+    yield from cursor.spaces()
+    while len(tokens) < _MAX_PARTS and (token := (yield from cursor.take(_TOKENS))):
+        tokens.append(token.text)
+        if token.text == _MESSAGE:
+            break
+        yield from cursor.run(_WORDS, _MAX_WORDS)
+        yield from cursor.spaces()
+    return tokens
+
+
+def _understood(text: str) -> Header:
+    recipients = ["".join(found) for found in _RECIPIENT.findall(text)]
+    tool = next((name for name in recipients if name not in _NOT_TOOLS), None)
+    channels = _CHANNEL.findall(text)
+    on_analysis = bool(channels) and channels[-1].lower().startswith("analysis")
+    return Header(tool, reasoning="self" in recipients or on_analysis)
