@@ -46,7 +46,8 @@ def _recordings() -> dict[str, Recording]:
 async def _show_raw(recording: Recording) -> None:
     for exchange in recording.exchanges:
         if exchange.answers and exchange.status == 200:
-            stream, deltas = Stream(RecordedBody(exchange)), []
+            stream = Stream(RecordedBody(exchange))
+            deltas = []
             while more := await stream.read():
                 deltas += more
             if text := "".join(delta.reasoning + delta.content for delta in deltas):

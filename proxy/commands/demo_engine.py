@@ -8,7 +8,8 @@ from proxy.core.events import Json
 from proxy.recording.format import Recording
 
 # For a model name that is no recording's.
-QUESTION, ANSWER = "llamacpp/smollm2-call", "llamacpp/smollm2-answer"
+QUESTION = "llamacpp/smollm2-call"
+ANSWER = "llamacpp/smollm2-answer"
 
 
 def _refusal(message: str) -> Response:

@@ -83,7 +83,8 @@ def run(options: ParseOptions) -> int:
     """Read one raw reply, and print the message and the repairs made."""
     if options.tools == options.file == Path("-"):
         raise UsageError("the reply and the tools cannot both come from standard input")
-    policy, request = replace(options.policy(), reask=0), replace(_request(options.tools), n=1)
+    policy = replace(options.policy(), reask=0)
+    request = replace(_request(options.tools), n=1)
     choice = {"delta": {"content": read_text(options.file)}, "finish_reason": options.finish, "stop_reason": None}
     reply = RecordedExchange(
         path="",

@@ -26,6 +26,10 @@ class Delta:
     """The stop string that ended the reply. Empty if one may have, and the engine does not say."""
     index: int = 0
 
+    @property
+    def is_empty(self) -> bool:
+        return not (self.content or self.reasoning or self.calls)
+
 
 class Reply:
     """What the model wrote for one choice, as far as it has been read.

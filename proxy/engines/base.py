@@ -1,4 +1,4 @@
-"""The recipe for any OpenAI-compatible server, on which the others build."""
+"""The recipe for any OpenAI-compatible server, on which the others build. A recipe does not read the reply."""
 
 import re
 from typing import ClassVar
@@ -39,7 +39,10 @@ def with_reasoning_as_message(plan: Plan) -> Json:
 
 
 class Engine:
-    """Tools and `tool_choice` are sent as they are. The engine's own calls are mended and its content is searched."""
+    """The recipe for a server that we do not know.
+
+    Tools and `tool_choice` are sent as they are. The engine's own calls are mended and its content is searched.
+    """
 
     name: ClassVar[str] = "generic"
     keeps_connections: ClassVar[bool] = True
@@ -86,7 +89,8 @@ class Engine:
 
     def parsed(self, plan: Plan) -> Json:
         """A body for an engine whose own parser and `tool_choice` are in use."""
-        ask, body = plan.ask, with_reasoning_as_message(plan)
+        ask = plan.ask
+        body = with_reasoning_as_message(plan)
         if not plan.tools:
             return body
         choice = ask.request.choice

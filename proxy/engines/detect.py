@@ -1,4 +1,4 @@
-"""Telling which engine is upstream."""
+"""Telling which engine is upstream. It knows each by name, and none of their routes."""
 
 from contextlib import suppress
 
@@ -26,6 +26,8 @@ ENGINES = {engine.name: engine for engine in (Vllm, LlamaCpp, LmDeploy, Sglang, 
 
 
 class Detector:
+    """Finds out which engine answers, unless it was named, and keeps what is learnt about it."""
+
     def __init__(self, vocabulary: Vocabulary, name: str = "auto", probes: Probes | None = None) -> None:
         self.probes = probes or Probes()
         self._vocabulary = vocabulary

@@ -31,6 +31,8 @@ def _base64(part: Json) -> str | None:
 
 
 class LlamaCpp(Engine):
+    """The recipe for `llama-server`."""
+
     name = "llamacpp"
     keeps_connections = False  # build 9222 closes one just after a stream, without having said that it will
 
@@ -51,11 +53,14 @@ class LlamaCpp(Engine):
         if plan.profile.route == RAW_CHAT:
             body = with_reasoning_as_message(plan) | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
-        ask, prompt = plan.ask, await _render(link, plan.body, plan.tools)
+        ask = plan.ask
+        prompt = await _render(link, plan.body, plan.tools)
         opened = self.vocabulary.opened_by(prompt)
         reasoning_block = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block
         added = prefill(opened, reasoning_block, ask.reasoning)
-        if ask.constraint and ask.constraint.count == 1 and _HERMES_OPENER + "{" in prompt and (added or not opened):
+        one_call = ask.constraint is not None and ask.constraint.count == 1
+        after_reasoning = bool(added) or not opened
+        if one_call and after_reasoning and _HERMES_OPENER + "{" in prompt:
             added += _HERMES_OPENER  # a small model writes better calls where it expects one
         body = self._completion(plan.body, prompt + added, [_base64(part) for part in ask.request.media])
         download = await link.open("/completion", body, reuse=self.keeps_connections)

@@ -13,12 +13,15 @@ from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
-AUTO_CHAT, PLAIN_CHAT = "auto chat", "plain chat"
+AUTO_CHAT = "auto chat"
+PLAIN_CHAT = "plain chat"
 _TOOLS_IN_MESSAGES = Profile(PLAIN_CHAT, tools_in_messages=True, constrains=True, has_n=False)
 _THINK_BLOCK = ("<think>", "</think>")
 
 
 class LmDeploy(Engine):
+    """The recipe for `lmdeploy serve api_server`, from 0.6 on."""
+
     name = "lmdeploy"
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 

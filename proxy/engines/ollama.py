@@ -10,6 +10,8 @@ from proxy.upstream.stream import Stream
 
 
 class Ollama(Engine):
+    """The recipe for `ollama serve`."""
+
     name = "ollama"
     counts_whole_prompt = False  # it leaves out what it has cached
 

@@ -20,6 +20,8 @@ _MAX_ENTRIES = 512
 
 @dataclass
 class _Entry:
+    """One answer, and until when it need not be checked."""
+
     value: Any = None
     learnt: bool = False
     expires: float = float("-inf")
@@ -27,6 +29,8 @@ class _Entry:
 
 
 class Probes:
+    """Answers by key. Requests that come together share one probe."""
+
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self._clock = clock
         self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
@@ -44,7 +48,8 @@ class Probes:
     async def get(self, key: Hashable, probe: Callable[[], Awaitable[T]], default: T) -> T:
         entry = self._entries.get(key)
         if entry is None:
-            entry = self._entries[key] = _Entry(default)
+            entry = _Entry(default)
+            self._entries[key] = entry
             if len(self._entries) > _MAX_ENTRIES:
                 self._entries.popitem(last=False)
         # While one request checks an answer again, the others go on with the old one.
@@ -58,7 +63,8 @@ class Probes:
     async def _run(self, entry: _Entry, probe: Callable[[], Awaitable[object]]) -> None:
         try:
             async with asyncio.timeout(_TIMEOUT):
-                entry.value, entry.learnt = await probe(), True
+                entry.value = await probe()
+                entry.learnt = True
             entry.expires = self._clock() + FRESH_FOR
         except (ProxyError, TimeoutError, LookupError, TypeError, ValueError, AttributeError) as error:
             # One client's wrong key says nothing about the engine.

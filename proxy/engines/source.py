@@ -32,6 +32,8 @@ class Overrides:
 
 
 class EngineSource:
+    """The engine as the source of one turn's replies: the twin of a recording's `RecordedSource`."""
+
     def __init__(self, detector: Detector, link: Link, overrides: Overrides, trace: Trace) -> None:
         self._detector = detector
         self._link = link
@@ -77,7 +79,8 @@ class EngineSource:
         if self._overrides.reasoning_open is not None and ask.reasoning is None:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
         if trace.exchanges:
-            trace.exchanges[-1].answers, trace.exchanges[-1].opened = True, stream.opened
+            trace.exchanges[-1].answers = True
+            trace.exchanges[-1].opened = stream.opened
         names = ask.request.tools.allowed
         if stream.prompt is not None and names and not any(name in stream.prompt for name in names):
             self._tools_vanished()
@@ -89,7 +92,8 @@ class EngineSource:
         for key in self._link.keys:
             error.message = error.message.replace(key.decode(), "[key]")
         if self._trace.exchanges:
-            self._trace.exchanges[-1].answers, self._trace.exchanges[-1].failure = True, error
+            self._trace.exchanges[-1].answers = True
+            self._trace.exchanges[-1].failure = error
         if error.code in ("engine_unreachable", "engine_failed") or error.status in (502, 503):
             self._detector.probes.clear()
 
@@ -124,7 +128,9 @@ class EngineSource:
         """The engine may have been restarted with other flags or another model."""
         if self._rechecked or self._known is None:
             return False
-        (engine, profile), self._known, self._rechecked = self._known, None, True
+        engine, profile = self._known
+        self._known = None
+        self._rechecked = True
         self._detector.probes.forget()
         now = await self._recipe(request)
         return (now[0].name, now[1]) != (engine.name, profile)

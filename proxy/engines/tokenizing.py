@@ -9,6 +9,8 @@ from proxy.upstream.http import Link
 
 
 class TokenizingEngine(Engine):
+    """An engine that renders a prompt to token ids, and back to text."""
+
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
         fields = template_options(body) | {"messages": body["messages"]}
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))

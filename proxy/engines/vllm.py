@@ -29,6 +29,8 @@ _THINKING_SWITCHES = {"enable_thinking", "thinking"}
 
 
 class Vllm(TokenizingEngine):
+    """The recipe for `vllm serve`, from 0.6.3 on."""
+
     name = "vllm"
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
@@ -103,7 +105,8 @@ class Vllm(TokenizingEngine):
             return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
         if route == PARSED_CHAT:
             return await self.chat(link, plan, self.parsed(plan) | RAW_TOKENS)
-        if route == COMPLETIONS or (plan.prefill and version >= (0, 9) and not request.media):
+        can_continue = version >= (0, 9) and not request.media
+        if route == COMPLETIONS or (plan.prefill and can_continue):
             return await self._complete(link, plan)
         body = _raw(with_reasoning_as_message(plan), plan.tools)
         stream = await self.chat(link, plan, body | {"return_prompt_text": True} if version >= (0, 24) else body)

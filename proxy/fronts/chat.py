@@ -33,7 +33,8 @@ class Chat(Front):
 
     def parse(self, body: object) -> ChatRequest:
         request = read_request(body)
-        self._n, self._include_usage = request.n, request.stream_options.get("include_usage")
+        self._n = request.n
+        self._include_usage = request.stream_options.get("include_usage")
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
         before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
@@ -72,7 +73,8 @@ class Chat(Front):
                 return self._call_chunk({"function": {"arguments": text}})
             case Call(name, arguments):
                 chunk = b"" if self._live else self._call_chunk(_call(name, arguments))
-                self._calls[index], self._live = self._calls[index] + 1, False
+                self._calls[index] = self._calls[index] + 1
+                self._live = False
                 return chunk
             case Logprobs(value):
                 return self._chunk({}, index, logprobs=value)

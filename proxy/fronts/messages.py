@@ -81,12 +81,14 @@ class Messages(Front):
                     self._message["stop_sequence"] = stop if stopped else None
                 case End(usage):
                     self._end(usage)
-        frames, self._frames = self._frames, []
+        frames = self._frames
+        self._frames = []
         return b"".join(frames)
 
     def _open(self, block: Json) -> None:
         self._close()
-        self._block, self._pieces = block, []
+        self._block = block
+        self._pieces = []
         self._send("content_block_start", index=len(self._message["content"]), content_block=block)
 
     def _open_call(self, name: str) -> None:
@@ -103,7 +105,8 @@ class Messages(Front):
         self._send_delta(f"{kind}_delta", **{kind: text})
 
     def _close(self) -> None:
-        block, self._block = self._block, None
+        block = self._block
+        self._block = None
         if block is None:
             return
         if block["type"] == "tool_use":

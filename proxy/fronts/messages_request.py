@@ -30,7 +30,8 @@ def translate(fields: Fields, omissions: list[str]) -> Json:
     tools = []
     for tool in fields.objects("tools"):
         if tool.get("type", str) in (None, "custom"):
-            schema, strict = tool.need("input_schema", dict), tool.get("strict", bool)
+            schema = tool.need("input_schema", dict)
+            strict = tool.get("strict", bool)
             tools.append(function_tool(tool.need("name", str), tool.get("description", str), schema, strict))
         else:
             omissions.append("A tool that Anthropic defines or hosts was left out.")
@@ -75,7 +76,8 @@ def _part(block: Fields) -> Json:
 
 
 def _user(message: Fields, role: str) -> list[Json]:
-    results, parts = [], []
+    results = []
+    parts = []
     for block in message.parts("content"):
         if block.data.get("type") == "tool_result":
             content = [{"type": "text", "text": "Error:"}] if block.get("is_error", bool) else []
@@ -87,7 +89,9 @@ def _user(message: Fields, role: str) -> list[Json]:
 
 
 def _assistant(message: Fields) -> Json:
-    parts, thoughts, calls = [], [], []
+    parts = []
+    thoughts = []
+    calls = []
     for block in message.parts("content"):
         match block.data.get("type"):
             case "thinking":

@@ -58,7 +58,8 @@ class Responses(Front):
         self._send(f"response.{kind}", item_id=item["id"], output_index=len(self._response["output"]), **fields)
 
     def _flush(self) -> bytes:
-        frames, self._frames = self._frames, []
+        frames = self._frames
+        self._frames = []
         return b"".join(frames)
 
     def begin(self) -> bytes:
@@ -94,13 +95,15 @@ class Responses(Front):
 
     def _open(self, item: Json) -> Json:
         self._close_text("completed")
-        self._item, self._pieces = item, []
+        self._item = item
+        self._pieces = []
         item["status"] = "in_progress"
         self._send("response.output_item.added", output_index=len(self._response["output"]), item=item)
         return item
 
     def _close(self, item: Json, status: str) -> None:
-        item["status"], self._item = status, None
+        item["status"] = status
+        self._item = None
         self._send("response.output_item.done", output_index=len(self._response["output"]), item=item)
         self._response["output"].append(item)
 
@@ -130,7 +133,8 @@ class Responses(Front):
         more = {"logprobs": part["logprobs"]} if "logprobs" in part else {}
         self._send_about(item, f"{part['type']}.done", content_index=0, text=part["text"], **more)
         self._send_about(item, "content_part.done", content_index=0, part=part)
-        item["content"], self._logprobs = [part], []
+        item["content"] = [part]
+        self._logprobs = []
         self._close(item, status)
 
     def _open_call(self, name: str) -> Json:

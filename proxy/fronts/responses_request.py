@@ -84,7 +84,8 @@ class Translation:
             for member in tool.objects("tools"):
                 self._declare(member, tool.need("name", str))
         elif kind in ("function", "custom"):
-            name, description = _flat_name(tool, namespace), tool.get("description", str) or ""
+            name = _flat_name(tool, namespace)
+            description = tool.get("description", str) or ""
             if name in self.tools and self.tools[name].namespace != namespace:
                 raise tool.wrong("name", f"clashes with another tool: the model would see both as {name!r}")
             if grammar := tool.object("format").get("definition", str):

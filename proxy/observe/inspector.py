@@ -31,7 +31,8 @@ def highlighted(reply: RawReply) -> list[tuple[str, str]]:
     kinds = ["content", "reasoning", "markup", "rejected", "call"]
     edges = [(span.start, 1, span.kind) for span in reply.spans] + [(span.end, -1, span.kind) for span in reply.spans]
     depths = dict.fromkeys(kinds, 0) | {"content": 1}
-    stretches, start = [], 0
+    stretches = []
+    start = 0
     for at, step, kind in (*sorted(edges), (len(reply.text), 0, "content")):
         if at > start:
             stretches.append((next(k for k in reversed(kinds) if depths[k] > 0), reply.text[start:at]))
@@ -50,7 +51,8 @@ class Inspector:
     def __call__(self, trace: Trace) -> None:
         if trace.body is None:
             return
-        number, recording = next(self._numbers), recording_of(trace, self._policy)
+        number = next(self._numbers)
+        recording = recording_of(trace, self._policy)
         summary = {
             "number": number,
             "id": trace.id,

@@ -28,7 +28,8 @@ class _Formatter(logging.Formatter):
             frames = traceback.extract_tb(record.exc_info[2])
             fields["exception"] = record.exc_info[0].__name__
             fields["at"] = [f"{frame.filename.rpartition('/')[2]}:{frame.lineno}" for frame in frames]
-        level, message = record.levelname.lower(), record.getMessage().strip()
+        level = record.levelname.lower()
+        message = record.getMessage().strip()
         if self._as_json:
             return json.dumps({"time": time, "level": level, "message": message, **fields})
         return " ".join([time, level, message, *(f"{key}={_word(value)}" for key, value in fields.items())])

@@ -46,8 +46,10 @@ class Recorder:
         self._policy = policy
         self._limit = limit
         self._only_trouble = only_trouble
-        self._used, self._measured = 0, float("-inf")
-        self._lost, self._warned = 0, float("-inf")
+        self._used = 0
+        self._measured = float("-inf")
+        self._lost = 0
+        self._warned = float("-inf")
         self._queue: queue.Queue[Trace | None] = queue.Queue()
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._thread.start()

@@ -1,4 +1,4 @@
-"""The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`."""
+"""The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`. It knows no engine."""
 
 from dataclasses import dataclass
 from typing import Any
@@ -14,7 +14,7 @@ _ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
 
 @dataclass(frozen=True)
 class Constraint:
-    """`count` calls, each to one of `tools`."""
+    """A demand for `count` calls, each to one of `tools`."""
 
     tools: tuple[Tool, ...]
     count: int = 1
@@ -40,7 +40,7 @@ def _call(name: str, parameters: Json) -> Json:
 
 
 class _Definitions:
-    """References are resolved from the root, so whatever the tools refer to moves there, under names of its own."""
+    """The `$defs` of a constraint. References are resolved from the root, so their targets move there, renamed."""
 
     def __init__(self) -> None:
         self.schemas: Json = {}
@@ -84,7 +84,8 @@ def inlined(root: Json, limit: int = 200) -> Any:
             return [expand(item, inside) for item in listed(node)] if isinstance(node, list) else node
         reference = node.get("$ref")
         target = resolve(root, reference)
-        if isinstance(target, dict) and reference not in inside and len(inside) < 8 and next(budget, None) is not None:
+        may_go_deeper = reference not in inside and len(inside) < 8
+        if isinstance(target, dict) and may_go_deeper and next(budget, None) is not None:
             return expand(target | {key: value for key, value in node.items() if key != "$ref"}, (*inside, reference))
         return {key: value if key in (*_DATA, *_ROOT_ONLY) else expand(value, inside) for key, value in node.items()}
 

@@ -29,6 +29,8 @@ _AFTER_RESULTS = "Use this result to go on. If it answers the question, tell me 
 
 @dataclass(frozen=True)
 class Style:
+    """What one template needs of the messages."""
+
     ids: Ids = "any"
     reasoning_field: str | None = "reasoning_content"
     tools_in_messages: bool = False
@@ -51,9 +53,11 @@ def styled(messages: list[Json], tools: list[Json], style: Style, instruction: s
         messages = list(_split(messages)) if style.one_call_a_turn else messages
     head = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
     system = [*messages[:head], *({"role": "system", "content": note} for note in notes if note)]
-    system, rest = _merged(system, ("system",)), messages[head:]
+    system = _merged(system, ("system",))
+    rest = messages[head:]
     if style.alternating:
-        system, rest = [], [*system, *rest]
+        rest = [*system, *rest]
+        system = []
     if style.alternating or style.leading_system_only:
         rest = _merged([m | {"role": "user"} if m["role"] == "system" else m for m in rest], ("user", "assistant"))
     return [_with_reasoning(m, style.reasoning_field) if "reasoning" in m else m for m in (*system, *rest)]
@@ -110,11 +114,13 @@ def _as_results(message: Json) -> Json:
 
 def _with_ids(messages: list[Json], form: Ids) -> list[Json]:
     """Give every call an id in the model's form, and every result the id of the call that it answers."""
-    result, count = [], 0
+    result = []
+    count = 0
     unanswered: dict[str, deque[str]] = {}
     for message in messages:
         if "tool_calls" in message:
-            calls, unanswered = [], {}
+            calls = []
+            unanswered = {}
             for call in message["tool_calls"]:
                 calls.append(call | {"id": _id(call["id"], call["function"]["name"], count, form)})
                 unanswered.setdefault(call["id"], deque()).append(calls[-1]["id"])

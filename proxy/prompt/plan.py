@@ -1,4 +1,4 @@
-"""What a turn asks for, what is known of the model, and the plan that joins the two."""
+"""What a turn asks for, what is known of the model, and the plan that joins the two. It knows no engine."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace

@@ -39,7 +39,8 @@ class Settings(_Part):
 
     def policy(self) -> Policy:
         extra = tuple(map(read_dialect, self.extra_dialects))
-        calls, error = self.unknown_tools == "call", self.on_cut_off == "error"
+        calls = self.unknown_tools == "call"
+        error = self.on_cut_off == "error"
         return Policy(frozenset(self.dialects), extra, calls, self.reask, error, self.max_held)
 
 

@@ -53,7 +53,8 @@ def _failure(failure: Failure | None) -> Failure | None:
 
 def _exchange(exchange: RecordedExchange) -> RecordedExchange:
     events: list[Any] = []
-    lines, splitter = [], EventSplitter()
+    lines = []
+    splitter = EventSplitter()
     try:
         for line in (*exchange.body(), b"") if (exchange.status or 500) < 300 else ():
             splitter.feed(line, events)

@@ -52,7 +52,8 @@ class RecordedSource:
             raise EngineError(502, "The recording holds no further reply.", "not_recorded")
         if (exchange.status or 500) >= 300:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
-        body, has_stop_strings = RecordedBody(exchange), bool(ask.request.stop_strings)
+        body = RecordedBody(exchange)
+        has_stop_strings = bool(ask.request.stop_strings)
         return await Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened).begin()
 
     def failed(self, error: ProxyError) -> None:
@@ -67,7 +68,8 @@ async def discard(events: list[Event]) -> None:
 
 
 async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
-    header, request = recording.header, None
+    header = recording.header
+    request = None
     recipe = header.recipe
     profile = Profile(
         tools_in_messages=recipe.written,

@@ -117,9 +117,11 @@ def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:
     if choice is None:
         return declared, False
     if not isinstance(choice, dict):
-        mode, names = fields.choice("tool_choice", "auto", "none", "required"), declared
+        mode = fields.choice("tool_choice", "auto", "none", "required")
+        names = declared
     elif (named := fields.object("tool_choice")).choice("type", "function", "allowed_tools") == "function":
-        mode, names = "required", [named.object("function").need("name", str)]
+        mode = "required"
+        names = [named.object("function").need("name", str)]
     else:
         subset = named.object("allowed_tools")
         mode = subset.choice("mode", "auto", "required")

@@ -58,6 +58,8 @@ def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rule
 
 
 class Attempts:
+    """Runs one turn's attempts, and notes each in the trace. It does not know why one is made."""
+
     def __init__(self, source: ReplySource, policy: Policy, trace: Trace) -> None:
         self._source = source
         self._policy = policy
@@ -96,7 +98,7 @@ class Attempts:
                     events += reply.take()
                     if delta.logprobs:
                         events.append(Logprobs(delta.logprobs))
-                    if trace.first_token is None and (delta.content or delta.reasoning or delta.calls):
+                    if trace.first_token is None and not delta.is_empty:
                         trace.first_token = time.monotonic() - self._started
                 if events or not begun:
                     begun = True

@@ -10,6 +10,8 @@ _OWN_PROMPTS = frozenset({"hermes", "llama3-json"})
 
 @dataclass(frozen=True)
 class Policy:
+    """The settings of one model that a turn obeys."""
+
     dialects: frozenset[str] = frozenset()
     extra_dialects: tuple[Dialect, ...] = ()
     unknown_tools_are_calls: bool = False

@@ -53,7 +53,8 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
         return Complaint(last, reason.strip(), Constraint(tuple(tools.callable)))
     undeclared = all(isinstance(o, Rejected) and o.reason in (Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED) for o in last)
-    if last and undeclared and not reply.content and all(outcome.raw for outcome in last):
+    is_whole_reply = not reply.content and all(outcome.raw for outcome in last)
+    if last and undeclared and is_whole_reply:
         return Complaint(last, f"{reasons} Call one of these tools, or answer in words: {names}.", None)
     return None
 
@@ -74,7 +75,8 @@ def mended(complaint: Complaint, first: Reply, second: Reply) -> list[Call] | No
     for call in reversed(calls):
         if (call.name, call.arguments) not in sound:
             fresh.setdefault(call.name, []).append(call)
-    faulty, result = set(map(id, complaint.faulty)), []
+    faulty = set(map(id, complaint.faulty))
+    result = []
     for outcome in first.outcomes:
         if id(outcome) in faulty:
             if not fresh.get(outcome.name):

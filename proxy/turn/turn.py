@@ -1,6 +1,6 @@
 """One turn: ask the engine, hold the calls, ask again where that helps, and deliver.
 
-Text goes out as it comes. Calls go out last, once nothing can fail any more.
+Text goes out as it comes. Calls go out last, once nothing can fail any more. It knows no API and no engine.
 """
 
 from dataclasses import dataclass, replace
@@ -40,7 +40,10 @@ class _Answer:
 
 
 class Turn:
-    """The first `emit` comes when the engine has begun to answer, and may be empty. The last ends with End."""
+    """One request of a client, from its first attempt to its last event.
+
+    The first `emit` comes when the engine has begun to answer, and may be empty. The last ends with End.
+    """
 
     def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace, emit: Emit) -> None:
         self._request = request
@@ -83,7 +86,8 @@ class Turn:
         return replace(ask, constraint=Constraint(tuple(self._request.tools.callable)), reasoning=reasoning)
 
     async def _answer(self, index: int) -> _Answer:
-        request, options = self._request, {}
+        request = self._request
+        options = {}
         if index:
             await self._emit([Choice(index)])
             if isinstance(seed := request.options.get("seed"), int):
@@ -102,7 +106,8 @@ class Turn:
 
     async def _think_then_call(self, closer: str, options: Json) -> Reply:
         """A constraint binds from the first token, so reasoning gets a request of its own."""
-        request, before = self._request, _completion_tokens(self._trace.usage)
+        request = self._request
+        before = _completion_tokens(self._trace.usage)
         (first,) = await self._attempts.read(
             Ask(request, options=options | {"stop": [*request.stop_strings, closer]}), self._emit
         )
@@ -121,7 +126,8 @@ class Turn:
         return (await self._attempts.read(ask, self._emit, stream))[0]
 
     async def _mend(self, first: Reply, emit: Emit) -> _Answer:
-        request, trace = self._request, self._trace
+        request = self._request
+        trace = self._trace
         wrong = complaint(request, first)
         more = wrong.messages(first) if wrong else ()
         for _ in range(self._policy.reask if wrong else 0):
@@ -153,13 +159,16 @@ class Turn:
                 Ask(self._request, answer_only=True, reasoning=answer.reply.reasoning)
             )
             if attempt and (attempt[0].finish != "stop" or not problem_with(attempt[0].content, schema)):
-                answer.reply, events = attempt[0], [e for e in attempt[1] if not isinstance(e, Reasoning)]
+                answer.reply = attempt[0]
+                events = [e for e in attempt[1] if not isinstance(e, Reasoning)]
             else:
                 self._trace.warn("The answer does not fit response_format, and the engine gave no better one.")
         await self._emit(events)
 
     def _last_events(self, answer: _Answer) -> list[Event]:
-        reply, calls, tools = answer.reply, answer.calls, self._request.tools.by_name
+        reply = answer.reply
+        calls = answer.calls
+        tools = self._request.tools.by_name
         for call in calls:
             if call.problem and call.name in tools and tools[call.name].strict:
                 self._trace.rejections.append(_broken(call))
@@ -169,7 +178,8 @@ class Turn:
         if cut and not calls and self._policy.cut_off_is_error:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
             raise ProxyError(400, message, "tool_call_cut_off")
-        self._trace.finish = reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
+        reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
+        self._trace.finish = reason
         return [*reply.close(), *calls[len(reply.sent_calls) :], Finished(reason, reply.stop or None)]
 
 

@@ -180,7 +180,8 @@ class Link:
         download = await self.upstream.send(
             exchange.method, path.encode(), headers if reuse else [*headers, _CLOSE], data
         )
-        exchange.status, self.server = download.status, download.header(b"server")
+        exchange.status = download.status
+        self.server = download.header(b"server")
         download.exchange = exchange if self._exchanges is not None else None
         if download.status >= 300:
             raise await self._refusal(download)

@@ -27,7 +27,8 @@ class Repeats:
     """The bytes around the text of a chunk. Most chunks differ from the last in nothing else, and need no parsing."""
 
     def __init__(self, before: bytes, after: bytes) -> None:
-        self._before, self._after = before, after
+        self._before = before
+        self._after = after
         self._inside = slice(len(before), -len(after))
 
     @classmethod
@@ -35,7 +36,8 @@ class Repeats:
         """`data` is one whole event, whose only news is `text`."""
         before, key, after = data.partition(b'"content":')
         value = jsonio.dumps(text)
-        if not _is_one_event(data) or not after.lstrip().startswith(value) or key in after or not text:
+        found_once = after.lstrip().startswith(value) and key not in after
+        if not (text and found_once and _is_one_event(data)):
             return None
         return cls(before + key, after.lstrip()[len(value) :])
 
@@ -50,6 +52,8 @@ class Repeats:
 
 
 class EventSplitter:
+    """Collects bytes until they make whole events."""
+
     def __init__(self) -> None:
         self.done = False
         self._line: list[bytes] = []
@@ -79,7 +83,8 @@ class EventSplitter:
         for line in lines if data else [b"\n"]:
             self._line.append(line)
             if line.endswith((b"\n", b"\r")):
-                whole, self._line = b"".join(self._line), []
+                whole = b"".join(self._line)
+                self._line = []
                 self._take(whole.removeprefix(_BOM).strip(), events)
         if not data and self._lines:
             self._join(events)
@@ -111,7 +116,8 @@ class EventSplitter:
                 self._lines.append(line)
 
     def _join(self, events: list[Any]) -> None:
-        whole, self._lines = b"\n".join(self._lines), []
+        whole = b"\n".join(self._lines)
+        self._lines = []
         try:
             events.append(jsonio.loads(whole))
         except ValueError:

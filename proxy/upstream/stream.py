@@ -16,12 +16,14 @@ _GRACE = 1.0
 
 
 class Body(Protocol):
+    """A response's bytes, from an engine or from a recording."""
+
     async def read(self) -> bytes: ...
     async def close(self) -> None: ...
 
 
 class Stream:
-    """`stops` are the client's stop strings. `opened` is the reasoning opener in which the prompt ends."""
+    """One generation. `opened` is the reasoning opener in which its prompt ends."""
 
     def __init__(
         self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
@@ -54,7 +56,8 @@ class Stream:
 
     async def read(self) -> list[Delta]:
         """The deltas of the next read that has any; none once every choice has ended."""
-        deltas, self._ahead = self._ahead or [], None
+        deltas = self._ahead or []
+        self._ahead = None
         while not deltas and not self._over and not self._failure:
             events: list[Any] = []
             data = b""
@@ -65,7 +68,8 @@ class Stream:
                 self._over = not data
                 self._splitter.feed(data, events)
             except EngineError as error:
-                self._over, self._failure = True, error if self._unfinished else None
+                self._over = True
+                self._failure = error if self._unfinished else None
             try:
                 for event in events:
                     self._decode(event, deltas)
@@ -126,7 +130,8 @@ class Stream:
             if tokens := event.get("completion_probabilities"):
                 delta.logprobs = {"content": tokens}
             return delta
-        prompt, completion_tokens = event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0)
+        prompt = event.get("tokens_evaluated", 0)
+        completion_tokens = event.get("tokens_predicted", 0)
         self.usage = {
             "prompt_tokens": prompt,
             "completion_tokens": completion_tokens,
@@ -144,7 +149,8 @@ class Stream:
         if reason in _LIMITS or reason == "content_filter":
             delta.finish = "length" if reason in _LIMITS else reason
         else:
-            delta.finish, delta.stop = "stop", stop if reason in _OWN_ENDINGS else stop or ""
+            delta.finish = "stop"
+            delta.stop = stop if reason in _OWN_ENDINGS else stop or ""
 
 
 def _text(value: object) -> str:

@@ -55,7 +55,9 @@ class Client:
     async def body(self, limit: int) -> bytes:
         if int(self.headers.get(b"content-length", 0)) > limit:
             raise _too_large(limit)
-        parts, size, more = [], 0, True
+        parts = []
+        size = 0
+        more = True
         try:
             async with asyncio.timeout(_BODY_TIME):
                 while more:
@@ -63,7 +65,8 @@ class Client:
                     if message["type"] == "http.disconnect":
                         raise ClientLeftError
                     parts.append(message.get("body", b""))
-                    size, more = size + len(parts[-1]), message.get("more_body", False)
+                    size = size + len(parts[-1])
+                    more = message.get("more_body", False)
                     if size > limit:
                         raise _too_large(limit)
         except TimeoutError:
@@ -76,7 +79,8 @@ class Client:
         await self._send({"type": "http.response.start", "status": status, "headers": identified})
 
     def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:
-        self._last_write, self.finished = time.monotonic(), last
+        self._last_write = time.monotonic()
+        self.finished = last
         return self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:
@@ -95,7 +99,8 @@ class Client:
 
         `keep_alive` is called whenever nothing has been written for `interval` seconds.
         """
-        task, left = asyncio.create_task(work), asyncio.ensure_future(self._receive())
+        task = asyncio.create_task(work)
+        left = asyncio.ensure_future(self._receive())
         try:
             while not task.done() and not left.done():
                 wait = self._last_write + interval - time.monotonic()

@@ -35,7 +35,9 @@ class Passthrough:
         self._service = service
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, client, started = self._service, Client(scope, receive, send), time.monotonic()
+        service = self._service
+        client = Client(scope, receive, send)
+        started = time.monotonic()
         trace = Trace(client.id, "passthrough")
         try:
             with service.admitted(client.headers):

@@ -37,7 +37,9 @@ class TurnRoute:
         self._counts = counts
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service, client, started = self._service, Client(scope, receive, send), time.monotonic()
+        service = self._service
+        client = Client(scope, receive, send)
+        started = time.monotonic()
         front = self._front(service.options.reasoning_fields)
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
@@ -73,9 +75,12 @@ class _Delivery:
         self._events: list[Event] = []
 
     async def give(self, *, counts: bool) -> None:
-        service, client, trace = self._service, self._client, self._trace
+        service = self._service
+        client = self._client
+        trace = self._trace
         request = await self._request()
-        trace.model, trace.live = request.model, request.stream and self._live()
+        trace.model = request.model
+        trace.live = request.stream and self._live()
         trace.omissions = list(dict.fromkeys(self._front.omissions))[:10]
         headers = [(name, value) for name, value in client.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
         backend, policy = service.backend_for(request.model)

@@ -16,7 +16,7 @@ from proxy.core.events import Hint, Reason, Rejected
 from proxy.core.markup.arguments import declared_name
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.json_answer import pass_json
-from proxy.core.prose.position import Place
+from proxy.core.prose.position import Position
 from proxy.core.prose.reasoning import ReasoningReader
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
@@ -40,7 +40,7 @@ class Extractor:
         self._vocabulary = vocabulary
         self._output = output
         self._calls = CallReader(cursor, vocabulary, rules.judge, output)
-        self._place = Place(cursor, vocabulary, output)
+        self._position = Position(cursor, vocabulary, output)
         self._seeks_calls = bool(rules.judge.tools.allowed)
         self._markers = vocabulary.in_prose if self._seeks_calls else vocabulary.in_plain_prose
         self._prose = False
@@ -74,7 +74,7 @@ class Extractor:
         self._output.add_content(text)
 
     def _reasoning(self, kind: ReasoningBlock, start: int) -> Reading[bool]:
-        yield from ReasoningReader(self._calls, self._place, kind, self._markers).read(start)
+        yield from ReasoningReader(self._calls, self._position, kind, self._markers).read(start)
         self._reasoning_until = self._cursor.at
         return True
 
@@ -82,7 +82,7 @@ class Extractor:
         """Read one thing that counts only while the reply has no prose. False if there is none."""
         cursor = self._cursor
         vocabulary = self._vocabulary
-        place = self._place
+        position = self._position
         if blank := (yield from cursor.spaces()):
             self._output.add_content(blank)
         start = cursor.at
@@ -90,12 +90,12 @@ class Extractor:
         if hit and (yield from self._opening_marker(hit, start, blank)):
             return True
         cursor.rewind(start)
-        if not place.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
+        if not position.removed_until and (yield from cursor.sees(RECIPIENT_OPENER)):
             return (yield from self._header(start, expected=False))
         if self._seeks_calls and (yield from self._call_at_start(start)):
             return True
         if (yield from cursor.sees(_JSON_START)) and (yield from pass_json(cursor, self._text)):
-            place.pass_over()
+            position.pass_over()
         return False
 
     def _opening_marker(self, hit: Hit, start: int, blank: str) -> Reading[bool]:
@@ -104,10 +104,10 @@ class Extractor:
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
         if hit.template in vocabulary.reasoning_closers:
-            return self._place.remove(start)
+            return self._position.remove(start)
         if start - len(blank) == self._reasoning_until:
             self._answer_closer = vocabulary.answers[hit.template]
-            return self._place.remove(start)
+            return self._position.remove(start)
         return False
 
     def _call_at_start(self, start: int) -> Reading[bool]:
@@ -115,7 +115,7 @@ class Extractor:
         cursor = self._cursor
         if (yield from declared_name(cursor, self._rules.judge.tools)):
             if (yield from cursor.sees(markers(*self._vocabulary.call_frames))):
-                return self._place.remove(start)  # Inkling's first header, of which the prompt wrote the rest
+                return self._position.remove(start)  # Inkling's first header, of which the prompt wrote the rest
             cursor.rewind(start)
             return (yield from self._block(start))
         # A model may put its whole call in quotes.
@@ -133,11 +133,11 @@ class Extractor:
         template = hit.template
         if template in vocabulary.ends or template in vocabulary.frames or template == self._answer_closer:
             return (yield from self._boundary(hit, start))
-        if self._place.quoted(start):
+        if self._position.quoted(start):
             return False
         if self._is_spare_closer(template, start):
             self._owed.discard(template)
-            return self._place.remove(start)
+            return self._position.remove(start)
         if template in vocabulary.openers or template in (LIST_OPENER, ENVELOPE_OPENER):
             return (yield from self._opener(hit, start))
         if template in vocabulary.reasoning_closers and not self._output.reasoning:
@@ -146,13 +146,13 @@ class Extractor:
 
     def _boundary(self, hit: Hit, start: int) -> Reading[bool]:
         """An end token or a frame's token."""
-        if (yield from self._place.trails(hit, start)):
-            return self._place.remove(start)
+        if (yield from self._position.trails(hit, start)):
+            return self._position.remove(start)
         return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
 
     def _is_spare_closer(self, template: str, start: int) -> bool:
         """`</tool_call></tool_call>`, or the closer of a wrapper in which words followed the call."""
-        after_a_call = bool(self._output.outcomes) and self._place.follows_markup(start)
+        after_a_call = bool(self._output.outcomes) and self._position.follows_markup(start)
         return template in self._owed or (template in self._vocabulary.closers and after_a_call)
 
     def _opener(self, hit: Hit, start: int) -> Reading[bool]:
@@ -160,7 +160,7 @@ class Extractor:
         if (yield from self._block(start)):
             return True
         yield from self._cursor.take(self._markers)
-        if hit.template in self._vocabulary.firm_openers and not self._place.in_sentence(start):
+        if hit.template in self._vocabulary.firm_openers and not self._position.in_sentence(start):
             self._output.hints.add(Hint.UNREAD_MARKUP)
         return False
 
@@ -168,11 +168,13 @@ class Extractor:
         """Whether a frame's token, or an end token with text after it, is meant as a boundary."""
         cursor = self._cursor
         vocabulary = self._vocabulary
-        place = self._place
-        stray_backtick = place.in_messages and place.in_inline_code(start) and not (yield from place.backtick_follows())
-        if (place.quoted(start) and not stray_backtick) or (yield from place.mentioned(start)):
+        position = self._position
+        stray_backtick = (
+            position.in_messages and position.in_inline_code(start) and not (yield from position.backtick_follows())
+        )
+        if (position.quoted(start) and not stray_backtick) or (yield from position.mentioned(start)):
             return False
-        if hit.template in vocabulary.frames or (place.in_messages and hit.template in vocabulary.message_ends):
+        if hit.template in vocabulary.frames or (position.in_messages and hit.template in vocabulary.message_ends):
             return True
         return (yield from cursor.lookahead(self._next_part_follows(hit)))
 
@@ -188,17 +190,17 @@ class Extractor:
     def _frame(self, hit: Hit, start: int) -> Reading[bool]:
         cursor = self._cursor
         vocabulary = self._vocabulary
-        place = self._place
+        position = self._position
         if hit.template in HEADER_OPENERS:
             cursor.rewind(start)
-            if (yield from self._header(start, expected=place.follows_markup(start))):
+            if (yield from self._header(start, expected=position.follows_markup(start))):
                 return True
             yield from cursor.take(self._markers)
             return False
-        place.begin_message(in_messages=True)
+        position.begin_message(in_messages=True)
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
-        place.remove(start)
+        position.remove(start)
         if (row := vocabulary.call_frames.get(hit.template)) and row in vocabulary.rows:
             yield from self._framed_call(row)
         return True
@@ -210,12 +212,12 @@ class Extractor:
         if header is None:
             cursor.rewind(start)
             return False
-        self._place.begin_message(in_messages=True)
+        self._position.begin_message(in_messages=True)
         if header.reasoning and not header.recipient:
             return (
                 yield from self._reasoning(ReasoningBlock("", frozenset(vocabulary.message_ends), frame=True), start)
             )
-        self._place.remove(start)
+        self._position.remove(start)
         if header.recipient and (row := next((row for row in vocabulary.rows if row.message_ends), None)):
             yield from self._framed_call(row, header.recipient)
         return True
@@ -237,7 +239,7 @@ class Extractor:
         """Read call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         may_be_copied = self._prose and self._rules.live and self._results_hold_markup
-        block = self._calls.block(inline=self._place.in_sentence(start))
+        block = self._calls.block(inline=self._position.in_sentence(start))
         forced = self._rules.expects_call and not self._prose and not quote
         if forced and (yield from cursor.sees(_JSON_START)):
             block.enter_frame(_CONSTRAINED)
@@ -284,5 +286,5 @@ class Extractor:
             self._owed |= block.owed
         self._prose |= not removed
         if removed or self._cursor.text(block.start, block.start + len(FENCE)) != FENCE:
-            self._place.pass_over(removed=removed)
+            self._position.pass_over(removed=removed)
         return True

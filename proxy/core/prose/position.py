@@ -15,7 +15,7 @@ _NO_SPACE_OR_BACKTICK = re.compile(r"[^\s`]*")
 _NEAR = 64
 
 
-class Place:
+class Position:
     """What stands around the cursor: open Markdown, markup that was just removed, a sentence."""
 
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:

@@ -9,7 +9,7 @@ from proxy.core.dialects.harmony import HEADER_OPENERS
 from proxy.core.dialects.vocabulary import ReasoningBlock, ends_reply
 from proxy.core.events import Span
 from proxy.core.prose.call_reader import CallReader, Found
-from proxy.core.prose.position import Place
+from proxy.core.prose.position import Position
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 
@@ -17,12 +17,12 @@ from proxy.core.scan.markers import Hit, Markers, markers
 class ReasoningReader:
     """Reads one block to its end. `signs` are the markers at which it looks up."""
 
-    def __init__(self, calls: CallReader, place: Place, kind: ReasoningBlock, signs: Markers) -> None:
+    def __init__(self, calls: CallReader, position: Position, kind: ReasoningBlock, signs: Markers) -> None:
         self._calls = calls
         self._cursor = calls.context.cursor
         self._vocabulary = calls.context.vocabulary
         self._output = calls.output
-        self._place = place
+        self._position = position
         self._kind = kind
         self._signs = signs
         self._drafts: list[Found] = []
@@ -31,16 +31,16 @@ class ReasoningReader:
     def read(self, start: int) -> Reading[None]:
         """The block's opener, which began at `start`, has been consumed."""
         cursor = self._cursor
-        place = self._place
-        place.remove(start)
-        place.begin_message(in_messages=self._kind.frame)
+        position = self._position
+        position.remove(start)
+        position.begin_message(in_messages=self._kind.frame)
         begin = cursor.at
         searched_until = cursor.at
         while hit := (yield from cursor.until(self._signs, self._think)):
             at = cursor.at - len(hit.text)
             if (yield from self._ends(hit, at)):
                 break
-            if hit.template in self._vocabulary.openers and at >= searched_until and not place.quoted(at):
+            if hit.template in self._vocabulary.openers and at >= searched_until and not position.quoted(at):
                 cursor.rewind(at)
                 searched_until = yield from self._draft()
             else:
@@ -48,8 +48,8 @@ class ReasoningReader:
         else:
             at = cursor.at
         self._output.spans.append(Span("reasoning", begin, (yield from self._settle_drafts(at))))
-        place.begin_message(in_messages=False)
-        place.remove(at)
+        position.begin_message(in_messages=False)
+        position.remove(at)
 
     def _think(self, text: str) -> None:
         if self._drafts and not text.isspace():
@@ -68,7 +68,7 @@ class ReasoningReader:
         enders = markers(*sorted(self._kind.closers), *(HEADER_OPENERS if self._kind.frame else ()))
         if found.all_calls and enders.find(raw, 0, final=True) == len(raw):
             self._drafts.append(found)
-            self._place.pass_over()
+            self._position.pass_over()
         elif not cursor.retreat(start):
             self._think(raw)
         return max(end, start + 1)
@@ -89,20 +89,20 @@ class ReasoningReader:
 
     def _ends(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether the marker just read ends the block. The opener of another frame is then left unread."""
-        place = self._place
+        position = self._position
         kind = self._kind
         template = hit.template
-        if template in self._vocabulary.ends and (yield from place.trails(hit, start)):
+        if template in self._vocabulary.ends and (yield from position.trails(hit, start)):
             return True
         own = template in kind.closers
         other_frame = kind.frame and template in self._vocabulary.frames and template != kind.opener
         if not own and not other_frame:
             return False
-        if place.in_inline_code(start) and (yield from place.backtick_follows()):
+        if position.in_inline_code(start) and (yield from position.backtick_follows()):
             return False
-        if not own and (place.quoted(start) or place.in_sentence(start)):
+        if not own and (position.quoted(start) or position.in_sentence(start)):
             return False
-        if kind.frame and (yield from place.mentioned(start)):
+        if kind.frame and (yield from position.mentioned(start)):
             return False
         if not own:
             self._cursor.rewind(start)
