@@ -25,6 +25,8 @@ _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
 _BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
+_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientConnectionResetError)
+"""No connection was made, or it had closed before the request could be written."""
 _CLOSE = (b"connection", b"close")
 _JSON = (b"content-type", b"application/json")
 
@@ -83,8 +85,8 @@ class Upstream:
         try:
             return await self._transport.handle_async_request(request)
         except httpx.ConnectError as error:
-            # A connection is refused or reset if nobody reads it. A plain close may come after reading.
-            if not isinstance(error.__cause__, aiohttp.ClientOSError | aiohttp.ClientConnectionResetError):
+            # Once the request is on its way, neither a close nor a reset shows that it was not read.
+            if not isinstance(error.__cause__, _NOT_SENT):
                 raise
         await asyncio.sleep(_RETRY_PAUSE)
         return await self._transport.handle_async_request(request)

@@ -1,6 +1,8 @@
 """A scripted engine on a loopback socket. Subclasses in `engines.py` refuse what the real ones refuse."""
 
 import json
+import socket
+import struct
 import sys
 import threading
 from collections import deque
@@ -89,6 +91,12 @@ class Handler(BaseHTTPRequestHandler):
 
     def hang_up(self):
         self.close_connection = True
+
+    def reset(self):
+        self.connection.setsockopt(socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0))
+        self.close_connection = True
+        self.rfile.close()
+        self.connection.close()
 
     def peer_left(self, timeout=10):
         self.connection.settimeout(timeout)

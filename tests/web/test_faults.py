@@ -9,7 +9,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from tests.support.engine import DONE, Refuse, chunk, sse
+from tests.support.engine import DONE, Handler, Refuse, chunk, sse
 from tests.support.engines import LlamaCpp6800, Vllm
 from tests.support.proxy import (
     OSLO,
@@ -108,8 +108,9 @@ def test_a_connection_that_the_engine_closed_while_idle_is_not_used(engine, prox
     assert content(proxy.chat()) == "Again."
 
 
-def test_a_request_that_the_engine_has_read_is_not_sent_again(engine, proxy):
-    engine.script(lambda handler: handler.hang_up(), "Again.")
+@pytest.mark.parametrize("ending", [Handler.hang_up, Handler.reset])
+def test_a_request_that_the_engine_has_read_is_not_sent_again(engine, proxy, ending):
+    engine.script(ending, "Again.")
     assert proxy.chat().status_code == 502
     assert len(engine.generations) == 1
 
