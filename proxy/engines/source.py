@@ -40,11 +40,13 @@ class EngineSource:
         self._overrides = overrides
         self._trace = trace
         self._known: tuple[Engine, Profile] | None = None
+        self._planned: Profile | None = None
         self._rechecked = False
         self._remedies: set[Remedy] = set()
 
     async def profile(self, request: ChatRequest) -> Profile:
-        return (await self._recipe(request))[1]
+        """That of the last attempt's plan, which a refusal may have changed."""
+        return self._planned or (await self._recipe(request))[1]
 
     async def _recipe(self, request: ChatRequest) -> tuple[Engine, Profile]:
         if self._known is None:
@@ -113,6 +115,7 @@ class EngineSource:
         while True:
             engine, profile = await self._recipe(ask.request)
             plan = make_plan(ask, profile, self._remedies)
+            self._planned = plan.profile
             try:
                 return await engine.open(self._link, plan)
             except RefusalError as error:

@@ -3,7 +3,7 @@
 import re
 
 from tests.support.engine import Engine, Refuse
-from tests.support.proxy import ARGUMENTS, OSLO, calls, content, second_turn
+from tests.support.proxy import ARGUMENTS, OSLO, calls, content, hermes, second_turn
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
 
@@ -37,3 +37,9 @@ def test_a_constraint_is_loosened_before_it_is_given_up(engine, proxy):
     assert calls(proxy.chat(tool_choice="required")) == OSLO
     formats = [str(seen.body.get("response_format")) for seen in engine.generations]
     assert [("city" in one, "get_weather" in one) for one in formats] == [(True, True), (False, True), (False, False)]
+
+
+def test_the_form_that_a_remedy_asks_for_is_read_whichever_dialects_were_chosen(pair):
+    engine, proxy = pair(Engine(), dialect=["mistral"])
+    engine.script(Refuse("m does not support tools"), hermes())
+    assert calls(proxy.chat()) == OSLO
