@@ -59,10 +59,14 @@ class EngineSource:
                 profile = replace(profile, opened=opened, reasoning_block=profile.reasoning_block or _any_block(opened))
             self._known = engine, profile
             self._trace.engine = engine.name
-            self._trace.recipe = Recipe(
-                profile.route, profile.tools_in_messages, profile.reasoning_block, profile.constrains, profile.has_n
-            )
+            self._adopt(profile)
         return self._known
+
+    def _adopt(self, profile: Profile) -> None:
+        self._planned = profile
+        self._trace.recipe = Recipe(
+            profile.route, profile.tools_in_messages, profile.reasoning_block, profile.constrains, profile.has_n
+        )
 
     async def count(self, request: ChatRequest) -> int:
         engine, profile = await self._recipe(request)
@@ -115,7 +119,7 @@ class EngineSource:
         while True:
             engine, profile = await self._recipe(ask.request)
             plan = make_plan(ask, profile, self._remedies)
-            self._planned = plan.profile
+            self._adopt(plan.profile)
             try:
                 return await engine.open(self._link, plan)
             except RefusalError as error:

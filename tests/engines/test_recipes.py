@@ -6,7 +6,7 @@ import pytest
 
 from tests.support.engine import Engine, Refuse, Say, chunk, sse
 from tests.support.engines import Djl, LlamaCpp6800, LmDeploy, Ollama, Sglang, Vllm
-from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, choice, content, hermes, second_turn
+from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, choice, content, eventually, hermes, second_turn
 
 CHAT = "/v1/chat/completions"
 HARMONY_END = "<|start|>system<|message|>Channels: analysis, final<|end|><|start|>assistant"
@@ -146,10 +146,13 @@ def test_behind_a_gateway_that_hides_the_rendering_route_chat_is_used(pair, kind
         def route(self, handler, wanted, body):
             return super().route(handler, "/missing" if wanted == path else wanted, body)
 
-    engine, proxy = pair(Hidden(parser=True))
+    engine, proxy = pair(Hidden(parser=True), inspect=True)
     engine.script(Say([{"tool_calls": [{"function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}]}]))
     assert calls(proxy.chat()) == OSLO
     assert (engine.last.path, "get_weather" in engine.last.prompt) == (CHAT, True)
+    assert eventually(lambda: proxy.http.get("/inspect/turns/1").json().get("engine")).endswith(
+        (", raw chat", ", parsed chat")
+    )
 
 
 def thinks_unless_told(body):
