@@ -56,12 +56,18 @@ class ChatRequest:
     @property
     def results(self) -> tuple[str, ...]:
         results = (message["content"] for message in self.messages if message["role"] == "tool")
-        return tuple(r if isinstance(r, str) else "\n".join(part.get("text", "") for part in r) for r in results)
+        return tuple(map(_text_of, results))
 
     @property
     def media(self) -> list[Json]:
         contents = (message["content"] for message in self.messages)
         return [part for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
+
+
+def _text_of(content: str | list[Json]) -> str:
+    return (
+        content if isinstance(content, str) else "\n".join(part["text"] for part in content if part["type"] == "text")
+    )
 
 
 def read_request(body: object) -> ChatRequest:

@@ -81,11 +81,12 @@ class Attempts:
     async def read(self, ask: Ask, emit: Emit, stream: Stream | None = None, *, live: bool = True) -> list[Reply]:
         stream = stream or await self._source.ask(ask)
         trace = self._trace
-        profile = await self._source.profile(ask.request)
-        rules = rules_for(ask, self._policy, profile, live=live and trace.live)
-        replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
+        replies: list[Reply] = []
         begun = False
         try:
+            profile = await self._source.profile(ask.request)
+            rules = rules_for(ask, self._policy, profile, live=live and trace.live)
+            replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
             while deltas := await stream.read():
                 events: list[Event] = []
                 for delta in deltas:

@@ -130,3 +130,10 @@ def test_a_longer_history_starts_with_the_same_prompt(pair):
     before = engine.last.prompt
     sent(engine, proxy, second_turn() + second_turn()[1:])
     assert engine.last.prompt.startswith(before)
+
+
+def test_an_image_with_a_null_text_in_a_result_is_taken(engine, proxy):
+    image = {"type": "image_url", "image_url": {"url": "data:image/png;base64,QUJD"}, "text": None}
+    history = second_turn()
+    history[-1]["content"] = [{"type": "text", "text": "Here."}, image]
+    assert sent(engine, proxy, history)[-1]["content"][1] == image
