@@ -218,3 +218,10 @@ def test_a_schema_check_opens_no_connection(engine, proxy):
         calls(proxy.chat(tools=[{"function": {"name": "get_weather", "parameters": schema, "strict": True}}])) == OSLO
     )
     assert "/schema.json" not in [seen.path for seen in engine.requests]
+
+
+def test_a_users_dialect_does_not_lend_its_name_to_harmony(pair, tmp_path, logged):
+    (tmp_path / "acme.toml").write_text('[[dialect]]\nname = "acme"\nshape = "object"\nmessage_ends = ["<acme:end>"]')
+    engine, proxy = pair(dialect_file=tmp_path / "acme.toml")
+    engine.script(f"<|channel|>commentary to=functions.get_weather<|message|>{ARGUMENTS}")
+    assert logged(proxy.chat())["dialects"] == ["harmony"]

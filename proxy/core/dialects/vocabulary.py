@@ -4,7 +4,7 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS
+from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS, MESSAGE_ENDS
 from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import NAME, Markers, markers
@@ -52,6 +52,10 @@ class Vocabulary:
 
     def _merge_calls(self, rows: tuple[Dialect, ...]) -> None:
         self.bare = {row.shape: row for row in reversed(rows) if row.bare}
+        in_messages = [row for row in rows if row.message_ends]
+        harmony = [row for row in in_messages if row.message_ends == MESSAGE_ENDS]
+        self.addressed_row = next(iter(harmony or in_messages), None)
+        """The dialect of a call whose name stands in a message's header."""
         self.wrappers = {opener: _wrapper(opener, rows) for row in rows for opener, _ in row.wrappers}
         self.heads = {row.call[0]: _with(rows, "call", row.call) for row in rows if row.call}
         """The tags that hold a tool's name."""

@@ -218,7 +218,7 @@ class Extractor:
                 yield from self._reasoning(ReasoningBlock("", frozenset(vocabulary.message_ends), frame=True), start)
             )
         self._position.remove(start)
-        if header.recipient and (row := next((row for row in vocabulary.rows if row.message_ends), None)):
+        if header.recipient and (row := vocabulary.addressed_row):
             yield from self._framed_call(row, header.recipient)
         return True
 
