@@ -104,7 +104,8 @@ class Attempts:
                 if events or not begun:
                     begun = True
                     await emit(events)
-                self._check(reply)
+                for delta in deltas:
+                    self._check(replies[delta.index])
         except ProxyError as error:
             self._source.failed(error)
             raise

@@ -225,3 +225,10 @@ def test_a_users_dialect_does_not_lend_its_name_to_harmony(pair, tmp_path, logge
     engine, proxy = pair(dialect_file=tmp_path / "acme.toml")
     engine.script(f"<|channel|>commentary to=functions.get_weather<|message|>{ARGUMENTS}")
     assert logged(proxy.chat())["dialects"] == ["harmony"]
+
+
+def test_the_limit_on_held_text_holds_for_every_choice(pair):
+    engine, proxy = pair(max_held=1000)
+    long_call = chunk({"content": hermes(json.dumps({"city": "x" * 2000}))}, "stop")
+    engine.script(lambda handler: handler.stream(sse(long_call, chunk({"content": "No."}, "stop", 1))))
+    assert proxy.chat(n=2).json()["error"]["code"] == "reply_too_large"
