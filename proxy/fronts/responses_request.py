@@ -86,7 +86,8 @@ class Translation:
         elif kind in ("function", "custom"):
             name = _flat_name(tool, namespace)
             description = tool.get("description", str) or ""
-            if name in self.tools and self.tools[name].namespace != namespace:
+            declared = Declared(tool.data["name"], namespace, kind == "custom")
+            if self.tools.get(name, declared) != declared:
                 raise tool.wrong("name", f"clashes with another tool: the model would see both as {name!r}")
             if grammar := tool.object("format").get("definition", str):
                 description += f"\n\nThe input must follow this grammar:\n{grammar}"
@@ -94,7 +95,7 @@ class Translation:
             if name not in self.tools:
                 strict = kind == "custom" or tool.get("strict", bool)
                 self._declarations.append(function_tool(name, description, parameters, strict))
-            self.tools[name] = Declared(tool.data["name"], namespace, kind == "custom")
+            self.tools[name] = declared
         else:
             self._leave_out("A hosted tool", kind)
 

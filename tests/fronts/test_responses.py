@@ -110,3 +110,9 @@ def test_what_cannot_be_done_is_a_400_that_says_what_to_do(proxy, fields, param,
     response = ask(proxy, **fields)
     assert (response.status_code, response.json()["error"]["param"]) == (400, param)
     assert advice in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("step", [1, -1])
+def test_a_function_and_a_custom_tool_of_one_name_are_refused(proxy, step):
+    response = ask(proxy, tools=[TOOL, {"type": "custom", "name": "get_weather"}][::step])
+    assert (response.status_code, response.json()["error"]["param"]) == (400, "tools[1].name")
