@@ -76,6 +76,12 @@ def test_every_repair_is_explained():
     assert set(re.findall(r'repairs\.add\("(\w+)"\)', source)) == set(REPAIRS)
 
 
+def test_the_files_that_the_architecture_names_exist():
+    walk = page("architecture").partition("## One damaged call")[2].partition("\n## ")[0]
+    names = re.findall(r"`([\w/]+\.py)`", walk)
+    assert names and [name for name in names if not (ROOT / "proxy" / name).exists()] == []
+
+
 def test_the_examples_of_files_work(tmp_path):
     for name, language in (("dialects", "toml"), ("recordings", "json")):
         (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1], "utf-8")
