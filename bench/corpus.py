@@ -1,4 +1,5 @@
-"""Real code, JSON and Markdown, each file read as a reply with tools declared. None may change or give a call.
+"""Real code, JSON and Markdown, each file read as a reply with tools declared. None may change, give a call or be
+asked for again.
 
 python -m bench.corpus [FOLDER ...]        without folders: Python's own library and the installed packages
 """
@@ -18,7 +19,7 @@ TOOLS = {name: {"type": "object", "properties": {"path": {"type": "string"}}} fo
 
 
 def check(paths: Iterable[Path]) -> tuple[Counter[str], list[Path], list[Path]]:
-    """Bytes read for each suffix, the files that gave a call, and those that were changed otherwise."""
+    """Bytes read for each suffix, the files that gave a call or a second attempt, and those changed otherwise."""
     sizes, called, changed = Counter[str](), [], []
     for path in paths:
         try:
@@ -26,9 +27,11 @@ def check(paths: Iterable[Path]) -> tuple[Counter[str], list[Path], list[Path]]:
         except (OSError, UnicodeDecodeError):
             continue
         sizes[path.suffix] += len(text.encode())
-        reading = read(text, TOOLS, size=997).reading
-        if reading.calls or reading.content != text:
-            (called if reading.calls else changed).append(path)
+        outcome = read(text, TOOLS, size=997)
+        if outcome.reading.calls or outcome.asked_again:
+            called.append(path)
+        elif outcome.reading.content != text:
+            changed.append(path)
     return sizes, called, changed
 
 
@@ -41,7 +44,7 @@ def main() -> int:
     paths = files(sys.argv[1:]) if sys.argv[1:] else library + files([sysconfig.get_path("purelib")])
     sizes, called, changed = check(paths)
     print(f"{len(paths)} files:", ", ".join(f"{size / 1e6:.1f} MB of {suffix}" for suffix, size in sizes.items()))
-    print(f"{len(called)} gave a call, {len(changed)} were changed", *called, *changed, sep="\n")
+    print(f"{len(called)} gave a call or a second attempt, {len(changed)} were changed", *called, *changed, sep="\n")
     return int(bool(called or changed))
 
 

@@ -41,6 +41,17 @@ class _Assembly:
     def complete(self) -> bool:
         return self.candidate.arguments is not None and self.candidate.arguments.done
 
+    @property
+    def is_whole_json(self) -> bool:
+        """After a last string the reader still waits, to see that its quote was no inner one."""
+        if not self.last_fragment.rstrip().endswith("}"):
+            return False
+        try:
+            json.loads(self.text, parse_int=float)
+        except (ValueError, RecursionError):
+            return False
+        return True
+
     def add(self, fragment: str) -> None:
         self.cursor.push(fragment)
         self.last_fragment = fragment
@@ -99,7 +110,7 @@ class ParsedCalls:
         name = function["name"] if isinstance(function.get("name"), str) else ""
         arguments = function.get("arguments")
         call = self._by_index.get(index)
-        if call is None or (name and self._starts_another(call, name)):
+        if call is None or (name and self._starts_another(call, name, arguments)):
             call = _Assembly(self._vocabulary, echo=call is not None and call.candidate.name == name)
             self._by_index[index] = call
             self._calls.append(call)
@@ -112,10 +123,11 @@ class ParsedCalls:
                 yield
             self._go_live(call)
 
-    def _starts_another(self, call: _Assembly, name: str) -> bool:
+    def _starts_another(self, call: _Assembly, name: str, arguments: object) -> bool:
         known = call.candidate.name or ""
         tools = self._judge.tools
-        if call.complete:
+        opens = not isinstance(arguments, str) or arguments.lstrip()[:1] in ("", "{")
+        if call.complete or (opens and call.is_whole_json):
             return bool(known)
         # A name may come in pieces, `get` and `_weather`.
         both_declared = bool(tools.find(known) and tools.find(name))
@@ -143,6 +155,7 @@ class ParsedCalls:
                 output.forget(next(seen for seen in output.outcomes if _identity(seen) == _identity(outcome)))
             tool = self._judge.tool(call.candidate)
             outcome = output.decide(call.candidate, outcome, strict=bool(tool and tool.strict))
+            output.confirm()
             output.gap()
             if isinstance(outcome, Rejected) and not outcome.withheld:
                 output.failed("\n" + outcome.raw, [outcome])

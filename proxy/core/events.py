@@ -60,6 +60,8 @@ class Reason(StrEnum):
     CUT_OFF = "cut_off"
     NOT_FIRST = "not_first"
     SCHEMA = "schema"
+    INVENTED_RESULT = "invented_result"
+    REPEATED = "repeated"
 
 
 @dataclass(frozen=True, slots=True)
@@ -75,7 +77,7 @@ class Rejected:
     @property
     def withheld(self) -> bool:
         """Whether its markup is kept from the client. Otherwise it becomes content."""
-        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST)
+        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED)
 
 
 Outcome = Call | Rejected

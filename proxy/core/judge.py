@@ -8,12 +8,14 @@ from dataclasses import dataclass
 
 from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.scan.cursor import Reading
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import problem_with
 from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
 from proxy.core.values.writer import write
 
+ARGUMENT_KEYS = ("arguments", "parameters", "args")
 _PIECES_PER_STEP = 500
 
 
@@ -71,7 +73,7 @@ class Judge:
 
 
 def may_be_nested(first_key: str, tool: Tool) -> bool:
-    return first_key in ("arguments", "name") and first_key not in tool.schema.keys
+    return first_key in ("name", *ARGUMENT_KEYS) and first_key not in tool.schema.keys
 
 
 def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
@@ -86,16 +88,34 @@ def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
     for _ in range(MAX_DEPTH):
         pairs = dict(arguments.pairs)
         name = pairs.get("name")
-        if isinstance(name, String) and name.text == tool.name and "name" not in keys:
+        named = isinstance(name, String) and undecorated(name.text) == tool.name and "name" not in keys
+        if named:
             del pairs["name"]
-        if list(pairs) != ["arguments"] or "arguments" in keys:
+        key = next(iter(pairs), "")
+        # Without the name, only `arguments` says clearly enough that it is no argument itself.
+        holds_them = key in ARGUMENT_KEYS if named else key == "arguments"
+        if len(pairs) != 1 or not holds_them or key in keys:
             break
-        inner = yield from _as_object(pairs["arguments"], candidate.repairs)
+        inner = yield from _as_object(pairs[key], candidate.repairs)
         if inner is None:
             break
         candidate.repairs.add("nested_arguments")
         arguments = inner
+    if "missing_closer" in candidate.repairs and not candidate.tags:
+        _check_last_members(arguments, tool.schema)
     return arguments
+
+
+def _check_last_members(node: Object, schema: Schema) -> None:
+    """`{"to": {"city": "Oslo", "days": 3}`: we closed the last object at the end, but it may have ended earlier."""
+    outer_keys: set[str] = set()
+    value: Value = node
+    while isinstance(value, Object) and value.pairs:
+        if any(key in outer_keys and key not in schema.keys for key, _ in value.pairs):
+            raise UnreadableError("a closing brace is missing, and it is not clear where")
+        outer_keys |= schema.keys
+        key, value = value.pairs[-1]
+        schema = schema.under(key)
 
 
 def _as_object(value: Value | None, repairs: set[str]) -> Reading[Object | None]:

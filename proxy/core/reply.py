@@ -6,10 +6,13 @@ from typing import Any
 
 from proxy.core.delivery.output import Output
 from proxy.core.engine_calls import ParsedCalls
-from proxy.core.events import Call, Event, Hint, Json, Outcome, Rejected, Span
+from proxy.core.events import Call, Event, Hint, Json, Outcome, Reason, Rejected, Span
+from proxy.core.prose.engine_reasoning import EngineReasoning
 from proxy.core.prose.extractor import Extractor
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
+
+_LONGEST_OPENER = 64
 
 
 @dataclass(slots=True)
@@ -43,15 +46,25 @@ class Reply:
         self.stop: str | None = None
         self._opened = opened
         self._cursor = Cursor()
+        self._rules = rules
+        self._extractor = Extractor(self._cursor, rules, self._output)
         self._parsed = ParsedCalls(rules.vocabulary, rules.judge, self._output)
         self._parsed_size = 0
-        self._work: deque[Reading[None]] = deque()
+        self._has_parsed_calls = False
+        self._engine_reasoning: EngineReasoning | None = None
+        self._before_content: deque[Reading[None]] = deque()
+        self._after_content: deque[Reading[None]] = deque()
         self._unread = False
-        self._reading = self._read(rules)
+        self._reading = self._read()
 
-    def _read(self, rules: Rules) -> Reading[None]:
+    def _read(self) -> Reading[None]:
         """It starts with the first text, by when it is known whether the engine reads reasoning itself."""
-        yield from Extractor(self._cursor, rules, self._output).read(self._opened)
+        yield from self._extractor.read(self._opened)
+
+    @property
+    def ran_away(self) -> bool:
+        """Whether the model has gone on past its turn. Nothing more of the reply counts, so the engine may stop."""
+        return self._output.ran_away
 
     @property
     def cut(self) -> bool:
@@ -115,28 +128,66 @@ class Reply:
         if self.finish is not None:
             return
         if delta.reasoning:
-            self._opened = None  # the engine takes reasoning off itself
-            self._parsed_size += len(delta.reasoning)
-            self._output.add_reasoning(delta.reasoning)
-            self._output.content_gap()
+            self._add_reasoning(delta.reasoning)
+        if self._engine_reasoning and (delta.calls or delta.content.strip()):
+            self._end_reasoning(ends_the_turn=False)
         if delta.content and self._cursor.push(delta.content):
             self._unread = True
         if delta.calls:
             self._parsed_size += len(str(delta.calls))
-            self._work.extend(map(self._parsed.add, delta.calls))
+            self._after_content.extend(map(self._parsed.add, delta.calls))
+            self._has_parsed_calls = True
         if delta.finish:
-            self.finish = delta.finish
-            self.stop = delta.stop
-            self._cursor.end(cut=self.cut)
-            self._unread = True
-            self._work.append(self._parsed.finish(cut=self.cut))
+            self._end(delta)
+
+    def _add_reasoning(self, text: str) -> None:
+        self._opened = None  # the engine takes reasoning off itself
+        self._parsed_size += len(text)
+        self._output.content_gap()
+        if not self._rules.judge.tools.allowed or self._extractor.position.after_prose or self.outcomes:
+            self._output.add_reasoning(text)
+            return
+        self._engine_reasoning = self._engine_reasoning or EngineReasoning(self._rules, self._output)
+        self._before_content.append(self._engine_reasoning.add(text))
+
+    def _end_reasoning(self, *, ends_the_turn: bool) -> None:
+        if self._engine_reasoning:
+            self._before_content.append(self._engine_reasoning.end(ends_the_turn=ends_the_turn))
+        self._engine_reasoning = None
+
+    def _end(self, delta: Delta) -> None:
+        cursor = self._cursor
+        self.finish = delta.finish
+        self.stop = delta.stop
+        self._end_reasoning(ends_the_turn=not self.cut and not self._has_parsed_calls)
+        if self._has_parsed_calls:
+            tail = cursor.text(cursor.size - _LONGEST_OPENER, cursor.size)
+            self._extractor.position.debris_from = (
+                cursor.size - len(tail) + self._rules.vocabulary.dangling_opener(tail)
+            )
+        cursor.end(cut=self.cut)
+        self._unread = True
+        self._after_content.append(self._settle())
+
+    def _settle(self) -> Reading[None]:
+        output = self._output
+        if any(isinstance(o, Rejected) and o.reason is Reason.INVENTED_RESULT for o in output.outcomes[-1:]):
+            # The reply ended where the model began to invent, whatever ended the invention.
+            self.finish = "stop"
+            self.stop = None
+        yield from self._parsed.finish(cut=self.cut)
+        prose_follows = output.settled == len(output.outcomes)
+        if self.finish == "length" and not prose_follows:
+            output.drop_repeats()
 
     def step(self) -> bool:
-        if self._unread:
+        if self._before_content:
+            _advance(self._before_content)
+        elif self._unread:
             self._unread = self._cursor.advance(self._reading)
-        elif self._work and next(self._work[0], StopIteration) is StopIteration:
-            self._work.popleft()
-        return self._unread or bool(self._work)
+        elif self._after_content:
+            _advance(self._after_content)
+        return self._unread or bool(self._before_content or self._after_content)
 
     def take(self) -> list[Event]:
         return self._output.take()
@@ -154,3 +205,8 @@ class Reply:
         """The text that still waits, failed markup included. Calls are not among it."""
         self._output.finish()
         return self.take()
+
+
+def _advance(work: deque[Reading[None]]) -> None:
+    if next(work[0], StopIteration) is StopIteration:
+        work.popleft()

@@ -1,15 +1,22 @@
 """What vLLM and SGLang share: `/tokenize` renders a prompt to ids, from which generation bypasses their parsers."""
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine
+from proxy.engines.base import CHAT, Engine
 from proxy.engines.template import template_options
 from proxy.errors import EngineError
 from proxy.prompt.plan import Plan
 from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
 
 
 class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
+
+    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
+        if plan.ask.request.declarations and "stream_options" in body:
+            # With counts in every chunk, a reply that runs away can be stopped and its usage is still true.
+            body = body | {"stream_options": body["stream_options"] | {"continuous_usage_stats": True}}
+        return await super().chat(link, plan, body, path, continued=continued)
 
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
         fields = template_options(body) | {"messages": body["messages"]}

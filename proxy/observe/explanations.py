@@ -9,9 +9,10 @@ REPAIRS = {
     "extra_closer": "A closing brace too many was dropped.",
     "inner_quotes": "Quotes inside a string were not escaped.",
     "invalid_escape": "An escape that JSON does not have kept its backslash.",
+    "invented_wrapper": "A wrapper that no dialect has, or a misspelt one, was taken off.",
     "missing_closer": "A closing bracket or tag was missing.",
     "missing_opener": "An opening tag or quote was missing.",
-    "name": "The tool's name was written in another letter case.",
+    "name": "The tool's name was written in another letter case, or twice.",
     "nested_arguments": "The arguments were nested under a second `arguments` key.",
     "python_literal": "A Python literal stood for JSON.",
     "raw_newline": "A string held a line break that was not escaped.",
@@ -27,6 +28,8 @@ _REJECTIONS = {
     Reason.COPIED: "Not a call",
     Reason.CUT_OFF: "Withheld",
     Reason.NOT_FIRST: "Withheld",
+    Reason.INVENTED_RESULT: "Withheld",
+    Reason.REPEATED: "Withheld",
     Reason.SCHEMA: "Broke its schema",
 }
 
@@ -36,7 +39,7 @@ def explain(trace: Trace) -> list[str]:
     notes += [
         f"Sent although it breaks its schema: {call.name}: {call.problem}." for call in trace.calls if call.problem
     ]
-    notes += [f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections]
+    notes += dict.fromkeys(f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections)
     for mended in trace.reasks:
         notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
     notes += trace.warnings + trace.omissions

@@ -8,7 +8,7 @@ from typing import Protocol
 
 from proxy.core.events import Choice, Event, Hint, Json, Logprobs, Reason, Rejected
 from proxy.core.judge import Judge
-from proxy.core.reply import Reply
+from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask, Profile
@@ -87,13 +87,17 @@ class Attempts:
             profile = await self._source.profile(ask.request)
             rules = rules_for(ask, self._policy, profile, live=live and trace.live)
             replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
-            while deltas := await stream.read():
+            stopped = False
+            while not stopped and (deltas := await stream.read()):
                 events: list[Event] = []
                 for delta in deltas:
                     reply = replies[delta.index]
                     reply.feed(delta)
                     while reply.step():
                         await asyncio.sleep(0)
+                    if stream.counts_as_it_goes and reply.ran_away and not reply.finish:
+                        await _end_early(reply)
+                        stopped = all(other.finish for other in replies)
                     if ask.n > 1:
                         events.append(Choice(delta.index))
                     events += reply.take()
@@ -135,6 +139,13 @@ class Attempts:
             for hint, warning in _WARNINGS.items():
                 if hint in reply.hints:
                     trace.warn(warning)
+
+
+async def _end_early(reply: Reply) -> None:
+    """Closing the stream then stops the engine."""
+    reply.feed(Delta(finish="stop"))
+    while reply.step():
+        await asyncio.sleep(0)
 
 
 def _summed(total: Json | None, more: Json | None) -> Json | None:

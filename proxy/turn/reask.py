@@ -8,6 +8,7 @@ from proxy.prompt.constraint import Constraint
 from proxy.request.chat import ChatRequest
 
 _MAX_REASONS = 8
+_FAILED = (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
 
 
 @dataclass(frozen=True)
@@ -24,9 +25,14 @@ class Complaint:
 
 
 def _is_faulty(outcome: Outcome) -> bool:
+    """Whether it is a call to a tool that we know, so that the second attempt can be held to that tool."""
     if isinstance(outcome, Call):
         return outcome.problem is not None
     return outcome.reason is Reason.UNREADABLE and outcome.name is not None
+
+
+def _has_failed(outcome: Outcome) -> bool:
+    return isinstance(outcome, Rejected) and outcome.reason in _FAILED
 
 
 def _why(outcome: Outcome) -> str:
@@ -36,52 +42,58 @@ def _why(outcome: Outcome) -> str:
 
 
 def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
+    """What to ask again for, if the model has ended its turn in a call that failed, or without one that it owes."""
     tools = request.tools
-    if reply.cut or reply.sent_calls:
+    if reply.cut:
         return None
-    last = reply.trailing_outcomes
+    sent = set(map(id, reply.sent_calls))
+    last = [o for o in reply.trailing_outcomes if id(o) not in sent and not (isinstance(o, Rejected) and o.withheld)]
     reasons = " ".join(map(_why, [o for o in last if isinstance(o, Rejected) or o.problem][:_MAX_REASONS]))
     if faulty := [outcome for outcome in last if _is_faulty(outcome) and outcome.name in tools.allowed]:
         faulty = faulty[:1] if request.parallel is False else faulty
         named = tuple(tools.by_name[name] for name in dict.fromkeys(str(outcome.name) for outcome in faulty))
         again = "Write that call again, corrected." if len(faulty) == 1 else "Write those calls again, corrected."
         return Complaint(faulty, f"{reasons} {again}", Constraint(named, len(faulty)))
-    if reply.calls:
-        return None
     names = ", ".join(tool.name for tool in tools.callable)
-    if request.forced:
+    if request.forced and not reply.calls:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
         return Complaint(last, reason.strip(), Constraint(tuple(tools.callable)))
-    undeclared = all(isinstance(o, Rejected) and o.reason in (Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED) for o in last)
-    is_whole_reply = not reply.content and all(outcome.raw for outcome in last)
-    if last and undeclared and is_whole_reply:
-        return Complaint(last, f"{reasons} Call one of these tools, or answer in words: {names}.", None)
+    has_room = not reply.calls or request.parallel is not False
+    if last and _has_failed(last[-1]) and has_room:
+        stands = " Your other calls stand." if reply.calls else ""
+        reason = f"{reasons}{stands} Call one of these tools, or answer in words: {names}."
+        return Complaint(list(filter(_has_failed, last)), reason, None)
     return None
 
 
 def mended(complaint: Complaint, first: Reply, second: Reply) -> list[Call] | None:
     """The turn's calls if the second reply puts the fault right, otherwise None."""
-    calls = second.calls
-    if second.finish != "stop" or any(call.problem for call in calls):
+    if second.finish != "stop" or any(call.problem for call in second.calls):
         return None
-    if complaint.constraint is None:
-        failed = any(isinstance(o, Rejected) for o in second.trailing_outcomes)
-        return calls if (calls or second.content) and not failed else None
-    if not any(map(_is_faulty, complaint.faulty)):
-        return calls or None
     # A model that is not constrained may write its sound calls again too.
     sound = {(call.name, call.arguments) for call in first.calls if not call.problem}
-    fresh: dict[str | None, list[Call]] = {}
-    for call in reversed(calls):
-        if (call.name, call.arguments) not in sound:
-            fresh.setdefault(call.name, []).append(call)
-    faulty = set(map(id, complaint.faulty))
-    result = []
+    fresh = [call for call in second.calls if (call.name, call.arguments) not in sound]
+    if complaint.constraint is None:
+        answered = bool(second.calls or second.content) and not any(map(_has_failed, second.trailing_outcomes))
+        return [*first.calls, *fresh] if answered else None
+    if not any(map(_is_faulty, complaint.faulty)):
+        return fresh or None
+    return _in_their_places(complaint.faulty, first, fresh)
+
+
+def _in_their_places(faulty: list[Outcome], first: Reply, fresh: list[Call]) -> list[Call] | None:
+    """Each fresh call takes the place of a faulty one to the same tool. Calls that went out live stay first."""
+    by_name: dict[str | None, list[Call]] = {}
+    for call in reversed(fresh):
+        by_name.setdefault(call.name, []).append(call)
+    faulty_ids = set(map(id, faulty))
+    sent_ids = set(map(id, first.sent_calls))
+    calls = first.sent_calls
     for outcome in first.outcomes:
-        if id(outcome) in faulty:
-            if not fresh.get(outcome.name):
+        if id(outcome) in faulty_ids:
+            if not by_name.get(outcome.name):
                 return None
-            result.append(fresh[outcome.name].pop())
-        elif isinstance(outcome, Call):
-            result.append(outcome)
-    return result
+            calls.append(by_name[outcome.name].pop())
+        elif isinstance(outcome, Call) and id(outcome) not in sent_ids:
+            calls.append(outcome)
+    return calls

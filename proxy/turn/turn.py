@@ -37,6 +37,12 @@ class _Answer:
 
     reply: Reply
     calls: list[Call]
+    sent: int
+    """How many of them have gone out live."""
+
+    @classmethod
+    def of(cls, reply: Reply) -> "_Answer":
+        return cls(reply, reply.calls, len(reply.sent_calls))
 
 
 class Turn:
@@ -62,7 +68,7 @@ class Turn:
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not request.calls_or_answers_in_format:
             replies = await self._attempts.read(self._first_ask(request.n, reasoning=""), self._emit)
-            answers = [_Answer(reply, reply.calls) for reply in replies]
+            answers = [_Answer.of(reply) for reply in replies]
         else:
             answers = [await self._answer(index) for index in range(request.n)]
         events: list[Event] = []
@@ -129,9 +135,10 @@ class Turn:
         request = self._request
         trace = self._trace
         wrong = complaint(request, first)
-        more = wrong.messages(first) if wrong else ()
-        for _ in range(self._policy.reask if wrong else 0):
-            assert wrong
+        if wrong is None:
+            return _Answer.of(first)
+        more = wrong.messages(first)
+        for _ in range(self._policy.reask):
             trace.reasks.append(False)
             ask = Ask(request, more=more, constraint=wrong.constraint, reasoning="" if wrong.constraint else None)
             attempt = await self._attempts.read_quietly(ask)
@@ -142,12 +149,15 @@ class Turn:
                 trace.reasks[-1] = True
                 trace.rejections += [_broken(o) for o in wrong.faulty if isinstance(o, Call)]
                 first.discard(wrong.faulty)
-                if wrong.constraint:
-                    return _Answer(first, calls)
-                await emit(events)
-                return _Answer(second, calls)
+                if not wrong.constraint:
+                    paragraph = [Text("\n\n")] if first.content and second.content else []
+                    await emit([*first.close(), *paragraph, *events, *second.close()])
+                    return _Answer(second, calls, sent=len(first.sent_calls))
+                return _Answer(first, calls, sent=len(first.sent_calls))
             more += (complaint(request, second) or wrong).messages(second)
-        return _Answer(first, first.calls)
+        if any(isinstance(outcome, Rejected) for outcome in wrong.faulty):
+            trace.warn("The reply ends in a call that failed, so its markup was sent as content.")
+        return _Answer.of(first)
 
     async def _fit_format(self, answer: _Answer) -> None:
         """With tools and `response_format`, an answer without a call that does not fit is written again."""
@@ -180,7 +190,7 @@ class Turn:
             raise ProxyError(400, message, "tool_call_cut_off")
         reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
         self._trace.finish = reason
-        return [*reply.close(), *calls[len(reply.sent_calls) :], Finished(reason, reply.stop or None)]
+        return [*reply.close(), *calls[answer.sent :], Finished(reason, reply.stop or None)]
 
 
 def _broken(call: Call) -> Rejected:

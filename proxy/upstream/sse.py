@@ -3,6 +3,7 @@
 Lines are split on bytes, because text splitters also break at U+2028, which is legal inside a JSON string.
 """
 
+from contextlib import suppress
 from typing import Any
 
 import orjson
@@ -10,6 +11,7 @@ import orjson
 from proxy import jsonio
 from proxy.errors import EngineError
 
+_USAGE = b'"usage":{'
 _BOM = b"\xef\xbb\xbf"
 _IGNORED = (b":", b"event:", b"id:", b"retry:")
 _MAX_EVENT = 256 << 20
@@ -24,12 +26,16 @@ def _is_one_event(data: bytes) -> bool:
 
 
 class Repeats:
-    """The bytes around the text of a chunk. Most chunks differ from the last in nothing else, and need no parsing."""
+    """The bytes around the text of a chunk. Most chunks differ from the last in nothing else, and need no parsing.
+
+    A chunk may also end in the token counts so far, which are read only if they are asked for.
+    """
 
     def __init__(self, before: bytes, after: bytes) -> None:
         self._before = before
-        self._after = after
-        self._inside = slice(len(before), -len(after))
+        self._after, self._counted, _ = after.partition(_USAGE)
+        self._after += self._counted
+        self._last = b""
 
     @classmethod
     def of(cls, data: bytes, text: str) -> "Repeats | None":
@@ -37,17 +43,28 @@ class Repeats:
         before, key, after = data.partition(b'"content":')
         value = jsonio.dumps(text)
         found_once = after.lstrip().startswith(value) and key not in after
-        if not (text and found_once and _is_one_event(data)):
+        counts_come_last = b'"finish_reason"' not in after.partition(_USAGE)[2] and _USAGE not in before
+        if not (text and found_once and _is_one_event(data)) or not counts_come_last:
             return None
         return cls(before + key, after.lstrip()[len(value) :])
 
     def text_in(self, data: bytes) -> str | None:
-        if data.startswith(self._before) and data.endswith(self._after):
-            try:
-                text = orjson.loads(data[self._inside])
-            except orjson.JSONDecodeError:
-                return None
-            return text if type(text) is str else None
+        end = data.rfind(self._after)
+        is_whole = _is_one_event(data) if self._counted else end + len(self._after) == len(data)
+        if end < 0 or not is_whole or not data.startswith(self._before):
+            return None
+        try:
+            text = orjson.loads(data[len(self._before) : end])
+        except orjson.JSONDecodeError:
+            return None
+        self._last = data
+        return text if type(text) is str else None
+
+    @property
+    def usage(self) -> Any:
+        """That of the last chunk that was repeated, if there was one and it had any."""
+        with suppress(orjson.JSONDecodeError):
+            return orjson.loads(self._last[6:]).get("usage") if self._counted else None
         return None
 
 

@@ -29,7 +29,9 @@ class Stream:
         self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
     ) -> None:
         self.opened = opened
-        self.usage: Json | None = None
+        self.counts_as_it_goes = False
+        """Token counts have come with the text, so none are lost if the engine is stopped early."""
+        self._usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
         self._body = body
@@ -41,6 +43,11 @@ class Stream:
         self._failure: ProxyError | None = None
         self._over = False
         self._repeats: Repeats | None = None
+
+    @property
+    def usage(self) -> Json | None:
+        repeated = self._repeats and self._repeats.usage
+        return repeated if isinstance(repeated, dict) else self._usage
 
     async def begin(self) -> "Stream":
         """Wait for the first event, since an engine may refuse in it, under HTTP 200."""
@@ -65,6 +72,8 @@ class Stream:
                 data = await (self._last_bytes() if self._splitter.done else self._body.read())
                 if self._repeats and (text := self._repeats.text_in(data)):
                     return [Delta(text)]
+                self._usage = self.usage
+                self._repeats = None
                 self._over = not data
                 self._splitter.feed(data, events)
             except EngineError as error:
@@ -73,9 +82,7 @@ class Stream:
             try:
                 for event in events:
                     self._decode(event, deltas)
-                if not self._splitter.between_events:
-                    self._repeats = None
-                elif len(deltas) == 1 and deltas[0] == Delta(deltas[0].content):
+                if self._splitter.between_events and len(deltas) == 1 and deltas[0] == Delta(deltas[0].content):
                     self._repeats = Repeats.of(data, deltas[0].content)
             except ProxyError as error:
                 self._failure = error
@@ -100,7 +107,8 @@ class Stream:
         if "choices" not in event and "stop" in event:
             return deltas.append(self._native(event))
         if usage := event.get("usage"):
-            self.usage = dict(usage)
+            self._usage = dict(usage)
+            self.counts_as_it_goes |= any(not choice.get("finish_reason") for choice in event.get("choices") or ())
         if "prompt_text" in event:
             self.prompt = self.prompt or _text(event["prompt_text"])
         for choice in event.get("choices") or ():
@@ -126,19 +134,13 @@ class Stream:
     def _native(self, event: Json) -> Delta:
         """An event of llama.cpp's own `/completion`."""
         delta = Delta(_text(event.get("content")))
+        if "tokens_predicted" in event or event["stop"]:
+            self._usage = _native_usage(event)
         if not event["stop"]:
+            self.counts_as_it_goes = "tokens_predicted" in event
             if tokens := event.get("completion_probabilities"):
                 delta.logprobs = {"content": tokens}
             return delta
-        prompt = event.get("tokens_evaluated", 0)
-        completion_tokens = event.get("tokens_predicted", 0)
-        self.usage = {
-            "prompt_tokens": prompt,
-            "completion_tokens": completion_tokens,
-            "total_tokens": prompt + completion_tokens,
-        }
-        if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
-            self.usage["prompt_tokens_details"] = {"cached_tokens": cached}
         self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
         return delta
 
@@ -151,6 +153,19 @@ class Stream:
         else:
             delta.finish = "stop"
             delta.stop = stop if reason in _OWN_ENDINGS else stop or ""
+
+
+def _native_usage(event: Json) -> Json:
+    prompt_tokens = event.get("tokens_evaluated", 0)
+    completion_tokens = event.get("tokens_predicted", 0)
+    usage = {
+        "prompt_tokens": prompt_tokens,
+        "completion_tokens": completion_tokens,
+        "total_tokens": prompt_tokens + completion_tokens,
+    }
+    if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
+        usage["prompt_tokens_details"] = {"cached_tokens": cached}
+    return usage
 
 
 def _text(value: object) -> str:

@@ -6,9 +6,9 @@ from tests.support.reading import read_case
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)
 def test_case_reads_right_in_every_chunking(case):
-    first, *others = [read_case(case, pieces).reading for pieces in chunkings(case)]
-    check(first, case)
-    assert others == [first] * len(others)
+    first, *others = [read_case(case, pieces) for pieces in chunkings(case)]
+    check(first.reading, case, first.asked_again)
+    assert [(one.reading, one.asked_again) for one in others] == [(first.reading, first.asked_again)] * len(others)
 
 
 @pytest.mark.parametrize("case", CASES, ids=case_id)

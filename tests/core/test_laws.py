@@ -8,6 +8,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from bench.slips import measure
 from proxy.core.dialects.table import DIALECTS
 from proxy.core.scan.markers import markers
 from tests.support.cases import CASES, TOKEN, typed
@@ -157,6 +158,14 @@ def test_text_is_lost_only_where_something_was_found(seed):
         outcome = read_case(case, [raw])
         if all(span.kind == "rejected" for span in outcome.reply.spans):
             assert outcome.reading.content == raw
+
+
+@pytest.mark.parametrize("live", [False, True], ids=["whole", "live"])
+@pytest.mark.parametrize("seed", [11, 12])
+def test_one_slip_never_gives_a_wrong_value_or_a_silent_miss(seed, live):
+    totals, faults = measure(seed, 60, live=live)
+    assert faults == []
+    assert totals["right"] > 0.25 * totals.total() > 100
 
 
 @given(st.text())

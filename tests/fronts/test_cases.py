@@ -80,7 +80,7 @@ def results(case):
 
 @pytest.fixture(scope="module")
 def setup():
-    with Vllm() as engine, in_thread(engine.url, reask=0) as proxy:
+    with Vllm() as engine, in_thread(engine.url) as proxy:
         yield engine, Sdks(proxy.url)
 
 
@@ -99,4 +99,4 @@ def test_case_gives_the_same_calls_on_every_front(setup, case):
                     front(case, headers)
                 assert "invalid_request_error" in str(raised.value.body)
             else:
-                check(front(case, headers), case)
+                check(front(case, headers), case, asked_again=len(engine.generations) > 1)

@@ -73,7 +73,10 @@ def expected_calls(case):
     return [(call["name"], typed(json.dumps(call["arguments"]))) for call in case["expect"]["calls"]]
 
 
-def check(reading, case):
+def check(reading, case, asked_again):
+    assert asked_again == case.get("asked_again", asked_again)
+    if case.get("or_asked_again") and asked_again and not reading.calls:
+        return
     expect = case["expect"]
     assert [(name, typed(arguments)) for name, arguments in reading.calls] == expected_calls(case), reading
     for key in ("content", "reasoning"):

@@ -8,6 +8,7 @@ from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import read_request
 from proxy.turn.attempts import rules_for
 from proxy.turn.policy import Policy
+from proxy.turn.reask import complaint
 from tests.support.cases import Reading, declare, prompt_end
 
 
@@ -16,6 +17,7 @@ class Outcome:
     reading: Reading
     reply: Reply
     events: list
+    asked_again: bool
 
     @property
     def streamed_calls(self):
@@ -33,10 +35,13 @@ class Outcome:
         return calls
 
 
-def start(case, *, live=False):
+def request_of(case):
     messages = [*case.get("history", []), {"role": "user", "content": "Go."}]
-    request = read_request({"messages": messages, "tools": declare(case["tools"]), **case.get("request", {})})
-    rules = rules_for(Ask(request), Policy(), Profile(), live=live)
+    return read_request({"messages": messages, "tools": declare(case["tools"]), **case.get("request", {})})
+
+
+def start(case, *, live=False):
+    rules = rules_for(Ask(request_of(case)), Policy(), Profile(), live=live)
     return Reply(rules, rules.vocabulary.opened_by(prompt_end(case)))
 
 
@@ -53,12 +58,14 @@ def read_case(case, pieces, **options):
         if isinstance(piece, str):
             events += feed(reply, Delta(piece))
         else:
-            delta = Delta(piece.get("content") or "", piece.get("reasoning_content") or "", piece.get("tool_calls"))
+            reasoning = piece.get("reasoning_content") or piece.get("reasoning") or ""
+            delta = Delta(piece.get("content") or "", reasoning, piece.get("tool_calls"))
             events += feed(reply, delta)
     events += feed(reply, Delta(finish="length" if case.get("finish") == "length" else "stop"))
+    asked_again = complaint(request_of(case), reply) is not None
     events += reply.close() + reply.calls[len(reply.sent_calls) :]
     calls = [(call.name, call.arguments) for call in reply.calls]
-    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events)
+    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again)
 
 
 def read(raw, tools, *, size=None, finish="stop", **options):

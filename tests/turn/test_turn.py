@@ -128,7 +128,7 @@ def test_if_the_second_attempt_fails_the_first_reading_stands(engine, proxy, sec
     [
         UNREADABLE + "\nThat is the form.",
         UNREADABLE.replace("</tool_call>", "That is the form."),
-        "So:\n" + hermes(name="other"),
+        "So:\n" + hermes(name="other") + "\nShall I?",
         Say(UNREADABLE, "length"),
         "`" + BARE,
     ],

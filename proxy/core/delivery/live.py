@@ -10,28 +10,42 @@ from proxy.core.values.writer import write
 
 
 class LiveCall:
-    """One call that has been started. It follows the tree of its arguments as the reader fills it."""
+    """One call that may go out live. It follows the tree of its arguments as the reader fills it."""
 
-    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool) -> None:
+    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool, previous: Call | None) -> None:
         self.candidate = candidate
+        self.name = tool.name
         self.deferred: list[Event] = []
         """Text that came meanwhile. It must not stand between two fragments."""
+        self.announced = False
+        self.call: Call | None = None
+        """Its verdict, while the last brace waits to see that nothing of the call is left over."""
         self._pieces = _pieces(arguments, tool)
-        self._sent: list[str] = []
+        self._known: list[str] = []
+        self._sent = 0
+        self._repeated = previous.arguments if previous and previous.name == tool.name else None
+        """The arguments of the call before, for as long as this one may be the same again."""
+        self._matched = 0
 
-    def follow(self) -> list[Event]:
-        """What has become certain since the last time."""
-        pieces = []
+    @property
+    def may_be_a_repeat(self) -> bool:
+        return self._repeated is not None
+
+    def follow(self) -> None:
+        """Take what has become certain since the last time."""
         try:
             while (piece := next(self._pieces, None)) is not None:
-                pieces.append(piece)
+                self._known.append(piece)
+                if self._repeated is not None and not self._repeated.startswith(piece, self._matched):
+                    self._repeated = None
+                self._matched += len(piece)
         except UnreadableError:
             pass  # the verdict will say so
-        fragment = "".join(pieces)
-        if not fragment:
-            return []
-        self._sent.append(fragment)
-        return [Fragment(fragment)]
+
+    def fragments(self) -> list[Event]:
+        fragment = "".join(self._known[self._sent :])
+        self._sent = len(self._known)
+        return [Fragment(fragment)] if fragment else []
 
     def checked(self, outcome: Outcome, *, strict: bool) -> Outcome:
         """The outcome, given that what was sent cannot be taken back or asked for again."""
@@ -39,12 +53,12 @@ class LiveCall:
             return outcome
         if strict and outcome.problem:
             return rejection(outcome, Reason.SCHEMA, outcome.problem)
-        if not outcome.arguments.startswith("".join(self._sent)):
+        if not outcome.arguments.startswith("".join(self._known[: self._sent])):
             return rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
         return outcome
 
     def last_events(self, call: Call) -> list[Event]:
-        rest = call.arguments[sum(map(len, self._sent)) :]
+        rest = call.arguments[sum(map(len, self._known[: self._sent])) :]
         return [Fragment(rest), call, *self.deferred]
 
 

@@ -6,7 +6,9 @@ It is told what each stretch of the reply is, and reads none of it.
 from dataclasses import dataclass, replace
 
 from proxy.core.delivery.live import LiveCall
+from proxy.core.delivery.repeats import MAX_REPEATS, last_run, same_call
 from proxy.core.delivery.spacing import Spacing
+from proxy.core.delivery.waiting import Entry, Failed, is_prose, without
 from proxy.core.events import (
     Call,
     Event,
@@ -23,13 +25,15 @@ from proxy.core.events import (
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object
 
+_AFTER_THE_END = "it came after the model had run past its turn"
+
 
 @dataclass(frozen=True)
-class _Failed:
-    """Markup that gave no call, and its outcomes."""
+class Mark:
+    """A moment in the reading: how many outcomes there were, and how many entries waited."""
 
-    markup: str
-    outcomes: list[Outcome]
+    outcomes: int
+    waiting: int
 
 
 class Output:
@@ -59,9 +63,13 @@ class Output:
         self._first_only = first_only
         self._content_spacing = Spacing()
         self._reasoning_spacing = Spacing()
-        self._waiting: list[str | _Failed | None] = []
-        """Failed markup and the whitespace and gaps (None) after it, which a second attempt may yet replace."""
+        self._waiting: list[Entry] = []
         self._live: LiveCall | None = None
+        self._repeats = 0
+        self.holding = False
+        """Even prose waits, since it may be the rest of the call before it."""
+        self.ran_away = False
+        """The model has gone on past its turn, so nothing more of the reply counts."""
 
     @property
     def _is_full(self) -> bool:
@@ -69,7 +77,7 @@ class Output:
 
     def take(self) -> list[Event]:
         if self._live:
-            self.events += self._live.follow()
+            self._follow(self._live)
         events = self.events
         self.events = []
         return events
@@ -78,8 +86,9 @@ class Output:
         self.released += len(text)
         if self.outcomes and not text.isspace():
             self.settled = len(self.outcomes)
-            self.release()
-        if self._waiting:
+            if not self.holding:
+                self._release(len(self._waiting))
+        if self._waiting or self.holding:
             self._waiting.append(text)
         elif ready := self._content_spacing.add(text):
             self._send_content(ready)
@@ -104,38 +113,62 @@ class Output:
         self.content_gap()
 
     def content_gap(self) -> None:
-        if self._waiting:
+        if self._waiting or self.holding:
             self._waiting.append(None)
         else:
             self._content_spacing.gap()
 
     def failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Markup that becomes content, unless a second attempt replaces its outcomes."""
-        self._waiting.append(_Failed(markup, outcomes))
+        self._waiting.append(Failed(markup, outcomes))
 
-    def release(self) -> None:
-        waiting = self._waiting
-        self._waiting = []
-        for text in waiting:
-            if text is None:
+    def _release(self, count: int) -> None:
+        for entry in self._waiting[:count]:
+            if entry is None:
                 self._content_spacing.gap()
             else:
-                self._send_content(self._content_spacing.add(text if isinstance(text, str) else text.markup))
+                self._send_content(self._content_spacing.add(entry if isinstance(entry, str) else entry.markup))
+        del self._waiting[:count]
 
     def discard(self, replaced: list[Outcome]) -> None:
-        gone = set(map(id, replaced))
-        waiting = self._waiting
-        self._waiting = []
-        for entry in waiting:
-            if isinstance(entry, _Failed) and not gone.isdisjoint(map(id, entry.outcomes)):
-                self._waiting += [None, *(f"\n{o.raw}" for o in entry.outcomes if id(o) not in gone), None]
-            else:
-                self._waiting.append(entry)
+        self._waiting = without(self._waiting, replaced, leave_a_gap=True)
 
     def finish(self) -> None:
-        self.release()
+        self._release(len(self._waiting))
         self._send_reasoning(self._reasoning_spacing.finish())
         self._send_content(self._content_spacing.finish())
+
+    def mark(self) -> Mark:
+        return Mark(len(self.outcomes), len(self._waiting))
+
+    def confirm(self) -> None:
+        """Nothing of the calls so far is left over. The live one can be finished, and prose after them can go."""
+        live = self._live
+        if live and live.call:
+            self._live = None
+            self.events += live.last_events(live.call)
+            self.delivered += 1
+        if self.holding:
+            self.holding = False
+            self._release(max((at + 1 for at, entry in enumerate(self._waiting) if is_prose(entry)), default=0))
+
+    def retract(self, first: Mark, last: Mark, rejected: Rejected) -> None:
+        """All that was read between two marks was one call, which has failed."""
+        gone = self.outcomes[first.outcomes : last.outcomes]
+        gone_ids = set(map(id, gone))
+        live = self._live
+        started = self.calls[: self.delivered + bool(live and live.call)]
+        if any(id(call) in gone_ids for call in started):
+            self.broken = self.broken or rejected
+            self._live = None
+        self.outcomes[first.outcomes : last.outcomes] = [rejected]
+        self.calls = [call for call in self.calls if id(call) not in gone_ids]
+        between = [entry for entry in self._waiting[first.waiting : last.waiting] if isinstance(entry, Failed)]
+        after = self._waiting[last.waiting :]
+        own = [None] if rejected.withheld else [Failed(rejected.raw, [rejected])]
+        self._waiting = [*without(self._waiting[: first.waiting] + between, gone, leave_a_gap=False), *own, *after]
+        prose_follows = any(map(is_prose, after))
+        self.settled = self.settled - len(gone) + 1 if prose_follows else min(self.settled, first.outcomes)
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """In live mode, begin to send a call whose arguments are still being read."""
@@ -144,38 +177,66 @@ class Output:
             return
         if any(call.problem for call in self.calls[self.delivered :]):
             return  # an earlier call may yet be replaced, and calls go out in order
-        self.events += [*self.calls[self.delivered :], Started(tool.name)]
+        self._live = LiveCall(candidate, candidate.arguments, tool, self.calls[-1] if self.calls else None)
+        if not self._live.may_be_a_repeat:
+            self._announce(self._live)
+
+    def _announce(self, live: LiveCall) -> None:
+        self.events += [*self.calls[self.delivered :], Started(live.name)]
         self.delivered = len(self.calls)
-        self._live = LiveCall(candidate, candidate.arguments, tool)
+        live.announced = True
+
+    def _follow(self, live: LiveCall) -> None:
+        live.follow()
+        if not live.announced and not live.may_be_a_repeat:
+            self._announce(live)
+        if live.announced:
+            self.events += live.fragments()
 
     def is_live(self, candidate: Candidate) -> bool:
         return self._live is not None and self._live.candidate is candidate
 
     def decide(self, candidate: Candidate, outcome: Outcome, *, strict: bool = False) -> Outcome:
-        """Record a candidate's outcome, and finish its call if that was started live."""
-        if isinstance(outcome, Call) and self._is_full:
+        """Record a candidate's outcome. A live call is finished only by `confirm`."""
+        if self.ran_away:
+            outcome = Rejected(Reason.REPEATED, outcome.name, _AFTER_THE_END, outcome.dialect, outcome.raw)
+        elif isinstance(outcome, Call) and self._is_full:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
         place = len(self.calls)
-        if self._live and self.is_live(candidate):
+        live = self._live
+        if live and live.candidate is candidate and not live.announced:
+            self._live = None
+            self.events += live.deferred
+        elif live and live.candidate is candidate:
             place = self.delivered
-            outcome = self._live.checked(outcome, strict=strict)
-            self._end_live(self._live, outcome)
+            outcome = self._judge_live(live, live.checked(outcome, strict=strict))
+        self._repeats = self._repeats + 1 if self.outcomes and same_call(self.outcomes[-1], outcome) else 1
         self.outcomes.append(outcome)
         if isinstance(outcome, Call):
             self.calls.insert(place, outcome)
+        if self._repeats == MAX_REPEATS:
+            self.drop_repeats()
+            self.ran_away = True
+        return self.outcomes[-1]
+
+    def _judge_live(self, live: LiveCall, outcome: Outcome) -> Outcome:
+        if isinstance(outcome, Call):
+            live.call = outcome
+        else:
+            self.broken = self.broken or outcome
+            self._live = None
         return outcome
+
+    def drop_repeats(self) -> None:
+        """The reply ends in a loop, if it ends in repeats. Only the first of them was meant."""
+        run = last_run(self.outcomes)
+        for at in run:
+            repeat = self.calls.pop()
+            self.outcomes[at] = rejection(repeat, Reason.REPEATED, "the model wrote the same call again and again")
 
     def forget(self, double: Outcome) -> None:
         self.outcomes.remove(double)
         self.calls = [call for call in self.calls if call is not double]
-
-    def _end_live(self, live: LiveCall, outcome: Outcome) -> None:
-        self._live = None
-        if isinstance(outcome, Rejected):
-            self.broken = self.broken or outcome
-        elif not self.broken:
-            self.events += live.last_events(outcome)
-            self.delivered += 1
 
 
 def with_markup(outcome: Outcome, raw: str, candidate: Candidate) -> Outcome:

@@ -7,7 +7,7 @@ what becomes of the message after it.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import markers
@@ -16,6 +16,9 @@ _MESSAGE = "<|message|>"
 HEADER_OPENERS = ("<|start|>", "<|channel|>")
 HEADER_TOKENS = (*HEADER_OPENERS, "<|constrain|>", _MESSAGE)
 MESSAGE_ENDS = ("<|end|>", "<|call|>", "<|return|>")
+RESULT_OPENER = "<|start|>functions."
+NEXT_RECIPIENT = "to={word}<|message|>"
+"""Muse may go on from its reasoning to its next message with no token between them."""
 RECIPIENT_OPENER = markers("to=")
 """How a reply begins if the prompt has written `<|start|>assistant`."""
 HARMONY_REASONING = ("<|channel|>analysis<|message|>", "<|end|><|start|>assistant<|channel|>final<|message|>")
@@ -36,10 +39,12 @@ _MAX_WORDS = 200
 
 @dataclass(frozen=True)
 class Header:
-    """What a header says of its message: the tool that it addresses, and whether it is reasoning."""
+    """What a header says of its message: the tool that it addresses, or whether it is reasoning or for the user."""
 
     recipient: str | None
     reasoning: bool
+    to_user: bool = False
+    to_self: bool = False
 
 
 def is_harmony_prompt(prompt: str) -> bool:
@@ -71,7 +76,11 @@ def read_header(cursor: Cursor, *, expected: bool) -> Reading[Header | None]:
     # <|channel|>final The answer: the header ends after the last word that we know.
     known = _KNOWN_START.match(text) if expected else None
     cursor.rewind(start + (known.end() if known else 0))
-    return _understood(known[0]) if known and _KNOWN_WORD.search(known[0]) else None
+    if known is None or not _KNOWN_WORD.search(known[0]):
+        return None
+    header = _understood(known[0])
+    # What follows a bare `commentary` is the model talking to itself.
+    return replace(header, reasoning=True) if _channel(known[0]) == "commentary" else header
 
 
 def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
@@ -91,6 +100,11 @@ def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
 def _understood(text: str) -> Header:
     recipients = ["".join(found) for found in _RECIPIENT.findall(text)]
     tool = next((name for name in recipients if name not in _NOT_TOOLS), None)
-    channels = _CHANNEL.findall(text)
-    on_analysis = bool(channels) and channels[-1].lower().startswith("analysis")
-    return Header(tool, reasoning="self" in recipients or on_analysis)
+    channel = _channel(text)
+    to_self = "self" in recipients
+    to_user = tool is None and ("user" in recipients or channel == "final")
+    return Header(tool, reasoning=to_self or channel.startswith("analysis"), to_user=to_user, to_self=to_self)
+
+
+def _channel(text: str) -> str:
+    return next(reversed(_CHANNEL.findall(text)), "").lower()

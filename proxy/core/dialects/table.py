@@ -7,7 +7,7 @@ rows share a marker, the first one whose shape fits the body gives its name to t
 from dataclasses import dataclass, replace
 from enum import StrEnum
 
-from proxy.core.dialects.harmony import MESSAGE_ENDS
+from proxy.core.dialects.harmony import MESSAGE_ENDS, RESULT_OPENER
 
 Pair = tuple[str, str]
 
@@ -50,6 +50,7 @@ class Dialect:
     call_frames: tuple[str, ...] = ()
     message_ends: tuple[str, ...] = ()
     ends: tuple[str, ...] = ()
+    results: tuple[str, ...] = ()
 
 
 def _tag(name: str) -> Pair:
@@ -95,7 +96,9 @@ _M3 = "]<]minimax[>["
 DIALECTS = (
     Dialect("hermes", OBJECT, "Qwen 2.5, Qwen 3, QwQ, Hermes, Granite 4, ERNIE 4.5", wrappers=(_TOOL_CALL,),
             thinking=(_tag("think"),), answer=(_tag("response"),), ends=("<|im_end|>", "<|end_of_text|>", "<sep>")),
-    Dialect("hermes", OBJECT, wrappers=(_tag("tool_response"), _tag("tools")), loose=True),
+    Dialect("hermes", OBJECT, wrappers=(_tag("tool_response"), _tag("tools")), loose=True,
+            results=("<tool_response>", "<tool_result>", "<tool_output>", "<function_results>", "<function_response>",
+                     "<|im_start|>user", "<|im_start|>tool")),
     _pairs(Dialect("longcat", KEY_VALUE, "LongCat-Flash", OBJECT, (_tag("longcat_tool_call"),),
                    thinking=(_tag("longcat_think"),), ends=("</longcat_s>",)), "longcat_{}"),
     Dialect("granite3", OBJECT, "Granite 3", wrappers=(("<|tool_call|>", ""), _TOOL_CALL)),
@@ -103,7 +106,8 @@ DIALECTS = (
             ends=("<|endoftext|>",)),
     Dialect("phi4", OBJECT, "Phi-4-mini, FireFunction 2", wrappers=(("<|tool_call|>", "<|/tool_call|>"),)),
     Dialect("phi4", OBJECT, wrappers=(("functools[", ""),), loose=True),
-    Dialect("llama3-json", OBJECT, "Llama 3.1 to 4", bare=True, ends=("<|eot_id|>", "<|eot|>")),
+    Dialect("llama3-json", OBJECT, "Llama 3.1 to 4", bare=True, ends=("<|eot_id|>", "<|eot|>"),
+            results=("<|start_header_id|>ipython", "<|header_start|>ipython")),
     Dialect("llama3-tag", OBJECT, "Llama 3.1 to 3.3", EXPRESSION, (("<|python_tag|>", ""),), ends=("<|eom_id|>",)),
     Dialect("xlam", OBJECT, "xLAM", bare=True),
     Dialect("mistral-old", OBJECT, "Mistral 7B 0.3, Nemo", wrappers=(("[TOOL_CALLS]", ""),), ends=("</s>",)),
@@ -116,7 +120,7 @@ DIALECTS = (
     Dialect("command", OBJECT, "Command R7B, A, R+", wrappers=(("<|START_ACTION|>", "<|END_ACTION|>"),),
             thinking_frames=(("<|START_THINKING|>", "<|END_THINKING|>"),),
             frames=("<|START_RESPONSE|>", "<|END_RESPONSE|>", "<|START_TEXT|>", "<|END_TEXT|>"),
-            ends=("<|END_OF_TURN_TOKEN|>",)),
+            ends=("<|END_OF_TURN_TOKEN|>",), results=("<|START_TOOL_RESULT|>",)),
     Dialect("command", OBJECT, wrappers=((f"Action: {FENCE}json", FENCE), (f"Action: {FENCE}", FENCE)), loose=True),
     Dialect("apertus", OBJECT, "Apertus", wrappers=(("<|tools_prefix|>", "<|tools_suffix|>"),),
             thinking_frames=(("<|inner_prefix|>", "<|inner_suffix|>"),), ends=("<|assistant_end|>",)),
@@ -126,9 +130,9 @@ DIALECTS = (
     Dialect("llama3-function", NAMED_JSON, "Llama 3.1, Functionary", call=_FUNCTION),
     Dialect("llama3-function", NAMED_JSON, wrappers=((">>>", ""),), loose=True, bare=True),
     Dialect("mistral", NAMED_JSON, "Mistral Small 3.2 and later, Devstral, Ministral", wrappers=(("[TOOL_CALLS]", ""),),
-            separators=("[ARGS]", "[CALL_ID]{word}"), thinking=(("[THINK]", "[/THINK]"),)),
+            separators=("[ARGS]", "[CALL_ID]{word}"), thinking=(("[THINK]", "[/THINK]"),), results=("[TOOL_RESULTS]",)),
     Dialect("deepseek-v3", NAMED_JSON, "DeepSeek V3, R1", wrappers=_DEEPSEEK, separators=("<｜tool▁sep｜>",),
-            ends=("<｜end▁of▁sentence｜>",)),
+            ends=("<｜end▁of▁sentence｜>",), results=("<｜tool▁outputs▁begin｜>", "<｜tool▁output▁begin｜>")),
     Dialect("deepseek-v31", NAMED_JSON, "DeepSeek V3.1", wrappers=_DEEPSEEK, separators=("<｜tool▁sep｜>",)),
     Dialect("kimi-k2", NAMED_JSON, "Kimi K2, K2.5, Kimi-VL",
             wrappers=(("<|tool_calls_section_begin|>", "<|tool_calls_section_end|>"),
@@ -138,8 +142,8 @@ DIALECTS = (
     Dialect("plamo3", NAMED_JSON, "PLaMo 3", wrappers=(_plamo("tool_requests"), _plamo("tool_request")),
             separators=(*_plamo("tool_name"), *_plamo("tool_arguments"), "<|plamo:constrain|>{word}", "<|plamo:msg|>"),
             thinking_frames=(_plamo("think"),), ends=("<|plamo:tag|>",)),
-    Dialect("qwen-xml", TAGS, "Qwen3-Coder, Qwen 3.5 and later, Nemotron 3, Step 3.5, Granite 4.2",
-            wrappers=(_TOOL_CALL,), call=_FUNCTION, parameter=_PARAMETER, framed=True),
+    Dialect("qwen-xml", TAGS, "Qwen3-Coder, Qwen 3.5 and later, Nemotron 3, Step 3.5, Granite 4.2, ZAYA",
+            wrappers=(_TOOL_CALL, _tag("zyphra_tool_call")), call=_FUNCTION, parameter=_PARAMETER, framed=True),
     Dialect("mimo", TAGS, "MiMo V2", wrappers=(_TOOL_CALL,), call=_FUNCTION, parameter=_PARAMETER),
     Dialect("seed-oss", TAGS, "Seed-OSS", wrappers=(_tag("seed:tool_call"),), call=_FUNCTION, parameter=_PARAMETER,
             framed=True, thinking=(_tag("seed:think"),), ends=("<seed:eos>",)),
@@ -156,7 +160,7 @@ DIALECTS = (
             parameter=(f"{_M3}<{{name}}>", f"{_M3}</{{name}}>"), nested=True, thinking=(_tag("mm:think"),)),
     _pairs(Dialect("glm", KEY_VALUE, "GLM 4.5 and later, Ling 3, Laguna, IQuest-Q1",
                    wrappers=(_TOOL_CALL, _tag("iquest_tool_call")),
-                   ends=("<|observation|>", "<|user|>", "<|role_end|>", "</assistant>"))),
+                   ends=("<|observation|>", "<|user|>", "<|role_end|>", "</assistant>"), results=("<|observation|>",))),
     _pairs(Dialect("hy", KEY_VALUE, "Hunyuan 3, 4", wrappers=(_tag("tool_calls"), _TOOL_CALL),
                    separators=("<tool_sep>",), ends=("<｜hy_eos｜>",))),
     _pairs(Dialect("hy", KEY_VALUE, wrappers=(_tag("tool_calls:{word}"), _tag("tool_call:{word}")),
@@ -168,14 +172,15 @@ DIALECTS = (
                    ends=("<|ifm|im_end|>",)), "ifm|{}"),
     Dialect("pythonic", EXPRESSION, "Llama 3.2, Llama 4, ToolACE, Gemma 3", bare=True,
             wrappers=(("<|python_start|>", "<|python_end|>"),), ends=("<end_of_turn>",)),
-    Dialect("lfm2", EXPRESSION, "LFM2, LFM2.5", wrappers=(("<|tool_call_start|>", "<|tool_call_end|>"),)),
+    Dialect("lfm2", EXPRESSION, "LFM2, LFM2.5", wrappers=(("<|tool_call_start|>", "<|tool_call_end|>"),),
+            results=("<|tool_response_start|>",)),
     Dialect("olmo3", EXPRESSION, "OLMo 3", wrappers=(_tag("function_calls"),)),
     Dialect("gemma4", EXPRESSION, "Gemma 4", wrappers=(("<|tool_call>", "<tool_call|>"),), quote='<|"|>',
             thinking_frames=(("<|channel>thought", "<channel|>"), ("<|channel>", "<channel|>")),
-            ends=("<|tool_response>", "<turn|>")),
+            ends=("<|tool_response>", "<turn|>"), results=("<|tool_response>",)),
     Dialect("functiongemma", EXPRESSION, "FunctionGemma", wrappers=(("<start_function_call>", "<end_function_call>"),),
-            quote="<escape>", ends=("<start_function_response>",)),
-    Dialect("harmony", NAMED_JSON, "gpt-oss, LLM-jp 4.1", message_ends=MESSAGE_ENDS),
+            quote="<escape>", ends=("<start_function_response>",), results=("<start_function_response>",)),
+    Dialect("harmony", NAMED_JSON, "gpt-oss, LLM-jp 4.1", message_ends=MESSAGE_ENDS, results=(RESULT_OPENER,)),
     Dialect("beam", TAGS, "Beam", parameter=_named("rfl:parameter"), framed=True),
     _invoke(Dialect("muse", TAGS, "Muse Glimmer, Spark", wrappers=(_tag("atem:function_calls"),),
                     message_ends=("<|eom|>", "<|eot|>")), "atem:"),

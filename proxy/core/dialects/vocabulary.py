@@ -4,14 +4,18 @@ import re
 from dataclasses import dataclass
 from functools import lru_cache
 
-from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS, MESSAGE_ENDS
+from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS, MESSAGE_ENDS, NEXT_RECIPIENT
 from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.scan.markers import NAME, Markers, markers
+from proxy.core.scan.markers import CALL_WORD, NAME, Markers, markers
 
 LIST_OPENER = "["
 ENVELOPE_OPENER = '{ "name"'
+INVENTED_OPENER = "<" + CALL_WORD
+INVENTED_CLOSERS = ("</" + CALL_WORD, "[/" + CALL_WORD)
+"""Wrappers that no dialect has, or that are misspelt: `<toolcall>`, `</function_invocation>`, `[/TOOL_CALLS]`."""
 _MAX_CLOSERS = 8
+_SHORTEST_OPENER = 2
 _TOKEN = re.compile(r"\]<\]minimax\[>\[|<[^<>{}\s]+>|\[[A-Z_/]+\]|｜\w+｜|◁[^▷]+▷|</?\w+(?= )")
 
 
@@ -48,7 +52,7 @@ class Vocabulary:
         self.rows = tuple(row for row in table if not only or row.name in only)
         self._merge_calls(self.rows)
         self._merge_the_rest(table)
-        self._compile()
+        self._compile(narrowed=bool(only))
 
     def _merge_calls(self, rows: tuple[Dialect, ...]) -> None:
         self.bare = {row.shape: row for row in reversed(rows) if row.bare}
@@ -68,6 +72,9 @@ class Vocabulary:
         self.openers = {*self.wrappers, *leads}
         self.firm_openers = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | leads
         """Those that do not occur in ordinary text."""
+        self.parameter_leads = {opener.partition(NAME)[0].rstrip() for opener in self.parameters}
+        markup = " ".join({*self.wrappers, *self.heads, *self.parameters} | self.separators)
+        self.marker_words = frozenset(re.findall(r"\w+", markup))
 
     def _merge_the_rest(self, table: tuple[Dialect, ...]) -> None:
         pairs = [(pair, False) for row in table for pair in row.thinking]
@@ -79,12 +86,13 @@ class Vocabulary:
         self.answers = dict(pair for row in table for pair in row.answer)
         self.message_ends = {end for row in table for end in row.message_ends}
         self.ends = self.message_ends | {end for row in table for end in row.ends}
+        self.results = {result for row in table for result in row.results}
         self.call_frames = {frame: row for row in table for frame in row.call_frames}
         self.frames = {frame for row in table for frame in row.frames}
         self.frames |= {marker for pair, frame in pairs if frame for marker in pair} - self.ends
         self.frames |= {*self.call_frames, *HEADER_OPENERS}
 
-    def _compile(self) -> None:
+    def _compile(self, *, narrowed: bool) -> None:
         boundaries = self.ends | self.frames | self.reasoning_closers
         self.call_openers = Markers(self.firm_openers)
         self.call_closers = Markers(self.closers)
@@ -94,12 +102,20 @@ class Vocabulary:
         """Before these, the closing brackets of a value may be missing."""
         self.separator_markers = Markers(self.separators)
         self.parameter_openers = Markers(self.parameters)
+        # Where dialects were left out, their wrappers would look invented.
+        invented = set() if narrowed else {INVENTED_OPENER, *INVENTED_CLOSERS}
         self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
+        self.invented = Markers(invented)
         self.at_start = Markers({*self.reasoning_blocks, *self.answers} | self.reasoning_closers)
-        plain = boundaries | set(self.answers.values())
+        plain = boundaries | set(self.answers.values()) | set(self.reasoning_blocks)
         self.in_plain_prose = Markers(plain)
         """For a reply in which no call is sought."""
-        self.in_prose = Markers(plain | self.openers | self.closers | {LIST_OPENER, ENVELOPE_OPENER})
+        calls = self.openers | self.closers | self.parameter_leads | invented | {LIST_OPENER, ENVELOPE_OPENER}
+        self.in_prose = Markers(plain | calls)
+        self.in_prose_after_call = Markers(plain | calls | self.results)
+        self.in_message_to_self = Markers(plain | calls | {NEXT_RECIPIENT})
+        self.result_openers = Markers(self.results)
+        self.in_garbled_call = Markers(self.firm_openers | self.closers | self.ends | self.frames | {*INVENTED_CLOSERS})
 
     def opened_by(self, prompt: str) -> str | None:
         """The opener of the reasoning block in which a prompt ends, if it ends in one."""
@@ -117,11 +133,21 @@ class Vocabulary:
         suffix = opener.rpartition(":")[2].rstrip(">")
         return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
 
+    def dangling_opener(self, text: str) -> int:
+        """Where the call opener starts, whole or half, in which a short text ends. Its length if there is none."""
+        body = text.rstrip()
+        for at in range(len(body) - _SHORTEST_OPENER):
+            hit = self.call_openers.match(body, at)
+            whole = hit is not None and at + len(hit.text) == len(body)
+            if whole or self.call_openers.undecided(body, at):
+                return at
+        return len(text)
+
     def special_tokens(self) -> list[str]:
         """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
         templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *HEADER_TOKENS}
         for row in self.table:
-            pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators]
+            pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators, set(row.results) - self.ends]
             templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}
         return sorted({token for template in templates for token in _tokens(template)})
 

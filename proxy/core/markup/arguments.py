@@ -122,7 +122,7 @@ class ArgumentReader:
 
     def _bracketed_row(self, bracket: str) -> Dialect | None:
         """The dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
-        own = [row for wrapper in reversed(self._wrappers.all) for row in wrapper.rows]
+        own = [row for wrapper in reversed(self._wrappers.all) for row in wrapper.rows if row.name]
         expression = bracket == "(" or any(row.quote for row in own)
         fitting = self._wrappers.row(Shape.EXPRESSION if expression else Shape.NAMED_JSON)
         return fitting if fitting in own or bracket == "(" or not own else own[0]
@@ -147,8 +147,9 @@ class ArgumentReader:
         wrappers = self._wrappers
         tool = context.tools.find(candidate.name or "")
         candidate.attach(arguments := Object())
-        context.begin(candidate)
         own = [other for other in wrappers.open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
+        candidate.tags = (*own, row)
         reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers.all, candidate.repairs)
+        context.begin(candidate)
         body = reader.read(arguments, tool.schema if tool else Schema({}))
         return read_or_skip(context, candidate, body, wrappers.closers, tags=True)

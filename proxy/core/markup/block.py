@@ -9,12 +9,12 @@ hold any body and any closer is taken off, which is how missing, wrong and unclo
 import re
 
 from proxy.core.dialects.table import FENCE, Dialect, Shape
-from proxy.core.dialects.vocabulary import Wrapper
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Wrapper
 from proxy.core.markup.arguments import NAME_CHARACTER, ArgumentReader, declared_name
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import EnvelopeReader
 from proxy.core.markup.recovery import read_or_skip
-from proxy.core.markup.wrappers import Open, Wrappers
+from proxy.core.markup.wrappers import INVENTED, Open, Wrappers
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.values.tags import attribute, self_closing
@@ -59,6 +59,11 @@ class Block:
         """Closers that may still come, after other text."""
         return {closer for wrapper in self._wrappers.all for closer in wrapper.closers} - {FENCE}
 
+    @property
+    def is_closed(self) -> bool:
+        """Whether a marked call has been read, and all its wrappers have ended."""
+        return bool(self.candidates) and not self._wrappers.open and not self.candidates[-1].bare
+
     def enter_frame(self, row: Dialect) -> None:
         """Read on as inside a wrapper that a message frame has opened."""
         self._wrappers.push(Wrapper("", frozenset(self._vocabulary.message_ends), (row,)), self._cursor.at)
@@ -81,6 +86,8 @@ class Block:
             candidate = Candidate(wrappers.dialect(Shape.OBJECT), self.end, cut=True, name=recipient)
         candidate.end = cursor.at
         self.end = cursor.at
+        if wrappers.holds(INVENTED):
+            candidate.repairs.add("invented_wrapper")
         self.candidates.append(candidate)
         self._bare += [candidate] if candidate.bare else []
         wrappers.calls += 1
@@ -114,9 +121,11 @@ class Block:
             spaced = yield from cursor.spaces()
             start = cursor.at
             hit = yield from cursor.take(self._vocabulary.in_block)
+            if hit is None and not cursor.cut_short:  # half a tag that we know is not an invented one
+                hit = yield from cursor.take(self._vocabulary.invented)
             if hit and not self._wrappers.fresh and self._close(hit):
                 continue
-            if self._is_closed:
+            if self.is_closed:
                 cursor.rewind(start)
                 break
             if hit is None:
@@ -128,11 +137,6 @@ class Block:
                 cursor.rewind(start)
                 break
         raise NoCallError
-
-    @property
-    def _is_closed(self) -> bool:
-        """Whether a marked call has been read, and all its wrappers have ended."""
-        return bool(self.candidates) and not self._wrappers.open and not self.candidates[-1].bare
 
     @property
     def _may_hold_a_tag(self) -> bool:
@@ -147,6 +151,8 @@ class Block:
         if hit.template == FENCE and (wrappers.fresh or not wrappers.open):
             yield from self._arguments.enter_fence(start)
             return True
+        if hit.template == INVENTED_OPENER and wrappers.fresh:
+            wrapper = INVENTED
         if wrapper and (wrappers.fresh or not wrappers.holds(wrapper)):
             wrappers.push(wrapper, start)
             return True
@@ -157,8 +163,12 @@ class Block:
         vocabulary = self._vocabulary
         last = self.candidates[-1]
         entry = self._wrappers.close(hit.template)
-        if entry is None and hit.template not in vocabulary.closers and hit.template not in vocabulary.separators:
+        invented = hit.template in INVENTED_CLOSERS
+        known = hit.template in vocabulary.closers or hit.template in vocabulary.separators
+        if entry is None and not known and not (invented and not last.bare):
             return False
+        if invented:
+            last.repairs.add("invented_wrapper")
         self.end = self._cursor.at
         if entry and entry.calls_before == len(self.candidates) - 1 and not self._listed:
             # The wrapper was this call's alone.
@@ -185,7 +195,7 @@ class Block:
                 )
             )
         self._listed |= first == "["
-        if first in "}]":
+        if first in "}];":
             self.end = cursor.at
         if first == "}":
             self.candidates[-1].repairs.add("extra_closer")
@@ -267,6 +277,8 @@ class Block:
         name = yield from declared_name(self._cursor, self._context.tools)
         if not name:
             raise NoCallError
+        if self._wrappers.holds(INVENTED) and (yield from self._cursor.sees(self._vocabulary.parameter_openers)):
+            return (yield from self._arguments.read(name, start))  # <toolcall>get_weather<arg_key>…
         if self._listed:
             return (yield from self._call_in_list(name, start))
         if spaced:

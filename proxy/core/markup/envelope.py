@@ -3,6 +3,7 @@
 {"name": "get_weather", "arguments": {"city": "Oslo"}}
 """
 
+from proxy.core.judge import ARGUMENT_KEYS
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import markers
@@ -10,7 +11,6 @@ from proxy.core.values.literals import LiteralReader
 from proxy.core.values.tree import Candidate, Object, String, UnreadableError, Value
 
 NAME_KEYS = ("name", "tool_name")
-ARGUMENT_KEYS = ("arguments", "parameters", "args")
 LABEL_KEYS = ("id", "type", "tool_call_id", "call_id", "index")
 
 _NEXT_KEY = markers(', "{word}" :', ", '{word}' :")

@@ -6,6 +6,7 @@ It knows brackets, strings and closers, and nothing of why the body failed.
 """
 
 import re
+from dataclasses import dataclass, field
 
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.scan.cursor import Cursor, Reading
@@ -13,8 +14,28 @@ from proxy.core.scan.markers import Markers, markers
 from proxy.core.values.tree import Candidate, UnreadableError
 
 _STRING_ENDS = markers('"', "\\")
+_PAIRS = {"{": "}", "[": "]", "(": ")"}
 _SEPARATORS = re.compile(r"[\s,;]*")
 _WORD = re.compile(r"[\w.-]*")
+
+
+@dataclass
+class _Brackets:
+    """The brackets of an unreadable body. Once they are `tangled`, their balance no longer shows where it ends."""
+
+    open: list[str] = field(default_factory=list)
+    tangled: bool = False
+    end: int | None = None
+    """Where they first balanced or, if they are tangled, where the last one closed after that."""
+
+    def close(self, bracket: str, at: int) -> bool:
+        """True if this one surely ends the body."""
+        self.tangled |= not self.open or _PAIRS[self.open.pop()] != bracket
+        if self.end is None and self.open:
+            return False
+        if self.end is None or self.tangled:
+            self.end = at
+        return not self.open and not self.tangled
 
 
 def read_or_skip(
@@ -25,11 +46,15 @@ def read_or_skip(
     start = context.cursor.at
     try:
         yield from body
+        if "missing_closer" in candidate.repairs and not tags:
+            candidate.stopped_by_opener = bool((yield from cursor.sees(context.vocabulary.call_openers)))
         return candidate
     except UnreadableError as error:
         candidate.problem = str(error)
     if not cursor.cut_short:
-        if candidate.bare and (yield from cursor.peek()):
+        # Without a marker, only `{"name": "f", "arguments":` says enough to take what fails after it for a call.
+        could_be_code = candidate.bare and (candidate.listed or candidate.arguments is None)
+        if could_be_code and (yield from cursor.peek()):
             raise NoCallError
         if not cursor.retreat(start):
             return candidate
@@ -39,6 +64,7 @@ def read_or_skip(
         elif hit := (yield from cursor.until(markers(*sorted(closers)))):
             cursor.unread(hit)
         if (yield from cursor.peek()):
+            candidate.stopped_by_opener = yield from cursor.lookahead(_opener_follows(context), optional=True)
             return candidate
     if cursor.cut:
         yield from cursor.drain()
@@ -46,6 +72,11 @@ def read_or_skip(
     else:
         _leave_end_token(context)
     return candidate
+
+
+def _opener_follows(context: Context) -> Reading[bool]:
+    yield from context.cursor.spaces()
+    return bool((yield from context.cursor.sees(context.vocabulary.call_openers)))
 
 
 def _leave_end_token(context: Context) -> None:
@@ -63,11 +94,10 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
     balance. An opener inside the brackets ends it only if there is no closer to wait for, or it has not `begun`.
     """
     signs = markers(*sorted(closers), *'"{}[]()')
-    depth = 0
-    balanced_at = None
+    brackets = _Brackets()
     while True:
         start = cursor.at
-        watchful = balanced_at is not None or not begun or not closers
+        watchful = brackets.end is not None or not begun or not closers
         hit = yield from cursor.until(signs)
         stretch = cursor.text(start)
         if watchful and (at := openers.find(stretch, 0, final=True)) < len(stretch):
@@ -78,19 +108,18 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
         if hit.template in closers:
             return cursor.unread(hit)
         if hit.text == '"':
-            yield from _skip_string(cursor)
-        elif hit.text in "{[(":
-            cursor.rewind(cursor.at - 1)
+            brackets.tangled |= not (yield from _skip_string(cursor))
+        elif hit.text in _PAIRS:
+            cursor.unread(hit)
             if watchful and (yield from cursor.sees(openers)):  # one that starts with a bracket
                 break
-            yield from cursor.accept(hit.text)
-            depth += 1
-        elif (depth := depth - 1) == 0:
-            balanced_at = balanced_at or cursor.at
-            if not closers or (yield from cursor.lookahead(_call_follows(cursor))):
-                return None
-    if balanced_at:
-        cursor.retreat(balanced_at)
+            brackets.open.append((yield from cursor.accept(hit.text)))
+        elif brackets.close(hit.text, cursor.at) and (
+            not closers or (yield from cursor.lookahead(_call_follows(cursor)))
+        ):
+            return None
+    if brackets.end:
+        cursor.retreat(brackets.end)
     return None
 
 
@@ -101,11 +130,13 @@ def _call_follows(cursor: Cursor) -> Reading[bool]:
     return bool((yield from cursor.accept("(" if word else "{")))
 
 
-def _skip_string(cursor: Cursor) -> Reading[None]:
-    """Skip to the closing quote, if the string is sound."""
+def _skip_string(cursor: Cursor) -> Reading[bool]:
+    """Skip to the closing quote, if the string is sound. False if it is not."""
     mark = cursor.at
     while (hit := (yield from cursor.until(_STRING_ENDS))) and hit.text == "\\":
         yield from cursor.accept('"\\')
     yield from cursor.spaces()
     if not hit or (yield from cursor.peek()) not in (",", ":", "}", "]", ")"):
         cursor.retreat(mark)
+        return False
+    return True

@@ -3,9 +3,10 @@
 from dataclasses import dataclass
 
 from proxy.core.dialects.table import FENCE, Dialect, Shape
-from proxy.core.dialects.vocabulary import Vocabulary, Wrapper
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Vocabulary, Wrapper
 
 FENCED = Wrapper(FENCE, frozenset({FENCE}), ())
+INVENTED = Wrapper(INVENTED_OPENER, frozenset(INVENTED_CLOSERS), (Dialect("", Shape.OBJECT, loose=True),))
 
 
 @dataclass(frozen=True)

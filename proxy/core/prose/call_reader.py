@@ -6,11 +6,14 @@ It knows no shape of a call: that is for `markup/`.
 from dataclasses import dataclass, field
 
 from proxy.core.delivery.output import Output, with_markup
+from proxy.core.delivery.repeats import MAX_REPEATS, same_call
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.judge import Judge
 from proxy.core.markup.block import Block
 from proxy.core.markup.context import Context
+from proxy.core.markup.garbled import read_garbled, tool_named_in
+from proxy.core.prose.leftovers import Leftovers
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.tree import Candidate
 
@@ -27,6 +30,12 @@ class Found:
     def all_calls(self) -> bool:
         return bool(self.outcomes) and all(isinstance(outcome, Call) for outcome in self.outcomes)
 
+    @property
+    def names_only_declared_tools(self) -> bool:
+        """Whether each candidate is a call, or a failed one that could be asked for again."""
+        failed = [outcome for outcome in self.outcomes if isinstance(outcome, Rejected)]
+        return bool(self.outcomes) and all(one.reason is Reason.UNREADABLE and one.name for one in failed)
+
 
 class CallReader:
     """Runs a block, has each of its candidates judged, and hands the outcomes to the output."""
@@ -36,6 +45,7 @@ class CallReader:
         self._judge = judge
         self.output = output
         self.context = Context(cursor, vocabulary, judge.tools, self._begin)
+        self.leftovers = Leftovers(cursor, vocabulary, output)
         self._certain: Found | None = None
 
     def block(self, *, inline: bool = False) -> Block:
@@ -43,16 +53,37 @@ class CallReader:
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
         """Read a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
-        cursor = self._cursor
         found = Found(block)
         self._certain = found if certain else None
-        while candidate := (yield from block.next(recipient)):
+        repeats = 0
+        while repeats < MAX_REPEATS and (candidate := (yield from block.next(recipient))):
             recipient = None
-            verdict = self._judge.verdict(candidate, cursor.text(candidate.start, candidate.end))
-            found.outcomes.append((yield from cursor.paced(verdict)))
+            outcome = yield from self._verdict(candidate)
+            repeated = bool(found.outcomes) and same_call(found.outcomes[-1], outcome) and not candidate.bare
+            repeats = repeats + 1 if repeated else 1
+            found.outcomes.append(outcome)
             if self.output.is_live(candidate):
                 self._decide(found)
         return found
+
+    def _verdict(self, candidate: Candidate) -> Reading[Outcome]:
+        markup = self._cursor.text(candidate.start, candidate.end)
+        if candidate.problem and candidate.name is None and not candidate.cut:
+            # The body failed before its name came.
+            candidate.name = tool_named_in(self.context, markup, anywhere=True)
+        return self._cursor.paced(self._judge.verdict(candidate, markup))
+
+    def read_garbled(self, *, known_marker: bool, before: str = "") -> Reading[Found | None]:
+        """Read markup in which no block found a call."""
+        block = self.block()
+        candidate = yield from read_garbled(self.context, known_marker=known_marker, before=before)
+        return None if candidate is None else (yield from self.failed(block, candidate))
+
+    def failed(self, block: Block, candidate: Candidate) -> Reading[Found]:
+        """A block that is nothing but this candidate, which no reader could read."""
+        block.candidates.append(candidate)
+        block.end = candidate.end
+        return Found(block, [(yield from self._verdict(candidate))])
 
     def _begin(self, candidate: Candidate) -> None:
         """The arguments of a call start. In live mode it goes out, after those before it."""
@@ -62,25 +93,34 @@ class CallReader:
             return
         if tool and self.output.may_go_live:
             self._decide(found)
-            self.output.start(candidate, tool)
+            if self.leftovers.next_call():
+                self.output.start(candidate, tool)
 
     def _decide(self, found: Found) -> None:
         for at in range(found.decided, len(found.outcomes)):
             candidate = found.block.candidates[at]
             tool = self._judge.tool(candidate)
             outcome = with_markup(found.outcomes[at], self._cursor.text(candidate.start, candidate.end), candidate)
+            self.leftovers.next_call()
             found.outcomes[at] = self.output.decide(candidate, outcome, strict=bool(tool and tool.strict))
+            self.leftovers.follow(candidate, found.outcomes[at], found.block)
         found.decided = len(found.outcomes)
 
     def accept(self, found: Found, *, after_prose: bool = False) -> bool:
         """Hand a block to the output. False if all of it is content."""
         block = found.block
-        output = self.output
         raw = self._cursor.text(block.start, block.end)
         if after_prose and not found.decided and self._judge.in_results(raw.strip()):
             detail = "the markup was copied from a tool result"
             found.outcomes = [rejection(o, Reason.COPIED, detail) if isinstance(o, Call) else o for o in found.outcomes]
         self._decide(found)
+        removed = self._hand_over(found, raw)
+        self.leftovers.block_ended(block)
+        return removed
+
+    def _hand_over(self, found: Found, raw: str) -> bool:
+        block = found.block
+        output = self.output
         failed = [isinstance(o, Rejected) and not o.withheld for o in found.outcomes]
         if all(failed):
             output.spans.append(Span("rejected", block.start, block.end))

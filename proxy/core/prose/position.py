@@ -1,6 +1,7 @@
 """Where in the reply a marker stands, which decides whether it is meant or only talked about. It reads no call."""
 
 import re
+import sys
 
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import HEADER_OPENERS
@@ -12,6 +13,8 @@ from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, markers
 
 _NO_SPACE_OR_BACKTICK = re.compile(r"[^\s`]*")
+_BLOCK_INDENT = re.compile(r"\n[ \t\r]*\n(?: {4}|\t)[ \t]*\Z")
+_REST_OF_LINE = re.compile(r"[^\r\n]*")
 _NEAR = 64
 
 
@@ -22,11 +25,25 @@ class Position:
         self.removed_until = 0
         self.in_messages = False
         """The reply has shown itself to be a run of messages."""
+        self.after_prose = False
+        """The reply has had content other than whitespace."""
+        self.debris_from = sys.maxsize
+        """From here on the text is half an opener, which an engine has left behind."""
+        self._indented_until = 0
+        self._is_example = False
         self._cursor = cursor
         self._vocabulary = vocabulary
         self._output = output
         self._quoting = Quoting()
         self._scanned = 0
+
+    def content(self, text: str) -> None:
+        """What has just been read is content."""
+        if self._cursor.ended and (debris := self._cursor.at - self.debris_from) > 0:
+            text = text[: max(0, len(text) - debris)]
+        if text:
+            self.after_prose = self.after_prose or not text.isspace()
+            self._output.add_content(text)
 
     def remove(self, start: int) -> bool:
         """What was read since `start` is markup. Always True, for the readers that end with it."""
@@ -64,6 +81,27 @@ class Position:
         cursor = self._cursor
         yield from cursor.run(_NO_SPACE_OR_BACKTICK, 200)
         return (yield from cursor.peek()) == "`" and not (yield from cursor.sees(markers(FENCE)))
+
+    def in_indented_example(self, start: int) -> Reading[bool]:
+        """Whether the marker at `start` stands in an indented code block, with a paragraph before it and after it."""
+        cursor = self._cursor
+        if start >= self._indented_until:
+            before = cursor.text(start - _NEAR, start)
+            if not self.after_prose or not _BLOCK_INDENT.search(before):
+                return False
+            self._is_example = yield from cursor.lookahead(self._paragraph_follows())
+        return self._is_example
+
+    def _paragraph_follows(self) -> Reading[bool]:
+        cursor = self._cursor
+        while True:
+            yield from cursor.run(_REST_OF_LINE)
+            space = yield from cursor.spaces()
+            self._indented_until = cursor.at
+            following = yield from cursor.peek()
+            if not following or not space.endswith(("    ", "\t")):
+                after_a_call = cursor.text(cursor.at - len(space) - 1)[0] in ">}])"
+                return after_a_call and following not in ("", "<")
 
     def follows_markup(self, start: int) -> bool:
         return start - self.removed_until < _NEAR and not self._cursor.text(self.removed_until, start).strip()

@@ -5,7 +5,7 @@
 It does not know how the block was opened.
 """
 
-from proxy.core.dialects.harmony import HEADER_OPENERS
+from proxy.core.dialects.harmony import HEADER_OPENERS, NEXT_RECIPIENT
 from proxy.core.dialects.vocabulary import ReasoningBlock, ends_reply
 from proxy.core.events import Span
 from proxy.core.prose.call_reader import CallReader, Found
@@ -30,26 +30,31 @@ class ReasoningReader:
 
     def read(self, start: int) -> Reading[None]:
         """The block's opener, which began at `start`, has been consumed."""
-        cursor = self._cursor
         position = self._position
         position.remove(start)
         position.begin_message(in_messages=self._kind.frame)
-        begin = cursor.at
+        begin = self._cursor.at
+        end, closer_at = yield from self.read_text()
+        self._output.spans.append(Span("reasoning", begin, end))
+        position.begin_message(in_messages=False)
+        position.remove(closer_at)
+
+    def read_text(self) -> Reading[tuple[int, int]]:
+        """Return where the reasoning ends, and where the block's closer starts. Calls may stand between the two."""
+        cursor = self._cursor
         searched_until = cursor.at
         while hit := (yield from cursor.until(self._signs, self._think)):
             at = cursor.at - len(hit.text)
             if (yield from self._ends(hit, at)):
                 break
-            if hit.template in self._vocabulary.openers and at >= searched_until and not position.quoted(at):
+            if hit.template in self._vocabulary.openers and at >= searched_until and not self._position.quoted(at):
                 cursor.rewind(at)
-                searched_until = yield from self._draft()
+                searched_until = yield from self._draft(hit)
             else:
                 self._think(hit.text)
         else:
             at = cursor.at
-        self._output.spans.append(Span("reasoning", begin, (yield from self._settle_drafts(at))))
-        position.begin_message(in_messages=False)
-        position.remove(at)
+        return (yield from self._settle_drafts(at)), at
 
     def _think(self, text: str) -> None:
         if self._drafts and not text.isspace():
@@ -58,15 +63,19 @@ class ReasoningReader:
         if not self._drafts:
             self._output.add_reasoning(text)
 
-    def _draft(self) -> Reading[int]:
+    def _draft(self, opener: Hit) -> Reading[int]:
         """Read call markup, and return where it ends. If it is no call it is read again, since it may hide a closer."""
         cursor = self._cursor
         start = self._cursor.at
         found = yield from self._calls.read(self._calls.block(), certain=False)
+        stands_apart = opener.template in self._vocabulary.firm_openers and not self._position.in_sentence(start)
+        if stands_apart and cursor.at == start:
+            found = (yield from self._calls.read_garbled(known_marker=True)) or found
         raw = cursor.text(start)
         end = cursor.at
         enders = markers(*sorted(self._kind.closers), *(HEADER_OPENERS if self._kind.frame else ()))
-        if found.all_calls and enders.find(raw, 0, final=True) == len(raw):
+        meant = found.names_only_declared_tools if stands_apart else found.all_calls
+        if meant and not enders.occurs(raw):
             self._drafts.append(found)
             self._position.pass_over()
         elif not cursor.retreat(start):
@@ -93,6 +102,9 @@ class ReasoningReader:
         kind = self._kind
         template = hit.template
         if template in self._vocabulary.ends and (yield from position.trails(hit, start)):
+            return True
+        if template == NEXT_RECIPIENT:
+            self._cursor.rewind(start)
             return True
         own = template in kind.closers
         other_frame = kind.frame and template in self._vocabulary.frames and template != kind.opener

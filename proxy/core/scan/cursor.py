@@ -118,7 +118,8 @@ class Cursor:
         return text
 
     def rewind(self, mark: int) -> None:
-        if mark <= self._base and self._base:
+        """Go to a place that has been reached before."""
+        if (mark <= self._base and self._base) or mark > self._base + len(self._window):
             self._window = self._read(max(mark - 1, 0), mark)
             self._base = mark - len(self._window)
             self._final = False

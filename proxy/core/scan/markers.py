@@ -1,18 +1,33 @@
 """Finding markers in text that may stop in the middle of one. It does not know what any marker means.
 
 A marker is a template. `{name}` stands for a tool's or parameter's name with any attributes after it, `{word}` for a
-word that does not matter, and a space for optional whitespace. Everything else is literal. Every part is bounded, so
-that waiting for the rest of a marker holds little text.
+word that does not matter, and a space for optional whitespace. A full-width bar may be doubled or written in ASCII,
+as DeepSeek does. Everything else is literal. Every part is bounded, so that waiting for the rest of a marker
+holds little text.
 """
 
 import re
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
 NAME = "{name}"
-_PARTS = {NAME: r"([^<>\n]{1,200}+)", "{word}": r"[\w.-]{0,64}+", " ": r"\s{0,16}+"}
-_ATOM = re.compile(r"\{name\}|\{word\}|.", re.DOTALL)
+CALL_WORD = "{\0}"
+"""Stands for a tag name that speaks of calls, with its closing bracket if it has one. It is not for dialect files."""
+ABOUT_CALLS = (
+    r"(?i:tool[\W_]?(?:cal|use|req|code|invo)|func(?:tion)?[\W_]?(?:cal|invo)"
+    r"|(?<![a-z])(?:tool|function|invoke|call|action)s?(?![a-z_]))"
+)
+_TAG_CHARACTER = r"[\w|｜▁:.-]"
+_PARTS = {
+    NAME: r"([^<>\n]{1,200}+)",
+    "{word}": r"[\w.-]{0,64}+",
+    " ": r"\s{0,16}+",
+    "｜": r"[｜|]{1,2}+",
+    CALL_WORD: rf"(?={_TAG_CHARACTER}{{0,40}}?{ABOUT_CALLS}){_TAG_CHARACTER}{{1,64}}+[>\]]?",
+}
+_UNFINISHED_PARTS = {CALL_WORD: rf"{_TAG_CHARACTER}{{0,64}}+"}
+_ATOM = re.compile(r"\{name\}|\{word\}|\{\0\}|.", re.DOTALL)
 _REACH = 512
 
 
@@ -33,7 +48,9 @@ def _pattern(atom: str) -> str:
 
 
 def _boundary(template: str) -> str:
-    """A marker that starts with a letter does not start inside a word."""
+    """A marker that starts with a letter does not start inside a word, nor an invented opener inside a sentence."""
+    if template == "<" + CALL_WORD:
+        return r"(?<![ \w])"
     return r"(?<!\w)" if template[0].isalpha() else ""
 
 
@@ -47,14 +64,15 @@ def _unfinished(template: str) -> str:
     first, *rest = atoms(template)
     if rest[-1] not in _PARTS:
         rest.pop()
-    return _pattern(first) + "".join(rf"(?:{_pattern(atom)}|\Z)" for atom in rest)
+    parts = (_UNFINISHED_PARTS.get(atom) or _pattern(atom) for atom in rest)
+    return _boundary(template) + _pattern(first) + "".join(rf"(?:{part}|\Z)" for part in parts)
 
 
 class Markers:
-    """A set of templates. Where several match, the longest template wins."""
+    """A set of templates. Where several match, the longest template wins, and a known one over an invented one."""
 
     def __init__(self, templates: Iterable[str]) -> None:
-        self._templates = sorted(set(templates), key=lambda template: (-len(template), template))
+        self._templates = sorted(set(templates), key=lambda template: (CALL_WORD in template, -len(template), template))
         plain = [template for template in self._templates if _PARTS.keys().isdisjoint(atoms(template))]
         patterned = [template for template in self._templates if template not in plain]
         self._prefixes = frozenset(template[:size] for template in plain for size in range(1, len(template)))
@@ -66,6 +84,17 @@ class Markers:
     def absent(self, text: str) -> bool:
         """Whether no marker can start anywhere in the text, whatever stands before it."""
         return self._start.search(text) is None
+
+    def occurs(self, text: str) -> bool:
+        """Whether a text that is whole holds a marker."""
+        return self.find(text, 0, final=True) < len(text)
+
+    def all_in(self, text: str) -> Iterator[tuple[int, Hit]]:
+        """Each marker in a text that is whole, with its start."""
+        at = self.find(text, 0, final=True)
+        while hit := self.match(text, at):
+            yield at, hit
+            at = self.find(text, at + len(hit.text), final=True)
 
     def undecided(self, text: str, at: int) -> bool:
         """Whether more text could make a marker, or a longer one, start at `at`."""

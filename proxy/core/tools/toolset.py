@@ -9,6 +9,7 @@ from proxy.core.events import Json
 from proxy.core.tools.schema import Schema
 
 _NAMESPACES = ("functions.", "tools.", "default_api.")
+_SHORTEST_GLUED = 3
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,17 @@ class Toolset:
         plain = undecorated(name)
         if exact := self.by_name.get(name) or self.by_name.get(plain):
             return exact
+        namespace, _, rest = plain.partition(".")
+        if namespace == rest and rest in self.by_name:  # Muse's template shows each tool as `f.f`
+            return self.by_name[rest]
         matches = self._by_folded_name.get(plain.lower(), [])
         return matches[0] if len(matches) == 1 else None
+
+    def is_glued(self, word: str) -> bool:
+        """Whether a word starts or ends with a declared name."""
+        return any(
+            word[:size] in self.by_name or word[-size:] in self.by_name for size in range(_SHORTEST_GLUED, len(word))
+        )
 
     def may_begin(self, text: str) -> bool:
         """Whether `text` is the start of some spelling of a declared name."""

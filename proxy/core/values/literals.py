@@ -12,39 +12,22 @@ from functools import partial
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.scan.cursor import Cursor, Reading, read_string
-from proxy.core.scan.markers import markers
-from proxy.core.values.strings import StringReader
-from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Slice, String, UnreadableError, Value
+from proxy.core.scan.markers import Hit, markers
+from proxy.core.values.strings import Quotes, StringReader
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, Slice, String, UnreadableError, Value
+from proxy.core.values.words import literal, skip_comment, skip_comments_ahead
 
 Attach = Callable[[Value], object]
 OnPair = Callable[[str, Value], object]
 
-_KEYWORDS = {"true": "boolean", "false": "boolean", "null": "null"}
-_PYTHON_KEYWORDS = {"True": "true", "False": "false", "None": "null"}
-_NUMBER = re.compile(r"(?:(-)|\+)?(?=\.?[0-9])(0|[1-9][0-9]*+)?(?:\.([0-9]*+))?([eE][-+]?[0-9]++)?")
 _BARE_VALUE = re.compile(r"[\w.+-]*")
 _BARE_KEY = re.compile(r"[\w.$@-]*")
 _DELIMITED_DIALECT_KEY = re.compile(r"[^:=,{}\[\]<\n]*")
-_REST_OF_LINE = re.compile(r"[^\n]*")
-_NO_STAR = re.compile(r"[^*]*")
 _CLOSERS = {"{": "}", "[": "]", "(": ")"}
-_COMMENTS = markers("//", "#", "/*")
 _QUOTES = markers('"', "'")
-_PYTHON_QUOTES = ('"', "'", '"""', "'''", 'r"', "r'")
-_MAX_COMMENT = 500
+_PYTHON_QUOTES = tuple(prefix + quote for prefix in ("", "r") for quote in ('"', "'", '"""', "'''"))
+_CLOSING_BRACKETS = re.compile(r"[\s}\])]*")
 _ARGUMENTS = "call"
-
-
-def literal(word: str) -> Literal | None:
-    word = _PYTHON_KEYWORDS.get(word, word)
-    if word in _KEYWORDS:
-        return Literal(_KEYWORDS[word], word)
-    number = _NUMBER.fullmatch(word)
-    if number is None:
-        return None
-    sign, whole, fraction, exponent = number.groups("")
-    point = f".{fraction or '0'}" if "." in word else ""
-    return Literal("number", f"{sign}{whole or '0'}{point}{exponent}")
 
 
 class LiteralReader:
@@ -60,10 +43,12 @@ class LiteralReader:
         self._repairs = repairs
         self._value_enders = vocabulary.value_enders if vocabulary else markers()
         self._turn_enders = vocabulary.turn_ends if vocabulary else markers()
+        self._call_openers = vocabulary.firm_openers if vocabulary else set()
         self._delimiter = delimiter
         self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
         self._open: list[str] = []
         """The containers that are open: their opening brackets, or _ARGUMENTS."""
+        self._last_key = ""
 
     def value(self, attach: Attach) -> Reading[None]:
         cursor = self._cursor
@@ -76,7 +61,7 @@ class LiteralReader:
             yield from self._array(array, first)
         elif quote := (yield from cursor.take(self._quotes)):
             attach(string := String())
-            yield from self._string(string, quote.text, self._closes_value)
+            yield from self._string_value(string, quote.text)
         else:
             attach((yield from self._bare_value()))
 
@@ -93,6 +78,7 @@ class LiteralReader:
 
         def pair() -> Reading[None]:
             key = yield from self._key()
+            self._last_key = key
             yield from self._blank()
             if not (yield from cursor.accept(self._assigners(opener))):
                 raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
@@ -153,7 +139,14 @@ class LiteralReader:
         outer = [_CLOSERS.get(opener, ")") for opener in self._open[:-1]]
         if following and following not in (*outer, "]") and not (yield from cursor.sees(self._value_enders)):
             raise UnreadableError("a comma or a closing bracket is missing")
+        if following in _CLOSERS.values() and (yield from cursor.lookahead(self._more_after_brackets())):
+            # [{"a": 1}}, {"a": 2}]: this bracket may as well be one too many.
+            raise UnreadableError("a closing bracket does not match the one that is open")
         self._repairs.add("missing_closer")
+
+    def _more_after_brackets(self) -> Reading[bool]:
+        yield from self._cursor.run(_CLOSING_BRACKETS, 4 * MAX_DEPTH)
+        return (yield from self._cursor.peek()) == ","
 
     def _blank(self) -> Reading[None]:
         """Skip whitespace and comments."""
@@ -162,27 +155,10 @@ class LiteralReader:
             following = yield from cursor.peek()
             if following.isspace():
                 yield from cursor.spaces()
-            elif following in ("/", "#") and (yield from self._comment()):
+            elif following in ("/", "#") and (yield from skip_comment(cursor)):
                 self._repairs.add("comment")
             else:
                 return
-
-    def _comment(self) -> Reading[bool]:
-        cursor = self._cursor
-        start = self._cursor.at
-        opener = yield from cursor.take(_COMMENTS)
-        if opener and opener.text != "/*":
-            yield from cursor.run(_REST_OF_LINE, _MAX_COMMENT)
-            if (yield from cursor.accept("\n")):
-                return True
-        while opener and opener.text == "/*" and cursor.at - start < _MAX_COMMENT:
-            yield from cursor.run(_NO_STAR, _MAX_COMMENT)
-            if not (yield from cursor.accept("*")):
-                break
-            if (yield from cursor.accept("/")):
-                return True
-        cursor.rewind(start)
-        return False
 
     def _key(self) -> Reading[str]:
         cursor = self._cursor
@@ -203,15 +179,30 @@ class LiteralReader:
     def _bare_keys(self) -> bool:
         return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or "unquoted_key" in self._repairs
 
+    def _string_value(self, node: String, opener: str) -> Reading[None]:
+        yield from self._string(node, opener, self._closes_value)
+        while _ARGUMENTS in self._open and (quote := (yield from self._adjacent_string())):
+            yield from self._string(node, quote.text, self._closes_value)
+        node.done = True
+
+    def _adjacent_string(self) -> Reading[Hit | None]:
+        """Python joins `'a' 'b'`. Without the space it is more likely a doubled quote."""
+        return (yield from self._cursor.take(self._quotes)) if (yield from self._cursor.spaces()) else None
+
     def _string(self, node: String, opener: str, closes: Callable[[int], Reading[bool]]) -> Reading[None]:
-        own = opener == self._delimiter
-        quote = opener if own else opener.lstrip("r")
-        native = own or _ARGUMENTS in self._open
+        is_delimiter = opener == self._delimiter
+        native = is_delimiter or _ARGUMENTS in self._open
         if opener != '"' and not native:
             self._repairs.add("python_literal")
-        return StringReader(self._cursor, quote, closes, self._value_enders, self._repairs).read(
-            node, python=native or opener != '"', escapes=not own and opener == quote, bare_keys=self._bare_keys
+        quotes = Quotes(
+            opener if is_delimiter else opener.lstrip("r"),
+            key=self._last_key,
+            python=native or opener != '"',
+            raw=not is_delimiter and opener.startswith("r"),
+            delimiter=is_delimiter,
+            bare_keys=self._bare_keys,
         )
+        return StringReader(self._cursor, quotes, closes, self._value_enders, self._repairs).read(node)
 
     def _bare_value(self) -> Reading[Value]:
         cursor = self._cursor
@@ -237,6 +228,8 @@ class LiteralReader:
         """Gemma drops the first delimiter: `city:Oslo<|"|>`."""
         cursor = self._cursor
         node = String()
+        if cursor.text(cursor.at - 1).isspace():
+            raise UnreadableError("a string has no opening delimiter, so it is not clear where it starts")
         closed = yield from cursor.until(markers(self._delimiter), node.parts.append)
         text = node.text
         overran = re.search(r"[,{]\s?[\w-]{1,64}:\Z", text[-70:]) or self._value_enders.find(text, 0, final=True) < len(
@@ -260,18 +253,23 @@ class LiteralReader:
         while True:
             spaced = yield from cursor.spaces()
             if spaced and inner % 2 == 0:  # a comment needs a space before it, or "#fff" would be one
-                yield from self._blank_ahead()
+                yield from skip_comments_ahead(cursor)
             following = yield from cursor.peek()
             if not following:
                 return True
-            if depth == 0:
-                return closed and (inner == 0 or following not in "\"'")
+            joins_the_next = bool(spaced) and not closed and not inner
+            if joins_the_next and _ARGUMENTS in self._open and (yield from cursor.sees(self._quotes)):
+                return True
+            if depth == 0 and closed:
+                return inner == 0 or following not in "\"'"
+            if depth == 0:  # the string is all of the arguments, encoded twice
+                return bool((yield from cursor.sees(self._value_enders)))
             if following == ",":
                 cursor.skip()
                 return (yield from self._member_follows(self._open[depth - 1], inner, closed))
-            if (yield from cursor.take(self._value_enders)):
-                after = yield from cursor.peek()
-                return closed or not after or after in "\n<["
+            if ender := (yield from cursor.take(self._value_enders)):
+                next_call = ender.template in self._call_openers and not inner
+                return closed or next_call or (yield from cursor.peek()) in ("", "\n", "<", "[")
             owners = [at for at in range(depth) if _CLOSERS.get(self._open[at], ")") == following]
             if not owners and not (closed and following == "]"):
                 return False
@@ -279,17 +277,10 @@ class LiteralReader:
             depth = owners[-1] if owners else 0
             closed = True
 
-    def _blank_ahead(self) -> Reading[None]:
-        """As `_blank`, for a lookahead: it notes no repair, and crosses only a few comments."""
-        for _ in range(8):
-            if (yield from self._cursor.peek()) not in ("/", "#") or not (yield from self._comment()):
-                return
-            yield from self._cursor.spaces()
-
     def _member_follows(self, container: str, inner: int, closed: bool) -> Reading[bool]:
         cursor = self._cursor
         yield from cursor.spaces()
-        yield from self._blank_ahead()
+        yield from skip_comments_ahead(cursor)
         following = yield from cursor.peek()
         if following == _CLOSERS.get(container, ")") or (closed and following == "{"):
             return True

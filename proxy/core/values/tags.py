@@ -8,13 +8,13 @@ Values are raw text, so a marker ends one only where structure follows it.
 import re
 
 from proxy.core.dialects.table import Dialect
-from proxy.core.dialects.vocabulary import Vocabulary, Wrapper, ends_reply
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary, Wrapper, ends_reply
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.scan.markers import Hit, markers
+from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.tools.schema import Schema
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, String, UnreadableError, Value
+from proxy.core.values.tag_doubts import name_in, runs_into_its_value, tag_doubts
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, String, UnreadableError, Value, same_value
 
-_ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$))""")
 _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
 _CDATA_OPENER = markers("<![CDATA[")
 _CDATA_CLOSERS = markers("]]>", "]]><![CDATA[")
@@ -25,8 +25,7 @@ _MAX_INDENT = 32
 
 def attribute(hit: Hit, row: Dialect) -> str:
     """The name in a tag, without its quotes and the attributes after it."""
-    found = _ATTRIBUTE.match(hit.name)
-    name = "".join(found.groups("")) if found else hit.name
+    name = name_in(hit.name)
     return name.replace("&quot;", '"').replace("&amp;", "&") if row.entities else name
 
 
@@ -77,6 +76,8 @@ class TagReader:
         self._vocabulary = vocabulary
         self._row = rows[-1]
         self._repairs = repairs
+        self._lines_apart = cursor.text(cursor.at - _MAX_INDENT).rstrip(" \t").endswith("\n")
+        """Whether the model starts each parameter on a line of its own."""
         self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
         # Only the markers of this call's own dialect and wrappers are structure. Those of others are text in a value.
         pairs = [pair for row in rows for pair in (*row.wrappers, row.call) if pair]
@@ -87,25 +88,31 @@ class TagReader:
         self._own_closers = markers(*sorted(wrappers[-1].closers))
         self._call_openers = markers(*sorted({opener for opener, _ in pairs if opener}))
         self._call_closers = markers(*closers)
+        self._any_call_closers = markers(*closers, *INVENTED_CLOSERS)
+        self._doubts = tag_doubts(*rows)
         self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
 
     def read(self, node: Object, schema: Schema) -> Reading[None]:
-        cursor = self._cursor
         unseen = set(schema.keys)
+        values: dict[str, Value] = {}
         while not (yield from self._call_ends()):
-            hit = yield from cursor.take(self._openers)
+            hit = yield from self._cursor.take(self._openers)
             if hit is None:
                 raise UnreadableError("text stands between two parameters")
             key = attribute(hit, self._row)
-            if key in schema.keys and key not in unseen and "missing_closer" in self._repairs:
-                raise UnreadableError("a value holds a line that opens another parameter")
+            if hit.name.strip() not in schema.keys and runs_into_its_value(hit.name):
+                raise UnreadableError("a parameter's tag is not closed")
             unseen.discard(key)
+            # A repeated key is read aside, so that live mode does not send it.
+            pairs = [] if key in values else node.pairs
             if self._row.nested:
-                node.pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
+                pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
             else:
-                node.pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
+                pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
                 if not value.done:
                     yield from self._value(key, value, unseen)
+            if not same_value(values.setdefault(key, pairs[-1][1]), pairs[-1][1]):
+                raise UnreadableError(f"the parameter {key[:100]!r} has two different values")
         node.done = True
 
     def _call_ends(self) -> Reading[bool]:
@@ -114,15 +121,15 @@ class TagReader:
         yield from cursor.spaces()
         if (yield from cursor.sees(self._own_closers)):
             return True
-        ends = yield from cursor.lookahead(self._only_closers_follow())
+        ends = yield from cursor.lookahead(self._only_closers_follow(self._any_call_closers))
         if ends:
             self._repairs.add("missing_closer")
         return ends
 
-    def _only_closers_follow(self) -> Reading[bool]:
+    def _only_closers_follow(self, closers: Markers) -> Reading[bool]:
         """Whether the model's own ending or the next call comes after any closers."""
         cursor = self._cursor
-        if (yield from ends_reply(cursor, self._vocabulary, self._call_closers)):
+        if (yield from ends_reply(cursor, self._vocabulary, closers)):
             return not cursor.cut
         opener = yield from cursor.take(self._call_openers)
         yield from cursor.spaces()
@@ -130,12 +137,19 @@ class TagReader:
 
     def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
         cursor = self._cursor
-        row = self._row
-        if row.value_opener:
-            yield from self._value_opener(node)
-        if row.cdata and (yield from cursor.take(_CDATA_OPENER)):
+        opened = not self._row.value_opener or (yield from self._value_opener(node))
+        if self._row.cdata and (yield from cursor.take(_CDATA_OPENER)):
             return (yield from self._cdata(node))
-        frame = (yield from cursor.take(_NEWLINE)) if row.framed else None
+        closed = yield from self._text(key, node, unseen)
+        doubt = None if opened and closed else self._doubts.about_supplied(node.text)
+        if doubt := doubt or self._doubts.about_any(node.text, unseen):
+            raise UnreadableError(doubt)
+        return None
+
+    def _text(self, key: str, node: String, unseen: set[str]) -> Reading[bool]:
+        """Read a value's text. False if its closer had to be supplied."""
+        cursor = self._cursor
+        frame = (yield from cursor.take(_NEWLINE)) if self._row.framed else None
         lines = _Lines(node)
         start = cursor.at
         while hit := (yield from cursor.until(self._in_value, lines.add)):
@@ -144,15 +158,21 @@ class TagReader:
             if own or hit.text == f"</{key}>":
                 # The key's name may close its value, unless the value is such an element itself.
                 if (yield from self._structure_follows()) and (own or f"<{key}" not in cursor.text(start, start + 999)):
-                    framed = frame and lines.tail.endswith(frame.text)
-                    return lines.close(lines.tail.removesuffix(frame.text) if frame and framed else lines.tail)
+                    lines.close(lines.tail.removesuffix(frame.text) if frame else lines.tail)
+                    return True
             elif (yield from self._stands_in_for_closer(hit, lines.tail, node, unseen)):
                 cursor.rewind(after - len(hit.text))
-                self._repairs.add("missing_closer")
-                return lines.close("")
+                self._close_for_the_model(lines, framed=frame is not None)
+                return False
             cursor.rewind(after)
             lines.add(hit.text)
         raise UnreadableError("a value is never closed")
+
+    def _close_for_the_model(self, lines: _Lines, *, framed: bool) -> None:
+        if lines.tail and self._lines_apart and not framed:
+            raise UnreadableError("a value is not closed, so the line break after it may or may not belong to it")
+        self._repairs.add("missing_closer")
+        lines.close("" if framed else lines.tail)
 
     def _structure_follows(self) -> Reading[bool]:
         yield from self._cursor.spaces()
@@ -163,9 +183,12 @@ class TagReader:
         if hit.template in self._tags:
             starts_line = "\n" in tail or (self._row.framed and not node.parts)
             return starts_line and attribute(hit, self._row) in unseen
-        return self._call_closers.match(hit.text, 0) is not None and (yield from self._only_closers_follow())
+        return self._call_closers.match(hit.text, 0) is not None and (
+            yield from self._only_closers_follow(self._call_closers)
+        )
 
-    def _value_opener(self, node: String) -> Reading[None]:
+    def _value_opener(self, node: String) -> Reading[bool]:
+        """Consume what stands between a key and its value. False if the opener had to be supplied."""
         cursor = self._cursor
         row = self._row
         mark = self._cursor.at
@@ -175,13 +198,15 @@ class TagReader:
             mark = cursor.at
             yield from cursor.spaces()
         if (yield from cursor.take(markers(row.value_opener))):
-            return
+            return True
         if (yield from cursor.sees(self._openers)) or (yield from cursor.sees(self._own_closers)):
             raise UnreadableError("a key has no value")
         # <arg_key>city</arg_key>Oslo</arg_value>
         cursor.rewind(mark)
-        yield from cursor.take(_NEWLINE)
+        if self._lines_apart:
+            yield from cursor.take(_NEWLINE)
         self._repairs.add("missing_opener")
+        return False
 
     def _cdata(self, node: String) -> Reading[None]:
         cursor = self._cursor

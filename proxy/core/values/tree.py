@@ -6,6 +6,7 @@ while it grows.
 
 from dataclasses import dataclass, field
 
+from proxy.core.dialects.table import Dialect
 from proxy.core.scan.cursor import Cursor
 
 MAX_DEPTH = 64
@@ -72,6 +73,22 @@ class Object:
 Value = Literal | String | Array | Object
 
 
+def same_value(one: Value, other: Value) -> bool:
+    """Whether two values that were read between tags are equal, however their text came in."""
+    match one, other:
+        case String(), String():
+            return one is other or one.text == other.text
+        case Array(), Array():
+            return len(one.items) == len(other.items) and all(map(same_value, one.items, other.items))
+        case Object(), Object():
+            keys = [[key for key, _ in node.pairs] for node in (one, other)]
+            return keys[0] == keys[1] and all(
+                same_value(a[1], b[1]) for a, b in zip(one.pairs, other.pairs, strict=True)
+            )
+        case _:
+            return one == other
+
+
 @dataclass(slots=True)
 class Candidate:
     """What may be a call: found, not yet judged."""
@@ -86,10 +103,14 @@ class Candidate:
     repairs: set[str] = field(default_factory=set)
     problem: str | None = None
     cut: bool = False
+    stopped_by_opener: bool = False
+    """Another call's opener came before its own end."""
     bare: bool = False
     """No marker says that this is a call, so only its place in the reply can."""
     listed: bool = False
     """It stands in a Python-style list."""
+    tags: tuple[Dialect, ...] = ()
+    """The dialects of its parameter tags, if its arguments are tags."""
 
     def attach(self, arguments: Value) -> None:
         self.arguments = arguments

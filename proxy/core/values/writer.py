@@ -10,8 +10,9 @@ from collections.abc import Generator, Iterator
 
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
-from proxy.core.values.literals import literal, read_whole
+from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, String, UnreadableError, Value
+from proxy.core.values.words import literal
 
 Pieces = Iterator[str | None]
 

@@ -1,0 +1,121 @@
+"""Call markup in which no call can be found at all. It is never read as one, only taken for a failed one.
+
+    <tool_call>⏎<function=get_weather⏎<parameter=city>…    <tool_call>get_weather(Oslo)</tool_call>
+
+It finds the tool's name and the markup's end, so that the model can be asked again. It knows no shape.
+"""
+
+import re
+from dataclasses import replace
+
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS
+from proxy.core.markup.block import Block
+from proxy.core.markup.context import Context
+from proxy.core.markup.envelope import LABEL_KEYS, NAME_KEYS
+from proxy.core.scan.cursor import Reading
+from proxy.core.scan.markers import ABOUT_CALLS
+from proxy.core.values.tree import Candidate
+
+PROBLEM = "its markup is garbled: a tag, a bracket or a quote is missing or misspelt"
+
+_ANYTHING = re.compile(r".*", re.DOTALL)
+_WORD = re.compile(r"\w[\w.-]*")
+_LABEL = re.compile(ABOUT_CALLS)
+_NAME_PAIR = re.compile(r"""\bname["']?\s{0,16}+[:=]?\s{0,16}+["']?(\w[\w.-]*)""")
+_STARTS_WITH_JSON = re.compile(r"[^{]{0,40}\{")
+_ENDS_AS_MARKUP = tuple(">}])\"'")
+_HEAD = 200
+_FIRST_WORDS = 4
+_MAX_CLOSERS = 8
+
+
+def tool_named_in(context: Context, markup: str, *, anywhere: bool) -> str | None:
+    """The name that failed markup gives, if a declared one is in it: at the start or, if so allowed, `anywhere`.
+
+    The name is the declared one only if that stands where a name belongs. Otherwise the tool is not known.
+    """
+    tools = context.tools
+    labels = context.vocabulary.marker_words | {*NAME_KEYS, *LABEL_KEYS}
+    words = [word for word in _WORD.findall(markup[:_HEAD]) if word not in labels or word in tools.by_name]
+    first = next((word for word in words if tools.find(word) or not _LABEL.search(word)), None)
+    if first and tools.find(first):
+        return str(first)
+    paired = [name for name in _NAME_PAIR.findall(markup if anywhere else markup[:_HEAD]) if tools.find(name)]
+    if len(set(paired)) == 1:
+        return str(paired[0])
+    # `get_weathercity</arg_key>`: the name has run into its neighbour.
+    glued = next((word for word in words[:_FIRST_WORDS] if tools.is_glued(word)), None)
+    mentioned = anywhere and any(map(tools.find, _WORD.findall(markup)))
+    return glued or (first if mentioned else None)
+
+
+def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> Reading[Candidate | None]:
+    """Read failed markup that starts here. If it is talk, the cursor stays where the search ended.
+
+    `before` is a tool's name that stands directly before it.
+    """
+    cursor = context.cursor
+    start = cursor.at
+    head = before + (yield from cursor.lookahead(cursor.run(_ANYTHING, _HEAD), optional=True))
+    name_may_be_last = known_marker and _STARTS_WITH_JSON.match(head)
+    # <tool_call>⏎<parameter=city>: parameters show a call, even if its name is lost.
+    has_parameters = known_marker and context.vocabulary.parameter_openers.occurs(head)
+    if not (name_may_be_last or has_parameters or tool_named_in(context, head, anywhere=known_marker)):
+        return None
+    yield from cursor.take(context.vocabulary.in_prose)
+    closed = yield from _skip_to_end(context)
+    markup = cursor.text(start)
+    cut = not closed and cursor.cut and not (yield from cursor.peek())
+    # Without a marker that we know, only a closer shows that this was meant as a call.
+    ends_as_markup = closed or (known_marker and markup.rstrip().endswith(_ENDS_AS_MARKUP))
+    name = tool_named_in(context, before + markup, anywhere=known_marker)
+    if not ends_as_markup or not (name or (has_parameters and closed)):
+        return None
+    return Candidate("", start, cursor.at, name, problem=PROBLEM, cut=cut)
+
+
+def _skip_to_end(context: Context) -> Reading[bool]:
+    """Move past the closers, and say so, or else up to the next sound call or the message's end."""
+    cursor = context.cursor
+    vocabulary = context.vocabulary
+    closers = {*vocabulary.closers, *INVENTED_CLOSERS}
+    while hit := (yield from cursor.until(vocabulary.in_garbled_call)):
+        start = cursor.at - len(hit.text)
+        if cursor.text(start - 1, start) == " " == (yield from cursor.peek()):
+            continue  # it stands in a sentence, in a value
+        if hit.template in closers:
+            for _ in range(_MAX_CLOSERS):
+                if not (yield from cursor.lookahead(_skip_closer(context, closers))):
+                    break
+                yield from _skip_closer(context, closers)
+            return True
+        cursor.unread(hit)
+        if hit.template not in vocabulary.firm_openers or (yield from _call_starts(context)):
+            break
+        yield from cursor.take(vocabulary.in_garbled_call)
+    return False
+
+
+def _skip_closer(context: Context, closers: set[str]) -> Reading[bool]:
+    yield from context.cursor.spaces()
+    hit = yield from context.cursor.take(context.vocabulary.in_garbled_call)
+    return hit is not None and hit.template in closers
+
+
+def _call_starts(context: Context) -> Reading[bool]:
+    """It reads no further than the start of the call's arguments, if they have one."""
+
+    def stop(candidate: Candidate) -> None:
+        raise _BegunError
+
+    mark = context.cursor.at
+    try:
+        return (yield from Block(replace(context, begin=stop)).next()) is not None
+    except _BegunError:
+        return True
+    finally:
+        context.cursor.retreat(mark)
+
+
+class _BegunError(Exception):
+    """Ends the lookahead of `_call_starts`."""

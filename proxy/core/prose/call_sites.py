@@ -1,0 +1,247 @@
+"""The places in prose where a call may stand, and whether what stands there is meant as one.
+
+    I will look. <tool_call>…</tool_call>    {"name": "f", "arguments": {}}    to=functions.f<|message|>{}
+
+It knows the request's rules and what came before. The markup itself it leaves to `call_reader.py`.
+"""
+
+import re
+from functools import cached_property
+
+from proxy.core.delivery.output import Output
+from proxy.core.dialects.table import FENCE, Dialect, Shape
+from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, LIST_OPENER, ends_reply
+from proxy.core.events import Hint, Reason, Rejected, Span
+from proxy.core.markup.arguments import declared_name
+from proxy.core.prose.call_reader import CallReader, Found
+from proxy.core.prose.position import Position
+from proxy.core.rules import Rules
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import Hit, markers
+from proxy.core.tools.validation import problem_with
+from proxy.core.values.tree import Candidate
+
+JSON_START = markers('{ "', '[ { "')
+_CONSTRAINED = Dialect("constrained", Shape.OBJECT)
+_LAST_WORD = re.compile(r"([\w.-]+)[\"'>\s]{0,8}\Z")
+_MAX_EMPTY_MARKERS = 8
+_LOOK_BACK = 100
+
+
+class CallSites:
+    """Reads what a marker in prose starts, if it has to do with calls.
+
+    A method that takes the `start` of a marker returns False if what it has read since then is ordinary text.
+    """
+
+    def __init__(self, cursor: Cursor, rules: Rules, output: Output, position: Position) -> None:
+        self.reader = CallReader(cursor, rules.vocabulary, rules.judge, output)
+        self.answer_closer = ""
+        """The closer of an `<answer>` that is open."""
+        self._cursor = cursor
+        self._rules = rules
+        self._vocabulary = rules.vocabulary
+        self._output = output
+        self._position = position
+        self._owed: set[str] = set()
+        """Closers of wrappers that were left open. They are markup even after other text."""
+        self._searched_until = 0
+        """No garbled call starts before here."""
+
+    def at_start(self, start: int) -> Reading[bool]:
+        """A call that starts with JSON, a list, a fence or its tool's name."""
+        cursor = self._cursor
+        if (yield from declared_name(cursor, self._rules.judge.tools)):
+            return (yield from self._after_a_name(start))
+        # A model may put its whole call in quotes.
+        quote = yield from cursor.accept("\"'")
+        possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
+        marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
+        if possible and not marked and (yield from self._block(start, quote)):
+            return True
+        cursor.rewind(start)
+        return False
+
+    def _after_a_name(self, start: int) -> Reading[bool]:
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        if (yield from cursor.sees(markers(*vocabulary.call_frames))):
+            return self._position.remove(start)  # Inkling's first header, of which the prompt wrote the rest
+        # get_weather<arg_key>city…: the opener is missing.
+        arguments_follow = yield from cursor.sees(
+            markers('{ "', *sorted(vocabulary.parameter_leads | vocabulary.separators))
+        )
+        cursor.rewind(start)
+        if (yield from self._block(start)):
+            return True
+        return arguments_follow is not None and (yield from self._garbled(start, known_marker=True))
+
+    def marker(self, hit: Hit, start: int) -> Reading[bool]:
+        """A marker that is not quoted."""
+        vocabulary = self._vocabulary
+        template = hit.template
+        if self._is_spare_closer(template, start):
+            self._owed.discard(template)
+            return self._position.remove(start)
+        if template in vocabulary.openers or template in (LIST_OPENER, ENVELOPE_OPENER, INVENTED_OPENER):
+            return not (yield from self._position.in_indented_example(start)) and (yield from self._opener(hit, start))
+        if template in vocabulary.parameter_leads:
+            return (yield from self._parameter_alone(hit, start))
+        return False
+
+    def _is_spare_closer(self, template: str, start: int) -> bool:
+        """`</tool_call></tool_call>`, or the closer of a wrapper in which words followed the call."""
+        closer = template in self._vocabulary.closers or template in INVENTED_CLOSERS
+        if closer and self._output.outcomes and self._position.follows_markup(start):
+            return True
+        return template in self._owed and template not in INVENTED_CLOSERS
+
+    def _opener(self, hit: Hit, start: int) -> Reading[bool]:
+        cursor = self._cursor
+        firm = hit.template in self._vocabulary.firm_openers
+        cursor.rewind(start)
+        if (yield from self._block(start)):
+            return True
+        cursor.rewind(start + len(hit.text))
+        if not (firm or hit.template == INVENTED_OPENER) or (yield from self._position.mentioned(start)):
+            return False
+        stands_apart = firm and not self._position.in_sentence(start)
+        if stands_apart and (yield from self._empty_section()):
+            return self._position.remove(start)
+        cursor.rewind(start)
+        if (yield from self._garbled(start, known_marker=firm)):
+            return True
+        cursor.rewind(start + len(hit.text))
+        if stands_apart:
+            self._output.hints.add(Hint.UNREAD_MARKUP)
+        return False
+
+    def _empty_section(self) -> Reading[bool]:
+        """After an opener: consume the closers that follow with no call between, or the end if calls came before."""
+        cursor = self._cursor
+        end = 0
+        for _ in range(_MAX_EMPTY_MARKERS):
+            yield from cursor.spaces()
+            if (yield from cursor.take(self._vocabulary.call_closers)):
+                end = cursor.at
+            elif end or not (yield from cursor.take(self._vocabulary.call_openers)):
+                break
+        if end:
+            cursor.rewind(end)
+        return bool(end) or (bool(self._output.calls) and (yield from ends_reply(cursor, self._vocabulary)))
+
+    def _parameter_alone(self, hit: Hit, start: int) -> Reading[bool]:
+        """`function=get_weather>⏎<parameter=city>`: the name has gone out as prose, but the rest need not."""
+        cursor = self._cursor
+        word = _LAST_WORD.search(cursor.text(start - _LOOK_BACK, start))
+        if word is None or self._position.in_sentence(start) or not self._rules.judge.tools.find(word[1]):
+            return False
+        cursor.rewind(start)
+        if (yield from self._garbled(start, known_marker=True, before=f"{word[1]} ")):
+            return True
+        cursor.rewind(start + len(hit.text))
+        return False
+
+    def _garbled(self, start: int, *, known_marker: bool, before: str = "") -> Reading[bool]:
+        """If there is no failed call here, the cursor is back at `start`."""
+        cursor = self._cursor
+        if start < self._searched_until:
+            return False
+        if found := (yield from self.reader.read_garbled(known_marker=known_marker, before=before)):
+            return self._settle(found)
+        self._searched_until = cursor.at
+        cursor.rewind(start)
+        return False
+
+    def result(self, hit: Hit, start: int) -> Reading[bool]:
+        """A result's opener after the model's own call. What the model invents from here on is withheld."""
+        cursor = self._cursor
+        output = self._output
+        has_called = bool(output.calls) or output.settled < len(output.outcomes)
+        if not has_called or self._position.quoted(start) or self._position.in_sentence(start):
+            return False
+        if hit.template in self._vocabulary.wrappers:  # <tool_response> is also a wrong wrapper for a call
+            cursor.rewind(start)
+            found = yield from self.reader.read(self.reader.block(), certain=False)
+            if found.all_calls:
+                return self._settle(found)
+        self.reader.leftovers.finish()
+        detail = "the model went on to invent the tool's result"
+        output.outcomes.append(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""))
+        output.gap()
+        output.ran_away = True
+        yield from cursor.drain()
+        output.spans += [Span(kind, start, cursor.at) for kind in ("markup", "rejected")]
+        return True
+
+    def framed(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
+        """The body of a message that is a call."""
+        cursor = self._cursor
+        block = self.reader.block()
+        block.enter_frame(row)
+        if self._settle((yield from self.reader.read(block, certain=True, recipient=recipient))) or not recipient:
+            return
+        yield from cursor.spaces()
+        if (yield from cursor.sees(self._vocabulary.call_openers)):
+            return  # Muse writes whole markup in the frame
+        block = self.reader.block()
+        if end := (yield from cursor.until(self._vocabulary.endings)):
+            cursor.unread(end)
+        problem = "the message's body is not an object of arguments"
+        candidate = Candidate(row.name, block.start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
+        self._settle((yield from self.reader.failed(block, candidate)))
+
+    def _block(self, start: int, quote: str = "") -> Reading[bool]:
+        """Read call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
+        cursor = self._cursor
+        after_prose = self._position.after_prose
+        may_be_copied = after_prose and self._rules.live and self._results_hold_markup
+        block = self.reader.block(inline=self._position.in_sentence(start))
+        forced = self._rules.expects_call and not after_prose and not quote
+        if forced and (yield from cursor.sees(JSON_START)):
+            block.enter_frame(_CONSTRAINED)
+        found = yield from self.reader.read(block, certain=not may_be_copied)
+        stands = True
+        if block.has_bare_call:
+            yield from cursor.accept(quote)
+            block.start = start
+            block.end = cursor.at
+            closers = markers(*filter(None, [self.answer_closer]))
+            stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and self._stands_alone(found)
+            cursor.rewind(block.end)
+        if stands and self._settle(found):
+            return True
+        if block.end > block.start:  # it is text, and is not searched again
+            self._position.content(cursor.text(start))
+            return True
+        cursor.rewind(start)
+        return False
+
+    @cached_property
+    def _results_hold_markup(self) -> bool:
+        return any(map(self._vocabulary.call_openers.occurs, self._rules.judge.results))
+
+    def _stands_alone(self, found: Found) -> bool:
+        """Whether calls without a marker, which end the reply, are calls."""
+        candidates = found.block.candidates
+        schema = self._rules.answer_schema
+        if all(candidate.listed for candidate in candidates):
+            return True
+        if self._position.after_prose or self._output.outcomes:
+            return False
+        spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
+        return schema is None or all(problem_with(self._cursor.text(*span), schema) for span in spans)
+
+    def _settle(self, found: Found) -> bool:
+        """Hand a block that has just been read to the output. False if it has no candidate."""
+        block = found.block
+        position = self._position
+        if not found.outcomes:
+            return False
+        removed = self.reader.accept(found, after_prose=position.after_prose)
+        if removed:
+            self._owed |= block.owed
+        position.after_prose |= not removed
+        if removed or self._cursor.text(block.start, block.start + len(FENCE)) != FENCE:
+            position.pass_over(removed=removed)
+        return True

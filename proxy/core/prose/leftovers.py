@@ -1,0 +1,219 @@
+"""Text after a call that goes on with the call's own syntax. Then it was no shorter call, but a longer, failed one.
+
+    {"line": "awk '{print \"x"}' f"}    {"paths": ["a"]], "limit": 5}    …</tool_call>⏎End.⏎</parameter>⏎</function>
+
+It sees only prose, one stretch between two markers at a time, and reads no call. Since calls go out last, one can be
+taken back, with all that was read after it.
+"""
+
+import re
+from dataclasses import dataclass, replace
+
+from proxy.core.delivery.output import Mark, Output
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary
+from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
+from proxy.core.markup.block import Block
+from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.scan.markers import Hit
+from proxy.core.values.tag_doubts import tag_doubts
+from proxy.core.values.tree import Candidate
+
+_LEFT_OVER = "the text after it goes on with its syntax, so a quote, a bracket or a tag ended it too early"
+_NEXT_MEMBER = re.compile(r"""["'\\]|\s*+[,:]\s*+(?:["'{\[]|[\w-]++\s?[:=])""")
+_ENDS_AS_A_CALL = re.compile(r"""(?:}|\)\s*+]|["']\))[\s}\])]*+\Z""")
+_BRACKET = re.compile(r"""[{}]|\(|(?<=["'\]])\)|\)(?=\s*+])|(\))""")
+_QUOTE = re.compile(r'\\.|(")')
+_INLINE_CODE = re.compile(r"(?<!`)`[^`\n]{1,200}+`(?!`)")
+_FAILED = (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
+_TAIL = 200
+
+
+@dataclass
+class _Host:
+    """The call to which leftovers would belong."""
+
+    outcome: Outcome
+    start: int
+    first: Mark
+    holds_a_call: bool
+    """It has an opener inside it, so the calls after it may be examples in one of its values."""
+    leads_its_block: bool
+    end: int = 0
+    """Where its leftovers end, if it has any."""
+    last: Mark | None = None
+    cut: bool = False
+    sent_until: int = 0
+    """If prose after it went out before its leftovers showed, where that stopped."""
+
+
+class Leftovers:
+    """Watches the prose after the last call of a reply."""
+
+    def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:
+        self._cursor = cursor
+        self._vocabulary = vocabulary
+        self._output = output
+        self.has_looked = True
+        self._host: _Host | None = None
+        self._last: Candidate | None = None
+        self._from = 0
+        self._touches_the_call = False
+        """No marker has come since the last call's body."""
+        self._is_open = False
+        """The last call's closer has not come."""
+        self._open_values = 0
+        self._open_calls = 0
+
+    def next_call(self) -> bool:
+        """Another call begins. False if it may be an example inside the one before."""
+        host = self._host
+        if host and host.last and self._is_open:
+            host.holds_a_call = True  # its leftovers have begun, and have not come to a closer
+        if host and host.holds_a_call:
+            return False
+        self.finish()
+        return True
+
+    def follow(self, candidate: Candidate, outcome: Outcome, block: Block) -> None:
+        """`outcome` is the newest of the output."""
+        self._last = candidate
+        failed = isinstance(outcome, Rejected) and outcome.reason in _FAILED
+        if self._host or not (failed or isinstance(outcome, Call)):
+            return
+        may_be_cut_short = candidate.problem is not None or bool(candidate.tags)
+        holds_a_call = candidate.stopped_by_opener or (may_be_cut_short and self._holds_an_opener(candidate))
+        mark = self._output.mark()
+        leads = candidate is block.candidates[0]
+        start = block.start if leads else candidate.start
+        self._host = _Host(outcome, start, Mark(mark.outcomes - 1, mark.waiting), holds_a_call, leads)
+        self._output.holding = True
+
+    def _holds_an_opener(self, candidate: Candidate) -> bool:
+        markup = self._cursor.text(candidate.start, candidate.end)
+        inside = markup.partition(candidate.name or markup[:1])[2]
+        return self._vocabulary.call_openers.occurs(inside)
+
+    def block_ended(self, block: Block) -> None:
+        host = self._host
+        self._from = block.end
+        nested = host is not None and host.start < block.start
+        self._is_open = not block.is_closed or (nested and self._is_open)
+        self._touches_the_call = not block.is_closed and self._cursor.text(block.end - 1, block.end) != ">"
+        self._open_values = 0
+        self._open_calls = 0
+        self.has_looked = host is None
+        if host:
+            self._output.holding = True
+        else:
+            self._output.confirm()
+
+    def look(self) -> Reading[None]:
+        """Directly after a block: let what follows go out at once, if it starts as plain prose."""
+        self.has_looked = True
+        host = self._host
+        if host and not host.holds_a_call and (yield from self._cursor.lookahead(self._words_follow())):
+            self._output.confirm()
+
+    def _words_follow(self) -> Reading[bool]:
+        space = yield from self._cursor.spaces()
+        stands_apart = "\n" in space or not self._is_open
+        return stands_apart and (yield from self._cursor.peek()).isalpha()
+
+    def check(self, at: int, hit: Hit | None) -> bool:
+        """The prose stops at a marker, or at the end. True if that marker is itself left over."""
+        host = self._host
+        if host is None or self._last is None or at < self._from:
+            return False
+        stretch = self._cursor.text(self._from, at)
+        closer = hit is not None and (hit.template in self._vocabulary.closers or hit.template in INVENTED_CLOSERS)
+        stray_closer = closer and not self._open_calls and self._cursor.text(at - 1, at) not in (" ", "`")
+        if self._last.tags:
+            left_over = self._tags_go_on(stretch, hit)
+        else:
+            left_over = self._brackets_go_on(stretch, stray_closer, cut=hit is None and self._cursor.cut)
+        # After a call that has failed anyway, whatever ends in a closer is more of it.
+        has_failed = host.last is not None or (self._last.problem is not None and self._output.holding)
+        left_over = left_over or (stray_closer and has_failed)
+        self._from = at + (len(hit.text) if hit else 0)
+        self._touches_the_call = False
+        self._is_open &= not stray_closer
+        opener = hit is not None and hit.template in self._vocabulary.firm_openers
+        self._open_calls = max(0, self._open_calls + opener - closer)
+        if left_over:
+            self._extend(host, at, self._from if closer else at, cut=hit is None and self._cursor.cut)
+        return left_over and closer
+
+    def _tags_go_on(self, stretch: str, hit: Hit | None) -> bool:
+        assert self._last
+        if hit and hit.template in self._vocabulary.parameter_leads:
+            if not stretch.strip() and not self._open_calls and self._cursor.text(self._from - 1, self._from) == ">":
+                return True  # </function><parameter=days>
+            stretch += hit.text
+        doubts = tag_doubts(*self._last.tags)
+        stray, self._open_values = doubts.unopened_closer(_INLINE_CODE.sub("", stretch), self._open_values)
+        return stray
+
+    def _brackets_go_on(self, stretch: str, stray_closer: bool, *, cut: bool) -> bool:
+        if not stretch.strip("}]) \t\r\n;,"):
+            return False
+        unopened = self._closes_too_much(stretch)
+        ends_as_a_call = bool(_ENDS_AS_A_CALL.search(stretch[-_TAIL:]))
+        if not self._is_open:
+            return stray_closer and ends_as_a_call and unopened
+        if unopened or not self._touches_the_call:
+            return unopened
+        adjacent = not stretch[0].isspace()
+        in_a_string = sum(map(bool, _QUOTE.findall(stretch))) % 2 == 1
+        if _NEXT_MEMBER.match(stretch) or (adjacent and cut):
+            return True
+        return (adjacent or in_a_string) if ends_as_a_call else (in_a_string and stretch.rstrip().endswith('"'))
+
+    def _closes_too_much(self, stretch: str) -> bool:
+        """Whether a brace, or a parenthesis that ends a Python call, closes what the prose has not opened."""
+        found = False
+        for bracket in _BRACKET.finditer(_INLINE_CODE.sub("", stretch)):
+            if bracket[0] in "{(":
+                self._open_values += 1
+            elif self._open_values:
+                self._open_values -= 1
+            else:
+                found |= bracket[1] is None  # not the parenthesis of `1)`
+        return found
+
+    def _extend(self, host: _Host, at: int, end: int, *, cut: bool) -> None:
+        output = self._output
+        if not output.holding and output.settled > host.first.outcomes:
+            host.sent_until = at
+            host.first = Mark(host.first.outcomes, 0)
+        output.holding = True
+        host.end = end
+        host.last = output.mark()
+        host.cut = cut
+
+    def finish(self) -> None:
+        """No more can belong to the call: its message has ended, or a call of its own has begun."""
+        host = self._host
+        self._host = None
+        output = self._output
+        if host and host.last:
+            rejected = self._rejection(host)
+            output.retract(host.first, host.last, rejected)
+            later = []
+            while output.spans and output.spans[-1].start >= host.start:
+                later.append(output.spans.pop())
+            output.spans += [span for span in reversed(later) if span.start >= host.end]
+            in_its_place = host.leads_its_block and not host.sent_until and not rejected.withheld
+            if not in_its_place:
+                output.spans.append(Span("markup", host.start, host.end))
+            output.spans.append(Span("rejected", host.start, host.end))
+        output.confirm()
+
+    def _rejection(self, host: _Host) -> Rejected:
+        outcome = host.outcome
+        markup = self._cursor.text(host.sent_until or host.start, host.end)
+        if isinstance(outcome, Call):
+            markup = f"\n{outcome.raw}\n{markup}" if host.sent_until else markup
+            outcome = rejection(outcome, Reason.UNREADABLE, _LEFT_OVER)
+        if host.cut and outcome.reason is Reason.UNREADABLE:
+            outcome = replace(outcome, reason=Reason.CUT_OFF, detail="the reply was cut off inside the call")
+        return replace(outcome, raw=markup)

@@ -1,0 +1,103 @@
+"""When the text between two tags is in doubt: it may hold markup that was meant as structure.
+
+    ls⏎</parameter>⏎</parameter>    ls</arg_value><arg_keydays</arg_key><arg_value>3    ls⏎</parametr>
+
+It looks at a value that has been read, and does not know where in the reply it stood.
+"""
+
+import re
+from collections.abc import Container
+from functools import lru_cache
+
+from proxy.core.dialects.table import Dialect
+from proxy.core.scan.markers import NAME, markers
+
+_WORD = re.compile(r"[A-Za-z_]{3,}")
+_ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$))""")
+_MORE_ATTRIBUTES = re.compile(r"""(?:\s*+[\w-]++\s?=\s?(?:"[^"]*+"|'[^']*+'|[\w.-]++))*+\s*+/?\s*+""")
+_LINE_END = re.compile(r"[ \t]*+(?:\r?\n|\Z)")
+_LAST_CLOSER = re.compile(r"</([^<>\s]{1,64})>?\s*\Z")
+_STEM = 5
+
+
+def name_in(attributes: str) -> str:
+    """The name at the start of a tag's attributes, without its quotes."""
+    found = _ATTRIBUTE.match(attributes)
+    return "".join(found.groups("")) if found else attributes
+
+
+def runs_into_its_value(attributes: str) -> bool:
+    """`<parameter name="line"sort a > b`: the tag has lost its `>`, and found one in the value."""
+    found = _ATTRIBUTE.match(attributes)
+    assert found
+    unquoted_words = found[3] is not None and len(found[3].split()) > 1
+    return unquoted_words or not _MORE_ATTRIBUTES.fullmatch(attributes, found.end())
+
+
+def _tag_name(marker: str) -> str:
+    """`parameter` of `</｜DSML｜ parameter>`, and `argument` of `<|close|>argument<|sep|>`."""
+    words = _WORD.findall(marker.replace(NAME, "").replace("{word}", ""))
+    words = [word for word in words if word not in ("name", "key", "tool", "open", "close", "sep")]
+    return words[-1] if words else ""
+
+
+class TagDoubts:
+    """The checks for the values of one dialect."""
+
+    def __init__(self, rows: tuple[Dialect, ...]) -> None:
+        parameters = [row.parameter for row in rows if row.parameter]
+        value_openers = [row.value_opener for row in rows if row.value_opener]
+        self._keys = markers(*(opener for opener, _ in parameters))
+        self._value_openers = markers(*value_openers)
+        self._closers = markers(*(closer for _, closer in parameters))
+        own = [marker for row in rows for pair in (*row.wrappers, row.call, row.parameter) if pair for marker in pair]
+        names = {name for marker in (*own, *value_openers) if (name := _tag_name(marker))}
+        stems = "|".join(sorted({name[:_STEM] for name in names})) or "(?!)"
+        self._garbled = re.compile(rf"<[^<>\s]{{0,24}}?>? ?(?:{stems})|\b(?:{'|'.join(sorted(names)) or '(?!)'})>")
+        value_tags = "|".join(_tag_name(closer) or "(?!)" for _, closer in parameters)
+        self._opens = re.compile(rf"<(?!/|\|close)(?:[^<>\s]{{0,24}}[\W_] ?|\|open\|>)?(?:{value_tags})\b")
+
+    def about_supplied(self, text: str) -> str | None:
+        """Why a value is in doubt whose opener or closer we supplied."""
+        last = _LAST_CLOSER.search(text[-100:])
+        if self._garbled.search(text) or (last and f"<{last[1]}" not in text):
+            return "a value lacks one of its tags, and holds what may be that tag, misspelt"
+        return None
+
+    def about_any(self, text: str, unseen: Container[str]) -> str | None:
+        """Why any value is in doubt. `unseen` are the tool's keys that the call has not had yet."""
+        if "<" not in text and self._closers.absent(text):
+            return None
+        if self.unopened_closer(text, 0)[0]:
+            return "a value holds a closing tag that it has not opened"
+        last_closer = max((at for at, _ in self._closers.all_in(text)), default=-1)
+        for at, hit in self._keys.all_in(text):
+            end = at + len(hit.text)
+            glued = at > 0 and text[at - 1] not in " \t\n\"'`(>"
+            with_its_value = self._value_openers.match(text[end : end + 100].lstrip(), 0)
+            # ls<arg_key>days</arg_key><arg_value>3: the closer before the next key is missing.
+            if name_in(hit.name) in unseen and (glued or with_its_value) and at > last_closer:
+                return "a value holds the tag of another parameter"
+        return None
+
+    def unopened_closer(self, text: str, depth: int) -> tuple[bool, int]:
+        """Whether a value's closer stands like structure, with no tag open. Also how many are open after the text."""
+        checked = 0
+        for at, hit in self._closers.all_in(text):
+            depth += len(self._opens.findall(text, checked, at))
+            checked = at + len(hit.text)
+            if depth:
+                depth -= 1
+            elif self._structure_follows(text, checked):
+                return True, 0
+        return False, depth + len(self._opens.findall(text, checked))
+
+    def _structure_follows(self, text: str, at: int) -> bool:
+        """The line ends, or the next tag comes, whole or garbled: `</arg_value>days</arg_key>`."""
+        word = re.match(r"[ \t]*+[\w.-]*+", text[at : at + 64])
+        return bool(_LINE_END.match(text, at) or (word and self._garbled.match(text, at + word.end())))
+
+
+@lru_cache(maxsize=256)
+def tag_doubts(*rows: Dialect) -> TagDoubts:
+    return TagDoubts(rows)
