@@ -59,7 +59,8 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
         return Complaint(last, reason.strip(), Constraint(tuple(tools.callable)))
     has_room = not reply.calls or request.parallel is not False
-    if last and _has_failed(last[-1]) and has_room:
+    garbled = any(isinstance(o, Rejected) and o.reason is Reason.UNREADABLE for o in last)
+    if has_room and (garbled or any(map(_has_failed, last[-1:]))):
         stands = " Your other calls stand." if reply.calls else ""
         reason = f"{reasons}{stands} Call one of these tools, or answer in words: {names}."
         return Complaint(list(filter(_has_failed, last)), reason, None)

@@ -111,3 +111,9 @@ def test_a_dialect_file_adds_a_models_markers(parse):
 )
 def test_a_mistake_in_a_dialect_file_is_reported_with_its_key(parse, old, new, message):
     assert message in parse("", dialects=ACME.replace(old, new))
+
+
+def test_it_says_why_a_call_was_doubted(parse):
+    report = parse(hermes('{"city": "O"}}slo"}'))
+    assert arguments(report) == []
+    assert "goes on with its syntax" in report["rejections"][0]["detail"]

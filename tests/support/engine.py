@@ -89,6 +89,11 @@ class Handler(BaseHTTPRequestHandler):
         for part in (*filter(None, parts), b""):
             self.send(part)
 
+    def end_headers(self):
+        if self.close_connection:
+            self.send_header("connection", "close")
+        super().end_headers()
+
     def hang_up(self):
         self.close_connection = True
 

@@ -201,7 +201,10 @@ class LlamaCpp6800(Engine):
             return {"prompt": self.render(body, tools)}
         if path == "/completion":
             prompt = body["prompt"]
-            text = self.next_reply(handler, prompt if isinstance(prompt, str) else prompt["prompt_string"]).pieces
+            reply = self.next_reply(handler, prompt if isinstance(prompt, str) else prompt["prompt_string"])
+            if callable(reply):
+                return reply(handler)
+            text = reply.pieces
             text = SPECIAL.sub(lambda token: token[0] if token[0] in body["preserved_tokens"] else "", text)
             end = {"content": "", "stop": True, "stop_type": "eos", "tokens_evaluated": 11, "tokens_predicted": 7}
             return handler.stream(sse({"content": text, "stop": False}, end))

@@ -152,4 +152,5 @@ class ArgumentReader:
         reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers.all, candidate.repairs)
         context.begin(candidate)
         body = reader.read(arguments, tool.schema if tool else Schema({}))
-        return read_or_skip(context, candidate, body, wrappers.closers, tags=True)
+        closers = frozenset(closer for wrapper in wrappers.all for closer in wrapper.closers) - {FENCE}
+        return read_or_skip(context, candidate, body, closers, tags=True)

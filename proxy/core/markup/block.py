@@ -188,16 +188,16 @@ class Block:
         first = yield from cursor.peek()
         if first == "{":
             return (yield from self._envelope(start))
-        if not (yield from cursor.accept("[" if fresh else "[]},;")):
+        if not (yield from cursor.accept("[" if fresh else "[]}),;")):
             return (
                 yield from (
                     self._unmarked_call(start, spaced) if self._wrappers.ambiguous else self._call_by_name(start)
                 )
             )
         self._listed |= first == "["
-        if first in "}];":
+        if first in "}]);":
             self.end = cursor.at
-        if first == "}":
+        if first in "})":
             self.candidates[-1].repairs.add("extra_closer")
         return None
 

@@ -16,7 +16,7 @@ from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import ABOUT_CALLS
 from proxy.core.values.tree import Candidate
 
-PROBLEM = "its markup is garbled: a tag, a bracket or a quote is missing or misspelt"
+_PROBLEM = "its markup is garbled: a tag, a bracket or a quote is missing or misspelt"
 
 _ANYTHING = re.compile(r".*", re.DOTALL)
 _WORD = re.compile(r"\w[\w.-]*")
@@ -29,24 +29,31 @@ _FIRST_WORDS = 4
 _MAX_CLOSERS = 8
 
 
-def tool_named_in(context: Context, markup: str, *, anywhere: bool) -> str | None:
-    """The name that failed markup gives, if a declared one is in it: at the start or, if so allowed, `anywhere`.
-
-    The name is the declared one only if that stands where a name belongs. Otherwise the tool is not known.
-    """
+def tool_named_in(context: Context, markup: str) -> str | None:
+    """The declared tool whose name stands in failed markup where a name belongs."""
     tools = context.tools
+    first = next((word for word in _words(context, markup) if tools.find(word) or not _LABEL.search(word)), "")
+    if tools.find(first):
+        return first
+    paired = {str(name) for name in _NAME_PAIR.findall(markup) if tools.find(name)}
+    return paired.pop() if len(paired) == 1 else None
+
+
+def _words(context: Context, markup: str) -> list[str]:
+    """The first ones, without those that markers and envelopes are made of."""
     labels = context.vocabulary.marker_words | {*NAME_KEYS, *LABEL_KEYS}
-    words = [word for word in _WORD.findall(markup[:_HEAD]) if word not in labels or word in tools.by_name]
-    first = next((word for word in words if tools.find(word) or not _LABEL.search(word)), None)
-    if first and tools.find(first):
-        return str(first)
-    paired = [name for name in _NAME_PAIR.findall(markup if anywhere else markup[:_HEAD]) if tools.find(name)]
-    if len(set(paired)) == 1:
-        return str(paired[0])
+    return [word for word in _WORD.findall(markup[:_HEAD]) if word not in labels or word in context.tools.by_name]
+
+
+def _speaks_of_a_tool(context: Context, markup: str, *, known_marker: bool) -> bool:
+    """After a marker that we know, a name anywhere will do. So will parameters whose call has lost its name."""
+    tools = context.tools
     # `get_weathercity</arg_key>`: the name has run into its neighbour.
-    glued = next((word for word in words[:_FIRST_WORDS] if tools.is_glued(word)), None)
-    mentioned = anywhere and any(map(tools.find, _WORD.findall(markup)))
-    return glued or (first if mentioned else None)
+    if tool_named_in(context, markup) or any(map(tools.is_glued, _words(context, markup)[:_FIRST_WORDS])):
+        return True
+    if not known_marker:
+        return False
+    return any(map(tools.find, _WORD.findall(markup))) or context.vocabulary.parameter_openers.occurs(markup[:_HEAD])
 
 
 def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> Reading[Candidate | None]:
@@ -58,9 +65,7 @@ def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> R
     start = cursor.at
     head = before + (yield from cursor.lookahead(cursor.run(_ANYTHING, _HEAD), optional=True))
     name_may_be_last = known_marker and _STARTS_WITH_JSON.match(head)
-    # <tool_call>⏎<parameter=city>: parameters show a call, even if its name is lost.
-    has_parameters = known_marker and context.vocabulary.parameter_openers.occurs(head)
-    if not (name_may_be_last or has_parameters or tool_named_in(context, head, anywhere=known_marker)):
+    if not name_may_be_last and not _speaks_of_a_tool(context, head, known_marker=known_marker):
         return None
     yield from cursor.take(context.vocabulary.in_prose)
     closed = yield from _skip_to_end(context)
@@ -68,10 +73,9 @@ def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> R
     cut = not closed and cursor.cut and not (yield from cursor.peek())
     # Without a marker that we know, only a closer shows that this was meant as a call.
     ends_as_markup = closed or (known_marker and markup.rstrip().endswith(_ENDS_AS_MARKUP))
-    name = tool_named_in(context, before + markup, anywhere=known_marker)
-    if not ends_as_markup or not (name or (has_parameters and closed)):
+    if not ends_as_markup or not _speaks_of_a_tool(context, before + markup, known_marker=known_marker):
         return None
-    return Candidate("", start, cursor.at, name, problem=PROBLEM, cut=cut)
+    return Candidate("", start, cursor.at, tool_named_in(context, before + markup), problem=_PROBLEM, cut=cut)
 
 
 def _skip_to_end(context: Context) -> Reading[bool]:

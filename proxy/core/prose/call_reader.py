@@ -70,7 +70,7 @@ class CallReader:
         markup = self._cursor.text(candidate.start, candidate.end)
         if candidate.problem and candidate.name is None and not candidate.cut:
             # The body failed before its name came.
-            candidate.name = tool_named_in(self.context, markup, anywhere=True)
+            candidate.name = tool_named_in(self.context, markup)
         return self._cursor.paced(self._judge.verdict(candidate, markup))
 
     def read_garbled(self, *, known_marker: bool, before: str = "") -> Reading[Found | None]:

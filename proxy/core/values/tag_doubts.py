@@ -6,7 +6,6 @@ It looks at a value that has been read, and does not know where in the reply it 
 """
 
 import re
-from collections.abc import Container
 from functools import lru_cache
 
 from proxy.core.dialects.table import Dialect
@@ -64,21 +63,21 @@ class TagDoubts:
             return "a value lacks one of its tags, and holds what may be that tag, misspelt"
         return None
 
-    def about_any(self, text: str, unseen: Container[str]) -> str | None:
-        """Why any value is in doubt. `unseen` are the tool's keys that the call has not had yet."""
-        if "<" not in text and self._closers.absent(text):
-            return None
-        if self.unopened_closer(text, 0)[0]:
-            return "a value holds a closing tag that it has not opened"
+    def about_any(self, text: str) -> str | None:
+        """Why any value is in doubt."""
+        return "a value holds a closing tag that it has not opened" if self.unopened_closer(text, 0)[0] else None
+
+    def swallowed_keys(self, text: str) -> set[str]:
+        """`ls<arg_key>days</arg_key><arg_value>3`: keys that stand in a value as if its closer were missing."""
+        keys = set()
         last_closer = max((at for at, _ in self._closers.all_in(text)), default=-1)
         for at, hit in self._keys.all_in(text):
             end = at + len(hit.text)
             glued = at > 0 and text[at - 1] not in " \t\n\"'`(>"
             with_its_value = self._value_openers.match(text[end : end + 100].lstrip(), 0)
-            # ls<arg_key>days</arg_key><arg_value>3: the closer before the next key is missing.
-            if name_in(hit.name) in unseen and (glued or with_its_value) and at > last_closer:
-                return "a value holds the tag of another parameter"
-        return None
+            if at > last_closer and (glued or with_its_value):
+                keys.add(name_in(hit.name))
+        return keys
 
     def unopened_closer(self, text: str, depth: int) -> tuple[bool, int]:
         """Whether a value's closer stands like structure, with no tag open. Also how many are open after the text."""

@@ -7,7 +7,7 @@ Values are raw text, so a marker ends one only where structure follows it.
 
 import re
 
-from proxy.core.dialects.table import Dialect
+from proxy.core.dialects.table import FENCE, Dialect
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary, Wrapper, ends_reply
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
@@ -76,7 +76,7 @@ class TagReader:
         self._vocabulary = vocabulary
         self._row = rows[-1]
         self._repairs = repairs
-        self._lines_apart = cursor.text(cursor.at - _MAX_INDENT).rstrip(" \t").endswith("\n")
+        self._lines_apart = self._starts_a_line()
         """Whether the model starts each parameter on a line of its own."""
         self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
         # Only the markers of this call's own dialect and wrappers are structure. Those of others are text in a value.
@@ -86,9 +86,11 @@ class TagReader:
         self._openers = markers(*self._tags)
         self._closers = markers(*self._tags.values())
         self._own_closers = markers(*sorted(wrappers[-1].closers))
+        self._outer_closers = markers(*sorted({closer for wrapper in wrappers for closer in wrapper.closers} - {FENCE}))
         self._call_openers = markers(*sorted({opener for opener, _ in pairs if opener}))
         self._call_closers = markers(*closers)
         self._any_call_closers = markers(*closers, *INVENTED_CLOSERS)
+        self._swallowed: set[str] = set()
         self._doubts = tag_doubts(*rows)
         self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
 
@@ -113,6 +115,8 @@ class TagReader:
                     yield from self._value(key, value, unseen)
             if not same_value(values.setdefault(key, pairs[-1][1]), pairs[-1][1]):
                 raise UnreadableError(f"the parameter {key[:100]!r} has two different values")
+        if self._swallowed & unseen:
+            raise UnreadableError("a value holds the tag of a parameter that the call lacks")
         node.done = True
 
     def _call_ends(self) -> Reading[bool]:
@@ -121,10 +125,15 @@ class TagReader:
         yield from cursor.spaces()
         if (yield from cursor.sees(self._own_closers)):
             return True
-        ends = yield from cursor.lookahead(self._only_closers_follow(self._any_call_closers))
+        # </parameter>⏎</tool_call>: the wrapper's closer stands in for the call's.
+        ends = self._starts_a_line() and bool((yield from cursor.sees(self._outer_closers)))
+        ends = ends or (yield from cursor.lookahead(self._only_closers_follow(self._any_call_closers)))
         if ends:
             self._repairs.add("missing_closer")
         return ends
+
+    def _starts_a_line(self) -> bool:
+        return self._cursor.text(self._cursor.at - _MAX_INDENT).rstrip(" \t").endswith("\n")
 
     def _only_closers_follow(self, closers: Markers) -> Reading[bool]:
         """Whether the model's own ending or the next call comes after any closers."""
@@ -142,8 +151,9 @@ class TagReader:
             return (yield from self._cdata(node))
         closed = yield from self._text(key, node, unseen)
         doubt = None if opened and closed else self._doubts.about_supplied(node.text)
-        if doubt := doubt or self._doubts.about_any(node.text, unseen):
+        if doubt := doubt or self._doubts.about_any(node.text):
             raise UnreadableError(doubt)
+        self._swallowed |= self._doubts.swallowed_keys(node.text)
         return None
 
     def _text(self, key: str, node: String, unseen: set[str]) -> Reading[bool]:
