@@ -37,6 +37,7 @@ HOSTILE = {
     "inner quotes": _repeated(_JSON + '"', 'a "b", ', 'c"}}</tool_call>'),
     "invalid escapes": _repeated(_JSON + '"', "x = find('\\d')\\n", '"}}</tool_call>'),
     "repeated leftovers": _repeated(_JSON + '"a"}}', 'x"}}</tool_call>'),
+    "many calls with leftovers": _repeated("", _JSON + '"a"}}b"}}</tool_call>'),
     "repeated garbled calls": _repeated("", "<tool_call>write text "),
     "repeated invented tags": _repeated("", "<toolcall>write\n"),
     "one call in a loop": _repeated("", _JSON + '"a"}}</tool_call>'),

@@ -64,6 +64,8 @@ class Output:
         self._content_spacing = Spacing()
         self._reasoning_spacing = Spacing()
         self._waiting: list[Entry] = []
+        self._prose_until = 0
+        """How many of the waiting entries can go, once it is clear that their prose is prose."""
         self._live: LiveCall | None = None
         self._repeats = 0
         self.holding = False
@@ -90,6 +92,7 @@ class Output:
                 self._release(len(self._waiting))
         if self._waiting or self.holding:
             self._waiting.append(text)
+            self._prose_until = self._prose_until if text.isspace() else len(self._waiting)
         elif ready := self._content_spacing.add(text):
             self._send_content(ready)
 
@@ -129,6 +132,7 @@ class Output:
             else:
                 self._send_content(self._content_spacing.add(entry if isinstance(entry, str) else entry.markup))
         del self._waiting[:count]
+        self._prose_until = 0
 
     def discard(self, replaced: list[Outcome]) -> None:
         self._waiting = without(self._waiting, replaced, leave_a_gap=True)
@@ -150,25 +154,30 @@ class Output:
             self.delivered += 1
         if self.holding:
             self.holding = False
-            self._release(max((at + 1 for at, entry in enumerate(self._waiting) if is_prose(entry)), default=0))
+            self._release(self._prose_until)
 
     def retract(self, first: Mark, last: Mark, rejected: Rejected) -> None:
         """All that was read between two marks was one call, which has failed."""
         gone = self.outcomes[first.outcomes : last.outcomes]
-        gone_ids = set(map(id, gone))
-        live = self._live
-        started = self.calls[: self.delivered + bool(live and live.call)]
-        if any(id(call) in gone_ids for call in started):
+        calls_after = sum(isinstance(outcome, Call) for outcome in self.outcomes[last.outcomes :])
+        end = len(self.calls) - calls_after
+        start = end - sum(isinstance(outcome, Call) for outcome in gone)
+        if start < min(end, self.delivered + bool(self._live and self._live.call)):
             self.broken = self.broken or rejected
             self._live = None
+        del self.calls[start:end]
         self.outcomes[first.outcomes : last.outcomes] = [rejected]
-        self.calls = [call for call in self.calls if id(call) not in gone_ids]
-        between = [entry for entry in self._waiting[first.waiting : last.waiting] if isinstance(entry, Failed)]
-        after = self._waiting[last.waiting :]
-        own = [None] if rejected.withheld else [Failed(rejected.raw, [rejected])]
-        self._waiting = [*without(self._waiting[: first.waiting] + between, gone, leave_a_gap=False), *own, *after]
-        prose_follows = any(map(is_prose, after))
-        self.settled = self.settled - len(gone) + 1 if prose_follows else min(self.settled, first.outcomes)
+        between: list[Entry] = [e for e in self._waiting[first.waiting : last.waiting] if isinstance(e, Failed)]
+        prose_follows = any(map(is_prose, self._waiting[last.waiting :]))
+        own = None if rejected.withheld else Failed(rejected.raw, [rejected])
+        instead = [*without(between, gone, leave_a_gap=False), own]
+        self._waiting[first.waiting : last.waiting] = instead
+        if prose_follows:
+            self._prose_until += len(instead) - (last.waiting - first.waiting)
+            self.settled -= len(gone) - 1
+        else:
+            self._prose_until = 0
+            self.settled = min(self.settled, first.outcomes)
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """In live mode, begin to send a call whose arguments are still being read."""
