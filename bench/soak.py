@@ -63,14 +63,16 @@ class MixedEngine(Vllm):
         return reply
 
 
-def send(port: int, number: int) -> bool:
+def send(port: int, number: int, result: str = "") -> bool:
+    """A request with a `result` has it in its history, and goes to the chat route."""
     kind = list(KINDS)[number % len(KINDS)]
     messages = [{"role": "user", "content": f"kind:{kind} {number}"}]
+    messages += [{"role": "tool", "tool_call_id": "a", "content": result}] if result else []
     path, body = [
         ("chat/completions", {"messages": messages, "tools": [WEATHER]}),
         ("responses", {"input": messages, "tools": [{"type": "function", **WEATHER["function"]}]}),
         ("messages", {"messages": messages, "tools": [{"name": "get_weather", "input_schema": CITY}]}),
-    ][number // len(KINDS) % 3]
+    ][0 if result else number // len(KINDS) % 3]
     stream = kind == "left" or number % 2 == 0
     data = json.dumps(body | {"model": "m", "stream": stream})
     with closing(http.client.HTTPConnection("127.0.0.1", port, timeout=30)) as connection:
@@ -111,5 +113,18 @@ def soak(requests: int) -> tuple[dict[str, float], dict[str, float], int]:
             return warm, measure(process), right.count(False)
 
 
+def soak_large(requests: int) -> tuple[float, float, int]:
+    """Turns with a 10 MB tool result, in turn: MiB after one of each kind, MiB at the end, and wrong responses."""
+    port = free_port()
+    with MixedEngine() as engine:
+        command = [sys.executable, "-c", PROXY, "serve", "--upstream", engine.url, "--port", str(port)]
+        with started(command, port, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process, process.stdout:
+            right = [send(port, number, "x" * 10_000_000) for number in range(len(KINDS))]
+            warm = measure(process)
+            right += [send(port, number, "x" * 10_000_000) for number in range(requests)]
+            return warm["rss_mib"], measure(process)["rss_mib"], right.count(False)
+
+
 if __name__ == "__main__":
     print("warm: {}\nend:  {}\nwrong responses: {}".format(*soak(int(sys.argv[1]) if sys.argv[1:] else 20_000)))
+    print("large turns: {} MiB warm, {} MiB at the end, {} wrong".format(*soak_large(45)))

@@ -18,6 +18,25 @@ from tests.support.proxy import Proxy, accepts, chat_body, eventually, free_port
 
 PACE = 0.01
 TEXT = "for row in rows:\n    print(row)\n"
+PASSWORD = {"write": {"properties": {"text": {"type": "string", "pattern": "(?=.*[A-Z])(?=.*\\d).{8,}"}}}}
+NESTED = {"write": {"properties": {"text": {"type": "string", "pattern": "^(?:(?=a)a+|a)+b"}}}}
+LARGE = {
+    "write": {"properties": {f"key{n}": {"type": "string", "pattern": f"^\\w{{{n % 99}}}x$"} for n in range(5000)}}
+}
+MANY = {f"tool_{n}": {"properties": {key: {"type": "string"} for key in "abcd"}} for n in range(5000)} | TOOLS
+# name: more fields of the request
+FIELDS = {
+    "a backtracking pattern on 50 KB": {"tools": declare(PASSWORD)},
+    "an exponential pattern": {"tools": declare(NESTED)},
+    "a schema with 5,000 patterns": {"tools": declare(LARGE)},
+    "5,000 tools under required": {"tools": declare(MANY), "tool_choice": "required"},
+}
+
+
+def call(text: str) -> str:
+    return f'<tool_call>{{"name": "write", "arguments": {{"text": "{text}"}}}}</tool_call>'
+
+
 # name: (bytes of history, the reply)
 LOADS = {
     "nothing else": (0, "Fine."),
@@ -25,6 +44,10 @@ LOADS = {
     "a request of 50 MB": (50_000_000, "Fine."),
     "a call of 1 MB in one chunk": (0, HOSTILE["one long JSON argument"](1_000_000)),
     "300 KB of small values in one chunk": (0, HOSTILE["many small values"](300_000)),
+    "a backtracking pattern on 50 KB": (0, call("a" * 50_000)),
+    "an exponential pattern": (0, call("a" * 250)),
+    "a schema with 5,000 patterns": (0, call("a")),
+    "5,000 tools under required": (0, call("a")),
 }
 
 
@@ -52,7 +75,9 @@ def serve(port: int) -> None:
 
 def send_load(url: str, name: str) -> None:
     history = [{"role": "user", "content": TEXT * 64}] * (1 + LOADS[name][0] // (len(json.dumps(TEXT)) * 64))
-    assert Proxy(url).chat(messages=history, tools=declare(TOOLS), user=name).status_code == 200
+    assert (
+        Proxy(url).chat(messages=history, user=name, **FIELDS.get(name, {"tools": declare(TOOLS)})).status_code == 200
+    )
 
 
 def main() -> None:

@@ -4,6 +4,7 @@ ProxyError
 ├── BadRequestError     the client's request is at fault
 ├── RefusalError        the engine answered with an error, whose status and wording are kept
 └── EngineError         the engine could not be reached, or its reply broke off
+    └── OddAnswerError  a route answered, but not as that engine's route does
 """
 
 from proxy.core.events import Json
@@ -34,6 +35,12 @@ class ProxyError(Exception):
         """A name for logs and metrics, which holds no text from a client or an engine."""
         return str(self.code)
 
+    def copy(self) -> "ProxyError":
+        """For another turn. It has no traceback, which would keep this turn's request alive."""
+        twin = type(self).__new__(type(self), self.message)
+        vars(twin).update(vars(self))
+        return twin
+
 
 class BadRequestError(ProxyError):
     def __init__(self, param: str | None, problem: str, *, details: Json | None = None) -> None:
@@ -51,11 +58,17 @@ class EngineError(ProxyError):
     pass
 
 
+class OddAnswerError(EngineError):
+    def __init__(self, route: str) -> None:
+        super().__init__(502, f"The engine's answer to {route} is not what that route gives.", "engine_failed")
+
+
 def refusal(status: int, body: object, headers: dict[str, str] | None = None) -> RefusalError:
     """An engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
     error = body
-    if isinstance(body, dict):
-        error = body.get("error") or body.get("detail") or body
+    for key in ("detail", "error"):  # LMDeploy 0.6 has one inside the other
+        if isinstance(error, dict) and (key == "error" or not error.keys() & {"error", "message"}):
+            error = error.get(key) or error
     fields = dict(error) if isinstance(error, dict) else {"message": error}
     message = fields.pop("message", None) or (error if isinstance(error, dict) else "")
     code = fields.pop("code", None)

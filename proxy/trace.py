@@ -19,6 +19,7 @@ class Exchange:
     answers: bool = False
     """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
     opened: str | None = None
+    opened_unknown: bool = False
 
 
 @dataclass(frozen=True)
@@ -46,6 +47,8 @@ class Trace:
     api: str
     detailed: bool = False
     body: Json | None = None
+    size: int = 0
+    """Bytes of the request's body."""
     live: bool = False
     model: str | None = None
     engine: str = ""
@@ -57,11 +60,17 @@ class Trace:
     rejections: list[Rejected] = field(default_factory=list)
     reasks: list[bool] = field(default_factory=list)
     """For each second attempt, whether it replaced the first."""
+    remedies: list[str] = field(default_factory=list)
+    """What was changed in the request after a refusal."""
+    fallbacks: list[str] = field(default_factory=list)
+    """What was not known of the engine, and what was done without it."""
     warnings: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
     """What was left out of the request. Some clients cause one on every turn, so it is logged but is no trouble."""
     finish: str | None = None
     usage: Json | None = None
+    extras: Json = field(default_factory=dict)
+    """Fields that the engine added to its response."""
     error: ProxyError | None = None
     client_left: bool = False
     first_token: float | None = None

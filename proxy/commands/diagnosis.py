@@ -10,8 +10,9 @@ from proxy.config.settings import EngineOptions
 from proxy.core.events import Json, fold
 from proxy.core.tools.validation import problem_with
 from proxy.engines.base import CHAT, Engine
-from proxy.errors import ProxyError
+from proxy.errors import ProxyError, RefusalError
 from proxy.prompt.plan import Profile
+from proxy.prompt.remedies import remedies_for
 from proxy.recording.replay import discard
 from proxy.request.chat import read_request
 from proxy.trace import Trace
@@ -162,13 +163,13 @@ class Examination:
         request = await engine.end_token_request(self._link, profile, body)
         if request is None:
             return "not asked for: the engine decides which of them it shows"
-        stream = Stream(await self._link.open(*request))
-        text = ""
         try:
-            while deltas := await stream.read():
-                text += "".join(delta.content for delta in deltas)
-        finally:
-            await stream.close()
+            deltas = await Stream(await self._link.open(*request)).read_all()
+        except RefusalError as error:
+            if not remedies_for(error.message):
+                raise
+            return "not asked for: the engine cannot be held to a short reply"
+        text = "".join(delta.reasoning + delta.content for delta in deltas)
         return (
             "arrive"
             if text.rpartition("ok")[2].strip('" \n')

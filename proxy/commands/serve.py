@@ -1,31 +1,25 @@
 import gc
 import sys
-from contextlib import suppress
 
 from proxy.config.settings import ServeOptions, is_loopback
 from proxy.observe import log
 from proxy.web.app import create_app
+from proxy.web.open_files import make_room
 from proxy.web.server import Server, listen
 from proxy.web.service import Service
 
 
-def server_for(service: Service) -> Server:
+def server_for(service: Service, max_connections: int | None = None) -> Server:
     options = service.options
 
     def drain() -> None:
         service.draining = True
 
     listener = listen(options.host, options.port)
-    return Server(create_app(service), listener, drain, options.drain_delay, options.drain_timeout)
+    return Server(create_app(service), listener, drain, options.drain_delay, options.drain_timeout, max_connections)
 
 
 def _tune_process() -> None:
-    if sys.platform != "win32":
-        import resource
-
-        with suppress(ValueError, OSError):  # each stream needs two sockets, and the usual soft limit is 1024
-            soft, hard = resource.getrlimit(resource.RLIMIT_NOFILE)
-            resource.setrlimit(resource.RLIMIT_NOFILE, (max(soft, hard if 0 < hard < 65536 else 65536), hard))
     # A thread that parses a large body must hand the interpreter back soon.
     sys.setswitchinterval(0.001)
     # A full collection stalls every stream, so what exists at start is left out of it.
@@ -37,7 +31,13 @@ def _tune_process() -> None:
 def run(options: ServeOptions) -> int:
     """Run the proxy in front of an engine."""
     log.configure(options.log_level, as_json=options.log_format == "json")
-    server = server_for(Service(options))
+    room = make_room(options.max_streams)
+    if room and room.streams < options.max_streams:
+        log.logger.warning(
+            "the limit on open files lowers --max-streams", extra={"fields": {"max_streams": room.streams}}
+        )
+        options = options.model_copy(update={"max_streams": room.streams})
+    server = server_for(Service(options), room.connections if room else None)
     log.logger.info("listening", extra={"fields": {"base_url": f"{server.url}/v1", "upstream": options.upstream}})
     if options.inspect:
         log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})

@@ -31,7 +31,7 @@ class _Assembly:
         """It began as the repeated name of a finished call, and is nothing unless arguments follow."""
         self.last_fragment = ""
         self._vocabulary = vocabulary
-        self._reading = self._read()
+        self.reading = self._read()
 
     @property
     def text(self) -> str:
@@ -57,7 +57,7 @@ class _Assembly:
         self.last_fragment = fragment
 
     def advance(self) -> bool:
-        return self.cursor.advance(self._reading)
+        return self.cursor.advance(self.reading)
 
     def _read(self) -> Reading[None]:
         cursor = self.cursor
@@ -140,6 +140,10 @@ class ParsedCalls:
         is_first = call is self._calls[0] and not self._output.outcomes
         if begun and is_first and (tool := self._judge.tool(candidate)):
             self._output.start(candidate, tool)
+
+    def stop_reading(self) -> None:
+        for call in self._calls:
+            call.reading.close()
 
     def finish(self, *, cut: bool) -> Reading[None]:
         output = self._output

@@ -62,6 +62,7 @@ class Reason(StrEnum):
     SCHEMA = "schema"
     INVENTED_RESULT = "invented_result"
     REPEATED = "repeated"
+    DRAFT = "draft"
 
 
 @dataclass(frozen=True, slots=True)
@@ -77,7 +78,7 @@ class Rejected:
     @property
     def withheld(self) -> bool:
         """Whether its markup is kept from the client. Otherwise it becomes content."""
-        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED)
+        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED, Reason.DRAFT)
 
 
 Outcome = Call | Rejected
@@ -127,9 +128,10 @@ class Finished:
 
 @dataclass(frozen=True, slots=True)
 class End:
-    """The last event of a turn."""
+    """The last event of a turn. `extras` are the fields that the engine added to its response."""
 
     usage: Json | None
+    extras: Json = field(default_factory=dict)
 
 
 Event = Text | Reasoning | Started | Fragment | Call | Logprobs | Choice | Finished | End

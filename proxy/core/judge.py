@@ -10,7 +10,7 @@ from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
-from proxy.core.tools.validation import problem_with
+from proxy.core.tools.validation import Check, check_here
 from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
 from proxy.core.values.writer import write
@@ -26,6 +26,7 @@ class Judge:
     tools: Toolset
     results: tuple[str, ...] = ()
     unknown_tools_are_calls: bool = False
+    check: Check = check_here
 
     def tool(self, candidate: Candidate) -> Tool | None:
         """The tool that the candidate calls, if it may call it."""
@@ -69,7 +70,8 @@ class Judge:
             candidate.repairs.add("name")
         text = "".join(pieces)
         repairs = tuple(sorted(candidate.repairs))
-        return Call(tool.name, text, candidate.dialect, repairs, problem_with(text, tool.parameters), raw)
+        problem = yield from self.check(text, tool.parameters)
+        return Call(tool.name, text, candidate.dialect, repairs, problem, raw)
 
 
 def may_be_nested(first_key: str, tool: Tool) -> bool:

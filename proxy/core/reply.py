@@ -13,6 +13,7 @@ from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 
 _LONGEST_OPENER = 64
+_LONGEST_PREFACE = 400
 
 
 @dataclass(slots=True)
@@ -87,6 +88,11 @@ class Reply:
     @property
     def content(self) -> str:
         return "".join(self._output.content)
+
+    @property
+    def is_long_prose(self) -> bool:
+        """Whether it has had more words than stand before a call, and no call."""
+        return not self.outcomes and self._output.content_size > _LONGEST_PREFACE
 
     @property
     def reasoning(self) -> str:
@@ -191,6 +197,14 @@ class Reply:
 
     def take(self) -> list[Event]:
         return self._output.take()
+
+    def stop_reading(self) -> None:
+        """No more will be fed. A reading that is left suspended refers to this reply, which could then not be freed."""
+        self._reading.close()
+        self._before_content.clear()
+        self._after_content.clear()
+        self._parsed.stop_reading()
+        self._cursor.end(cut=self._cursor.cut)
 
     def forget_stop(self, stop: str) -> None:
         """That stop string was ours, so a reply that it ended counts as ended by the model."""

@@ -18,5 +18,7 @@ class Rules:
     """JSON at the start is no reasoning, whatever the prompt opened."""
     expects_call: bool = False
     """JSON at the start is a call, and needs no marker."""
+    may_start_in_reasoning: bool = False
+    """It is not known whether the prompt has opened a reasoning block."""
     first_only: bool = False
     live: bool = False

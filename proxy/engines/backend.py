@@ -22,4 +22,5 @@ class Backend:
         return EngineSource(self.detector, self.upstream.link(headers, trace), self._overrides, trace)
 
     async def close(self) -> None:
+        await self.detector.probes.close()
         await self.upstream.close()

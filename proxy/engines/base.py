@@ -5,10 +5,10 @@ from typing import ClassVar
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
-from proxy.engines.probes import Probes
+from proxy.engines.probes import Facts
 from proxy.errors import EngineError
 from proxy.prompt.messages import Ids
-from proxy.prompt.plan import Plan, Profile
+from proxy.prompt.plan import Plan, Profile, prefill
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -26,8 +26,36 @@ def ids_for(clue: object) -> Ids:
     return "kimi" if _KIMI.search(text) else "mistral" if _MISTRAL.search(text) else "any"
 
 
+def inline_data(part: Json) -> str | None:
+    """The data of a media part, if it is inline."""
+    media = part.get(part["type"])
+    url = media.get("url") if isinstance(media, dict) else media
+    if isinstance(url, str) and url.startswith("data:"):
+        return url.partition(";base64,")[2] or None
+    return media.get("data") if isinstance(media, dict) else None
+
+
 def with_template_options(body: Json, **options: object) -> Json:
     return body | {"chat_template_kwargs": (body.get("chat_template_kwargs") or {}) | options}
+
+
+def format_schema(body: Json) -> Json | None:
+    """The schema that a body's `response_format` asks for, for an engine's route that takes only that."""
+    wanted = body.get("response_format") or {}
+    if wanted.get("type") not in ("json_object", "json_schema"):
+        return None
+    return (wanted.get("json_schema") or wanted).get("schema") or {"type": "object"}
+
+
+def without_thinking(body: Json) -> Json:
+    """Templates and reasoning parsers know the switch under one of these two names."""
+    return with_template_options(body, enable_thinking=False, thinking=False)
+
+
+def thinking_switch(options: Json) -> bool | None:
+    """Whether a request turns thinking on or off."""
+    switches = options | (options.get("chat_template_kwargs") or {})
+    return next((on for key in ("enable_thinking", "thinking") if isinstance(on := switches.get(key), bool)), None)
 
 
 def with_reasoning_as_message(plan: Plan) -> Json:
@@ -52,10 +80,14 @@ class Engine:
     keep_end_token: ClassVar[Json | None] = None
     """The fields that make a reply keep the token that ends it, if the engine has any."""
 
-    def __init__(self, probes: Probes, vocabulary: Vocabulary, models: list[Json]) -> None:
-        self.probes = probes
+    def __init__(self, vocabulary: Vocabulary, models: list[Json]) -> None:
         self.vocabulary = vocabulary
         self.models = models
+
+    def probed_model(self, request: ChatRequest) -> tuple[str | None, bool]:
+        """The name with which to probe, and whether it is the engine's own and not only a client's word."""
+        listed = self.listing(request.model).get("id")
+        return (str(listed), True) if listed else (request.model, not request.model)
 
     def listing(self, model: str | None) -> Json:
         """The entry of `/v1/models` for a model."""
@@ -66,15 +98,20 @@ class Engine:
         entry = self.listing(request.model)
         return ids_for(entry.get("root") or entry.get("id") or request.model)
 
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         return Profile(ids=self.ids(request))
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         return await self.chat(link, plan, self.parsed(plan))
 
-    def on_chat_only(self, profile: Profile) -> Profile:
-        """The recipe for an engine whose other routes are missing, as behind some gateways."""
-        return profile
+    def warning(self, profile: Profile) -> str | None:
+        """What an operator must know of the route that a turn took."""
+        return None
+
+    def continuation(self, plan: Plan, opened: str | None) -> str:
+        """What is added to a prompt that we have rendered, and that ends in `opened`."""
+        block = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block
+        return prefill(opened, block, plan.ask.reasoning)
 
     async def count(self, link: Link, plan: Plan) -> int:
         """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
@@ -108,18 +145,17 @@ class Engine:
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
         """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
         download = await link.open(path, body, reuse=self.keeps_connections)
-        opened = None if continued else plan.profile.opened
-        return await Stream(
-            download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings), opened=opened
-        ).begin()
+        profile = plan.profile
+        stream = Stream(download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings))
+        settled = continued or (profile.engine_reads_reasoning and path == CHAT)
+        stream.opened = None if settled else profile.opened
+        stream.opened_is_known = settled or profile.opened_is_known
+        stream.top_logprobs = plan.body.get("top_logprobs") or 0
+        return await stream.begin()
 
 
 async def prompt_tokens(stream: Stream) -> int:
-    try:
-        while await stream.read():
-            pass
-    finally:
-        await stream.close()
+    await stream.read_all()
     count = (stream.usage or {}).get("prompt_tokens")
     if not isinstance(count, int):
         raise EngineError(502, "The engine reports no token counts.", "engine_failed")

@@ -1,6 +1,7 @@
 """Telling which engine is upstream. It knows each by name, and none of their routes."""
 
-from contextlib import suppress
+from collections.abc import Iterator
+from contextlib import contextmanager
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
@@ -9,7 +10,7 @@ from proxy.engines.base import Engine
 from proxy.engines.llamacpp import LlamaCpp
 from proxy.engines.lmdeploy import LmDeploy
 from proxy.engines.ollama import Ollama
-from proxy.engines.probes import Probes
+from proxy.engines.probes import Facts, Probes, is_missing
 from proxy.engines.sglang import Sglang
 from proxy.engines.vllm import Vllm
 from proxy.errors import ProxyError, RefusalError
@@ -32,10 +33,12 @@ class Detector:
         self.probes = probes or Probes()
         self._vocabulary = vocabulary
         self._named = ENGINES.get(name)
-        self._fallback = (self._named or Engine)(self.probes, vocabulary, [])
 
-    async def engine(self, link: Link) -> Engine:
-        return await self.probes.get("engine", lambda: self.detect(link), self._fallback)
+    async def engine(self, facts: Facts) -> Engine:
+        engine = await facts.if_on_offer("engine", self.detect)
+        if engine is None:
+            facts.fallbacks.append("The engine refused to list its models, so it could not be told by them.")
+        return engine or (self._named or Engine)(self._vocabulary, [])
 
     async def detect(self, link: Link) -> Engine:
         models: list[Json] = []
@@ -45,7 +48,7 @@ class Detector:
             if error.status not in (400, 404, 405):
                 raise
         kind = self._named or await _kind(link, models)
-        return kind(self.probes, self._vocabulary, models)
+        return kind(self._vocabulary, models)
 
 
 async def _kind(link: Link, models: list[Json]) -> type[Engine]:
@@ -53,11 +56,22 @@ async def _kind(link: Link, models: list[Json]) -> type[Engine]:
     for kind in (Vllm, LlamaCpp, LmDeploy, Sglang):
         if kind.name in owners:
             return kind
-    with suppress(ProxyError):
+    with _unless_missing():
         if "version" in await link.json("/api/version"):
             return Ollama
     if not models:
-        with suppress(ProxyError):
+        with _unless_missing():
             await (await link.open("/ping")).close()
             return Djl
     return Engine
+
+
+@contextmanager
+def _unless_missing() -> Iterator[None]:
+    """A route that is not there rules an engine out. A busy engine's error does not."""
+    try:
+        yield
+    except ProxyError as error:
+        # The key has just been good enough for /v1/models, so a 401 is a gateway's way of hiding a route.
+        if not is_missing(error) and error.status != 401:
+            raise

@@ -1,13 +1,13 @@
 """llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens."""
 
-from dataclasses import replace
-from functools import cached_property, partial
+from functools import cached_property
 
 from proxy.core.events import Json
-from proxy.engines.base import Engine, with_reasoning_as_message, with_template_options
+from proxy.engines.base import Engine, format_schema, inline_data, with_reasoning_as_message, with_template_options
+from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import learn, template_options
-from proxy.errors import EngineError, RefusalError
-from proxy.prompt.plan import RAW_CHAT, Plan, Profile, prefill
+from proxy.errors import OddAnswerError, RefusalError
+from proxy.prompt.plan import RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -21,33 +21,25 @@ _FIELDS = ["content", "stop", "stop_type", "stopping_word", "tokens_evaluated", 
 _HERMES_OPENER = "<tool_call>\n"
 
 
-def _base64(part: Json) -> str | None:
-    """The data of a media part, if it is inline."""
-    media = part.get(part["type"])
-    url = media.get("url") if isinstance(media, dict) else media
-    if isinstance(url, str) and url.startswith("data:"):
-        return url.partition(";base64,")[2] or None
-    return media.get("data") if isinstance(media, dict) else None
-
-
 class LlamaCpp(Engine):
     """The recipe for `llama-server`."""
 
     name = "llamacpp"
     keeps_connections = False  # build 9222 closes one just after a stream, without having said that it will
 
+    _build: str | None = None
+
     @cached_property
     def _preserved(self) -> list[str]:
         return self.vocabulary.special_tokens()
 
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        profile = Profile(COMPLETION, ids=self.ids(request), constrains=True, has_n=False)
-        profile = await learn(self, request, profile, partial(_render_by_options, link))
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         # Only the chat route fetches an image's URL.
-        return profile if all(map(_base64, request.media)) else replace(profile, route=RAW_CHAT)
-
-    def on_chat_only(self, profile: Profile) -> Profile:
-        return replace(profile, route=RAW_CHAT)
+        route = COMPLETION if all(map(inline_data, request.media)) else RAW_CHAT
+        profile = Profile(route, ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
+        self._build = await facts.if_at_hand("llama.cpp build", _build, patience=GRACE)
+        template = await learn(self, facts, request, _render_by_options)
+        return template.applied_to(profile) if template else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == RAW_CHAT:
@@ -56,16 +48,18 @@ class LlamaCpp(Engine):
         ask = plan.ask
         prompt = await _render(link, plan.body, plan.tools)
         opened = self.vocabulary.opened_by(prompt)
-        reasoning_block = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block
-        added = prefill(opened, reasoning_block, ask.reasoning)
+        added = self.continuation(plan, opened)
         one_call = ask.constraint is not None and ask.constraint.count == 1
         after_reasoning = bool(added) or not opened
         if one_call and after_reasoning and _HERMES_OPENER + "{" in prompt:
             added += _HERMES_OPENER  # a small model writes better calls where it expects one
-        body = self._completion(plan.body, prompt + added, [_base64(part) for part in ask.request.media])
+        body = self._completion(plan.body, prompt + added, [inline_data(part) for part in ask.request.media])
         download = await link.open("/completion", body, reuse=self.keeps_connections)
         stream = await Stream(download, opened=None if added else opened).begin()
         stream.prompt = prompt
+        stream.opened_is_known = True
+        if self._build:
+            stream.extras["system_fingerprint"] = self._build  # as its chat route gives it
         return stream
 
     def _completion(self, chat: Json, prompt: str, media: list[str | None]) -> Json:
@@ -79,10 +73,8 @@ class LlamaCpp(Engine):
             body["n_predict"] = chat["max_tokens"]
         if chat.get("logprobs"):
             body["n_probs"] = chat.get("top_logprobs") or 1
-        wanted = chat.get("response_format") or {}
-        if wanted.get("type") in ("json_object", "json_schema"):
-            schema = (wanted.get("json_schema") or wanted).get("schema")
-            body["json_schema"] = schema or {"type": "object"}
+        if schema := format_schema(chat):
+            body["json_schema"] = schema
         return body
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
@@ -98,6 +90,10 @@ class LlamaCpp(Engine):
             "add_special": True,
         }
         return len((await link.json("/tokenize", body)).get("tokens") or ())
+
+
+async def _build(link: Link) -> str:
+    return str((await link.json("/props"))["build_info"])
 
 
 async def _render(link: Link, body: Json, tools: list[Json]) -> str:
@@ -119,5 +115,5 @@ async def _render_by_options(link: Link, body: Json, tools: list[Json]) -> str:
 async def _apply_template(link: Link, body: Json, **more: object) -> str:
     answer = await link.json("/apply-template", template_options(body) | {"messages": body["messages"]} | more)
     if not isinstance(answer.get("prompt"), str):
-        raise EngineError(502, "The engine's answer to /apply-template has no prompt.", "engine_failed")
+        raise OddAnswerError("/apply-template")
     return str(answer["prompt"])

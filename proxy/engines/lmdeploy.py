@@ -1,11 +1,13 @@
-"""LMDeploy. It tells no version and renders no prompt, so token counts show which `tool_choice` keeps the tools."""
+"""LMDeploy. It tells no version and renders no prompt, so the token counts of tiny replies show what it does."""
 
-from dataclasses import replace
+import asyncio
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import ClassVar
 
 from proxy.core.events import Json
-from proxy.engines.base import CHAT, RAW_TOKENS, Engine, prompt_tokens, with_reasoning_as_message
+from proxy.engines.base import CHAT, RAW_TOKENS, Engine, thinking_switch, with_reasoning_as_message, without_thinking
+from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
 from proxy.prompt.plan import RAW_CHAT, Plan, Profile
@@ -15,8 +17,30 @@ from proxy.upstream.stream import Stream
 
 AUTO_CHAT = "auto chat"
 PLAIN_CHAT = "plain chat"
-_TOOLS_IN_MESSAGES = Profile(PLAIN_CHAT, tools_in_messages=True, constrains=True, has_n=False)
-_THINK_BLOCK = ("<think>", "</think>")
+_PLAIN = Profile(PLAIN_CHAT, tools_in_messages=True, constrains=True, has_n=False)
+"""Every version takes tools that are written into the messages."""
+_OPENER = "<think>"
+_CLOSER = "</think>"
+_QUICK = 2.0
+"""Probes that take longer are in the engine's queue, and no request waits for that."""
+
+
+@dataclass(frozen=True)
+class _Sample:
+    """What a reply of one token shows."""
+
+    prompt_tokens: int
+    streamed: bool
+    is_reasoning: bool
+
+
+@dataclass(frozen=True)
+class _Ending:
+    """How the template's prompt ends by default, and how many tokens an opener takes."""
+
+    is_open: bool
+    is_closed: bool
+    opener_lengths: frozenset[int]
 
 
 class LmDeploy(Engine):
@@ -25,54 +49,87 @@ class LmDeploy(Engine):
     name = "lmdeploy"
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        profile = await self.probes.get(
-            ("lmdeploy", request.model), partial(_probe, link, request.model), _TOOLS_IN_MESSAGES
-        )
-        profile = replace(profile, ids=self.ids(request))
-        switches = (request.options.get("chat_template_kwargs") or {}) | request.options
-        if switches.get("enable_thinking") is False:
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
+        model, listed = self.probed_model(request)
+        profile = await facts.if_at_hand(("lmdeploy", model), partial(_probe, model), common=listed, patience=_QUICK)
+        if profile is None:
+            facts.fallbacks.append(
+                "How the engine takes tools is not known yet, so they were written into the messages."
+            )
+        profile = replace(profile or _PLAIN, ids=self.ids(request))
+        ending = await facts.if_on_offer("lmdeploy ending", _ending)
+        if ending is None:
+            facts.fallbacks.append("The engine would not encode a prompt, so its template is not known.")
             return profile
-        opens = await self.probes.get("lmdeploy thinks", partial(_opens_thinking, link), False)
-        return replace(profile, opened=_THINK_BLOCK[0], reasoning_block=_THINK_BLOCK) if opens else profile
+        switch = thinking_switch(request.options)
+        opens = ending.is_open or (switch is True and ending.is_closed)
+        if switch is not None and switch != opens and not ending.is_closed:
+            # /v1/encode knows only the template's defaults, and a template may ignore the switch.
+            probe = partial(_added_by_switch, model, switch)
+            added = await facts.get(("lmdeploy switch", model, switch), probe, common=listed)
+            opens = added in ending.opener_lengths if switch else added == 0
+        profile = replace(profile, opened_is_known=True)
+        if switch is False:  # a reasoning parser then passes everything on as content
+            profile = replace(profile, engine_reads_reasoning=False)
+        return replace(profile, opened=_OPENER, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         choice = "auto" if plan.tools and plan.profile.route == AUTO_CHAT else "none"
         tools = {"tools": plan.tools} if plan.tools else {}
-        return await self.chat(
-            link, plan, with_reasoning_as_message(plan) | tools | {"tool_choice": choice} | RAW_TOKENS
-        )
+        body = with_reasoning_as_message(plan) | tools | {"tool_choice": choice} | RAW_TOKENS
+        if plan.is_bound:
+            # Or JSON is forced inside a think block, and a reasoning parser hands all of it over as reasoning.
+            body = without_thinking(body)
+        return await self.chat(link, plan, body)
 
 
-async def _probe(link: Link, model: str | None) -> Profile:
-    async def measure(fields: Json) -> tuple[int, bool]:
-        """The prompt's length, and whether the reply was streamed."""
-        body = {"model": model, "messages": [QUESTION], "max_tokens": 1, "stream": True}
-        download = await link.open(CHAT, body | {"stream_options": {"include_usage": True}} | fields)
-        return await prompt_tokens(Stream(download)), "event-stream" in download.header(b"content-type")
+async def _sample(link: Link, model: str | None, fields: Json) -> _Sample:
+    body = {"model": model, "messages": [QUESTION], "max_tokens": 1, "stream": True, "tool_choice": "none"}
+    download = await link.open(CHAT, body | {"stream_options": {"include_usage": True}} | fields)
+    stream = Stream(download)
+    deltas = await stream.read_all()
+    streamed = "event-stream" in download.header(b"content-type")
+    return _Sample(int((stream.usage or {})["prompt_tokens"]), streamed, any(delta.reasoning for delta in deltas))
 
-    plain, _ = await measure({"tool_choice": "none"})
-    for choice, route in (("none", RAW_CHAT), ("auto", AUTO_CHAT)):
-        try:
-            length, streamed = await measure({"tools": PROBE_TOOLS, "tool_choice": choice})
-        except RefusalError as error:
-            if error.status not in (400, 422, 500):
-                raise
-            continue
+
+async def _sample_with_tools(link: Link, model: str | None, choice: str) -> _Sample | None:
+    try:
+        return await _sample(link, model, {"tools": PROBE_TOOLS, "tool_choice": choice})
+    except RefusalError as error:
+        if not is_missing(error):
+            raise
+        return None
+
+
+async def _probe(model: str | None, link: Link) -> Profile:
+    """All at once, so that they pass the queue together."""
+    plain, under_none, under_auto = await asyncio.gather(
+        _sample(link, model, {}), _sample_with_tools(link, model, "none"), _sample_with_tools(link, model, "auto")
+    )
+    for route, sample in ((RAW_CHAT, under_none), (AUTO_CHAT, under_auto)):
         # 0.6 stops streaming when it has tools, loses past calls and fails on the tool role.
-        if length > plain and streamed:
-            return Profile(route, constrains=True, has_n=route == RAW_CHAT)
-    return _TOOLS_IN_MESSAGES
+        if sample and sample.prompt_tokens > plain.prompt_tokens and sample.streamed:
+            return Profile(route, constrains=True, has_n=route == RAW_CHAT, engine_reads_reasoning=plain.is_reasoning)
+    return replace(_PLAIN, engine_reads_reasoning=plain.is_reasoning)
 
 
-async def _opens_thinking(link: Link) -> bool:
-    async def encode(text: str, *, as_prompt: bool) -> list[int]:
+async def _added_by_switch(model: str | None, switch: bool, link: Link) -> int:
+    """How many tokens longer the prompt is with thinking switched on or off."""
+    options = {"chat_template_kwargs": {"enable_thinking": switch, "thinking": switch}}
+    plain, switched = await asyncio.gather(_sample(link, model, {}), _sample(link, model, options))
+    return switched.prompt_tokens - plain.prompt_tokens
+
+
+async def _ending(link: Link) -> _Ending:
+    async def encode(text: str, *, as_prompt: bool = False) -> list[int]:
         body = {"input": text, "do_preprocess": as_prompt, "add_bos": False}
         return list((await link.json("/v1/encode", body))["input_ids"])
 
     prompt = await encode("Hello.", as_prompt=True)
-    for ending in (_THINK_BLOCK[0], _THINK_BLOCK[0] + "\n"):
-        ids = await encode(ending, as_prompt=False)
-        if ids and prompt[-len(ids) :] == ids:
-            return True
-    return False
+    openers = [await encode(_OPENER + space) for space in ("", "\n")]
+    closers = [await encode(_CLOSER + space) for space in ("", "\n", "\n\n")]
+
+    def ends_in(endings: list[list[int]]) -> bool:
+        return any(ids and prompt[-len(ids) :] == ids for ids in endings)
+
+    return _Ending(ends_in(openers), ends_in(closers), frozenset(map(len, openers)))

@@ -1,40 +1,188 @@
-"""Ollama. Its parser cannot be switched off, and it ignores `tool_choice` and `n`."""
+"""Ollama. Its parser swallows a damaged call and cannot be switched off, so the prompt is rendered and run raw.
 
+Its own routes are used because only they can be told not to cut a prompt that is too long.
+"""
+
+import re
+from dataclasses import replace
+from functools import partial
+
+from proxy import jsonio
+from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
-from proxy.engines.base import Engine, with_reasoning_as_message
+from proxy.engines.base import Engine, format_schema, inline_data, thinking_switch, with_reasoning_as_message
+from proxy.engines.probes import Facts
+from proxy.engines.template import Template, learn
+from proxy.errors import OddAnswerError
 from proxy.prompt.constraint import inlined
-from proxy.prompt.plan import Plan, Profile
+from proxy.prompt.plan import PARSED_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
+GENERATE = "render + generate"
+OWN_CHAT = "api chat"
+_HAS_RAW_ROUTE = (0, 12, 6)
+"""From here on it renders without generating, and takes `truncate`."""
+_KEEPS_CONTROL_TOKENS = (0, 24)
+"""The last version that was seen to. In 0.33 the raw route asks its runner to keep none."""
+_ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
+_UNCUT = {"truncate": False, "shift": False}
+_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+_OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
+"""What Ollama's own OpenAI route sets, whatever the model's file says."""
+_TIME_TO_LOAD = 600.0
+"""Rendering loads the model."""
+
 
 class Ollama(Engine):
-    """The recipe for `ollama serve`."""
+    """The recipe for `ollama serve`. It ignores `tool_choice` and `n`."""
 
     name = "ollama"
-    counts_whole_prompt = False  # it leaves out what it has cached
+    counts_whole_prompt = False  # older versions leave out what they have cached
 
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        async def takes_tools() -> bool:
-            return "tools" in (await link.json("/api/show", {"model": request.model}))["capabilities"]
+    def probed_model(self, request: ChatRequest) -> tuple[str | None, bool]:
+        names = {entry.get("id") for entry in self.models}
+        return request.model, request.model in names or f"{request.model}:latest" in names
 
-        tools_in_messages = not await self.probes.get(("ollama", request.model), takes_tools, True)
-        # It lets a model think before a schema binds, so a forced call needs no step of its own for that.
-        return Profile(
-            tools_in_messages=tools_in_messages,
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
+        model, listed = self.probed_model(request)
+        version = await facts.if_on_offer("ollama version", _version) or ()
+        shown = await facts.if_on_offer(("ollama", model), partial(_capabilities, model), common=listed)
+        # On its chat routes a model thinks before a schema binds, so a forced call needs no step of its own for that.
+        profile = Profile(
+            tools_in_messages=shown is not None and "tools" not in shown,
             ids=self.ids(request),
             constrains=True,
             has_n=False,
             reasoning_field="reasoning",
+            engine_reads_reasoning=True,
+            chat_route=PARSED_CHAT,
+            model_thinks=shown is None or "thinking" in shown,
         )
+        if shown is None or version < _HAS_RAW_ROUTE or not all(map(inline_data, request.media)):
+            return profile
+        profile = replace(profile, route=OWN_CHAT)
+        if not request.declarations or request.media or "remote" in shown:
+            return profile
+        template = await learn(self, facts, request, partial(_render, profile), patience=_TIME_TO_LOAD)
+        if template is None or (version[:2] > _KEEPS_CONTROL_TOKENS and _calls_in_control_tokens(template)):
+            return profile
+        return replace(template.applied_to(profile), route=GENERATE)
+
+    def warning(self, profile: Profile) -> str | None:
+        if profile.route != PARSED_CHAT:
+            return None
+        return "On this route Ollama may cut a long prompt without a word. Version 0.12.6 and later have a better one."
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        tools = {"tools": list(map(_without_references, plan.tools))} if plan.tools else {}
-        return await self.chat(link, plan, with_reasoning_as_message(plan) | tools)
+        profile = plan.profile
+        if profile.route == GENERATE:
+            return await self._generate(link, plan)
+        body = with_reasoning_as_message(plan)
+        if profile.route == OWN_CHAT:
+            return await self._native(link, plan, "/api/chat", _chat(profile, body, plan.tools))
+        if _think(profile, body) is False:
+            body = body | {"reasoning_effort": "none"}
+        return await self.chat(link, plan, body | ({"tools": _plain_tools(plan.tools)} if plan.tools else {}))
+
+    async def _generate(self, link: Link, plan: Plan) -> Stream:
+        prompt = await _render(plan.profile, link, plan.body, plan.tools)
+        opened = self.vocabulary.opened_by(prompt)
+        added = self.continuation(plan, opened)
+        stream = await self._native(link, plan, "/api/generate", {"prompt": prompt + added, "raw": True})
+        stream.opened = None if added else opened
+        stream.prompt = prompt
+        return stream
+
+    async def _native(self, link: Link, plan: Plan, path: str, fields: Json) -> Stream:
+        download = await link.open(path, fields | _generation(plan.body))
+        stream = Stream(download, has_stop_strings=bool(plan.ask.request.stop_strings))
+        stream.opened_is_known = True
+        stream.extras["system_fingerprint"] = "fp_ollama"  # as its OpenAI route gives it
+        return await stream.begin()
 
 
-def _without_references(tool: Json) -> Json:
+async def _version(link: Link) -> tuple[int, ...]:
+    return tuple(map(int, re.findall(r"\d+", (await link.json("/api/version"))["version"])[:3]))
+
+
+async def _capabilities(model: str | None, link: Link) -> frozenset[str]:
+    shown = await link.json("/api/show", {"model": model})
+    return frozenset([*shown["capabilities"], *(["remote"] if shown.get("remote_host") else [])])
+
+
+def _calls_in_control_tokens(template: Template) -> bool:
+    return template.reasoning_block == HARMONY_REASONING or any(map(_ABOUT_TOOLS.search, template.control_tokens))
+
+
+async def _render(profile: Profile, link: Link, body: Json, tools: list[Json]) -> str:
+    fields = _chat(profile, body, [] if profile.tools_in_messages else tools) | {"model": body.get("model")} | _UNCUT
+    answer = await link.json("/api/chat", fields | {"_debug_render_only": True, "stream": False})
+    prompt = (answer.get("_debug_info") or {}).get("rendered_template")
+    if not isinstance(prompt, str):
+        raise OddAnswerError("/api/chat")
+    return prompt
+
+
+def _chat(profile: Profile, body: Json, tools: list[Json]) -> Json:
+    names = {call["id"]: call["function"]["name"] for m in body["messages"] for call in m.get("tool_calls", ())}
+    fields: Json = {"messages": [_message(message, names) for message in body["messages"]]}
+    if tools:
+        fields["tools"] = _plain_tools(tools)
+    think = _think(profile, body)
+    return fields if think is None else fields | {"think": think}
+
+
+def _think(profile: Profile, body: Json) -> bool | str | None:
+    """A model that does not think refuses any wish that it should."""
+    effort = body.get("reasoning_effort") or (body.get("chat_template_kwargs") or {}).get("reasoning_effort")
+    switch = thinking_switch(body)
+    if switch is False or effort == "none":
+        return False
+    if not profile.model_thinks:
+        return None
+    return "low" if effort == "minimal" else effort or switch
+
+
+def _message(message: Json, names: dict[str, str]) -> Json:
+    content = message["content"]
+    native = {"role": message["role"], "content": content}
+    if isinstance(content, list):
+        native["content"] = "\n".join(part["text"] for part in content if part["type"] == "text")
+        native["images"] = [inline_data(part) for part in content if part["type"] != "text"]
+    if message.get("reasoning"):
+        native["thinking"] = message["reasoning"]
+    if "tool_calls" in message:
+        native["tool_calls"] = list(map(_call, message["tool_calls"]))
+    if answered := message.get("tool_call_id"):
+        native |= {"tool_call_id": answered, "tool_name": message.get("name") or names.get(answered, "")}
+    return native
+
+
+def _call(call: Json) -> Json:
+    arguments = jsonio.loads(call["function"]["arguments"].encode(errors="surrogatepass"))
+    return {"id": call["id"], "function": {"name": call["function"]["name"], "arguments": arguments}}
+
+
+def _generation(body: Json) -> Json:
+    """The fields that Ollama's OpenAI route takes, in the words of its own routes."""
+    options = _OPENAI_DEFAULTS | {key: body[key] for key in _SAMPLING if body.get(key) is not None}
+    if stop := body.get("stop"):
+        options["stop"] = [stop] if isinstance(stop, str) else stop
+    if "max_tokens" in body:
+        options["num_predict"] = body["max_tokens"]
+    fields = {key: body[key] for key in ("model", "logprobs", "top_logprobs") if body.get(key) is not None}
+    if schema := format_schema(body):
+        fields["format"] = schema
+    return fields | _UNCUT | {"options": options, "stream": True}
+
+
+def _plain_tools(tools: list[Json]) -> list[Json]:
     """Ollama cuts a schema down to a few keywords, and `$ref` is not among them."""
-    parameters = tool["function"].get("parameters")
-    return tool | {"function": tool["function"] | {"parameters": inlined(parameters)}} if parameters else tool
+    return [
+        tool | {"function": tool["function"] | {"parameters": inlined(parameters)}}
+        if (parameters := tool["function"].get("parameters"))
+        else tool
+        for tool in tools
+    ]

@@ -1,72 +1,190 @@
-"""A cache of what has been learnt about the engine. A probe that fails fails no request."""
+"""What has been learnt about one engine, and how a request gets at it. It knows no engine, and has no defaults.
+
+A fact that is known is used at once, and checked again in the background. One that is not is waited for. If it cannot
+be had, the caller hears why, and must take a route that is right either way or fail.
+"""
 
 import asyncio
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any, TypeVar
 
-from proxy.errors import ProxyError
+from proxy.errors import OddAnswerError, ProxyError, RefusalError
+from proxy.upstream.http import Link
 
 T = TypeVar("T")
+Probe = Callable[[Link], Awaitable[T]]
 
 FRESH_FOR = 15.0
 """Shorter than an engine takes to restart, so that a change of flags or model is seen even if no request fails."""
 RETRY_AFTER = 5.0
-_TIMEOUT = 5.0
+GRACE = 0.5
+"""How long a request waits for the check of a fact that may be out of date, before it goes on with the old one."""
+PATIENCE = 30.0
+_RECHECK_EVERY = 1.0
+_LONGEST_PROBE = 60.0
 _MAX_ENTRIES = 512
+_ONE_CLIENTS_OWN = (401, 403, 404, 429)
+_NOT_ON_OFFER = (400, 403, 404, 405, 422, 500, 501)
+
+
+def is_missing(error: ProxyError) -> bool:
+    """Whether a route is hidden or broken, as opposed to the engine being busy or away."""
+    return isinstance(error, OddAnswerError) or (isinstance(error, RefusalError) and error.status in _NOT_ON_OFFER)
+
+
+def _too_slow() -> ProxyError:
+    message = "The engine has not yet answered what toolmend must know to ask it rightly. Try again."
+    return ProxyError(503, message, "engine_not_known", headers={"retry-after": "1"})
 
 
 @dataclass
 class _Entry:
-    """One answer, and until when it need not be checked."""
+    """One fact, the probe for it that may be running, and the last refusal of one."""
 
     value: Any = None
-    learnt: bool = False
-    expires: float = float("-inf")
-    lock: asyncio.Lock = field(default_factory=asyncio.Lock)
+    known: bool = False
+    check_after: float = float("-inf")
+    trusted_until: float = float("-inf")
+    rechecked: float = float("-inf")
+    probe: asyncio.Task[ProxyError | None] | None = None
+    probe_started: float = 0.0
+    refusal: ProxyError | None = None
+    refused_to: bytes = b""
 
 
 class Probes:
-    """Answers by key. Requests that come together share one probe."""
+    """The facts of one engine, by key.
+
+    Facts whose keys a client can choose freely are kept apart, so that a flood of them pushes out no common one.
+    """
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
-        self._clock = clock
-        self._entries: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self.clock = clock
+        self._common: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._rare: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._running: set[asyncio.Task[ProxyError | None]] = set()
 
-    def forget(self) -> None:
-        """Have every answer checked again before its next use. A probe that has just failed still waits."""
-        for entry in self._entries.values():
-            if entry.learnt:
-                entry.expires = float("-inf")
+    def doubt(self) -> None:
+        """The engine may have been restarted. Every fact is checked before its next use, and kept until then."""
+        for entry in (*self._common.values(), *self._rare.values()):
+            entry.check_after = float("-inf")
+            entry.trusted_until = float("-inf")
 
-    def clear(self) -> None:
-        """The engine is gone, and may come back as anything."""
-        self._entries.clear()
+    async def close(self) -> None:
+        for task in self._running:
+            task.cancel()
+        await asyncio.gather(*self._running, return_exceptions=True)
 
-    async def get(self, key: Hashable, probe: Callable[[], Awaitable[T]], default: T) -> T:
-        entry = self._entries.get(key)
-        if entry is None:
-            entry = _Entry(default)
-            self._entries[key] = entry
-            if len(self._entries) > _MAX_ENTRIES:
-                self._entries.popitem(last=False)
-        # While one request checks an answer again, the others go on with the old one.
-        if self._clock() >= entry.expires and not (entry.learnt and entry.lock.locked()):
-            async with entry.lock:
-                if self._clock() >= entry.expires:
-                    await self._run(entry, probe)
+    def entry(self, key: Hashable, *, common: bool) -> _Entry:
+        entries = self._common if common else self._rare
+        if key in entries:
+            entries.move_to_end(key)
+            return entries[key]
+        if len(entries) >= _MAX_ENTRIES:
+            entries.popitem(last=False)
+        return entries.setdefault(key, _Entry())
+
+    def start(self, entry: _Entry, probe: Probe[object], link: Link, patience: float) -> None:
+        entry.probe = asyncio.create_task(self._run(entry, probe, link.aside(), max(patience, _LONGEST_PROBE)))
+        entry.probe_started = self.clock()
+        self._running.add(entry.probe)
+        entry.probe.add_done_callback(self._running.discard)
+
+    async def _run(self, entry: _Entry, probe: Probe[object], link: Link, timeout: float) -> ProxyError | None:
+        try:
+            async with asyncio.timeout(timeout):
+                entry.value = await probe(link)
+        except ProxyError as error:
+            return self._failed(entry, error.copy(), link)
+        except TimeoutError:
+            return self._failed(entry, _too_slow(), link)
+        except (LookupError, TypeError, ValueError, AttributeError):
+            return self._failed(entry, OddAnswerError("a probe"), link)
+        finally:
+            entry.probe = None
+        entry.known = True
+        entry.refusal = None
+        entry.check_after = self.clock() + FRESH_FOR
+        entry.trusted_until = self.clock() + 2 * FRESH_FOR
+        return None
+
+    def _failed(self, entry: _Entry, error: ProxyError, link: Link) -> ProxyError:
+        if entry.known and error.status not in _ONE_CLIENTS_OWN:
+            entry.check_after = self.clock() + RETRY_AFTER
+        elif not entry.known and is_missing(error):
+            entry.check_after = self.clock() + RETRY_AFTER
+            entry.refusal = error
+            entry.refused_to = link.credentials
+        return error
+
+
+class Facts:
+    """The probes as one request uses them, with its own headers. If it is a `recheck`, it trusts none of them."""
+
+    def __init__(self, probes: Probes, link: Link, *, recheck: bool = False) -> None:
+        self.fallbacks: list[str] = []
+        """What a recipe did for lack of a fact."""
+        self._probes = probes
+        self._link = link
+        self._recheck = recheck
+
+    async def get(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float = PATIENCE) -> T:
+        """Raises the probe's error, or a 503 once the probe has run for `patience` seconds. It then goes on."""
+        entry = self._probes.entry(key, common=common)
+        if not entry.known:
+            await self._learn(entry, probe, patience)
+        elif self._recheck or self._probes.clock() >= min(entry.check_after, entry.trusted_until):
+            await self._check(entry, probe, patience)
         value: T = entry.value
         return value
 
-    async def _run(self, entry: _Entry, probe: Callable[[], Awaitable[object]]) -> None:
+    async def if_on_offer(
+        self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float = PATIENCE
+    ) -> T | None:
+        """As `get`, but None where the engine, or a gateway before it, has no way to tell."""
         try:
-            async with asyncio.timeout(_TIMEOUT):
-                entry.value = await probe()
-                entry.learnt = True
-            entry.expires = self._clock() + FRESH_FOR
-        except (ProxyError, TimeoutError, LookupError, TypeError, ValueError, AttributeError) as error:
-            # One client's wrong key says nothing about the engine.
-            if not (isinstance(error, ProxyError) and error.status in (401, 403)):
-                entry.expires = self._clock() + RETRY_AFTER
+            return await self.get(key, probe, common=common, patience=patience)
+        except ProxyError as error:
+            if is_missing(error):
+                return None
+            raise
+
+    async def if_at_hand(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float) -> T | None:
+        """As `get`, but None for any failure: for a fact without which some route is right either way."""
+        try:
+            return await self.get(key, probe, common=common, patience=patience)
+        except ProxyError:
+            return None
+
+    async def _learn(self, entry: _Entry, probe: Probe[object], patience: float) -> None:
+        probes = self._probes
+        while not entry.known:
+            refused_just_now = probes.clock() < entry.check_after and entry.refused_to == self._link.credentials
+            if entry.refusal and refused_just_now:
+                raise entry.refusal.copy()
+            own = entry.probe is None
+            if own:
+                probes.start(entry, probe, self._link, patience)
+            task = entry.probe
+            assert task
+            await asyncio.wait([task], timeout=max(0, entry.probe_started + patience - probes.clock()))
+            if not task.done():
+                raise _too_slow()
+            error = task.result()
+            # Another client's key or rate limit says nothing about this one's.
+            if error and (own or error.status not in _ONE_CLIENTS_OWN):
+                raise error.copy()
+
+    async def _check(self, entry: _Entry, probe: Probe[object], patience: float) -> None:
+        now = self._probes.clock()
+        recheck = self._recheck and now >= entry.rechecked + _RECHECK_EVERY
+        if recheck:
+            entry.rechecked = now
+        if entry.probe is None and (recheck or now >= entry.check_after):
+            self._probes.start(entry, probe, self._link, patience)
+        wait = entry.probe_started + GRACE - now
+        if entry.probe and wait > 0 and (recheck or now >= entry.trusted_until):
+            await asyncio.wait([entry.probe], timeout=wait)

@@ -4,7 +4,8 @@ from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 
-from proxy.engines.base import with_reasoning_as_message
+from proxy.engines.base import with_reasoning_as_message, without_thinking
+from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
@@ -14,6 +15,7 @@ from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
 INPUT_IDS = "tokenize + chat"
+_QUICK = 1.0
 _RAW = {"separate_reasoning": False, "skip_special_tokens": False}
 
 
@@ -23,30 +25,36 @@ class Sglang(TokenizingEngine):
     name = "sglang"
     keep_end_token: ClassVar = {"no_stop_trim": True}
 
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        route = await self.probes.get("sglang", partial(_route, link), RAW_CHAT)
-        profile = Profile(route, ids=self.ids(request), constrains=True)
-        profile = await learn(self, request, profile, partial(self.render, link, skip_special_tokens=False))
-        if route == INPUT_IDS and (request.media or not request.declarations):
-            return replace(profile, route=PARSED_CHAT if request.declarations else RAW_CHAT)
-        return profile
-
-    def on_chat_only(self, profile: Profile) -> Profile:
-        return replace(
-            profile, route=PARSED_CHAT if profile.route == INPUT_IDS else profile.route, reasoning_block=None
-        )
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
+        # Token ids get past a parser and need none, so they are right whether or not there is one.
+        has_parser = await facts.if_at_hand("sglang parser", _has_parser, patience=_QUICK) is not False
+        chat_route = PARSED_CHAT if has_parser and request.declarations else RAW_CHAT
+        profile = Profile(chat_route, ids=self.ids(request), constrains=True, chat_route=chat_route)
+        template = await learn(self, facts, request, partial(self.render, skip_special_tokens=False))
+        if template is None:
+            return profile
+        profile = template.applied_to(profile)
+        return replace(profile, route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.prefill and not plan.ask.request.media):
-            ids = (await self.prompt_ids(link, plan))["tokens"]
-            return await self.chat(link, plan, plan.body | _RAW | {"input_ids": ids}, continued=bool(plan.prefill))
+            body = plan.body | _RAW | {"input_ids": (await self.prompt_ids(link, plan))["tokens"]}
+            if plan.is_bound:
+                # Under a reasoning parser a grammar waits for `</think>`, even if the ids have closed the block.
+                body = without_thinking(body)
+                body.pop("reasoning_effort", None)
+            return await self.chat(link, plan, body, continued=bool(plan.prefill))
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 
 
-async def _route(link: Link) -> str:
+async def _has_parser(link: Link) -> bool:
     try:
         info = await link.json("/model_info")
-    except RefusalError:
-        info = await link.json("/get_server_info")  # before /model_info named the parsers
-    return INPUT_IDS if info.get("tool_call_parser") else RAW_CHAT
+    except RefusalError as error:
+        if not is_missing(error):
+            raise
+        info = {}
+    if "tool_call_parser" not in info:  # before /model_info named the parsers
+        info = await link.json("/get_server_info")
+    return bool(info["tool_call_parser"])

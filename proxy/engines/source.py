@@ -1,26 +1,40 @@
 """One turn's dealings with the engine: which recipe it gets, and what is tried when the engine refuses.
 
-Nothing learnt from a refusal is remembered, so a history gives the same prompt on every replica.
+Nothing learnt from a refusal is remembered, so a history gives the same prompt on every replica, and one client's
+mistake changes nothing for another.
 """
 
+import asyncio
 import re
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass, replace
+from typing import TypeVar
 
 from proxy import jsonio
 from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
-from proxy.errors import ProxyError, RefusalError
+from proxy.engines.probes import Facts, is_missing
+from proxy.errors import OddAnswerError, ProxyError, RefusalError
 from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile, make_plan
-from proxy.prompt.remedies import Remedy, remedies_for
+from proxy.prompt.remedies import Remedy, last_resorts, names_an_option, own_words, remedies_for, remedies_for_history
 from proxy.request.chat import ChatRequest
 from proxy.trace import Recipe, Trace
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
+T = TypeVar("T")
+
 _TOO_LONG = re.compile(r"context (length|size|window)|too long|max_model_len|max_(completion_)?tokens", re.IGNORECASE)
-_NO_SUCH_ROUTE = (404, 405, 501)
+_ABOUT_THE_REQUEST = (400, 422, 500)
 _CHARACTERS_PER_TOKEN = 12
 """Far more than any tokenizer packs into a token of JSON."""
+_TOKENS_OF_AN_EMPTY_REPLY = 8
+"""An empty think block and an end token, with room to spare."""
+_MANY_TOOLS = 100
+_GIVEN_UP = {
+    Remedy.LOOSE_CONSTRAINT: "The engine refused a tool's schema, so only the call's name was constrained.",
+    Remedy.NO_CONSTRAINT: "The engine refused to be constrained, so the call could only be checked.",
+}
 
 
 @dataclass(frozen=True)
@@ -29,6 +43,15 @@ class Overrides:
 
     reasoning_open: bool | None = None
     write_tools: bool = False
+
+    def applied_to(self, profile: Profile) -> Profile:
+        if self.write_tools:
+            profile = replace(profile, tools_in_messages=True, constrains=True)
+        if self.reasoning_open is None:
+            return profile
+        opened = (profile.opened or "") if self.reasoning_open else None
+        block = profile.reasoning_block or (("<think>", "</think>") if self.reasoning_open else None)
+        return replace(profile, opened=opened, opened_is_known=True, reasoning_block=block)
 
 
 class EngineSource:
@@ -41,25 +64,25 @@ class EngineSource:
         self._trace = trace
         self._known: tuple[Engine, Profile] | None = None
         self._planned: Profile | None = None
-        self._rechecked = False
+        self._may_recheck = True
         self._remedies: set[Remedy] = set()
 
     async def profile(self, request: ChatRequest) -> Profile:
         """That of the last attempt's plan, which a refusal may have changed."""
-        return self._planned or (await self._recipe(request))[1]
+        try:
+            return self._planned or (await self._recipe(request))[1]
+        except ProxyError as error:
+            self.failed(error)
+            raise
 
-    async def _recipe(self, request: ChatRequest) -> tuple[Engine, Profile]:
-        if self._known is None:
-            engine = await self._detector.engine(self._link)
-            profile = await engine.profile(self._link, request)
-            if self._overrides.write_tools:
-                profile = replace(profile, tools_in_messages=True, constrains=True)
-            if self._overrides.reasoning_open is not None:
-                opened = (profile.opened or "") if self._overrides.reasoning_open else None
-                profile = replace(profile, opened=opened, reasoning_block=profile.reasoning_block or _any_block(opened))
-            self._known = engine, profile
+    async def _recipe(self, request: ChatRequest, *, recheck: bool = False) -> tuple[Engine, Profile]:
+        if self._known is None or recheck:
+            facts = Facts(self._detector.probes, self._link, recheck=recheck)
+            engine = await self._detector.engine(facts)
+            self._known = engine, self._overrides.applied_to(await engine.profile(facts, request))
             self._trace.engine = engine.name
-            self._adopt(profile)
+            self._trace.fallbacks = facts.fallbacks
+            self._adopt(self._known[1])
         return self._known
 
     def _adopt(self, profile: Profile) -> None:
@@ -69,24 +92,18 @@ class EngineSource:
         )
 
     async def count(self, request: ChatRequest) -> int:
-        engine, profile = await self._recipe(request)
-        return await engine.count(
-            self._link, make_plan(Ask(request, options={"max_tokens": 1}), profile, self._remedies)
-        )
+        ask = Ask(request, options={"max_tokens": 1})
+        return await self._until_accepted(ask, lambda engine, plan: engine.count(self._link, plan))
 
     async def ask(self, ask: Ask) -> Stream:
-        trace = self._trace
-        try:
-            stream = await self._open(ask)
-        except ProxyError as error:
-            self.failed(error)
-            raise
-        self._rechecked = True
+        stream = await self._until_accepted(ask, lambda engine, plan: engine.open(self._link, plan))
+        self._may_recheck = False
         if self._overrides.reasoning_open is not None and ask.reasoning is None:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
-        if trace.exchanges:
-            trace.exchanges[-1].answers = True
-            trace.exchanges[-1].opened = stream.opened
+        if exchange := self._link.last_exchange:
+            exchange.answers = True
+            exchange.opened = stream.opened
+            exchange.opened_unknown = not stream.opened_is_known
         names = ask.request.tools.allowed
         if stream.prompt is not None and names and not any(name in stream.prompt for name in names):
             self._tools_vanished()
@@ -97,63 +114,113 @@ class EngineSource:
         """An attempt has ended in an error."""
         for key in self._link.keys:
             error.message = error.message.replace(key.decode(), "[key]")
-        if self._trace.exchanges:
-            self._trace.exchanges[-1].answers = True
-            self._trace.exchanges[-1].failure = error
-        if error.code in ("engine_unreachable", "engine_failed") or error.status in (502, 503):
-            self._detector.probes.clear()
+        self._link.note_failure(error)
+        if error.code == "engine_unreachable":  # it may come back with other flags
+            self._detector.probes.doubt()
 
     def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
         """An attempt has ended well. Its usage and its text may still show that the recipe does not fit."""
-        tokens = (stream.usage or {}).get("prompt_tokens")
-        unseen = self._known is not None and self._known[1].route == PARSED_CHAT and self._known[0].counts_whole_prompt
+        assert self._known and self._planned
+        engine = self._known[0]
+        usage = stream.usage or {}
+        if warning := engine.warning(self._planned):
+            self._trace.omissions = list(dict.fromkeys([*self._trace.omissions, warning]))
+        tokens = usage.get("prompt_tokens")
+        unseen = self._planned.route == PARSED_CHAT and engine.counts_whole_prompt
         if unseen and isinstance(tokens, int) and 0 < tokens * _CHARACTERS_PER_TOKEN < _size(ask):
             self._tools_vanished()
-        if empty:  # a parser that was switched on since the probe swallows calls
-            self._detector.probes.forget()
+        written = usage.get("completion_tokens")
+        if empty and ask.request.declarations:  # a parser that was switched on since the probe swallows calls
+            self._detector.probes.doubt()
+            if isinstance(written, int) and written > _TOKENS_OF_AN_EMPTY_REPLY:
+                self._trace.warn(
+                    "The engine counted tokens but sent no text. Its own parser may have swallowed a call."
+                )
 
     def _tools_vanished(self) -> None:
         self._trace.warn("The tools seem to be missing from the prompt. Run `toolmend doctor`, or set --write-tools.")
 
-    async def _open(self, ask: Ask) -> Stream:
-        while True:
-            engine, profile = await self._recipe(ask.request)
-            plan = make_plan(ask, profile, self._remedies)
-            self._adopt(plan.profile)
-            try:
-                return await engine.open(self._link, plan)
-            except RefusalError as error:
-                if error.status not in (400, 422, 500, *_NO_SUCH_ROUTE) or _TOO_LONG.search(error.message):
-                    raise
-                if await self._recipe_changed(ask.request) or self._remedy(error, plan):
-                    continue
-                if error.status not in _NO_SUCH_ROUTE or engine.on_chat_only(profile) == profile:
-                    raise
-                self._known = engine, engine.on_chat_only(profile)
+    async def _until_accepted(self, ask: Ask, send: Callable[[Engine, Plan], Awaitable[T]]) -> T:
+        try:
+            while True:
+                engine, profile = await self._recipe(ask.request)
+                plan = await self._plan(ask, profile)
+                self._adopt(plan.profile)
+                try:
+                    return await send(engine, plan)
+                except (RefusalError, OddAnswerError) as error:
+                    if not await self._find_another_way(error, ask, plan):
+                        raise
+        except ProxyError as error:
+            self.failed(error)
+            raise
+
+    async def _plan(self, ask: Ask, profile: Profile) -> Plan:
+        if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
+            return await asyncio.to_thread(make_plan, ask, profile, frozenset(self._remedies))
+        return make_plan(ask, profile, self._remedies)
+
+    async def _find_another_way(self, error: ProxyError, ask: Ask, refused: Plan) -> bool:
+        """From what the engine asks for, through what it may mean, to asking it as the client would have."""
+        request = ask.request
+        words = own_words(error.message, refused.body)
+        if not is_missing(error) or _TOO_LONG.search(words):
+            return False
+        about_the_request = error.status in _ABOUT_THE_REQUEST
+        if about_the_request and await self._remedy(remedies_for(words), ask, refused):
+            return True
+        unexplained = about_the_request and not names_an_option(f"{error.param} {words}", request.options)
+        if unexplained and await self._remedy(remedies_for_history(request.messages), ask, refused):
+            return True
+        if unexplained and await self._recipe_changed(request):
+            return True
+        if self._fall_back_to_chat(refused):
+            return True
+        return unexplained and await self._remedy(last_resorts(words), ask, refused)
+
+    async def _remedy(self, remedies: list[Remedy], ask: Ask, refused: Plan) -> bool:
+        """Adopt the first of these that changes the request."""
+        assert self._known
+        for remedy in remedies:
+            if remedy in self._remedies:
+                continue
+            self._remedies.add(remedy)
+            plan = await self._plan(ask, self._known[1])
+            if (plan.body, plan.tools, plan.ask.request.choice) != (
+                refused.body,
+                refused.tools,
+                refused.ask.request.choice,
+            ):
+                self._note(remedy)
+                return True
+            self._remedies.remove(remedy)
+        return False
+
+    def _note(self, remedy: Remedy) -> None:
+        self._trace.remedies.append(remedy)
+        if remedy in _GIVEN_UP:
+            self._trace.warn(_GIVEN_UP[remedy])
 
     async def _recipe_changed(self, request: ChatRequest) -> bool:
         """The engine may have been restarted with other flags or another model."""
-        if self._rechecked or self._known is None:
+        if not self._may_recheck:
             return False
-        engine, profile = self._known
-        self._known = None
-        self._rechecked = True
-        self._detector.probes.forget()
-        now = await self._recipe(request)
-        return (now[0].name, now[1]) != (engine.name, profile)
+        self._may_recheck = False
+        engine, profile = await self._recipe(request)
+        now = await self._recipe(request, recheck=True)
+        if (now[0].name, now[1]) == (engine.name, profile):
+            return False
+        self._remedies.clear()
+        return True
 
-    def _remedy(self, error: RefusalError, refused: Plan) -> bool:
-        """Adopt the next remedy that the engine's words call for and that changes the request."""
-        for remedy in remedies_for(error.message):
-            if remedy not in self._remedies and self._known:
-                self._remedies.add(remedy)
-                if make_plan(refused.ask, self._known[1], self._remedies) != refused:
-                    return True
-        return False
-
-
-def _any_block(opened: str | None) -> tuple[str, str] | None:
-    return None if opened is None else ("<think>", "</think>")
+    def _fall_back_to_chat(self, refused: Plan) -> bool:
+        profile = refused.profile
+        off_chat = profile.route != profile.chat_route or bool(refused.prefill)
+        if not profile.chat_route or not off_chat:
+            return False
+        self._remedies = {Remedy.CHAT_ROUTE}  # the others were meant for a route that may never have been reached
+        self._note(Remedy.CHAT_ROUTE)
+        return True
 
 
 def _size(ask: Ask) -> int:

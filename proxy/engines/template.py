@@ -1,19 +1,25 @@
-"""Learning what a chat template does, from renderings of a tiny stand-in for the request."""
+"""Learning what a chat template does, from renderings of a tiny stand-in for the request. It knows no route."""
 
+import hashlib
 import re
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import partial
 
 from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_prompt
+from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
 from proxy.core.scan.markers import markers
-from proxy.engines.base import Engine, ids_for, with_template_options
+from proxy.engines.base import Engine, ids_for, without_thinking
+from proxy.engines.probes import PATIENCE, Facts
 from proxy.errors import RefusalError
+from proxy.prompt.messages import Ids
 from proxy.prompt.plan import Profile
 from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
 
-Render = Callable[[Json, list[Json]], Awaitable[str]]
+Render = Callable[[Link, Json, list[Json]], Awaitable[str]]
 
 _NAME = "toolmend_probe"
 _RESULT = "toolmend_result"
@@ -21,12 +27,15 @@ _SCHEMA = {"type": "object", "properties": {"text": {"type": "string", "descript
 PROBE_TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "Echo.", "parameters": _SCHEMA}}]
 QUESTION = {"role": "user", "content": "Hello."}
 _CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "earlier", "arguments": '{"text": "a"}'}}
-_TOOL_TURN = [
+_TOOL_TURN: list[Json] = [
     {"role": "assistant", "content": "", "tool_calls": [_CALL]},
     {"role": "tool", "tool_call_id": _CALL["id"], "content": _RESULT},
 ]
 # Words in a message with which some templates switch reasoning on or off.
 _SWITCH = re.compile(r"/no_?think\b|/think\b|detailed thinking o(?:n|ff)")
+_CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
+_MAX_CONTROL_TOKENS = 200
+_LONG_OPTIONS = 512
 
 
 def template_options(options: Json) -> Json:
@@ -44,63 +53,122 @@ def _switches(message: Json) -> str:
     return " ".join(_SWITCH.findall(f"{content[:500]} {content[-500:]}")) if isinstance(content, str) else ""
 
 
-async def learn(engine: Engine, request: ChatRequest, profile: Profile, render: Render) -> Profile:
-    """The profile, with what the template shows for a request like this one."""
-    first = request.messages[0]
-    last = request.messages[-1]
-    system = _switches(first) if first["role"] == "system" else ""
-    user = _switches(last) if last["role"] == "user" else ""
-    history = any(message["role"] == "tool" for message in request.messages)
-    tools = PROBE_TOOLS if request.declarations or history else []
-    options = template_options(request.options)
-    for unneeded in ("continue_final_message", "documents"):
-        options.pop(unneeded, None)
+@dataclass(frozen=True)
+class Template:
+    """What a template does with requests of one kind."""
 
-    async def probe() -> Profile:
-        start = [{"role": "system", "content": system}] if system else []
-        question = [QUESTION | {"content": f"Hello. {user}".strip()}]
-        body = options | {"messages": start + question}
-        prompt = None
-        if history:
-            end = [] if last["role"] == "tool" else [{"role": "assistant", "content": "Done."}, *question]
-            try:
-                prompt = await render(options | {"messages": [*start, QUESTION, *_TOOL_TURN, *end]}, tools)
-            except RefusalError as error:  # some templates raise an error for the tool role
-                if error.status not in (400, 500):
-                    raise
-        prompt = prompt or await render(body, tools)
-        shown = _NAME in prompt and (not history or _RESULT in prompt)
-        opened = engine.vocabulary.opened_by(prompt)
-        reasoning_block = (opened, engine.vocabulary.closer_of(opened)) if opened else None
-        if is_harmony_prompt(prompt):
-            reasoning_block = HARMONY_REASONING
-        elif not opened and request.forced:
-            reasoning_block = await _model_opened_block(engine, prompt, body, tools, render)
-        ids = profile.ids if profile.ids != "any" else ids_for(prompt)
-        tools_in_messages = profile.tools_in_messages or (bool(tools) and not shown)
+    shows_tools: bool
+    opened: str | None
+    reasoning_block: tuple[str, str] | None
+    ids: Ids
+    control_tokens: frozenset[str]
+    """Those that its prompt holds, by which some families of models are told."""
+
+    def applied_to(self, profile: Profile) -> Profile:
         return replace(
-            profile, tools_in_messages=tools_in_messages, opened=opened, reasoning_block=reasoning_block, ids=ids
+            profile,
+            tools_in_messages=profile.tools_in_messages or not self.shows_tools,
+            opened=self.opened,
+            opened_is_known=True,
+            reasoning_block=self.reasoning_block,
+            ids=profile.ids if profile.ids != "any" else self.ids,
         )
 
-    key = (profile, jsonio.dumps(options), system, user, history, last["role"] == "tool", bool(tools), request.forced)
-    return await engine.probes.get(key, probe, profile)
+
+@dataclass(frozen=True)
+class StandIn:
+    """All of a request that can change what a template does with it. It is the key of what is learnt."""
+
+    options: bytes
+    """The fields that reach the template, as JSON."""
+    system: str
+    user: str
+    """The words with which each of the two messages switches reasoning."""
+    has_results: bool
+    ends_in_result: bool
+    has_tools: bool
+    forced: bool
+
+    @classmethod
+    def of(cls, request: ChatRequest, model: str | None) -> "StandIn":
+        first = request.messages[0]
+        last = request.messages[-1]
+        has_results = any(message["role"] == "tool" for message in request.messages)
+        options = template_options(request.options | {"model": model})
+        for unneeded in ("continue_final_message", "documents"):
+            options.pop(unneeded, None)
+        return cls(
+            jsonio.dumps(options),
+            system=_switches(first) if first["role"] == "system" else "",
+            user=_switches(last) if last["role"] == "user" else "",
+            has_results=has_results,
+            ends_in_result=last["role"] == "tool",
+            has_tools=bool(request.declarations) or has_results,
+            forced=request.forced,
+        )
+
+    @property
+    def key(self) -> "StandIn":
+        """A client's own template may be large, and keys are kept."""
+        return (
+            self if len(self.options) < _LONG_OPTIONS else replace(self, options=hashlib.sha256(self.options).digest())
+        )
+
+    def body(self, *, with_results: bool = False) -> Json:
+        start = [{"role": "system", "content": self.system}] if self.system else []
+        question: list[Json] = [QUESTION | {"content": f"Hello. {self.user}".strip()}]
+        if with_results:
+            end = [] if self.ends_in_result else [{"role": "assistant", "content": "Done."}, *question]
+            question = [QUESTION, *_TOOL_TURN, *end]
+        return dict(jsonio.loads(self.options), messages=start + question)
 
 
-async def _model_opened_block(
-    engine: Engine, prompt: str, body: Json, tools: list[Json], render: Render
-) -> tuple[str, str] | None:
-    """A model that opens its own block shows it in the empty one that its template writes when thinking is off."""
-    openers = markers(*engine.vocabulary.reasoning_blocks)
+async def learn(
+    engine: Engine, facts: Facts, request: ChatRequest, render: Render, *, patience: float = PATIENCE
+) -> Template | None:
+    """What the template does with a request like this one. None if the engine will not render it."""
+    model, listed = engine.probed_model(request)
+    stand_in = StandIn.of(request, model)
+    common = listed and not request.options.keys() & {"chat_template", "chat_template_kwargs", "reasoning_effort"}
+    probe = partial(_probe, engine.vocabulary, stand_in, render)
+    template = await facts.if_on_offer((engine.name, stand_in.key), probe, common=common, patience=patience)
+    if template is None:
+        facts.fallbacks.append("The engine would not render a prompt, so its template is not known.")
+    return template
 
-    def opener(text: str) -> str | None:
-        tail = text[-80:]
-        hit = openers.match(tail, openers.find(tail, 0, final=True))
-        return hit.text if hit else None
 
-    if opener(prompt):
-        return None  # the prompt has closed it already
+async def _probe(vocabulary: Vocabulary, stand_in: StandIn, render: Render, link: Link) -> Template:
+    tools = PROBE_TOOLS if stand_in.has_tools else []
+    prompt = None
+    if stand_in.has_results:
+        prompt = await _unless_refused(render(link, stand_in.body(with_results=True), tools))
+    prompt = prompt or await render(link, stand_in.body(), tools)
+    opened = vocabulary.opened_by(prompt)
+    opener = opened
+    if not opened and stand_in.forced and not _last_opener(vocabulary, prompt):
+        # A model that opens its own block shows it in the empty one that its template writes when thinking is off.
+        closed = await _unless_refused(render(link, without_thinking(stand_in.body()), tools))
+        opener = _last_opener(vocabulary, closed or "")
+    block = (opener, vocabulary.closer_of(opener)) if opener else None
+    return Template(
+        shows_tools=not tools or (_NAME in prompt and (not stand_in.has_results or _RESULT in prompt)),
+        opened=opened,
+        reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
+        ids=ids_for(prompt),
+        control_tokens=frozenset(_CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
+    )
+
+
+async def _unless_refused(rendering: Awaitable[str]) -> str | None:
+    """Some templates raise an error for the tool role, or for an option."""
     try:
-        found = opener(await render(with_template_options(body, enable_thinking=False, thinking=False), tools))
-    except RefusalError:
+        return await rendering
+    except RefusalError as error:
+        if error.status not in (400, 500):
+            raise
         return None
-    return (found, engine.vocabulary.closer_of(found)) if found else None
+
+
+def _last_opener(vocabulary: Vocabulary, prompt: str) -> str | None:
+    """The opener of a reasoning block near the prompt's end, open or closed."""
+    return next((hit.text for _, hit in markers(*vocabulary.reasoning_blocks).all_in(prompt[-80:])), None)

@@ -1,9 +1,11 @@
 """What vLLM and SGLang share: `/tokenize` renders a prompt to ids, from which generation bypasses their parsers."""
 
+from typing import ClassVar
+
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, Engine
 from proxy.engines.template import template_options
-from proxy.errors import EngineError
+from proxy.errors import OddAnswerError
 from proxy.prompt.plan import Plan
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -11,6 +13,9 @@ from proxy.upstream.stream import Stream
 
 class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
+
+    rendered_from: ClassVar[tuple[str, ...]] = ()
+    """Fields of a chat request that `/tokenize` takes as they are."""
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
         if plan.ask.request.declarations and "stream_options" in body:
@@ -20,6 +25,7 @@ class TokenizingEngine(Engine):
 
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
         fields = template_options(body) | {"messages": body["messages"]}
+        fields |= {key: body[key] for key in self.rendered_from if body.get(key) is not None}
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
@@ -45,5 +51,5 @@ def _model(body: Json) -> Json:
 
 def _with_tokens(answer: Json) -> Json:
     if not isinstance(answer.get("tokens"), list):
-        raise EngineError(502, "The engine's answer to /tokenize has no tokens.", "engine_failed")
+        raise OddAnswerError("/tokenize")
     return answer

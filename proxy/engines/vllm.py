@@ -2,13 +2,15 @@
 
 import re
 from dataclasses import replace
+from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
 
 from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_model
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
-from proxy.engines.template import PROBE_TOOLS, QUESTION, learn
+from proxy.engines.probes import Facts, is_missing
+from proxy.engines.template import PROBE_TOOLS, QUESTION, StandIn, Template, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import BadRequestError, RefusalError
 from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
@@ -26,6 +28,19 @@ _CHAT_ONLY = (
     *("documents", "reasoning_effort", "logprobs", "top_logprobs", "echo"),
 )
 _THINKING_SWITCHES = {"enable_thinking", "thinking"}
+# Under `none`, Kimi K3's encoder forbids calls in a system message, and Inkling's drops the tools.
+_HEEDS_NONE = re.compile(r"kimi.?k3|inkling", re.IGNORECASE)
+_THEIR_TOKENS = {"<|end_of_msg|>", "<|message_model|>"}
+_QUICK = 1.0
+"""A probe that takes longer is in the engine's queue, and no request waits for that."""
+
+
+class _Flags(Enum):
+    """What the server does with `tool_choice: "auto"`."""
+
+    NO_PARSER = auto()
+    PARSER = auto()
+    MISTRAL = auto()
 
 
 class Vllm(TokenizingEngine):
@@ -33,38 +48,54 @@ class Vllm(TokenizingEngine):
 
     name = "vllm"
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
+    rendered_from = ("reasoning_effort",)  # gpt-oss's prompt is built from it, not from the template's options
 
-    async def version(self, link: Link) -> Version:
-        async def probe() -> Version:
-            version = tuple(map(int, re.findall(r"\d+", (await link.json("/version"))["version"])[:3]))
-            return version if version >= (0, 3) else _CURRENT  # a build from source may say 0.1.dev…
-
-        return await self.probes.get("vllm version", probe, _CURRENT)
-
-    async def profile(self, link: Link, request: ChatRequest) -> Profile:
-        version = await self.version(link)
-        entry = self.listing(request.model)
-        route = await self.probes.get(("vllm", request.model), partial(self._route, link, request, version), RAW_CHAT)
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
+        version = await facts.if_on_offer("vllm version", _version) or _CURRENT
+        model, listed = self.probed_model(request)
+        flags = await facts.if_at_hand(("vllm", model), partial(_flags, model, version), common=listed, patience=_QUICK)
+        if flags is None:
+            facts.fallbacks.append("The engine's parser flags are not known yet, so a route that suits any was taken.")
+        chat_route = _chat_route(request, flags, version)
         profile = Profile(
-            route,
-            tools_in_messages=version < (0, 6, 4) and route != MISTRAL_CHAT,
-            ids="mistral" if route == MISTRAL_CHAT else self.ids(request),
+            chat_route,
+            tools_in_messages=version < (0, 6, 4) and flags is not _Flags.MISTRAL,
+            ids="mistral" if flags is _Flags.MISTRAL else self.ids(request),
             constrains=True,
             reasoning_field="reasoning" if version >= (0, 12) else None,
+            chat_route=chat_route,
+            version=version,
         )
-        profile = await learn(self, request, profile, partial(self._render, link, route, version))
-        if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(str(entry.get("root") or request.model)):
-            return replace(profile, route=COMPLETIONS, reasoning_block=HARMONY_REASONING)
-        if route == COMPLETIONS and not request.declarations:
-            return replace(profile, route=RAW_CHAT)
-        return replace(profile, route=PARSED_CHAT) if route == COMPLETIONS and request.media else profile
+        template = await learn(self, facts, request, partial(self._render, flags, version))
+        profile = template.applied_to(profile) if template else profile
+        root = str(self.listing(request.model).get("root") or request.model)
+        if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(root):
+            return _for_harmony(profile, request)
+        if flags is _Flags.MISTRAL:
+            return profile
+        return await self._routed(facts, request, profile, template, root)
 
-    def on_chat_only(self, profile: Profile) -> Profile:
-        if profile.reasoning_block == HARMONY_REASONING:
-            return profile  # chat would throw its calls away
-        return replace(
-            profile, route=PARSED_CHAT if profile.route == COMPLETIONS else profile.route, reasoning_block=None
+    async def _routed(
+        self, facts: Facts, request: ChatRequest, profile: Profile, template: Template | None, root: str
+    ) -> Profile:
+        """Token ids get past every parser and every rule for `none`, so they are right whatever the flags are."""
+        has_tokens = template is not None and profile.version >= (0, 9) and not request.media
+        heeds_none = _HEEDS_NONE.search(root) or (template and template.control_tokens & _THEIR_TOKENS)
+        if has_tokens and request.declarations and (profile.route == PARSED_CHAT or heeds_none):
+            return replace(profile, route=COMPLETIONS)
+        if template and template.opened is None:
+            return profile
+        # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
+        model, _ = self.probed_model(request)
+        stand_in = replace(
+            StandIn.of(request, model), has_results=False, ends_in_result=False, has_tools=False, forced=False
         )
+        probe = partial(_reads_reasoning, stand_in)
+        reads = await facts.if_at_hand(("vllm reasoning", stand_in.key), probe, common=False, patience=_QUICK)
+        if reads is None and has_tokens:
+            facts.fallbacks.append("Whether the engine has a reasoning parser is not known yet, so it was bypassed.")
+            return replace(profile, route=COMPLETIONS)
+        return replace(profile, engine_reads_reasoning=bool(reads))
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
         request = await super().end_token_request(link, profile, chat)
@@ -72,46 +103,30 @@ class Vllm(TokenizingEngine):
             return None
         return ("/v1/completions", request[1] | {"prompt": "Say ok."}) if profile.route == COMPLETIONS else request
 
-    async def _route(self, link: Link, request: ChatRequest, version: Version) -> str:
-        """Nothing shows the parser flags but whether `auto` is refused."""
-        body = {"messages": [QUESTION], "tools": PROBE_TOOLS, "max_tokens": 1, "stream": True}
-        body |= {"model": request.model} if request.model else {}
-        if refused := await _objection(link, body | {"tool_choice": "auto"}):
-            if "tool-call-parser" not in refused.message and "tool-choice" not in refused.message:
-                raise refused
-            return RAW_CHAT
-        if version >= (0, 6, 4):
-            try:
-                await (await Stream(await link.open(CHAT, _raw(body, PROBE_TOOLS))).begin()).close()
-            except RefusalError as error:
-                # Old versions fail only once they decode, and do not name the tokenizer.
-                if re.search("mistral|skip_special_tokens", error.message, re.IGNORECASE):
-                    return MISTRAL_CHAT
-        return COMPLETIONS if version[:2] > (0, 20) else RAW_CHAT
-
-    async def _render(self, link: Link, route: str, version: Version, body: Json, tools: list[Json]) -> str:
-        if route == MISTRAL_CHAT:
+    async def _render(self, flags: _Flags | None, version: Version, link: Link, body: Json, tools: list[Json]) -> str:
+        if flags is _Flags.MISTRAL:
             body = {key: value for key, value in body.items() if key != "chat_template_kwargs"}
         elif tools and version < (0, 9):  # /tokenize has no `tools` yet
-            body = with_template_options(body, tools=tools)
-            tools = []
+            return await self.render(link, with_template_options(body, tools=tools), [])
         return await self.render(link, body, tools)
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        route = plan.profile.route
-        version = await self.version(link)
-        request = plan.ask.request
-        if route == MISTRAL_CHAT:
+        profile = plan.profile
+        if profile.route == MISTRAL_CHAT:
             return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
-        if route == PARSED_CHAT:
-            return await self.chat(link, plan, self.parsed(plan) | RAW_TOKENS)
-        can_continue = version >= (0, 9) and not request.media
-        if route == COMPLETIONS or (plan.prefill and can_continue):
+        can_continue = profile.version >= (0, 9) and not plan.ask.request.media
+        if profile.route == COMPLETIONS or (plan.prefill and can_continue):
             return await self._complete(link, plan)
-        body = _raw(with_reasoning_as_message(plan), plan.tools)
-        stream = await self.chat(link, plan, body | {"return_prompt_text": True} if version >= (0, 24) else body)
-        if stream.prompt is not None:
+        if profile.route == PARSED_CHAT:
+            body = self.parsed(plan) | RAW_TOKENS
+        else:
+            body = _raw(with_reasoning_as_message(plan), plan.tools)
+        stream = await self.chat(
+            link, plan, body | {"return_prompt_text": True} if profile.version >= (0, 24) else body
+        )
+        if stream.prompt is not None and not profile.engine_reads_reasoning:
             stream.opened = self.vocabulary.opened_by(stream.prompt)
+            stream.opened_is_known = True
         return stream
 
     async def _complete(self, link: Link, plan: Plan) -> Stream:
@@ -121,20 +136,68 @@ class Vllm(TokenizingEngine):
         body: Json = {key: value for key, value in plan.body.items() if key not in _CHAT_ONLY} | RAW_TOKENS
         body["prompt"] = answer["tokens"]
         # Without a limit this route stops after 16 tokens.
-        room = answer.get("max_model_len") or self.listing(body.get("model")).get("max_model_len") or 0
-        body.setdefault("max_tokens", max(1, room - len(body["prompt"])))
+        window = answer.get("max_model_len") or self.listing(body.get("model")).get("max_model_len") or 0
+        kept = body.get("truncate_prompt_tokens")
+        length = min(len(body["prompt"]), kept) if isinstance(kept, int) and kept > 0 else len(body["prompt"])
+        body.setdefault("max_tokens", max(1, window - length))
         if plan.body.get("logprobs"):
             body["logprobs"] = plan.body.get("top_logprobs") or 0
         return await self.chat(link, plan, body, "/v1/completions", continued=bool(plan.prefill))
 
 
-async def _objection(link: Link, body: Json) -> RefusalError | None:
-    """The status is all that is needed, so the engine is not left to generate."""
+def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) -> str:
+    if flags is _Flags.MISTRAL:
+        return MISTRAL_CHAT
+    may_swallow_calls = flags is not _Flags.NO_PARSER and version[:2] > (0, 20)  # even under `none`
+    return PARSED_CHAT if may_swallow_calls and request.declarations else RAW_CHAT
+
+
+def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
+    """Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds."""
+    if not request.declarations:
+        return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
+    profile = replace(
+        profile, route=COMPLETIONS, chat_route="", reasoning_block=HARMONY_REASONING, opened_is_known=True
+    )
+    # Before 0.33 /tokenize uses the Jinja template, which shows one call of a turn and knows no `reasoning`.
+    return replace(profile, one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile
+
+
+async def _version(link: Link) -> Version:
+    version = tuple(map(int, re.findall(r"\d+", (await link.json("/version"))["version"])[:3]))
+    return version if version >= (0, 3) else _CURRENT  # a build from source may say 0.1.dev…
+
+
+async def _flags(model: str | None, version: Version, link: Link) -> _Flags:
+    """Nothing shows the parser flags but whether `auto` is refused. A status comes before the queue."""
+    body: Json = {"messages": [QUESTION], "tools": PROBE_TOOLS, "max_tokens": 1, "stream": True}
+    body |= {"model": model} if model else {}
     try:
-        await (await link.open(CHAT, body)).close()
+        await (await link.open(CHAT, body | {"tool_choice": "auto"})).close()
     except RefusalError as error:
-        return error
-    return None
+        if "tool-call-parser" not in error.message and "tool-choice" not in error.message:
+            raise
+        return _Flags.NO_PARSER
+    return _Flags.MISTRAL if version >= (0, 6, 4) and await _is_mistral(link, body, version) else _Flags.PARSER
+
+
+async def _is_mistral(link: Link, body: Json, version: Version) -> bool:
+    try:
+        stream = Stream(await link.open(CHAT, _raw(body, PROBE_TOOLS)))
+        if version < (0, 12):  # these fail only once they decode, and do not name the tokenizer
+            await stream.begin()
+        await stream.close()
+    except RefusalError as error:
+        if not is_missing(error):
+            raise
+        return bool(re.search("mistral|skip_special_tokens", error.message, re.IGNORECASE))
+    return False
+
+
+async def _reads_reasoning(stand_in: StandIn, link: Link) -> bool:
+    """The first token of a reply that starts inside a block is content only if nothing parses it."""
+    stream = Stream(await link.open(CHAT, stand_in.body() | {"max_tokens": 1, "stream": True} | RAW_TOKENS))
+    return not any(delta.content for delta in await stream.read_all())
 
 
 def _raw(body: Json, tools: list[Json]) -> Json:

@@ -39,6 +39,8 @@ class Chat(Front):
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
         before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
         self._text_chunk = before + b'"content":%b' + after
+        if request.options.get("include_reasoning") is False:
+            self.reasoning_fields = ()
         self._index = 0
         self._calls = [0] * request.n
         self._live = False
@@ -57,6 +59,8 @@ class Chat(Front):
     def stream(self, events: Sequence[Event]) -> bytes:
         if len(events) == 1 and type(event := events[0]) is Text and not self._index:  # nearly every write
             return self._text_chunk % jsonio.dumps(event.text)
+        if events and isinstance(end := events[-1], End) and end.extras:
+            self._prefix += b"," + jsonio.dumps(end.extras)[1:-1]
         return b"".join([self._event(event) for event in events])
 
     def _event(self, event: Event) -> bytes:
@@ -65,7 +69,7 @@ class Chat(Front):
             case Text(text):
                 return self._chunk({"content": text}, index)
             case Reasoning(text):
-                return self._chunk(dict.fromkeys(self.reasoning_fields, text), index)
+                return self._chunk(dict.fromkeys(self.reasoning_fields, text), index) if self.reasoning_fields else b""
             case Started(name):
                 self._live = True
                 return self._call_chunk(_call(name, ""))
@@ -96,8 +100,9 @@ class Chat(Front):
 
     def complete(self, events: Sequence[Event]) -> Json:
         choices = [self._choice(index, choice) for index, choice in enumerate(fold(events))]
-        usage = events[-1].usage if isinstance(events[-1], End) else None
-        return self._head | {"object": "chat.completion", "choices": choices} | ({"usage": usage} if usage else {})
+        end = events[-1] if isinstance(events[-1], End) else End(None)
+        usage = {"usage": end.usage} if end.usage else {}
+        return self._head | {"object": "chat.completion", "choices": choices} | usage | end.extras
 
     def _choice(self, index: int, choice: Folded) -> Json:
         message: Json = {"role": "assistant", "content": "".join(choice.content) or (None if choice.calls else "")}

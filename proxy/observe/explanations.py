@@ -21,6 +21,18 @@ REPAIRS = {
     "type": "A value was given the type that the tool's schema asks for.",
     "unquoted_key": "A key had no quotes.",
 }
+REMEDIES = {
+    "one_call_a_turn": "Several calls in one turn were split into turns of one.",
+    "mistral_ids": "Call ids were given Mistral's form.",
+    "leading_system_only": "A late system message was made a user's.",
+    "alternating": "Messages were merged so that user and assistant take turns.",
+    "tools_in_messages": "The tools were written into the messages.",
+    "no_usage": "Token counts were not asked for.",
+    "free_choice": "tool_choice was left out.",
+    "loose_constraint": "The constraint was loosened to any arguments.",
+    "no_constraint": "The constraint was left out.",
+    "chat_route": "The engine's chat route was used, where its own parser may run.",
+}
 _REJECTIONS = {
     Reason.UNKNOWN_TOOL: "Not a call",
     Reason.NOT_ALLOWED: "Not a call",
@@ -30,6 +42,7 @@ _REJECTIONS = {
     Reason.NOT_FIRST: "Withheld",
     Reason.INVENTED_RESULT: "Withheld",
     Reason.REPEATED: "Withheld",
+    Reason.DRAFT: "Withheld",
     Reason.SCHEMA: "Broke its schema",
 }
 
@@ -42,5 +55,6 @@ def explain(trace: Trace) -> list[str]:
     notes += dict.fromkeys(f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections)
     for mended in trace.reasks:
         notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
-    notes += trace.warnings + trace.omissions
+    notes += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
+    notes += trace.fallbacks + trace.warnings + trace.omissions
     return notes + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])

@@ -2,8 +2,11 @@
 
 import json
 import logging
+import os
+import queue
 import re
-import sys
+import threading
+import time
 import traceback
 from datetime import UTC, datetime
 
@@ -13,6 +16,9 @@ from proxy.trace import Trace
 logger = logging.getLogger("toolmend")
 
 _PLAIN = re.compile(r"[\w./:,+@-]+", re.ASCII)
+_MAX_WAITING_LINES = 4096
+_TIME_TO_FLUSH = 1.0
+_STANDARD_ERROR = 2
 
 
 class _Formatter(logging.Formatter):
@@ -21,7 +27,7 @@ class _Formatter(logging.Formatter):
         self._as_json = as_json
 
     def format(self, record: logging.LogRecord) -> str:
-        time = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
+        moment = datetime.fromtimestamp(record.created, UTC).isoformat(timespec="milliseconds")
         fields: Json = dict(getattr(record, "fields", {}))
         if record.exc_info and record.exc_info[0]:
             # An exception's own words may quote a prompt.
@@ -31,8 +37,8 @@ class _Formatter(logging.Formatter):
         level = record.levelname.lower()
         message = record.getMessage().strip()
         if self._as_json:
-            return json.dumps({"time": time, "level": level, "message": message, **fields})
-        return " ".join([time, level, message, *(f"{key}={_word(value)}" for key, value in fields.items())])
+            return json.dumps({"time": moment, "level": level, "message": message, **fields})
+        return " ".join([moment, level, message, *(f"{key}={_word(value)}" for key, value in fields.items())])
 
 
 def _word(value: object) -> str:
@@ -40,10 +46,62 @@ def _word(value: object) -> str:
     return text if _PLAIN.fullmatch(text) else json.dumps(text)
 
 
+class _Outlet(logging.Handler):
+    """Writes lines from a thread of its own, so that a standard error that nobody reads stalls no stream."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        self.dropped = 0
+        self._reported = 0
+        self._lines: queue.Queue[bytes] = queue.Queue(_MAX_WAITING_LINES)
+        self._thread: threading.Thread | None = None
+
+    def emit(self, record: logging.LogRecord) -> None:
+        if self._thread is None:
+            self._thread = threading.Thread(target=self._write, name="log", daemon=True)
+            self._thread.start()
+        if self.dropped > self._reported and self._lines.empty():
+            fields = {"lines": self.dropped - self._reported}
+            self._reported = self.dropped
+            self._put(
+                logging.makeLogRecord({"levelname": "WARNING", "msg": "log lines were dropped", "fields": fields})
+            )
+        self._put(record)
+
+    def _put(self, record: logging.LogRecord) -> None:
+        try:
+            self._lines.put_nowait(self.format(record).encode(errors="backslashreplace") + b"\n")
+        except queue.Full:
+            self.dropped += 1
+
+    def _write(self) -> None:
+        while True:
+            line = self._lines.get()
+            try:
+                # Not through sys.stderr: a thread that is stuck in it holds a lock that the process needs to exit.
+                while line:
+                    line = line[os.write(_STANDARD_ERROR, line) :]
+            except OSError:
+                self.dropped += 1
+            self._lines.task_done()
+
+    def flush(self) -> None:
+        """At exit. Lines that still cannot be written then are lost."""
+        deadline = time.monotonic() + _TIME_TO_FLUSH
+        while self._lines.unfinished_tasks and time.monotonic() < deadline:
+            time.sleep(0.005)
+
+
+_outlet = _Outlet()
+
+
+def dropped_lines() -> int:
+    return _outlet.dropped
+
+
 def configure(level: str, *, as_json: bool) -> None:
-    handler = logging.StreamHandler(sys.stderr)
-    handler.setFormatter(_Formatter(as_json=as_json))
-    logging.basicConfig(handlers=[handler], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
+    _outlet.setFormatter(_Formatter(as_json=as_json))
+    logging.basicConfig(handlers=[_outlet], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
     logger.setLevel(level.upper())
 
 
@@ -66,6 +124,8 @@ def log_turn(trace: Trace) -> None:
         "rejected": sorted({str(rejected.reason) for rejected in trace.rejections}),
         "off_schema": sum(call.problem is not None for call in trace.calls),
         "reasks": len(trace.reasks),
+        "remedies": trace.remedies,
+        "fallbacks": trace.fallbacks,
         "prompt_tokens": usage.get("prompt_tokens"),
         "completion_tokens": usage.get("completion_tokens"),
         "first_token": trace.first_token and round(trace.first_token, 3),

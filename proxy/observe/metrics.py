@@ -5,6 +5,7 @@ from collections.abc import Callable
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
 
 from proxy.core.events import Reason
+from proxy.observe.log import dropped_lines
 from proxy.trace import Trace
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
@@ -28,6 +29,9 @@ class Metrics:
         self._repairs = counter("repairs", "Repairs in calls that were sent.", "repair")
         self._reasks = counter("reasks", "Second attempts.", "outcome")
         self._rejections = counter("rejections", "Call markup that was not sent as a call.", "reason")
+        self._remedies = counter("remedies", "Changes to requests that the engine refused.", "remedy")
+        self._dropped = counter("dropped_log_lines", "Log lines that standard error did not take in time.")
+        self._counted_drops = 0
         self._cut_off = counter("cut_off_calls", "Calls withheld because the reply was cut off.")
 
     def __call__(self, trace: Trace) -> None:
@@ -38,10 +42,15 @@ class Metrics:
             self._calls.labels(call.dialect).inc()
             for repair in call.repairs:
                 self._repairs.labels(repair).inc()
+        for remedy in trace.remedies:
+            self._remedies.labels(remedy).inc()
         for mended in trace.reasks:
             self._reasks.labels("mended" if mended else "failed").inc()
         for rejected in trace.rejections:
             (self._cut_off if rejected.reason is Reason.CUT_OFF else self._rejections.labels(rejected.reason)).inc()
 
     def render(self) -> bytes:
+        dropped = dropped_lines()
+        self._dropped.inc(dropped - self._counted_drops)
+        self._counted_drops = dropped
         return generate_latest(self._registry)

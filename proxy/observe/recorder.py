@@ -15,6 +15,7 @@ from proxy.trace import Trace
 from proxy.turn.policy import Policy
 
 _BACKLOG = 256
+_BACKLOG_BYTES = 64 << 20
 _QUIET_FOR = 60.0
 
 
@@ -50,6 +51,9 @@ class Recorder:
         self._measured = float("-inf")
         self._lost = 0
         self._warned = float("-inf")
+        self._taken_bytes = 0
+        self._written_bytes = 0
+        """Two counts, so that each thread changes only one."""
         self._queue: queue.Queue[Trace | None] = queue.Queue()
         self._thread = threading.Thread(target=self._work, name="recorder", daemon=True)
         self._thread.start()
@@ -57,7 +61,9 @@ class Recorder:
     def __call__(self, trace: Trace) -> None:
         if trace.body is None or (self._only_trouble and not trace.troubled):
             return
-        if self._queue.qsize() < _BACKLOG:
+        waiting = self._taken_bytes - self._written_bytes
+        if self._queue.qsize() < _BACKLOG and waiting < _BACKLOG_BYTES:
+            self._taken_bytes += trace.size
             self._queue.put(trace)
         else:
             self._lose("the disk is too slow")
@@ -74,6 +80,8 @@ class Recorder:
                 self._lose(error.strerror or "the file cannot be written")
             except Exception:
                 logger.exception("a turn could not be recorded")
+            self._written_bytes += trace.size
+            del trace  # or it would stay until the next turn comes
 
     def _write(self, data: bytes) -> None:
         full = self._used + len(data) > self._limit

@@ -65,6 +65,8 @@ def styled(messages: list[Json], tools: list[Json], style: Style, instruction: s
 
 def _with_reasoning(message: Json, field: str | None) -> Json:
     rest = {key: value for key, value in message.items() if key != "reasoning"}
+    if field == "content":  # gpt-oss's Jinja template shows what stands beside a call as its reasoning
+        return rest | {field: message[field] or message["reasoning"]} if "tool_calls" in message else rest
     return rest | {field: message["reasoning"]} if field else rest
 
 

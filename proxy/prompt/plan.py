@@ -31,6 +31,15 @@ class Profile:
     """A call can be forced by a JSON Schema."""
     has_n: bool = True
     reasoning_field: str | None = "reasoning_content"
+    opened_is_known: bool = False
+    engine_reads_reasoning: bool = False
+    """On its chat route the engine takes reasoning off itself, so content never starts inside a block."""
+    model_thinks: bool = True
+    """False if the engine says that it does not."""
+    one_call_a_turn: bool = False
+    chat_route: str = ""
+    """The route that is left if the engine, or a gateway before it, refuses the others."""
+    version: tuple[int, ...] = ()
 
 
 @dataclass(frozen=True)
@@ -60,6 +69,11 @@ class Plan:
     tools: list[Json]
 
     @property
+    def is_bound(self) -> bool:
+        """Whether a format that we set binds the reply from its first token."""
+        return "response_format" in self.body and (self.ask.constraint is not None or self.ask.answer_only)
+
+    @property
     def prefill(self) -> str:
         return prefill(self.profile.opened, self.profile.reasoning_block, self.ask.reasoning)
 
@@ -76,12 +90,15 @@ def prefill(opened: str | None, reasoning_block: tuple[str, str] | None, reasoni
 
 def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
     request = ask.request
+    if Remedy.CHAT_ROUTE in remedies and profile.chat_route:
+        profile = replace(profile, route=profile.chat_route, reasoning_block=None)
     if Remedy.TOOLS_IN_MESSAGES in remedies:
         profile = replace(profile, tools_in_messages=True, constrains=True)
     if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
     body = request.options | ask.options | {"stream": True}
+    body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
     if request.has_tools_and_format and not ask.answer_only:
         del body["response_format"]
     body["messages"] = _messages(ask, profile, remedies)
@@ -101,7 +118,7 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
         ids="mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids,
         reasoning_field=profile.reasoning_field,
         tools_in_messages=profile.tools_in_messages,
-        one_call_a_turn=Remedy.ONE_CALL_A_TURN in remedies,
+        one_call_a_turn=profile.one_call_a_turn or Remedy.ONE_CALL_A_TURN in remedies,
         alternating=Remedy.ALTERNATING in remedies,
         leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
     )

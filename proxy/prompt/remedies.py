@@ -1,11 +1,15 @@
-"""What may be changed in a request that the engine has refused, and which words of its refusal call for each change."""
+"""What may be changed in a request that the engine has refused, and what calls for each change. It sends nothing."""
 
 import re
+from collections.abc import Iterable
 from enum import StrEnum
+from itertools import pairwise
+
+from proxy.core.events import Json
 
 
 class Remedy(StrEnum):
-    """One change to a refused request. They are tried in this order."""
+    """One change to a refused request. The values reach logs and metrics."""
 
     ONE_CALL_A_TURN = "one_call_a_turn"
     MISTRAL_IDS = "mistral_ids"
@@ -16,6 +20,7 @@ class Remedy(StrEnum):
     FREE_CHOICE = "free_choice"
     LOOSE_CONSTRAINT = "loose_constraint"
     NO_CONSTRAINT = "no_constraint"
+    CHAT_ROUTE = "chat_route"
 
 
 _ABOUT_A_SCHEMA = r"schema|grammar|pattern|regex|\$ref|response_format|guided|structured"
@@ -34,9 +39,41 @@ _WORDS = {
     Remedy.LOOSE_CONSTRAINT: _ABOUT_A_SCHEMA,
     Remedy.NO_CONSTRAINT: _ABOUT_A_SCHEMA,
 }
+_ABOUT_THE_TEMPLATE = re.compile(r"template|jinja|preprocess|while executing|generate parser", re.IGNORECASE)
+_LAST_RESORTS = [Remedy.MISTRAL_IDS, Remedy.TOOLS_IN_MESSAGES, Remedy.ALTERNATING]
+_KEY = re.compile(r"""\\?["'](\w+)\\?["']\s?:""")
 _MAX_MESSAGE = 2000
 
 
-def remedies_for(message: str) -> list[Remedy]:
+def own_words(message: str, body: Json) -> str:
+    """A refusal up to where it starts to echo the request, whose words are not the engine's."""
+    message = message[:_MAX_MESSAGE]
+    echoed = {"input", "messages", "tools", "role", *body}
+    return message[: next((key.start() for key in _KEY.finditer(message) if key[1] in echoed), None)]
+
+
+def remedies_for(words: str) -> list[Remedy]:
     """Those that the words of a refusal call for."""
-    return [remedy for remedy, words in _WORDS.items() if re.search(words, message[:_MAX_MESSAGE], re.IGNORECASE)]
+    return [remedy for remedy, pattern in _WORDS.items() if re.search(pattern, words, re.IGNORECASE)]
+
+
+def remedies_for_history(messages: list[Json]) -> list[Remedy]:
+    """Those for what many templates refuse. LMDeploy 0.18 says only "Request preprocessing failed."."""
+    roles = [message["role"] for message in messages]
+    neighbours = list(pairwise(roles))
+    reasons = {
+        Remedy.ONE_CALL_A_TURN: any(len(message.get("tool_calls", ())) > 1 for message in messages),
+        Remedy.LEADING_SYSTEM_ONLY: any(before != role == "system" for before, role in neighbours),
+        Remedy.ALTERNATING: any(before == role in ("user", "assistant") for before, role in neighbours),
+    }
+    return [remedy for remedy, applies in reasons.items() if applies]
+
+
+def last_resorts(words: str) -> list[Remedy]:
+    """Those for a template that fails for a reason that we cannot tell."""
+    return _LAST_RESORTS if _ABOUT_THE_TEMPLATE.search(words) else []
+
+
+def names_an_option(words: str, options: Iterable[str]) -> bool:
+    """Whether the refusal is about one of the client's own fields, such as its temperature."""
+    return not set(re.findall(r"\w+", words)).isdisjoint(set(options) - {"model", "user"})

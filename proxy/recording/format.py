@@ -87,6 +87,7 @@ class RecordedExchange(_Part):
     status: int | None = None
     answers: bool = False
     opened: str | None = None
+    opened_unknown: bool = False
     failure: Failure | None = None
     response: list[str] = []
 
@@ -157,6 +158,7 @@ def result_of(trace: Trace) -> Result:
     notes = [f"repaired: {repair}" for call in trace.calls for repair in call.repairs]
     notes += [f"rejected: {rejected.reason}" for rejected in trace.rejections]
     notes += [f"asked again: {'mended' if mended else 'failed'}" for mended in trace.reasks]
+    notes += [f"remedy: {remedy}" for remedy in trace.remedies]
     interrupted = trace.client_left or trace.outcome == "shutting_down"
     return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
 
@@ -169,6 +171,7 @@ def _exchange(exchange: Exchange) -> RecordedExchange:
         status=exchange.status,
         answers=exchange.answers,
         opened=exchange.opened,
+        opened_unknown=exchange.opened_unknown,
         failure=_failure(exchange.failure),
         response=[line.decode(errors="surrogateescape") for line in b"".join(exchange.response).splitlines(True)],
     )

@@ -16,6 +16,7 @@ _EVENT_KEYS = (
     *("choices", "index", "delta", "message", "text", "content", "reasoning", "reasoning_content", "tool_calls"),
     *("finish_reason", "stop_reason", "matched_stop", "usage"),
     *("stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"),
+    *("response", "thinking", "done", "done_reason", "prompt_eval_count", "eval_count"),
 )
 _WALKED = ("choices", "delta", "message")
 
@@ -62,7 +63,7 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
         lines = [_REDACTED]
     kept = [f"data: {jsonio.dumps(_event(event)).decode()}\n\n" for event in events]
     return RecordedExchange(
-        **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened")},
+        **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened", "opened_unknown")},
         failure=_failure(exchange.failure),
         response=kept + lines,
     )

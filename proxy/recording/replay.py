@@ -54,7 +54,9 @@ class RecordedSource:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
         body = RecordedBody(exchange)
         has_stop_strings = bool(ask.request.stop_strings)
-        return await Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened).begin()
+        stream = Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened)
+        stream.opened_is_known = not exchange.opened_unknown
+        return await stream.begin()
 
     def failed(self, error: ProxyError) -> None:
         """A recording has nothing to learn."""

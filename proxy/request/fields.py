@@ -55,13 +55,15 @@ class Fields:
         return (Fields(item, f"{path}[{at}]") for at, item in enumerate(self.get(key, list) or ()))
 
     def parts(self, key: str, text_type: str = "text") -> Iterator["Fields"]:
-        """Content that is either a string or an array of typed parts."""
+        """Content that is either a string or an array of typed parts, among which a bare string is text."""
         value = self.data.get(key)
         if isinstance(value, str):
             return iter([Fields({"type": text_type, "text": value}, self.name(key))])
         if value is not None and not isinstance(value, list):
             raise self.wrong(key, "must be a string or an array")
-        return self.objects(key)
+        path = self.name(key)
+        parts = ({"type": text_type, "text": part} if isinstance(part, str) else part for part in value or ())
+        return (Fields(part, f"{path}[{at}]") for at, part in enumerate(parts))
 
     def without(self, *keys: str) -> dict[str, Any]:
         return {key: value for key, value in self.data.items() if key not in keys}

@@ -1,6 +1,5 @@
 """Reading the replies of one turn: from the engine's stream, through the core, to events and the trace."""
 
-import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
@@ -10,10 +9,12 @@ from proxy.core.events import Choice, Event, Hint, Json, Logprobs, Reason, Rejec
 from proxy.core.judge import Judge
 from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
+from proxy.core.tools.validation import Check, check_here
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
 from proxy.trace import RawReply, Trace
+from proxy.turn.checker import Checker
 from proxy.turn.policy import Policy
 from proxy.upstream.stream import Stream
 
@@ -36,7 +37,9 @@ class ReplySource(Protocol):
     def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None: ...
 
 
-def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rules:
+def rules_for(
+    ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
+) -> Rules:
     """How the reply to an ask is read."""
     request = ask.request
     tools = request.tools.only(()) if ask.answer_only else request.tools
@@ -45,6 +48,7 @@ def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rule
         tools,
         results=request.results if tools.allowed else (),
         unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
+        check=check,
     )
     return Rules(
         policy.vocabulary(prompted=profile.tools_in_messages or expects_call),
@@ -52,6 +56,7 @@ def rules_for(ask: Ask, policy: Policy, profile: Profile, *, live: bool) -> Rule
         answer_schema=None if expects_call else request.answer_schema,
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
         expects_call=expects_call,
+        may_start_in_reasoning=not opened_is_known,
         first_only=request.parallel is False,
         live=live and request.n == 1,
     )
@@ -64,6 +69,7 @@ class Attempts:
         self._source = source
         self._policy = policy
         self._trace = trace
+        self.checker = Checker(trace.warn)
         self._started = time.monotonic()
 
     async def read_quietly(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
@@ -78,46 +84,67 @@ class Attempts:
             return reply, events
         return None
 
-    async def read(self, ask: Ask, emit: Emit, stream: Stream | None = None, *, live: bool = True) -> list[Reply]:
-        stream = stream or await self._source.ask(ask)
-        trace = self._trace
+    async def read(self, ask: Ask, emit: Emit, *, live: bool = True, until_prose: bool = False) -> list[Reply]:
+        """With `until_prose`, the engine is stopped if the reply becomes an answer in words."""
+        stream = await self._source.ask(ask)
         replies: list[Reply] = []
-        begun = False
         try:
-            profile = await self._source.profile(ask.request)
-            rules = rules_for(ask, self._policy, profile, live=live and trace.live)
+            rules = rules_for(
+                ask,
+                self._policy,
+                await self._source.profile(ask.request),
+                live=live and self._trace.live,
+                opened_is_known=stream.opened_is_known,
+                check=self.checker.check,
+            )
             replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
-            stopped = False
-            while not stopped and (deltas := await stream.read()):
-                events: list[Event] = []
-                for delta in deltas:
-                    reply = replies[delta.index]
-                    reply.feed(delta)
-                    while reply.step():
-                        await asyncio.sleep(0)
-                    if stream.counts_as_it_goes and reply.ran_away and not reply.finish:
-                        await _end_early(reply)
-                        stopped = all(other.finish for other in replies)
-                    if ask.n > 1:
-                        events.append(Choice(delta.index))
-                    events += reply.take()
-                    if delta.logprobs:
-                        events.append(Logprobs(delta.logprobs))
-                    if trace.first_token is None and not delta.is_empty:
-                        trace.first_token = time.monotonic() - self._started
-                if events or not begun:
-                    begun = True
-                    await emit(events)
-                for delta in deltas:
-                    self._check(replies[delta.index])
+            await self._follow(stream, replies, emit, until_prose=until_prose)
+            _check_room(replies, stream)
         except ProxyError as error:
             self._source.failed(error)
             raise
         finally:
+            for reply in replies:
+                reply.stop_reading()
             await stream.close()
             self._note(replies, stream)
         self._source.finished(ask, stream, empty=all(reply.empty for reply in replies))
         return replies
+
+    async def _follow(self, stream: Stream, replies: list[Reply], emit: Emit, *, until_prose: bool) -> None:
+        """Feed the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
+        trace = self._trace
+        begun = False
+        stopped = False
+        while not stopped and (deltas := await stream.read()):
+            events: list[Event] = []
+            for delta in deltas:
+                reply = replies[delta.index]
+                reply.feed(delta)
+                while reply.step():
+                    await self.checker.pause()
+                unwanted = (stream.counts_as_it_goes and reply.ran_away) or (until_prose and reply.is_long_prose)
+                if unwanted and not reply.finish:
+                    await self._end_early(reply)
+                    stopped = all(other.finish for other in replies)
+                if len(replies) > 1:
+                    events.append(Choice(delta.index))
+                events += reply.take()
+                if delta.logprobs:
+                    events.append(Logprobs(delta.logprobs))
+                if trace.first_token is None and not delta.is_empty:
+                    trace.first_token = time.monotonic() - self._started
+            # The status can still tell of a reply that ends before its first token.
+            if events or not (begun or (reply.empty and reply.finish)):
+                begun = True
+                await emit(events)
+            for delta in deltas:
+                self._check(replies[delta.index])
+
+    async def _end_early(self, reply: Reply) -> None:
+        reply.feed(Delta(finish="stop"))
+        while reply.step():
+            await self.checker.pause()
 
     def _check(self, reply: Reply) -> None:
         if broken := reply.broken:
@@ -132,6 +159,7 @@ class Attempts:
     def _note(self, replies: list[Reply], stream: Stream) -> None:
         trace = self._trace
         trace.usage = _summed(trace.usage, stream.usage)
+        trace.extras |= stream.extras
         for reply in replies:
             trace.rejections += [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
             if trace.detailed:
@@ -141,11 +169,12 @@ class Attempts:
                     trace.warn(warning)
 
 
-async def _end_early(reply: Reply) -> None:
-    """Closing the stream then stops the engine."""
-    reply.feed(Delta(finish="stop"))
-    while reply.step():
-        await asyncio.sleep(0)
+def _check_room(replies: list[Reply], stream: Stream) -> None:
+    """LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`."""
+    nothing_fitted = all(reply.empty and reply.finish == "length" for reply in replies)
+    if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
+        message = "The prompt is too long for the model's context: the engine stopped before its first token."
+        raise ProxyError(400, message, "context_length_exceeded", param="messages")
 
 
 def _summed(total: Json | None, more: Json | None) -> Json | None:

@@ -4,6 +4,7 @@ Text goes out as it comes. Calls go out last, once nothing can fail any more. It
 """
 
 from dataclasses import dataclass, replace
+from functools import partial
 
 from proxy.core.events import (
     Call,
@@ -20,7 +21,6 @@ from proxy.core.events import (
     rejection,
 )
 from proxy.core.reply import Reply
-from proxy.core.tools.validation import problem_with
 from proxy.errors import ProxyError
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.plan import Ask, Profile
@@ -56,12 +56,11 @@ class Turn:
         self._source = source
         self._policy = policy
         self._trace = trace
-        self._sink = emit
-        self._emit = self._emit_and_keep if trace.detailed else emit
+        self._emit = partial(_emit_and_keep, trace, emit) if trace.detailed else emit
         self._profile = Profile()
         self._attempts = Attempts(source, policy, trace)
         self._held: list[Event] = []
-        """Text that may yet be replaced by an answer in the client's format."""
+        """Text that may yet be replaced, by a forced call or by an answer in the client's format."""
 
     async def run(self) -> None:
         request = self._request
@@ -75,11 +74,7 @@ class Turn:
         for index, answer in enumerate(answers):
             events += [Choice(index), *self._last_events(answer)]
         self._trace.calls = [call for answer in answers for call in answer.calls]
-        await self._emit([*events, End(self._trace.usage)])
-
-    async def _emit_and_keep(self, events: list[Event]) -> None:
-        self._trace.events += events
-        await self._sink(events)
+        await self._emit([*events, End(self._trace.usage, self._trace.extras)])
 
     async def _emit_all_but_text(self, events: list[Event]) -> None:
         self._held += [event for event in events if isinstance(event, Text | Logprobs)]
@@ -114,22 +109,21 @@ class Turn:
         """A constraint binds from the first token, so reasoning gets a request of its own."""
         request = self._request
         before = _completion_tokens(self._trace.usage)
-        (first,) = await self._attempts.read(
-            Ask(request, options=options | {"stop": [*request.stop_strings, closer]}), self._emit
-        )
+        ask = Ask(request, options=options | {"stop": [*request.stop_strings, closer]})
+        (first,) = await self._attempts.read(ask, self._emit_all_but_text, live=False, until_prose=True)
         first.forget_stop(closer)
-        if first.finish != "stop" or first.stop or first.calls:
+        words = self._held
+        self._held = []
+        # A model that can also answer without thinking may have done so, in words.
+        answered = bool(first.content) and not first.outcomes
+        if first.calls or (first.cut and not answered):
+            await self._emit(words)
             return first
-        if isinstance(limit := request.options.get("max_tokens"), int):
+        if answered:
+            self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
+        elif isinstance(limit := request.options.get("max_tokens"), int):
             options = options | {"max_tokens": max(1, limit - _completion_tokens(self._trace.usage) + before)}
-        ask = self._first_ask(reasoning=first.reasoning, options=options)
-        try:
-            stream = await self._source.ask(ask)
-        except ProxyError:
-            if first.content or first.outcomes:
-                return first
-            raise
-        return (await self._attempts.read(ask, self._emit, stream))[0]
+        return (await self._attempts.read(self._first_ask(reasoning=first.reasoning, options=options), self._emit))[0]
 
     async def _mend(self, first: Reply, emit: Emit) -> _Answer:
         request = self._request
@@ -162,13 +156,14 @@ class Turn:
     async def _fit_format(self, answer: _Answer) -> None:
         """With tools and `response_format`, an answer without a call that does not fit is written again."""
         schema = self._request.answer_schema
+        problem = self._attempts.checker.problem
         events = self._held
         self._held = []
-        if not answer.calls and not answer.reply.cut and problem_with(answer.reply.content, schema):
+        if not answer.calls and not answer.reply.cut and await problem(answer.reply.content, schema):
             attempt = await self._attempts.read_quietly(
                 Ask(self._request, answer_only=True, reasoning=answer.reply.reasoning)
             )
-            if attempt and (attempt[0].finish != "stop" or not problem_with(attempt[0].content, schema)):
+            if attempt and (attempt[0].finish != "stop" or not await problem(attempt[0].content, schema)):
                 answer.reply = attempt[0]
                 events = [e for e in attempt[1] if not isinstance(e, Reasoning)]
             else:
@@ -188,9 +183,19 @@ class Turn:
         if cut and not calls and self._policy.cut_off_is_error:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
             raise ProxyError(400, message, "tool_call_cut_off")
+        last_words = reply.close()
+        if self._request.forced and not calls and (reply.content.strip() or not reply.cut):
+            raise ProxyError(
+                502, "tool_choice demands a call, but the model gave none that can be used.", "no_tool_call"
+            )
         reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
         self._trace.finish = reason
-        return [*reply.close(), *calls[answer.sent :], Finished(reason, reply.stop or None)]
+        return [*last_words, *calls[answer.sent :], Finished(reason, reply.stop or None)]
+
+
+async def _emit_and_keep(trace: Trace, emit: Emit, events: list[Event]) -> None:
+    trace.events += events
+    await emit(events)
 
 
 def _broken(call: Call) -> Rejected:

@@ -14,7 +14,7 @@ from httpx_aiohttp import AiohttpTransport
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.errors import EngineError, RefusalError, refusal
+from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, refusal
 from proxy.trace import Exchange, Trace
 
 Headers = list[tuple[bytes, bytes]]
@@ -171,13 +171,34 @@ class Link:
         self.headers = headers
         self.server = ""
         """The `Server` header of the last response."""
+        self.last_exchange: Exchange | None = None
         self._exchanges = trace.exchanges if trace and trace.detailed else None
+
+    def aside(self) -> "Link":
+        """A link for probes, which run beside the turn and may outlast it. Engines want each request id only once."""
+        link = Link(self.upstream, [header for header in self.headers if header[0] != b"x-request-id"], None)
+        link._exchanges = self._exchanges
+        return link
+
+    def note_failure(self, error: ProxyError) -> None:
+        """The turn's last request ended an attempt with this error. If it made none, a probe did."""
+        if self._exchanges is not None and self.last_exchange is None:
+            self.last_exchange = Exchange("GET", "", None)
+            self._exchanges.append(self.last_exchange)
+        if self.last_exchange:
+            self.last_exchange.answers = True
+            self.last_exchange.failure = error
+
+    @property
+    def credentials(self) -> bytes:
+        return dict(self.headers).get(b"authorization", b"")
 
     async def open(self, path: str, body: Json | None = None, *, reuse: bool = True) -> Download:
         """Raises RefusalError unless the status is 2xx. Without `reuse`, the connection ends with this request."""
         exchange = Exchange("GET" if body is None else "POST", path, body)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
+            self.last_exchange = exchange
         headers, data = (self.headers, b"") if body is None else ([*self.headers, _JSON], jsonio.dumps(body))
         download = await self.upstream.send(
             exchange.method, path.encode(), headers if reuse else [*headers, _CLOSE], data
@@ -203,7 +224,7 @@ class Link:
         except ValueError:
             answer = None
         if not isinstance(answer, dict):
-            raise EngineError(502, f"The engine's answer to {path} is not a JSON object.", "engine_failed")
+            raise OddAnswerError(path)
         if answer.get("error"):
             raise refusal(200, answer)
         return answer

@@ -12,6 +12,7 @@ from proxy.upstream.sse import EventSplitter, Repeats
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
 _LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
 _FAILURES = ("abort", "aborted", "error", "cancelled")
+_OWN_FIELDS = {"id", "object", "created", "model", "choices", "usage", "prompt_text"}
 _GRACE = 1.0
 
 
@@ -29,6 +30,11 @@ class Stream:
         self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
     ) -> None:
         self.opened = opened
+        self.opened_is_known = False
+        self.extras: Json = {}
+        """Fields that the engine adds to its response, such as `timings`."""
+        self.top_logprobs = 0
+        """How many were asked for. The completions route gives one even if none was."""
         self.counts_as_it_goes = False
         """Token counts have come with the text, so none are lost if the engine is stopped early."""
         self._usage: Json | None = None
@@ -60,6 +66,16 @@ class Stream:
 
     async def close(self) -> None:
         await self._body.close()
+
+    async def read_all(self) -> list[Delta]:
+        """For a probe's short reply. The stream is closed afterwards."""
+        deltas: list[Delta] = []
+        try:
+            while more := await self.read():
+                deltas += more
+        finally:
+            await self.close()
+        return deltas
 
     async def read(self) -> list[Delta]:
         """The deltas of the next read that has any; none once every choice has ended."""
@@ -105,7 +121,12 @@ class Stream:
         if event.get("error") or event.get("object") == "error":
             raise refusal(200, event)
         if "choices" not in event and "stop" in event:
-            return deltas.append(self._native(event))
+            return deltas.append(self._llamacpp(event))
+        if "choices" not in event and "done" in event:
+            return deltas.append(self._ollama(event))
+        for key in event.keys() - _OWN_FIELDS:
+            if event[key] is not None:
+                self.extras[key] = event[key]
         if usage := event.get("usage"):
             self._usage = dict(usage)
             self.counts_as_it_goes |= any(not choice.get("finish_reason") for choice in event.get("choices") or ())
@@ -122,7 +143,7 @@ class Stream:
             if delta.index not in range(self._choices) or not isinstance(delta.calls, list | None):
                 raise ValueError
             if logprobs := choice.get("logprobs"):
-                delta.logprobs = _chat_logprobs(logprobs)
+                delta.logprobs = _chat_logprobs(logprobs, self.top_logprobs)
             if reason := choice.get("finish_reason"):
                 told = "stop_reason" in choice or "matched_stop" in choice
                 matched = choice.get("stop_reason") or choice.get("matched_stop")
@@ -131,17 +152,31 @@ class Stream:
             deltas.append(delta)
         return None
 
-    def _native(self, event: Json) -> Delta:
+    def _llamacpp(self, event: Json) -> Delta:
         """An event of llama.cpp's own `/completion`."""
         delta = Delta(_text(event.get("content")))
         if "tokens_predicted" in event or event["stop"]:
-            self._usage = _native_usage(event)
+            self._usage = _llamacpp_usage(event)
         if not event["stop"]:
             self.counts_as_it_goes = "tokens_predicted" in event
             if tokens := event.get("completion_probabilities"):
                 delta.logprobs = {"content": tokens}
             return delta
+        if "timings" in event:
+            self.extras["timings"] = event["timings"]
         self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
+        return delta
+
+    def _ollama(self, event: Json) -> Delta:
+        """An event of Ollama's own `/api/generate` or `/api/chat`. Each of the latter's calls is whole."""
+        message = event.get("message") or {"content": event.get("response")}
+        delta = Delta(_text(message.get("content")), _text(message.get("thinking")), message.get("tool_calls"))
+        if tokens := event.get("logprobs"):
+            delta.logprobs = {"content": [{"top_logprobs": []} | token for token in tokens]}
+        if event["done"]:
+            self._usage = _usage(event.get("prompt_eval_count", 0), event.get("eval_count", 0))
+            reason = event.get("done_reason") or "error"
+            self._finish(delta, reason, "" if self._has_stop_strings else None)
         return delta
 
     def _finish(self, delta: Delta, reason: str, stop: str | None) -> None:
@@ -155,14 +190,13 @@ class Stream:
             delta.stop = stop if reason in _OWN_ENDINGS else stop or ""
 
 
-def _native_usage(event: Json) -> Json:
-    prompt_tokens = event.get("tokens_evaluated", 0)
-    completion_tokens = event.get("tokens_predicted", 0)
-    usage = {
-        "prompt_tokens": prompt_tokens,
-        "completion_tokens": completion_tokens,
-        "total_tokens": prompt_tokens + completion_tokens,
-    }
+def _usage(prompt_tokens: int, completion_tokens: int) -> Json:
+    total = prompt_tokens + completion_tokens
+    return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}
+
+
+def _llamacpp_usage(event: Json) -> Json:
+    usage = _usage(event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0))
     if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
         usage["prompt_tokens_details"] = {"cached_tokens": cached}
     return usage
@@ -174,7 +208,7 @@ def _text(value: object) -> str:
     raise TypeError
 
 
-def _chat_logprobs(logprobs: Any) -> Json:
+def _chat_logprobs(logprobs: Any, wanted: int) -> Json:
     if isinstance(logprobs, list):  # DJL's older formatter
         return {"content": [token for entry in logprobs for token in entry.get("content") or ()]}
     if "token_logprobs" not in logprobs:
@@ -187,7 +221,11 @@ def _chat_logprobs(logprobs: Any) -> Json:
     tops = logprobs.get("top_logprobs") or [None] * len(tokens)
     return {
         "content": [
-            entry(token, logprob) | {"top_logprobs": [entry(*pair) for pair in (top or {}).items()]}
+            entry(token, logprob) | {"top_logprobs": [entry(*pair) for pair in _likeliest(top or {}, wanted)]}
             for token, logprob, top in zip(tokens, logprobs["token_logprobs"], tops, strict=False)
         ]
     }
+
+
+def _likeliest(top: dict[str, float], count: int) -> list[tuple[str, float]]:
+    return sorted(top.items(), key=lambda pair: -pair[1])[:count]

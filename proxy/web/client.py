@@ -50,7 +50,7 @@ class Client:
         key = self.headers.get(b"x-api-key")
         if key and key.isascii() and b"authorization" not in self.headers:
             headers.append((b"authorization", b"Bearer " + key))
-        return headers
+        return [*headers, (b"x-request-id", self.id.encode())]
 
     async def body(self, limit: int) -> bytes:
         if int(self.headers.get(b"content-length", 0)) > limit:

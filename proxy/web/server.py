@@ -14,6 +14,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from proxy.config.files import UsageError
+from proxy.web.open_files import accept_within
 
 # Longer than balancers keep an idle connection (60 s), so that they close it and never reuse a closed one.
 _KEEP_CONNECTIONS = 75
@@ -39,6 +40,7 @@ class Server(uvicorn.Server):
         drain: Callable[[], None] = lambda: None,
         delay: float = 0,
         timeout: float = 5,
+        max_connections: int | None = None,
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -58,6 +60,15 @@ class Server(uvicorn.Server):
         self._drain = drain
         self._delay = delay
         self._stop_at: float | None = None
+        self._max_connections = max_connections
+        self._accepting: asyncio.Task[None] | None = None
+
+    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
+        if self._max_connections is None:
+            return await super().startup(sockets)
+        await super().startup([])
+        self._accepting = asyncio.create_task(accept_within(self._max_connections, self._listener, self))
+        return None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._drain()
@@ -79,6 +90,9 @@ class Server(uvicorn.Server):
                 await asyncio.sleep(0)  # each round accepts from the backlog
             for server in self.servers:
                 server.close()
+            if self._accepting:
+                self._accepting.cancel()
+                await asyncio.wait([self._accepting])
             self._listener.close()
             await asyncio.sleep(_GRACE)
         await super().shutdown(sockets)

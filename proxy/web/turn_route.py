@@ -25,7 +25,7 @@ _EVENT_STREAM = [
 _ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
 _LIVE_HEADER = "x-toolmend-stream-arguments"
 _SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
-_LARGE_BODY = 1 << 20
+_LARGE_BODY = 512 << 10
 
 
 class TurnRoute:
@@ -97,6 +97,7 @@ class _Delivery:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
         data = await self._client.body(self._service.options.max_body)
+        self._trace.size = len(data)
         return await asyncio.to_thread(self._parse, data) if len(data) > _LARGE_BODY else self._parse(data)
 
     def _parse(self, data: bytes) -> ChatRequest:

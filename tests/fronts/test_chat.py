@@ -43,7 +43,7 @@ def test_not_streamed_equals_streamed(changing_pair, case):
     sent = [tuple(call["function"].values()) for part in parts for call in part.get("tool_calls", [])]
     assert Reading(*texts, sent) == reading
     reading.finish = choice(whole)["finish_reason"]
-    check(reading, case)
+    check(reading, case, asked_again=len(engine.generations) > 1)
 
 
 def test_the_stream_has_the_shape_that_every_client_takes(engine, proxy):

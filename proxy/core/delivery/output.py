@@ -49,6 +49,7 @@ class Output:
         self.calls: list[Call] = []
         self.spans: list[Span] = []
         self.content: list[str] = []
+        self.content_size = 0
         self.reasoning: list[str] = []
         self.settled = 0
         """How many of the outcomes prose has followed. They are examples, and are not asked for again."""
@@ -99,6 +100,7 @@ class Output:
     def _send_content(self, text: str) -> None:
         if text:
             self.content.append(text)
+            self.content_size += len(text)
             (self._live.deferred if self._live else self.events).append(Text(text))
 
     def add_reasoning(self, text: str) -> None:
@@ -242,6 +244,17 @@ class Output:
         for at in run:
             repeat = self.calls.pop()
             self.outcomes[at] = rejection(repeat, Reason.REPEATED, "the model wrote the same call again and again")
+
+    def withhold_drafts(self) -> None:
+        """Every call so far stood in reasoning."""
+        detail = "it stood before the closer of a reasoning block"
+        if self.delivered:
+            self.broken = self.broken or rejection(self.calls[0], Reason.DRAFT, detail)
+        for at in reversed(range(len(self.outcomes))):
+            if not self.calls:
+                break
+            if self.outcomes[at] is self.calls[-1]:
+                self.outcomes[at] = rejection(self.calls.pop(), Reason.DRAFT, detail)
 
     def forget(self, double: Outcome) -> None:
         self.outcomes.remove(double)

@@ -44,9 +44,14 @@ class CallReader:
         self._cursor = cursor
         self._judge = judge
         self.output = output
-        self.context = Context(cursor, vocabulary, judge.tools, self._begin)
+        self._vocabulary = vocabulary
         self.leftovers = Leftovers(cursor, vocabulary, output)
         self._certain: Found | None = None
+
+    @property
+    def context(self) -> Context:
+        """It is not kept: it refers to this reader, and a cycle would keep the request's tool results alive."""
+        return Context(self._cursor, self._vocabulary, self._judge.tools, self._begin)
 
     def block(self, *, inline: bool = False) -> Block:
         return Block(self.context, inline=inline)
@@ -56,14 +61,17 @@ class CallReader:
         found = Found(block)
         self._certain = found if certain else None
         repeats = 0
-        while repeats < MAX_REPEATS and (candidate := (yield from block.next(recipient))):
-            recipient = None
-            outcome = yield from self._verdict(candidate)
-            repeated = bool(found.outcomes) and same_call(found.outcomes[-1], outcome) and not candidate.bare
-            repeats = repeats + 1 if repeated else 1
-            found.outcomes.append(outcome)
-            if self.output.is_live(candidate):
-                self._decide(found)
+        try:
+            while repeats < MAX_REPEATS and (candidate := (yield from block.next(recipient))):
+                recipient = None
+                outcome = yield from self._verdict(candidate)
+                repeated = bool(found.outcomes) and same_call(found.outcomes[-1], outcome) and not candidate.bare
+                repeats = repeats + 1 if repeated else 1
+                found.outcomes.append(outcome)
+                if self.output.is_live(candidate):
+                    self._decide(found)
+        finally:
+            self._certain = None
         return found
 
     def _verdict(self, candidate: Candidate) -> Reading[Outcome]:

@@ -18,7 +18,6 @@ from proxy.core.prose.position import Position
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, markers
-from proxy.core.tools.validation import problem_with
 from proxy.core.values.tree import Candidate
 
 JSON_START = markers('{ "', '[ { "')
@@ -207,7 +206,9 @@ class CallSites:
             block.start = start
             block.end = cursor.at
             closers = markers(*filter(None, [self.answer_closer]))
-            stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and self._stands_alone(found)
+            stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and (
+                yield from self._stands_alone(found)
+            )
             cursor.rewind(block.end)
         if stands and self._settle(found):
             return True
@@ -221,7 +222,7 @@ class CallSites:
     def _results_hold_markup(self) -> bool:
         return any(map(self._vocabulary.call_openers.occurs, self._rules.judge.results))
 
-    def _stands_alone(self, found: Found) -> bool:
+    def _stands_alone(self, found: Found) -> Reading[bool]:
         """Whether calls without a marker, which end the reply, are calls."""
         candidates = found.block.candidates
         schema = self._rules.answer_schema
@@ -230,7 +231,10 @@ class CallSites:
         if self._position.after_prose or self._output.outcomes:
             return False
         spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
-        return schema is None or all(problem_with(self._cursor.text(*span), schema) for span in spans)
+        for span in spans if schema is not None else ():
+            if not (yield from self._cursor.paced(self._rules.judge.check(self._cursor.text(*span), schema))):
+                return False  # it is the answer that the client asked for
+        return True
 
     def _settle(self, found: Found) -> bool:
         """Hand a block that has just been read to the output. False if it has no candidate."""

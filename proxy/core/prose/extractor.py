@@ -134,7 +134,7 @@ class Extractor:
         if template in vocabulary.reasoning_blocks:
             return (yield from self._empty_block_at_the_end(hit, start))
         if template in vocabulary.reasoning_closers and not self._output.reasoning:
-            self._output.hints.add(Hint.LONE_CLOSER)
+            yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
 
     def _boundary(self, hit: Hit, start: int) -> Reading[bool]:
@@ -142,6 +142,15 @@ class Extractor:
         if hit.template not in self._vocabulary.ends and (yield from self.position.trails(hit, start)):
             return self.position.remove(start)
         return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
+
+    def _lone_closer(self, start: int) -> Reading[None]:
+        """`</think>` with no opener. If the prompt may have written one, the calls so far were only considered."""
+        self._output.hints.add(Hint.LONE_CLOSER)
+        if not self._rules.may_start_in_reasoning or not self._output.calls or self.position.in_sentence(start):
+            return
+        if not (yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))):
+            self._leftovers.finish()
+            self._output.withhold_drafts()
 
     def _empty_block_at_the_end(self, hit: Hit, start: int) -> Reading[bool]:
         """`High water is at six.⏎<think>`"""

@@ -60,6 +60,7 @@ class Cursor:
     def end(self, *, cut: bool) -> None:
         self.ended = True
         self.cut = cut
+        self._searching = None
 
     def advance(self, reading: Reading[object]) -> bool:
         """Run `reading` over the next slice. True if it can go on without more text."""

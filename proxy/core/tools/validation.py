@@ -1,14 +1,21 @@
-"""Checking a value against a client's JSON Schema, which never opens a connection and never hangs."""
+"""Checking a value against a client's JSON Schema, which never opens a connection and always ends."""
 
 import json
+import math
 import re
-from functools import lru_cache
+from collections.abc import Callable, Generator
 from graphlib import CycleError, TopologicalSorter
-from typing import Any
+from operator import itemgetter
+from threading import Lock
+from typing import Any, TypeVar
 
 import jsonschema_rs
+from cachetools import LRUCache, cached
 
 from proxy.core.tools.schema import listed, resolve
+
+T = TypeVar("T")
+Check = Callable[[str, object], Generator[None, None, str | None]]
 
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..|[\ud800-\udfff]", re.IGNORECASE)
@@ -18,6 +25,54 @@ _MAPS = ("properties", "patternProperties", "dependentSchemas")
 _ORDINARY_WORK = 1000
 _MAX_WORK = 200_000
 _MAX_PROBLEM = 300
+_CACHED_CHARACTERS = 1 << 20
+"""A compiled schema takes many times the room of its text."""
+_SMALLEST_ENTRY = 2048
+
+_PATTERN = re.compile(r'"pattern": "((?:[^"\\]|\\.)*+)"')
+_BACKTRACKS = re.compile(r"\(\?(?!:)|\\\\[1-9kpP]|[*+?}]\+")
+_COUNT = re.compile(r"\{(?:\d*,)?(\d{1,9})")
+_QUICK_SCHEMA = 50_000
+_QUICK_TEXT = 2_000_000
+_QUICK_WORK = 20_000_000
+_QUICK_PATTERNS = 16
+_QUICK_REPETITIONS = 1000
+_QUICK_TEXT_FOR_PATTERNS = 10_000
+_QUICK_TEXT_FOR_BACKTRACKING = 300
+
+
+def _bounded_cache(function: Callable[..., T]) -> Callable[..., T]:
+    """A cache that is bounded by the size of the schemas in its keys, since clients choose those."""
+    cache: LRUCache[Any, tuple[int, T]] = LRUCache(_CACHED_CHARACTERS, getsizeof=itemgetter(0))
+
+    @cached(cache, lock=Lock())
+    def sized(schema: str, *more: object) -> tuple[int, T]:
+        return max(len(schema), _SMALLEST_ENTRY), function(schema, *more)
+
+    return lambda *arguments: sized(*arguments)[1]
+
+
+def is_quick(text: str, schema: object) -> bool:
+    """Whether a check surely takes no more than some milliseconds. One cannot be interrupted once it has begun."""
+    schema_text = json.dumps(schema)
+    if len(schema_text) > _QUICK_SCHEMA or len(text) > _QUICK_TEXT:
+        return False
+    if (text.count(",") + 1) * len(schema_text) > _QUICK_WORK or '"patternProperties"' in schema_text:
+        return False
+    patterns = _PATTERN.findall(schema_text)
+    repetitions = sum(math.prod(max(1, int(count)) for count in _COUNT.findall(pattern)) for pattern in patterns)
+    if len(patterns) > _QUICK_PATTERNS or repetitions > _QUICK_REPETITIONS:
+        return False
+    # (?=.*[A-Z])(?=.*\d).{8,} takes seconds on 50 KB.
+    if any(map(_BACKTRACKS.search, patterns)):
+        return len(text) <= _QUICK_TEXT_FOR_BACKTRACKING
+    return not patterns or len(text) <= _QUICK_TEXT_FOR_PATTERNS
+
+
+def check_here(text: str, schema: object) -> Generator[None, None, str | None]:
+    """`problem_with` as a step of a reading."""
+    yield from ()
+    return problem_with(text, schema)
 
 
 def problem_with(text: str, schema: object) -> str | None:
@@ -51,7 +106,7 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-@lru_cache(maxsize=512)
+@_bounded_cache
 def _compile(text: str) -> Any:
     try:
         return jsonschema_rs.validator_for(
@@ -75,7 +130,7 @@ def _affordable(schema: str, value: object) -> bool:
     return work <= _ORDINARY_WORK or work * size <= _MAX_WORK
 
 
-@lru_cache(maxsize=512)
+@_bounded_cache
 def _work_per_value(text: str, depth: int) -> float:
     """The most subschemas that can be applied on the way to one value at this depth."""
     root = json.loads(text)
