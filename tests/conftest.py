@@ -18,8 +18,8 @@ for name in [name for name in os.environ if name.startswith("TOOLMEND_")]:
     del os.environ[name]
 
 HOW_TO_GET = {
-    "llama-server": "micromamba create -p .cache/tools -c conda-forge 'llama.cpp=9222=cpu*'",
-    "nginx": "micromamba install -p .cache/tools -c conda-forge nginx",
+    **dict.fromkeys(["llama-server", "ollama", "lmdeploy-0.6-python", "lmdeploy-0.18-python"], "scripts/engines"),
+    "nginx": "micromamba create -p .cache/tools -c conda-forge nginx",
     "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
     "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",
     "chromium": "apt-get install chromium",

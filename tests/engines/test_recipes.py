@@ -5,7 +5,7 @@ import json
 import pytest
 
 from tests.support.engine import Engine, Refuse, Say, chunk, sse
-from tests.support.engines import Djl, LlamaCpp6800, LmDeploy, Ollama, Sglang, Vllm
+from tests.support.engines import Djl, LlamaCpp6800, LmDeploy09, Ollama09, Sglang, Vllm
 from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, choice, content, eventually, hermes, second_turn
 
 CHAT = "/v1/chat/completions"
@@ -23,14 +23,12 @@ ENGINES = {
     "vllm gpt-oss": (Vllm, {"model": "openai/gpt-oss-20b", "prompt_end": HARMONY_END}, "vllm", "/v1/completions"),
     "vllm, template without tools": (Vllm, {"template_has_tools": False}, "vllm", CHAT),
     "llama.cpp 6800": (LlamaCpp6800, {}, "llamacpp", "/completion"),
-    "lmdeploy": (LmDeploy, {}, "lmdeploy", CHAT),
-    "lmdeploy 0.9": (LmDeploy, {"version": (0, 9)}, "lmdeploy", CHAT),
-    "lmdeploy 0.6": (LmDeploy, {"version": (0, 6)}, "lmdeploy", CHAT),
-    "lmdeploy, template without tools": (LmDeploy, {"template_has_tools": False}, "lmdeploy", CHAT),
+    "lmdeploy 0.9": (LmDeploy09, {}, "lmdeploy", CHAT),
+    "lmdeploy, template without tools": (LmDeploy09, {"template_has_tools": False}, "lmdeploy", CHAT),
     "sglang": (Sglang, {}, "sglang", CHAT),
     "sglang with a parser": (Sglang, {"parser": True}, "sglang", CHAT),
-    "ollama": (Ollama, {}, "ollama", CHAT),
-    "ollama, model without tools": (Ollama, {"template_has_tools": False}, "ollama", CHAT),
+    "ollama 0.9": (Ollama09, {}, "ollama", CHAT),
+    "ollama, model without tools": (Ollama09, {"template_has_tools": False}, "ollama", CHAT),
     "djl": (Djl, {}, "djl", CHAT),
     "generic": (Engine, {}, "generic", CHAT),
 }
@@ -170,7 +168,7 @@ def test_whether_the_prompt_opens_reasoning_is_learnt_for_each_request(pair, mak
 
 
 def test_lmdeploy_tells_an_open_think_block_by_its_ids(pair):
-    engine, proxy = pair(LmDeploy(prompt_end="assistant\n<think>\n"))
+    engine, proxy = pair(LmDeploy09(prompt_end="assistant\n<think>\n"))
     engine.script("Hm.</think>Yes.")
     assert content(proxy.chat()) == "Yes."
 
@@ -232,7 +230,7 @@ def test_n_is_passed_on_where_the_engine_has_it(engine, proxy):
 
 
 def test_n_becomes_several_requests_where_the_engine_ignores_it(pair):
-    engine, proxy = pair(Ollama())
+    engine, proxy = pair(Ollama09())
     engine.script("One.", "Two.")
     answer = proxy.chat(n=2, seed=5).json()
     assert [one["message"]["content"] for one in answer["choices"]] == ["One.", "Two."]
@@ -241,7 +239,7 @@ def test_n_becomes_several_requests_where_the_engine_ignores_it(pair):
 
 
 def test_ollama_gets_references_written_out(pair):
-    engine, proxy = pair(Ollama())
+    engine, proxy = pair(Ollama09())
     engine.script("No.")
     schema = {"properties": {"a": {"$ref": "#/$defs/A"}}, "$defs": {"A": {"type": "integer"}}}
     proxy.chat(tools=[{"type": "function", "function": {"name": "f", "parameters": schema}}], messages=second_turn())

@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 
 from tests.support.engine import Say
-from tests.support.engines import LlamaCpp6800, Ollama, Vllm
+from tests.support.engines import LlamaCpp6800, Ollama09, Vllm
 from tests.support.proxy import hermes
 
 BODIES = sorted((Path(__file__).parents[1] / "requests").glob("*.json"))
@@ -19,7 +19,7 @@ def places(node):
     return [place for key, member in members for place in [(node, key), *places(member)]]
 
 
-@pytest.mark.parametrize("kind", [Vllm, LlamaCpp6800, Ollama])
+@pytest.mark.parametrize("kind", [Vllm, LlamaCpp6800, Ollama09])
 def test_no_value_in_a_request_is_an_internal_error(pair, kind):
     engine, proxy = pair(kind(), inspect=True)
     rng = random.Random(kind.__name__)

@@ -3,6 +3,7 @@ from playwright.sync_api import expect, sync_playwright
 
 from proxy.cli import main
 from proxy.observe import inspector
+from tests.support.engine import Refuse
 from tests.support.proxy import eventually, hermes
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
@@ -23,7 +24,8 @@ def browser(program):
 
 def test_the_page_in_a_real_browser(pair, browser, tmp_path):
     engine, proxy = pair(inspect=True, api_key=KEY)
-    engine.script(f"<think>Hm.</think>{HOSTILE}\n" + hermes('{"city": "Oslo",}') + hermes(name="other"), "Plain.")
+    reply = f"<think>Hm.</think>{HOSTILE}\n" + hermes('{"city": "Oslo",}') + hermes(name="other")
+    engine.script(reply, Refuse("no second attempt"), "Plain.")
     for model in (HOSTILE, "calm"):
         proxy.chat({"x-api-key": KEY}, model=model)
     page = browser.new_page(http_credentials={"username": "", "password": KEY})

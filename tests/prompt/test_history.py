@@ -6,7 +6,7 @@ import re
 import pytest
 
 from tests.support.engine import Refuse
-from tests.support.engines import Ollama, Sglang, Vllm
+from tests.support.engines import Ollama09, Sglang, Vllm
 from tests.support.proxy import ARGUMENTS, QUESTION, content, past_call, second_turn
 
 
@@ -53,7 +53,9 @@ def test_past_arguments_are_always_a_json_object(engine, proxy, given, expected)
     assert json.loads(call["function"]["arguments"]) == expected
 
 
-@pytest.mark.parametrize(("kind", "field"), [(Vllm, "reasoning"), (Ollama, "reasoning"), (Sglang, "reasoning_content")])
+@pytest.mark.parametrize(
+    ("kind", "field"), [(Vllm, "reasoning"), (Ollama09, "reasoning"), (Sglang, "reasoning_content")]
+)
 @pytest.mark.parametrize("given", ["reasoning", "reasoning_content"])
 def test_reasoning_goes_back_in_the_field_that_the_engine_reads(pair, kind, field, given):
     history = [QUESTION, {"role": "assistant", "content": "A.", given: "Hm."}, QUESTION]

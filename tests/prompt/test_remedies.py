@@ -2,8 +2,11 @@
 
 import re
 
-from tests.support.engine import Engine, Refuse
-from tests.support.proxy import ARGUMENTS, OSLO, calls, content, hermes, second_turn
+import pytest
+
+from tests.support.engine import Engine, Refuse, Say
+from tests.support.engines import Vllm
+from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, hermes, past_call, second_turn
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
 
@@ -43,3 +46,52 @@ def test_the_form_that_a_remedy_asks_for_is_read_whichever_dialects_were_chosen(
     engine, proxy = pair(Engine(), dialect=["mistral"])
     engine.script(Refuse("m does not support tools"), hermes())
     assert calls(proxy.chat()) == OSLO
+
+
+def test_a_remedy_comes_before_any_new_probe_and_is_noted(pair, logged):
+    engine, proxy = pair()
+    engine.script("One.", Refuse("System message must be at the beginning."), "Two.")
+    proxy.chat()
+    engine.requests.clear()
+    response = proxy.chat(messages=[QUESTION, {"role": "system", "content": "Be brief."}])
+    assert (content(response), len(engine.requests)) == ("Two.", 2)
+    assert logged(response)["remedies"] == ["leading_system_only"]
+    assert proxy.metric('toolmend_remedies_total{remedy="leading_system_only"}') == 1
+
+
+def test_the_history_suggests_a_remedy_where_the_words_do_not(engine, proxy):
+    engine.script(Refuse("Bad request."), "Fine.")
+    assert content(proxy.chat(messages=second_turn(past_call("a"), past_call("b")))) == "Fine."
+    assert [message["role"] for message in engine.last.body["messages"]][1:] == ["assistant", "tool"] * 2
+
+
+@pytest.mark.parametrize(
+    "words", ['Invalid body: {"stream_options": {}, "tool_choice": 1, "schema": 2}', "temperature must be below 2"]
+)
+def test_an_echo_or_the_clients_own_mistake_is_not_remedied(pair, words):
+    engine, proxy = pair(Engine())
+    engine.script(*[Refuse(words)] * 9)
+    assert proxy.chat(tool_choice="required", temperature=3).json()["error"]["message"] == words
+    assert len(engine.generations) == 1
+
+
+def test_required_without_its_constraint_ends_in_an_error_and_a_warning(engine, proxy, logged):
+    engine.script(*[Refuse("response_format is not supported")] * 2, "It may rain.", "It may.")
+    response = proxy.chat(tool_choice="required")
+    assert (response.status_code, response.json()["error"]["code"]) == (502, "no_tool_call")
+    assert "could only be checked" in logged(response)["warnings"][-1]
+
+
+@pytest.mark.parametrize("words", [Say("It may rain"), Say("It may rain", "length"), Say(["word "] * 200, "abort")])
+def test_a_model_that_answers_in_place_of_thinking_is_still_made_to_call(pair, words):
+    def opens_itself(body):
+        return "assistant\n" + (
+            "<think>\n\n</think>\n\n"
+            if "chat_template_kwargs" in body and "enable_thinking" in body["chat_template_kwargs"]
+            else ""
+        )
+
+    engine, proxy = pair(Vllm(prompt_end=opens_itself))
+    engine.script(words, BARE)
+    response = proxy.chat(tool_choice="required", max_tokens=7)
+    assert (content(response), calls(response), engine.last.body["max_tokens"]) == (None, OSLO, 7)

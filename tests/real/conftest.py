@@ -1,4 +1,4 @@
-"""A real llama.cpp with two models: a 2 MB one that is made here, and SmolLM2-135M from Hugging Face."""
+"""The real engines: llama.cpp with a 2 MB model that is made here and with SmolLM2-135M, LMDeploy and Ollama."""
 
 import os
 
@@ -6,6 +6,8 @@ import pytest
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
 from tests.support.llamacpp import HERMES_TEMPLATE, llama_server, smollm
+from tests.support.lmdeploy import LLAMA, lmdeploy
+from tests.support.ollama import ollama_server
 from tests.support.parrot import write_parrot
 from tests.support.proxy import in_thread
 
@@ -35,3 +37,33 @@ def smol(program):
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"SmolLM2-135M cannot be downloaded: {error}")
     with llama_server(server, model) as url, in_thread(url) as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def ollama(program, tmp_path_factory):
+    with ollama_server(program("ollama"), tmp_path_factory.mktemp("ollama")) as server:
+        yield server
+
+
+def lmdeploy_fixture(version, *flags, template=None):
+    @pytest.fixture(scope="session")
+    def fixture(program, tmp_path_factory):
+        python = program(f"lmdeploy-{version}-python")
+        with lmdeploy(python, tmp_path_factory.mktemp("lmdeploy"), *flags, template=template) as server:
+            yield server
+
+    return fixture
+
+
+old_llama = lmdeploy_fixture("0.6", *LLAMA)
+new_llama = lmdeploy_fixture("0.18", *LLAMA, template="llama3_1")
+parsing_qwen = lmdeploy_fixture(
+    "0.18", "--tool-call-parser", "qwen3coder", "--reasoning-parser", "default", template="qwen3_5_think"
+)
+quiet_qwen = lmdeploy_fixture("0.18", template="qwen3_5_nothink")
+
+
+@pytest.fixture
+def before(stack):
+    """Starts a proxy in front of a real engine."""
+    return lambda engine, **options: stack.enter_context(in_thread(engine.url, **options))

@@ -124,9 +124,10 @@ class Sglang(Tokenizing):
         self.generate(handler, body, prompt, decoded(body, self.parser and bool(tools)))
 
 
-class LmDeploy(Engine):
+class LmDeploy09(Engine):
+    """The real 0.6.1 and 0.18 run in tests/real. The versions between drop the tools under `none`."""
+
     owner = "lmdeploy"
-    version = (0, 18)
 
     def route(self, handler, path, body):
         if path == "/v1/encode":
@@ -143,24 +144,20 @@ class LmDeploy(Engine):
         tools, choice = body.get("tools"), body.get("tool_choice", "auto")
         if "tools" in (body.get("chat_template_kwargs") or {}):
             raise Refuse("got multiple values for keyword argument 'tools'")
-        if self.version >= (0, 14) and tools and choice != "none":
-            raise Refuse("Please launch the api_server with --tool-call-parser if you want to use tool.")
-        if self.version < (0, 14) and choice == "none":
+        if choice == "none":
             tools = None
-        if self.version < (0, 7):
-            if any(message["role"] == "tool" or message["content"] is None for message in body["messages"]):
-                raise Refuse("Internal Server Error", 500)
-            body = body | {"stream": False} if tools else body
         require_json_arguments(body)
         self.generate(handler, body, self.render(body, tools), decoded(body))
 
 
-class Ollama(Engine):
+class Ollama09(Engine):
+    """The real 0.24 runs in tests/real. This version has no raw route."""
+
     owner = "library"
 
     def route(self, handler, path, body):
         if path == "/api/version":
-            return {"version": "0.33.0"}
+            return {"version": "0.9.6"}
         if path == "/api/show":
             return {"capabilities": ["completion", *(["tools"] if self.template_has_tools else [])]}
         return super().route(handler, path, body)

@@ -7,7 +7,7 @@ from pathlib import Path
 
 import httpx
 
-from tests.support.proxy import eventually, free_port, started
+from tests.support.proxy import bare_environment, eventually, free_port, started
 from tests.support.to_gguf import convert
 
 HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
@@ -31,7 +31,10 @@ def grammar(text):
 def llama_server(program, model, *flags):
     port = free_port()
     arguments = [program, "-m", model, "--jinja", "-c", 8192, "-np", 1, "--host", "127.0.0.1", "--port", port, *flags]
-    with started(list(map(str, arguments)), port, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL):
+    environment = bare_environment(Path(model).parent) | {"LLAMA_SERVER_SLOTS_DEBUG": "1"}  # /slots shows prompts
+    with started(
+        list(map(str, arguments)), port, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
+    ):
         url = f"http://127.0.0.1:{port}"
         eventually(lambda: httpx.get(f"{url}/health", trust_env=False).status_code == 200, 120)
         yield url

@@ -1,6 +1,7 @@
 """The real proxy on a loopback socket, and the requests that many tests send to it."""
 
 import json
+import os
 import socket
 import subprocess
 import sys
@@ -116,16 +117,26 @@ def in_thread(upstream, **options):
         yield proxy
 
 
+def bare_environment(home):
+    """For an engine: a scratch home, no telemetry, and of our variables only those that a download needs."""
+    needed = {
+        name: value
+        for name, value in os.environ.items()
+        if name.startswith("HF_") or "CERT" in name or "CA_BUNDLE" in name
+    }
+    return needed | {"HOME": str(home), "PATH": os.defpath, "DO_NOT_TRACK": "1"}
+
+
 def command(*arguments):
     return [sys.executable, "-m", "proxy", *map(str, arguments)]
 
 
 @contextmanager
-def started(arguments, port, **popen):
+def started(arguments, port, timeout=60, **popen):
     """A process of our own, once it listens."""
     process = subprocess.Popen(arguments, **popen)
     try:
-        eventually(lambda: process.poll() is not None or accepts(port), 60)
+        eventually(lambda: process.poll() is not None or accepts(port), timeout)
         assert process.poll() is None, f"{arguments[0]} did not start"
         yield process
     finally:

@@ -1,0 +1,114 @@
+"""One turn must not hurt the others."""
+
+import gc
+import json
+import os
+import resource
+import socket
+import subprocess
+import threading
+
+import pytest
+
+from proxy.core.tools.validation import is_quick
+from tests.support.engine import Refuse, Say, chunk, sse
+from tests.support.engines import Vllm
+from tests.support.proxy import ARGUMENTS, OSLO, calls, eventually, hermes, in_process, second_turn
+
+BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
+PASSWORD = {"properties": {"city": {"type": "string", "pattern": "(?=.*[A-Z])(?=.*\\d).{8,}"}}}
+ENDINGS = {
+    "prose": ["It rains."],
+    "call": ["<think>Hm.</think>" + hermes()],
+    "second attempt": [hermes("{oops}"), BARE],
+    "engine's call": [
+        Say([{"reasoning": "Hm."}, {"tool_calls": [{"function": {"name": "get_weather", "arguments": "{"}}]}], "abort")
+    ],
+    "broken off": [lambda handler: handler.stream(sse(chunk({"content": hermes()[:40]})))],
+    "refused": [Refuse("No.")],
+}
+
+
+def kept_requests():
+    return sum(type(one).__name__ in ("ChatRequest", "Judge", "Reply") for one in gc.get_objects())
+
+
+@pytest.mark.parametrize("replies", ENDINGS.values(), ids=ENDINGS)
+def test_a_turn_is_freed_without_the_garbage_collector(pair, replies):
+    engine, proxy = pair()
+    gc.collect()
+    before = kept_requests()
+    gc.disable()
+    try:
+        for stream in (False, True):
+            engine.script(*replies)
+            proxy.chat(messages=second_turn(), stream=stream)
+        eventually(lambda: kept_requests() <= before, 3)
+    finally:
+        gc.enable()
+
+
+def test_a_standard_error_that_nobody_reads_stalls_nothing():
+    reader, writer = os.pipe()
+    with Vllm() as engine, in_process(engine.url, stderr=writer) as proxy, open(reader, "rb") as log:
+        os.close(writer)
+        proxy.http.timeout = 10
+        while not proxy.metric("toolmend_dropped_log_lines_total"):
+            assert [proxy.post("/v1/chat/completions", {}).status_code for _ in range(500)] == [400] * 500
+        engine.script(hermes())
+        assert calls(proxy.chat()) == OSLO
+        lines = []
+        threading.Thread(target=lambda: lines.extend(iter(log.readline, b"")), daemon=True).start()
+        eventually(lambda: proxy.post("/v1/chat/completions", {}) and b"lines were dropped" in b"".join(lines))
+        proxy.process.kill()
+
+
+@pytest.mark.parametrize(
+    ("schema", "size", "quick"),
+    [
+        (PASSWORD, 20, True),
+        (PASSWORD, 50_000, False),
+        ({"properties": {"city": {"type": "string"}}}, 1_000_000, True),
+        ({"properties": {"city": {"pattern": "(?:a{900}){900}"}}}, 20, False),
+        ({"properties": {str(key): {"type": "string"} for key in range(5000)}}, 20, False),
+    ],
+)
+def test_only_checks_that_are_surely_quick_run_on_the_loop(schema, size, quick):
+    assert is_quick(json.dumps({"city": "a" * size}), schema) is quick
+
+
+def test_a_slow_check_still_gives_its_verdict_or_a_warning(engine, proxy, logged, monkeypatch):
+    tools = [{"function": {"name": "get_weather", "parameters": PASSWORD, "strict": True}}]
+    good, bad = (hermes(json.dumps({"city": start + "a" * 2000})) for start in ("A1", ""))
+    engine.script(good, bad, bad, bad)
+    assert len(calls(proxy.chat(tools=tools))) == 1
+    assert proxy.chat(tools=tools).json()["error"]["code"] == "invalid_tool_call"
+    monkeypatch.setattr("proxy.turn.checker.TIME_LIMIT", 0.001)
+    assert "was not checked" in logged(proxy.chat(tools=tools))["warnings"][0]
+
+
+def test_streams_past_a_hard_limit_of_open_files_get_the_503():
+    hard = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (min(hard, 8192), hard))
+    may_end = threading.Event()
+
+    def waiting(handler):
+        handler.start()
+        handler.send(sse(chunk({"content": "It"})))
+        may_end.wait(60)
+
+    def limit():
+        resource.setrlimit(resource.RLIMIT_NOFILE, (1024, 1024))
+
+    with Vllm() as engine, in_process(engine.url, preexec_fn=limit, stderr=subprocess.DEVNULL) as proxy:
+        engine.script("Warm.", *[waiting] * 1200)
+        proxy.chat()
+        connections = [proxy.connect(stream=True) for _ in range(1200)]
+        try:
+            statuses = [connection.recv(12, socket.MSG_WAITALL)[-3:] for connection in connections]
+        finally:
+            may_end.set()
+            for connection in connections:
+                connection.close()
+    assert set(statuses) == {b"200", b"503"}
+    assert 400 < statuses.count(b"200") < 512
