@@ -28,6 +28,8 @@ _KEEPS_CONTROL_TOKENS = (0, 24)
 """The last version that was seen to. In 0.33 the raw route asks its runner to keep none."""
 _ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
 _UNCUT = {"truncate": False, "shift": False}
+_RAW = {"raw": True, "think": False}
+"""The prompt decides whether the model thinks. `think` would only set a parser on its reply."""
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
 """What Ollama's own OpenAI route sets, whatever the model's file says."""
@@ -90,7 +92,7 @@ class Ollama(Engine):
         prompt = await _render(plan.profile, link, plan.body, plan.tools)
         opened = self.vocabulary.opened_by(prompt)
         added = self.continuation(plan, opened)
-        stream = await self._native(link, plan, "/api/generate", {"prompt": prompt + added, "raw": True})
+        stream = await self._native(link, plan, "/api/generate", {"prompt": prompt + added} | _RAW)
         stream.opened = None if added else opened
         stream.prompt = prompt
         return stream

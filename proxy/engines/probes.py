@@ -23,6 +23,7 @@ RETRY_AFTER = 5.0
 GRACE = 0.5
 """How long a request waits for the check of a fact that may be out of date, before it goes on with the old one."""
 PATIENCE = 30.0
+_GRACE_IN_DOUBT = 5.0
 _RECHECK_EVERY = 1.0
 _LONGEST_PROBE = 60.0
 _MAX_ENTRIES = 512
@@ -48,6 +49,7 @@ class _Entry:
     known: bool = False
     check_after: float = float("-inf")
     trusted_until: float = float("-inf")
+    grace: float = 0.0
     rechecked: float = float("-inf")
     probe: asyncio.Task[ProxyError | None] | None = None
     probe_started: float = 0.0
@@ -72,6 +74,7 @@ class Probes:
         for entry in (*self._common.values(), *self._rare.values()):
             entry.check_after = float("-inf")
             entry.trusted_until = float("-inf")
+            entry.grace = _GRACE_IN_DOUBT
 
     async def close(self) -> None:
         for task in self._running:
@@ -107,6 +110,7 @@ class Probes:
             entry.probe = None
         entry.known = True
         entry.refusal = None
+        entry.grace = GRACE
         entry.check_after = self.clock() + FRESH_FOR
         entry.trusted_until = self.clock() + 2 * FRESH_FOR
         return None
@@ -185,6 +189,6 @@ class Facts:
             entry.rechecked = now
         if entry.probe is None and (recheck or now >= entry.check_after):
             self._probes.start(entry, probe, self._link, patience)
-        wait = entry.probe_started + GRACE - now
+        wait = entry.probe_started + min(entry.grace, patience) - now
         if entry.probe and wait > 0 and (recheck or now >= entry.trusted_until):
             await asyncio.wait([entry.probe], timeout=wait)

@@ -93,7 +93,7 @@ class Vllm(TokenizingEngine):
         probe = partial(_reads_reasoning, stand_in)
         reads = await facts.if_at_hand(("vllm reasoning", stand_in.key), probe, common=False, patience=_QUICK)
         if reads is None and has_tokens:
-            facts.fallbacks.append("Whether the engine has a reasoning parser is not known yet, so it was bypassed.")
+            facts.fallbacks.append("Whether the engine has a reasoning parser is not known, so it was bypassed.")
             return replace(profile, route=COMPLETIONS)
         return replace(profile, engine_reads_reasoning=bool(reads))
 
@@ -194,10 +194,10 @@ async def _is_mistral(link: Link, body: Json, version: Version) -> bool:
     return False
 
 
-async def _reads_reasoning(stand_in: StandIn, link: Link) -> bool:
-    """The first token of a reply that starts inside a block is content only if nothing parses it."""
+async def _reads_reasoning(stand_in: StandIn, link: Link) -> bool | None:
+    """The first token of a reply that starts inside a block shows it, unless some parser has swallowed that token."""
     stream = Stream(await link.open(CHAT, stand_in.body() | {"max_tokens": 1, "stream": True} | RAW_TOKENS))
-    return not any(delta.content for delta in await stream.read_all())
+    return next((bool(delta.reasoning) for delta in await stream.read_all() if not delta.is_empty), None)
 
 
 def _raw(body: Json, tools: list[Json]) -> Json:

@@ -169,7 +169,7 @@ class Stream:
 
     def _ollama(self, event: Json) -> Delta:
         """An event of Ollama's own `/api/generate` or `/api/chat`. Each of the latter's calls is whole."""
-        message = event.get("message") or {"content": event.get("response")}
+        message = event.get("message") or {"content": event.get("response"), "thinking": event.get("thinking")}
         delta = Delta(_text(message.get("content")), _text(message.get("thinking")), message.get("tool_calls"))
         if tokens := event.get("logprobs"):
             delta.logprobs = {"content": [{"top_logprobs": []} | token for token in tokens]}

@@ -136,6 +136,17 @@ def test_an_answer_after_a_block_that_closes_at_once_is_no_reasoning(pair, field
     assert choice(proxy.chat(**fields))["message"] == {"role": "assistant", "content": "Hi."}
 
 
+def test_a_probe_whose_only_token_is_swallowed_decides_nothing(pair):
+    class Swallowing(Vllm):
+        def next_reply(self, handler, prompt):
+            return Say("") if "Hello." in prompt else super().next_reply(handler, prompt)
+
+    engine, proxy = pair(Swallowing(prompt_end=OPENS))
+    engine.script(CONSIDERED)
+    response = proxy.chat()
+    assert (content(response), calls(response), engine.last.path) == ("It rains.", [], "/v1/completions")
+
+
 def test_reasoning_is_left_out_if_the_client_does_not_want_it(engine, proxy):
     engine.script(*["<think>Hm.</think>Hi."] * 2)
     assert choice(proxy.chat(include_reasoning=False))["message"] == {"role": "assistant", "content": "Hi."}
