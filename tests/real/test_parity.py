@@ -19,7 +19,10 @@ TURNS = {
     "call": ({}, "{think}{call}"),
     "words and a call": ({}, "{think}Let me look.\n{call}"),
     "second turn": ({"messages": second_turn()}, "{think}It rains."),
-    "token limit": ({"max_tokens": 3}, "{think}It rains all day long."),
+    "token limit": (
+        {"max_tokens": 14},
+        "{think}It rains all day long, and by night we expect some hail from the west.",
+    ),
 }
 TOOLS_IN_MESSAGES = {"prompt", "prompt_tokens"}
 # (engine, turn): what differs
