@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from proxy.core.dialects.table import Dialect
 from proxy.core.events import Call, Event, Json, Rejected, Span
+from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
 
 
@@ -37,6 +39,8 @@ class Recipe:
     reasoning_block: tuple[str, str] | None = None
     constrains: bool = False
     has_n: bool = True
+    learnt: Dialect | None = None
+    call_start: CallStart | None = None
 
 
 @dataclass

@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from proxy import jsonio
+from proxy.config.dialect_file import dialect_file_text
 from proxy.config.settings import EngineOptions
 from proxy.core.events import Json, fold
 from proxy.core.tools.validation import problem_with
@@ -50,6 +51,8 @@ class Diagnosis:
     special_tokens: str = ""
     reasoning: str = ""
     dialect: str = ""
+    learnt: str = ""
+    learnt_dialect_file: str = ""
     checks: dict[str, dict[str, Check]] = field(default_factory=dict)
     problems: list[Check] = field(default_factory=list)
 
@@ -72,6 +75,13 @@ def _failed(error: ProxyError | TimeoutError) -> Check:
     elif "tool-call-parser" in error.message:
         advice = _USE_TOOLMEND
     return Check(False, f"HTTP {error.status}: {error.message[:300]}", advice)
+
+
+def _learnt(profile: Profile) -> str:
+    found = ["a dialect of its own"] if profile.learnt else []
+    if profile.call_start:
+        found.append(f"a call begins with {jsonio.text(profile.call_start.opener)}")
+    return "; ".join(found) or "nothing"
 
 
 def _judged(name: str, content: str, calls: list[tuple[Any, Any]], finish: str | None) -> Check:
@@ -119,6 +129,8 @@ class Examination:
         diagnosis.model = diagnosis.model or str(engine.models[0].get("id", "") if engine.models else "")
         profile = await self._backend.source((), Trace("", "chat")).profile(read_request(self._body("forced_call")))
         diagnosis.route = profile.route
+        diagnosis.learnt = _learnt(profile)
+        diagnosis.learnt_dialect_file = dialect_file_text(profile.learnt) if profile.learnt else ""
         self._progress("looking for the tools in the prompt")
         diagnosis.tools_in_prompt = await self._finding(self._tools_in_prompt(engine, profile))
         self._progress("looking for special tokens")

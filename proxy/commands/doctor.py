@@ -17,6 +17,7 @@ _FACTS = {
     "special_tokens": "Special tokens",
     "reasoning": "Reasoning",
     "dialect": "Dialect seen",
+    "learnt": "Learnt from template",
 }
 
 
@@ -32,6 +33,8 @@ def _cell(check: Check) -> str:
 
 def _print(diagnosis: Diagnosis) -> None:
     lines = [f"{label:<22}{value}" for key, label in _FACTS.items() if (value := getattr(diagnosis, key))]
+    if diagnosis.learnt_dialect_file:
+        lines += ["", diagnosis.learnt_dialect_file]
     if diagnosis.checks:
         lines += ["", f"{'':<22}{'direct':<10}through toolmend"]
     for name, sides in diagnosis.checks.items():

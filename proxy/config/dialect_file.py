@@ -1,5 +1,6 @@
 """Users' own rows for the dialect table, in TOML. docs/dialects.md describes the format."""
 
+import json
 import tomllib
 from dataclasses import asdict, fields
 from difflib import get_close_matches
@@ -9,20 +10,12 @@ from typing import Any
 from pydantic import TypeAdapter, ValidationError
 
 from proxy.config.files import UsageError, read_text
-from proxy.core.dialects.table import Dialect, Shape
+from proxy.core.dialects.table import Dialect
+from proxy.core.dialects.well_formed import NAMED_KEYS, DialectError, check_dialect
 from proxy.core.events import Json
-from proxy.core.scan.markers import NAME, atoms
 
 _ROW = TypeAdapter(Dialect)
 _KEYS = [field.name for field in fields(Dialect)]
-_NOT_MARKERS = ("name", "shape", "models", "also")
-_NAMED = ("call", "parameter", "hint")
-_MAX_MARKER = 100
-
-
-class DialectError(ValueError):
-    def __init__(self, key: str, problem: str) -> None:
-        super().__init__(f"`{key}` {problem}")
 
 
 def load_dialects(path: Path) -> tuple[Dialect, ...]:
@@ -48,6 +41,12 @@ def write_dialect(dialect: Dialect) -> Json:
     return {key: value for key, value in asdict(dialect).items() if value}
 
 
+def dialect_file_text(dialect: Dialect) -> str:
+    """JSON's strings, lists and booleans are TOML's too."""
+    lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in write_dialect(dialect).items())
+    return "\n".join(["[[dialect]]", *lines])
+
+
 def read_dialect(row: Any) -> Dialect:
     if not isinstance(row, dict):
         raise DialectError("dialect", "must be a table")
@@ -59,38 +58,8 @@ def read_dialect(row: Any) -> Dialect:
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0])
-        example = '[["<opener>", "</closer>"]]' if key not in _NAMED else '["<opener {name}>", "</closer>"]'
+        example = '[["<opener>", "</closer>"]]' if key not in NAMED_KEYS else '["<opener {name}>", "</closer>"]'
         is_pair = key in ("wrappers", "thinking", "answer", "thinking_frames", "call", "parameter")
         raise DialectError(key, f"must look like {example}" if is_pair else f"is wrong: {first['msg']}") from None
-    _check(dialect)
+    check_dialect(dialect)
     return dialect
-
-
-def _check(dialect: Dialect) -> None:
-    if not dialect.name.strip():
-        raise DialectError("name", "must not be empty")
-    for key, value in write_dialect(dialect).items():
-        if key not in _NOT_MARKERS and not isinstance(value, bool):
-            _check_markers(dialect, key, value)
-    if dialect.shape in (Shape.TAGS, Shape.KEY_VALUE) and not dialect.parameter:
-        raise DialectError("parameter", f"is required for the shape {dialect.shape}")
-    starts = (dialect.wrappers, dialect.call, dialect.call_frames, dialect.bare, dialect.message_ends)
-    others = (dialect.thinking, dialect.thinking_frames, dialect.frames, dialect.ends)
-    if not any(starts) and (dialect.parameter or not any(others)):
-        raise DialectError("wrappers", "or `call` is required: nothing says where a call starts")
-
-
-def _check_markers(dialect: Dialect, key: str, value: Any) -> None:
-    groups = [(value,)] if isinstance(value, str) else [value] if key in _NAMED else value
-    for group in groups:
-        for at, marker in enumerate((group,) if isinstance(group, str) else group):
-            if key == "wrappers" and at == 1 and not marker:
-                continue
-            parts = atoms(marker)
-            if not 2 <= len(parts) <= _MAX_MARKER or parts[0] in (NAME, "{word}") or marker != marker.strip():
-                problem = f"must have 2 to {_MAX_MARKER} characters, start with fixed text and have no space around it"
-                raise DialectError(key, f"has the marker {marker!r}, which {problem}")
-            named = key in _NAMED and (at == 0 or (key == "parameter" and dialect.nested))
-            if parts.count(NAME) != named or parts[-1] == NAME:
-                problem = f"must hold {NAME} once, with fixed text after it" if named else f"must not hold {NAME}"
-                raise DialectError(key, f"has the marker {marker!r}, which {problem}")

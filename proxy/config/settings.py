@@ -12,6 +12,7 @@ from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, Confi
 from proxy.config.dialect_file import load_dialects
 from proxy.config.files import UsageError
 from proxy.core.dialects.table import DIALECTS
+from proxy.core.learning.rows import LEARNT
 from proxy.engines.backend import Backend
 from proxy.engines.source import Overrides
 from proxy.turn.policy import Policy
@@ -78,7 +79,7 @@ class ReadingOptions(Options):
     def policy(self) -> Policy:
         extra = load_dialects(self.dialect_file) if self.dialect_file else ()
         known = sorted({row.name for row in (*DIALECTS, *extra)})
-        if unknown := [name for name in self.dialect if name not in known]:
+        if unknown := [name for name in self.dialect if name not in (*known, LEARNT)]:
             raise UsageError(f"--dialect: {unknown[0]!r} is not a dialect. Choose from: {', '.join(known)}")
         return Policy(frozenset(self.dialect), extra, self.unknown_tools == "call")
 

@@ -56,6 +56,8 @@ class Reply:
         self._before_content: deque[Reading[None]] = deque()
         self._after_content: deque[Reading[None]] = deque()
         self._unread = False
+        self._our_start = ""
+        self._closing = ""
         self._reading = self._read()
 
     def _read(self) -> Reading[None]:
@@ -66,6 +68,10 @@ class Reply:
     def ran_away(self) -> bool:
         """Whether the model has gone on past its turn. Nothing more of the reply counts, so the engine may stop."""
         return self._output.ran_away
+
+    @property
+    def starts_in_reasoning(self) -> bool:
+        return self._opened is not None
 
     @property
     def cut(self) -> bool:
@@ -93,6 +99,10 @@ class Reply:
     def is_long_prose(self) -> bool:
         """Whether it has had more words than stand before a call, and no call."""
         return not self.outcomes and self._output.content_size > _LONGEST_PREFACE
+
+    @property
+    def is_only_calls(self) -> bool:
+        return 0 < len(self.calls) == len(self.outcomes) and not self.content.strip()
 
     @property
     def reasoning(self) -> str:
@@ -129,6 +139,20 @@ class Reply:
     @property
     def hints(self) -> set[Hint]:
         return self._output.hints
+
+    def begin_with(self, text: str, closing: str) -> None:
+        """The prompt ended in `text`. If the engine is held to one value, `closing` is what it cannot write."""
+        self._our_start = text
+        self._closing = closing
+        self.feed(Delta(text))
+
+    def without_our_start(self) -> "Reply | None":
+        """A reply that has been fed the model's own text alone. None if that is all there was, or only arguments."""
+        if not self._our_start or self._closing:
+            return None
+        afresh = Reply(self._rules, None)
+        afresh.feed(Delta(self.raw.removeprefix(self._our_start), finish=self.finish, stop=self.stop))
+        return afresh
 
     def feed(self, delta: Delta) -> None:
         if self.finish is not None:
@@ -171,6 +195,8 @@ class Reply:
             self._extractor.position.debris_from = (
                 cursor.size - len(tail) + self._rules.vocabulary.dangling_opener(tail)
             )
+        if self._closing and not self.cut:
+            cursor.push(self._closing)
         cursor.end(cut=self.cut)
         self._unread = True
         self._after_content.append(self._settle())
@@ -205,6 +231,9 @@ class Reply:
         self._after_content.clear()
         self._parsed.stop_reading()
         self._cursor.end(cut=self._cursor.cut)
+
+    def drop_repeats(self) -> None:
+        self._output.drop_repeats()
 
     def forget_stop(self, stop: str) -> None:
         """That stop string was ours, so a reply that it ended counts as ended by the model."""

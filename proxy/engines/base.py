@@ -3,12 +3,12 @@
 import re
 from typing import ClassVar
 
-from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.dialects.vocabulary import Vocabulary, with_row
 from proxy.core.events import Json
 from proxy.engines.probes import Facts
 from proxy.errors import EngineError
 from proxy.prompt.messages import Ids
-from proxy.prompt.plan import Plan, Profile, prefill
+from proxy.prompt.plan import Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -108,10 +108,14 @@ class Engine:
         """What an operator must know of the route that a turn took."""
         return None
 
-    def continuation(self, plan: Plan, opened: str | None) -> str:
-        """What is added to a prompt that we have rendered, and that ends in `opened`."""
-        block = (opened, self.vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block
-        return prefill(opened, block, plan.ask.reasoning)
+    def continuation(self, plan: Plan, prompt: str) -> tuple[str, str | None]:
+        """A prompt that we have rendered, with what we add to it, and the reasoning opener in which it then ends."""
+        opened = self.vocabulary_of(plan).opened_by(prompt)
+        block = (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
+        return prompt + plan.added(opened, block), None if plan.reply_start(opened, block) else opened
+
+    def vocabulary_of(self, plan: Plan) -> Vocabulary:
+        return with_row(self.vocabulary, plan.profile.learnt)
 
     async def count(self, link: Link, plan: Plan) -> int:
         """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
@@ -135,7 +139,7 @@ class Engine:
             choice = "none"
         elif ask.constraint and plan.profile.constrains:
             choice = None
-        elif ask.constraint and ask.more and len(ask.constraint.tools) == ask.constraint.count == 1:
+        elif ask.constraint and ask.more and ask.constraint.is_one_known_call:
             choice = {"type": "function", "function": {"name": ask.constraint.tools[0].name}}
         elif ask.constraint and not ask.request.forced:
             choice = "required"

@@ -1,7 +1,5 @@
 """llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens."""
 
-from functools import cached_property
-
 from proxy.core.events import Json
 from proxy.engines.base import Engine, format_schema, inline_data, with_reasoning_as_message, with_template_options
 from proxy.engines.probes import GRACE, Facts
@@ -18,7 +16,6 @@ _TRANSLATED = (
     *("response_format", "logprobs", "top_logprobs"),
 )
 _FIELDS = ["content", "stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"]
-_HERMES_OPENER = "<tool_call>\n"
 
 
 class LlamaCpp(Engine):
@@ -29,17 +26,13 @@ class LlamaCpp(Engine):
 
     _build: str | None = None
 
-    @cached_property
-    def _preserved(self) -> list[str]:
-        return self.vocabulary.special_tokens()
-
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         # Only the chat route fetches an image's URL.
         route = COMPLETION if all(map(inline_data, request.media)) else RAW_CHAT
         profile = Profile(route, ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
         self._build = await facts.if_at_hand("llama.cpp build", _build, patience=GRACE)
         template = await learn(self, facts, request, _render_by_options)
-        return template.applied_to(profile) if template else profile
+        return template.applied_to(profile, continues=route == COMPLETION) if template else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == RAW_CHAT:
@@ -47,35 +40,16 @@ class LlamaCpp(Engine):
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
         ask = plan.ask
         prompt = await _render(link, plan.body, plan.tools)
-        opened = self.vocabulary.opened_by(prompt)
-        added = self.continuation(plan, opened)
-        one_call = ask.constraint is not None and ask.constraint.count == 1
-        after_reasoning = bool(added) or not opened
-        if one_call and after_reasoning and _HERMES_OPENER + "{" in prompt:
-            added += _HERMES_OPENER  # a small model writes better calls where it expects one
-        body = self._completion(plan.body, prompt + added, [inline_data(part) for part in ask.request.media])
+        whole, opened = self.continuation(plan, prompt)
+        body = _completion(plan.body, whole, [inline_data(part) for part in ask.request.media])
+        body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
         download = await link.open("/completion", body, reuse=self.keeps_connections)
-        stream = await Stream(download, opened=None if added else opened).begin()
+        stream = await Stream(download, opened=opened).begin()
         stream.prompt = prompt
         stream.opened_is_known = True
         if self._build:
             stream.extras["system_fingerprint"] = self._build  # as its chat route gives it
         return stream
-
-    def _completion(self, chat: Json, prompt: str, media: list[str | None]) -> Json:
-        body = {key: value for key, value in chat.items() if key not in _TRANSLATED}
-        body["prompt"] = {"prompt_string": prompt, "multimodal_data": media} if media else prompt
-        body["preserved_tokens"] = self._preserved
-        body["response_fields"] = _FIELDS
-        if stop := chat.get("stop"):
-            body["stop"] = [stop] if isinstance(stop, str) else stop
-        if "max_tokens" in chat:
-            body["n_predict"] = chat["max_tokens"]
-        if chat.get("logprobs"):
-            body["n_probs"] = chat.get("top_logprobs") or 1
-        if schema := format_schema(chat):
-            body["json_schema"] = schema
-        return body
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
         end = (await link.json("/props")).get("eos_token")
@@ -92,6 +66,21 @@ class LlamaCpp(Engine):
         return len((await link.json("/tokenize", body)).get("tokens") or ())
 
 
+def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
+    body = {key: value for key, value in chat.items() if key not in _TRANSLATED}
+    body["prompt"] = {"prompt_string": prompt, "multimodal_data": media} if media else prompt
+    body["response_fields"] = _FIELDS
+    if stop := chat.get("stop"):
+        body["stop"] = [stop] if isinstance(stop, str) else stop
+    if "max_tokens" in chat:
+        body["n_predict"] = chat["max_tokens"]
+    if chat.get("logprobs"):
+        body["n_probs"] = chat.get("top_logprobs") or 1
+    if schema := format_schema(chat):
+        body["json_schema"] = schema
+    return body
+
+
 async def _build(link: Link) -> str:
     return str((await link.json("/props"))["build_info"])
 
@@ -102,7 +91,7 @@ async def _render(link: Link, body: Json, tools: list[Json]) -> str:
     try:
         return await _apply_template(link, body, tools=tools, tool_choice="none")
     except RefusalError as error:
-        if error.status != 500:
+        if error.status not in (400, 500):
             raise
         return await _render_by_options(link, body, tools)
 

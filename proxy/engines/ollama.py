@@ -70,7 +70,7 @@ class Ollama(Engine):
         template = await learn(self, facts, request, partial(_render, profile), patience=_TIME_TO_LOAD)
         if template is None or (version[:2] > _KEEPS_CONTROL_TOKENS and _calls_in_control_tokens(template)):
             return profile
-        return replace(template.applied_to(profile), route=GENERATE)
+        return replace(template.applied_to(profile, continues=True), route=GENERATE)
 
     def warning(self, profile: Profile) -> str | None:
         if profile.route != PARSED_CHAT:
@@ -90,10 +90,9 @@ class Ollama(Engine):
 
     async def _generate(self, link: Link, plan: Plan) -> Stream:
         prompt = await _render(plan.profile, link, plan.body, plan.tools)
-        opened = self.vocabulary.opened_by(prompt)
-        added = self.continuation(plan, opened)
-        stream = await self._native(link, plan, "/api/generate", {"prompt": prompt + added} | _RAW)
-        stream.opened = None if added else opened
+        whole, opened = self.continuation(plan, prompt)
+        stream = await self._native(link, plan, "/api/generate", {"prompt": whole} | _RAW)
+        stream.opened = opened
         stream.prompt = prompt
         return stream
 

@@ -33,17 +33,17 @@ class Sglang(TokenizingEngine):
         template = await learn(self, facts, request, partial(self.render, skip_special_tokens=False))
         if template is None:
             return profile
-        profile = template.applied_to(profile)
+        profile = template.applied_to(profile, continues=not request.media)
         return replace(profile, route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        if plan.profile.route == INPUT_IDS or (plan.prefill and not plan.ask.request.media):
+        if plan.profile.route == INPUT_IDS or (plan.extends_prompt and not plan.ask.request.media):
             body = plan.body | _RAW | {"input_ids": (await self.prompt_ids(link, plan))["tokens"]}
             if plan.is_bound:
                 # Under a reasoning parser a grammar waits for `</think>`, even if the ids have closed the block.
                 body = without_thinking(body)
                 body.pop("reasoning_effort", None)
-            return await self.chat(link, plan, body, continued=bool(plan.prefill))
+            return await self.chat(link, plan, body, continued=plan.starts_reply)
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 

@@ -79,7 +79,8 @@ class EngineSource:
         if self._known is None or recheck:
             facts = Facts(self._detector.probes, self._link, recheck=recheck)
             engine = await self._detector.engine(facts)
-            self._known = engine, self._overrides.applied_to(await engine.profile(facts, request))
+            profile = self._overrides.applied_to(await engine.profile(facts, request))
+            self._known = engine, profile.for_request(request)
             self._trace.engine = engine.name
             self._trace.fallbacks = facts.fallbacks
             self._adopt(self._known[1])
@@ -88,7 +89,13 @@ class EngineSource:
     def _adopt(self, profile: Profile) -> None:
         self._planned = profile
         self._trace.recipe = Recipe(
-            profile.route, profile.tools_in_messages, profile.reasoning_block, profile.constrains, profile.has_n
+            profile.route,
+            profile.writes_calls,
+            profile.reasoning_block,
+            profile.constrains,
+            profile.has_n,
+            profile.learnt,
+            profile.call_start,
         )
 
     async def count(self, request: ChatRequest) -> int:
@@ -174,9 +181,10 @@ class EngineSource:
             return True
         if unexplained and await self._recipe_changed(request):
             return True
-        if self._fall_back_to_chat(refused):
+        # The chat route renders the same template, and would fail in the same way.
+        if unexplained and await self._remedy(last_resorts(words), ask, refused):
             return True
-        return unexplained and await self._remedy(last_resorts(words), ask, refused)
+        return self._fall_back_to_chat(refused)
 
     async def _remedy(self, remedies: list[Remedy], ask: Ask, refused: Plan) -> bool:
         """Adopt the first of these that changes the request."""
@@ -215,7 +223,7 @@ class EngineSource:
 
     def _fall_back_to_chat(self, refused: Plan) -> bool:
         profile = refused.profile
-        off_chat = profile.route != profile.chat_route or bool(refused.prefill)
+        off_chat = profile.route != profile.chat_route or refused.extends_prompt
         if not profile.chat_route or not off_chat:
             return False
         self._remedies = {Remedy.CHAT_ROUTE}  # the others were meant for a route that may never have been reached

@@ -1,5 +1,6 @@
 """Learning what a chat template does, from renderings of a tiny stand-in for the request. It knows no route."""
 
+import asyncio
 import hashlib
 import re
 from collections.abc import Awaitable, Callable
@@ -8,13 +9,16 @@ from functools import partial
 
 from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_prompt
-from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.dialects.table import Pair
+from proxy.core.dialects.vocabulary import Vocabulary, unnarrowed, with_row
 from proxy.core.events import Json
+from proxy.core.learning.lesson import Lesson, lesson_of
+from proxy.core.learning.renderings import CONVERSATIONS, TOOLS, Renderings
 from proxy.core.scan.markers import markers
-from proxy.engines.base import Engine, ids_for, without_thinking
+from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.engines.probes import PATIENCE, Facts
 from proxy.errors import RefusalError
-from proxy.prompt.messages import Ids
+from proxy.prompt.messages import Ids, Style, styled
 from proxy.prompt.plan import Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
@@ -23,16 +27,18 @@ Render = Callable[[Link, Json, list[Json]], Awaitable[str]]
 
 _NAME = "toolmend_probe"
 _RESULT = "toolmend_result"
+_PAST_CALL = "toolmend_earlier"
 _SCHEMA = {"type": "object", "properties": {"text": {"type": "string", "description": "Any text."}}, "required": []}
 PROBE_TOOLS = [{"type": "function", "function": {"name": _NAME, "description": "Echo.", "parameters": _SCHEMA}}]
 QUESTION = {"role": "user", "content": "Hello."}
-_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": "earlier", "arguments": '{"text": "a"}'}}
+_CALL = {"id": "a1b2c3d4e", "type": "function", "function": {"name": _PAST_CALL, "arguments": '{"text": "a"}'}}
 _TOOL_TURN: list[Json] = [
     {"role": "assistant", "content": "", "tool_calls": [_CALL]},
     {"role": "tool", "tool_call_id": _CALL["id"], "content": _RESULT},
 ]
 # Words in a message with which some templates switch reasoning on or off.
 _SWITCH = re.compile(r"/no_?think\b|/think\b|detailed thinking o(?:n|ff)")
+_OFF = re.compile(r"/no|off")
 _CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
 _MAX_CONTROL_TOKENS = 200
 _LONG_OPTIONS = 512
@@ -58,16 +64,24 @@ class Template:
     """What a template does with requests of one kind."""
 
     shows_tools: bool
+    shows_calls: bool
+    shows_results: bool
     opened: str | None
     reasoning_block: tuple[str, str] | None
     ids: Ids
     control_tokens: frozenset[str]
     """Those that its prompt holds, by which some families of models are told."""
+    lesson: Lesson
 
-    def applied_to(self, profile: Profile) -> Profile:
+    def applied_to(self, profile: Profile, *, continues: bool) -> Profile:
+        """`continues` says whether the engine can go on from text that we add to the prompt."""
         return replace(
             profile,
             tools_in_messages=profile.tools_in_messages or not self.shows_tools,
+            shows_calls=self.shows_calls,
+            shows_results=self.shows_results,
+            learnt=self.lesson.row,
+            call_start=self.lesson.call_start if continues else None,
             opened=self.opened,
             opened_is_known=True,
             reasoning_block=self.reasoning_block,
@@ -114,6 +128,11 @@ class StandIn:
             self if len(self.options) < _LONG_OPTIONS else replace(self, options=hashlib.sha256(self.options).digest())
         )
 
+    @property
+    def plain(self) -> "StandIn":
+        """Its options and switches alone."""
+        return replace(self, has_results=False, ends_in_result=False, has_tools=False, forced=False)
+
     def body(self, *, with_results: bool = False) -> Json:
         start = [{"role": "system", "content": self.system}] if self.system else []
         question: list[Json] = [QUESTION | {"content": f"Hello. {self.user}".strip()}]
@@ -130,33 +149,75 @@ async def learn(
     model, listed = engine.probed_model(request)
     stand_in = StandIn.of(request, model)
     common = listed and not request.options.keys() & {"chat_template", "chat_template_kwargs", "reasoning_effort"}
-    probe = partial(_probe, engine.vocabulary, stand_in, render)
-    template = await facts.if_on_offer((engine.name, stand_in.key), probe, common=common, patience=patience)
+    study = partial(_study, engine.vocabulary, stand_in.plain, render)
+    lesson = await facts.if_on_offer(
+        (engine.name, "lesson", stand_in.plain.key), study, common=common, patience=patience
+    )
+    template = None
+    if lesson is not None:
+        probe = partial(_probe, engine.vocabulary, lesson, stand_in, render)
+        template = await facts.if_on_offer((engine.name, stand_in.key, lesson), probe, common=common, patience=patience)
     if template is None:
         facts.fallbacks.append("The engine would not render a prompt, so its template is not known.")
     return template
 
 
-async def _probe(vocabulary: Vocabulary, stand_in: StandIn, render: Render, link: Link) -> Template:
+async def _study(known: Vocabulary, stand_in: StandIn, render: Render, link: Link) -> Lesson:
+    """Have the sentinel conversations rendered, and learn from them."""
+    body = stand_in.body()
+    system = body["messages"][:-1]
+    tools = TOOLS
+    question = await _unless_refused(render(link, body | {"messages": system + CONVERSATIONS["question"]}, tools))
+    if question is None:
+        tools = []
+        question = await render(link, body | {"messages": system + CONVERSATIONS["question"]}, tools)
+    prompts = {"question": question}
+    for name in CONVERSATIONS.keys() - {"question"}:
+        messages = styled(
+            system + CONVERSATIONS[name], tools, Style(ids=ids_for(question), reasoning_field="reasoning")
+        )
+        # Engines know past reasoning under one of these two names.
+        messages = [m | {"reasoning_content": m["reasoning"]} if "reasoning" in m else m for m in messages]
+        prompts[name] = await _unless_refused(render(link, body | {"messages": messages}, tools)) or ""
+    return await asyncio.to_thread(lesson_of, Renderings(**prompts), unnarrowed(known))
+
+
+async def _probe(known: Vocabulary, lesson: Lesson, stand_in: StandIn, render: Render, link: Link) -> Template:
+    vocabulary = with_row(known, lesson.row)
     tools = PROBE_TOOLS if stand_in.has_tools else []
-    prompt = None
+    history = None
     if stand_in.has_results:
-        prompt = await _unless_refused(render(link, stand_in.body(with_results=True), tools))
-    prompt = prompt or await render(link, stand_in.body(), tools)
+        history = await _unless_refused(render(link, stand_in.body(with_results=True), tools))
+    prompt = history
+    if tools and not prompt:
+        prompt = await _unless_refused(render(link, stand_in.body(), tools))
+    if not prompt:
+        tools = []
+        prompt = await render(link, stand_in.body(), tools)
     opened = vocabulary.opened_by(prompt)
-    opener = opened
+    block = (opened, vocabulary.closer_of(opened)) if opened else None
     if not opened and stand_in.forced and not _last_opener(vocabulary, prompt):
         # A model that opens its own block shows it in the empty one that its template writes when thinking is off.
         closed = await _unless_refused(render(link, without_thinking(stand_in.body()), tools))
         opener = _last_opener(vocabulary, closed or "")
-    block = (opener, vocabulary.closer_of(opener)) if opener else None
+        block = (opener, vocabulary.closer_of(opener)) if opener else _block_of(lesson, stand_in, prompt)
     return Template(
-        shows_tools=not tools or (_NAME in prompt and (not stand_in.has_results or _RESULT in prompt)),
+        shows_tools=not stand_in.has_tools or _NAME in prompt,
+        shows_calls=not stand_in.has_results or _PAST_CALL in (history or ""),
+        shows_results=not stand_in.has_results or _RESULT in (history or ""),
         opened=opened,
         reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
         ids=ids_for(prompt),
         control_tokens=frozenset(_CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
+        lesson=lesson,
     )
+
+
+def _block_of(lesson: Lesson, stand_in: StandIn, prompt: str) -> Pair | None:
+    """The block in which the template shows past reasoning, unless the model is not to think now."""
+    block = lesson.reasoning_block
+    switched_off = thinking_switch(stand_in.body()) is False or _OFF.search(stand_in.system + stand_in.user)
+    return None if block is None or switched_off or prompt.rstrip().endswith(block[1]) else block
 
 
 async def _unless_refused(rendering: Awaitable[str]) -> str | None:

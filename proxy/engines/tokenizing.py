@@ -29,10 +29,10 @@ class TokenizingEngine(Engine):
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
-        """The answer of `/tokenize`, with the prefill's ids added."""
+        """The answer of `/tokenize`, with the ids of what we add to the prompt."""
         answer = await self.tokenize(link, plan.body, plan.tools)
-        if plan.prefill:
-            more = _model(plan.body) | {"prompt": plan.prefill, "add_special_tokens": False}
+        if added := plan.added(plan.profile.opened, plan.profile.reasoning_block):
+            more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}
             answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
         return answer
 

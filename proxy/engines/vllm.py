@@ -67,7 +67,8 @@ class Vllm(TokenizingEngine):
             version=version,
         )
         template = await learn(self, facts, request, partial(self._render, flags, version))
-        profile = template.applied_to(profile) if template else profile
+        continues = _takes_ids(version, request) and flags is not _Flags.MISTRAL
+        profile = template.applied_to(profile, continues=continues) if template else profile
         root = str(self.listing(request.model).get("root") or request.model)
         if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(root):
             return _for_harmony(profile, request)
@@ -79,7 +80,7 @@ class Vllm(TokenizingEngine):
         self, facts: Facts, request: ChatRequest, profile: Profile, template: Template | None, root: str
     ) -> Profile:
         """Token ids get past every parser and every rule for `none`, so they are right whatever the flags are."""
-        has_tokens = template is not None and profile.version >= (0, 9) and not request.media
+        has_tokens = template is not None and _takes_ids(profile.version, request)
         heeds_none = _HEEDS_NONE.search(root) or (template and template.control_tokens & _THEIR_TOKENS)
         if has_tokens and request.declarations and (profile.route == PARSED_CHAT or heeds_none):
             return replace(profile, route=COMPLETIONS)
@@ -87,9 +88,7 @@ class Vllm(TokenizingEngine):
             return profile
         # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
         model, _ = self.probed_model(request)
-        stand_in = replace(
-            StandIn.of(request, model), has_results=False, ends_in_result=False, has_tools=False, forced=False
-        )
+        stand_in = StandIn.of(request, model).plain
         probe = partial(_reads_reasoning, stand_in)
         reads = await facts.if_at_hand(("vllm reasoning", stand_in.key), probe, common=False, patience=_QUICK)
         if reads is None and has_tokens:
@@ -114,8 +113,7 @@ class Vllm(TokenizingEngine):
         profile = plan.profile
         if profile.route == MISTRAL_CHAT:
             return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
-        can_continue = profile.version >= (0, 9) and not plan.ask.request.media
-        if profile.route == COMPLETIONS or (plan.prefill and can_continue):
+        if profile.route == COMPLETIONS or (plan.extends_prompt and _takes_ids(profile.version, plan.ask.request)):
             return await self._complete(link, plan)
         if profile.route == PARSED_CHAT:
             body = self.parsed(plan) | RAW_TOKENS
@@ -125,7 +123,7 @@ class Vllm(TokenizingEngine):
             link, plan, body | {"return_prompt_text": True} if profile.version >= (0, 24) else body
         )
         if stream.prompt is not None and not profile.engine_reads_reasoning:
-            stream.opened = self.vocabulary.opened_by(stream.prompt)
+            stream.opened = self.vocabulary_of(plan).opened_by(stream.prompt)
             stream.opened_is_known = True
         return stream
 
@@ -142,7 +140,11 @@ class Vllm(TokenizingEngine):
         body.setdefault("max_tokens", max(1, window - length))
         if plan.body.get("logprobs"):
             body["logprobs"] = plan.body.get("top_logprobs") or 0
-        return await self.chat(link, plan, body, "/v1/completions", continued=bool(plan.prefill))
+        return await self.chat(link, plan, body, "/v1/completions", continued=plan.starts_reply)
+
+
+def _takes_ids(version: Version, request: ChatRequest) -> bool:
+    return version >= (0, 9) and not request.media
 
 
 def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) -> str:

@@ -7,6 +7,8 @@ from proxy.core.events import Json
 from proxy.core.tools.schema import listed, resolve
 from proxy.core.tools.toolset import Tool
 
+MAX_CALLS = 16
+"""A constrained list of calls must end, since a small model would repeat itself to the token limit."""
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
 _DATA = ("const", "enum", "default", "examples")
 _ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
@@ -18,22 +20,40 @@ class Constraint:
 
     tools: tuple[Tool, ...]
     count: int = 1
+    or_more: bool = False
 
     def schema(self, *, loose: bool = False) -> Json:
         """If `loose`, any arguments will do: for an engine that cannot compile a tool's own schema."""
         definitions = _Definitions()
         calls = [_call(tool.name, {} if loose else definitions.adopt(tool.parameters)) for tool in self.tools]
         schema = calls[0] if len(calls) == 1 else {"anyOf": calls}
-        if self.count > 1:
+        if self.or_more:
+            definitions.schemas["call"] = schema
+            call = {"$ref": "#/$defs/call"}
+            schema = {"anyOf": [call, {"type": "array", "items": call, "minItems": 1, "maxItems": MAX_CALLS}]}
+        elif self.count > 1:
             schema = {"type": "array", "items": schema, "minItems": self.count, "maxItems": self.count}
-        return schema | {"$defs": definitions.schemas} if definitions.schemas else schema
+        return definitions.beside(schema)
+
+    @property
+    def is_one_known_call(self) -> bool:
+        return len(self.tools) == self.count == 1 and not self.or_more
+
+    def arguments_schema(self, *, loose: bool = False) -> Json:
+        """For one known call, whose start we have written ourselves."""
+        definitions = _Definitions()
+        return definitions.beside(_typed({} if loose else definitions.adopt(self.tools[0].parameters)))
+
+
+def _typed(parameters: Json) -> Json:
+    has_type = not parameters.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "allOf"))
+    return parameters if has_type else {"type": "object", **parameters}
 
 
 def _call(name: str, parameters: Json) -> Json:
-    typed = not parameters.keys().isdisjoint(("type", "$ref", "anyOf", "oneOf", "allOf"))
     return {
         "type": "object",
-        "properties": {"name": {"const": name}, "arguments": parameters if typed else {"type": "object", **parameters}},
+        "properties": {"name": {"const": name}, "arguments": _typed(parameters)},
         "required": ["name", "arguments"],
         "additionalProperties": False,
     }
@@ -46,6 +66,9 @@ class _Definitions:
         self.schemas: Json = {}
         self._names: dict[int, str] = {}
         self._pending: list[Json] = []
+
+    def beside(self, schema: Json) -> Json:
+        return schema | {"$defs": self.schemas} if self.schemas else schema
 
     def adopt(self, root: Json) -> Json:
         adopted: Json = self._moved(root, root)

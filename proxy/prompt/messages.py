@@ -35,6 +35,9 @@ class Style:
     reasoning_field: str | None = "reasoning_content"
     tools_in_messages: bool = False
     """The template has no place for tools, so tools, calls and results are written into plain messages."""
+    shows_calls: bool = True
+    """False if the template shows tools and drops past calls. Only those are then written into plain messages."""
+    shows_results: bool = True
     one_call_a_turn: bool = False
     alternating: bool = False
     """The template takes only user and assistant messages, in turn."""
@@ -44,10 +47,13 @@ class Style:
 def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
     """`instruction` is added to the system message."""
     notes = [instruction]
-    if style.tools_in_messages:
-        messages = _merged(_as_plain_messages(messages), ("tool",))
+    if style.tools_in_messages and tools:
+        notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)))
+    if style.tools_in_messages or not style.shows_results:
+        messages = _merged([_result_as_text(_calls_as_text(m)) for m in messages], ("tool",))
         messages = [_as_results(m) if m["role"] == "tool" else m for m in messages]
-        notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)) if tools else "")
+    elif not style.shows_calls:
+        messages = list(map(_calls_as_text, messages))
     else:
         messages = _with_ids(messages, style.ids)
         messages = list(_split(messages)) if style.one_call_a_turn else messages
@@ -93,21 +99,19 @@ def _merged(messages: list[Json], roles: tuple[str, ...]) -> list[Json]:
     return [group[-1] | {"content": _joined([message["content"] for message in group])} for group in groups]
 
 
-def _as_plain_messages(messages: list[Json]) -> list[Json]:
-    plain = []
-    for message in messages:
-        if calls := message.get("tool_calls"):
-            functions = (call["function"] for call in calls)
-            lines = ",\n".join(
-                f'{{"name": {jsonio.text(f["name"])}, "arguments": {f["arguments"]}}}' for f in functions
-            )
-            message = {key: value for key, value in message.items() if key != "tool_calls"}
-            message["content"] = _joined([message["content"], f"<tool_call>[\n{lines}\n]</tool_call>"], "\n")
-        elif message["role"] == "tool":
-            content = _joined(["<tool_response>", message["content"], "</tool_response>"], "\n")
-            message = {"role": "tool", "content": content}
-        plain.append(message)
-    return plain
+def _calls_as_text(message: Json) -> Json:
+    if not message.get("tool_calls"):
+        return message
+    functions = (call["function"] for call in message["tool_calls"])
+    lines = ",\n".join(f'{{"name": {jsonio.text(f["name"])}, "arguments": {f["arguments"]}}}' for f in functions)
+    rest = {key: value for key, value in message.items() if key != "tool_calls"}
+    return rest | {"content": _joined([message["content"], f"<tool_call>[\n{lines}\n]</tool_call>"], "\n")}
+
+
+def _result_as_text(message: Json) -> Json:
+    if message["role"] != "tool":
+        return message
+    return {"role": "tool", "content": _joined(["<tool_response>", message["content"], "</tool_response>"], "\n")}
 
 
 def _as_results(message: Json) -> Json:

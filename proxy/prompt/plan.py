@@ -4,10 +4,12 @@ from collections.abc import Set
 from dataclasses import dataclass, field, replace
 
 from proxy import jsonio
-from proxy.core.dialects.harmony import HARMONY_REASONING
+from proxy.core.dialects.table import Dialect, Pair
 from proxy.core.events import Json
+from proxy.core.learning.call_start import CallStart
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.messages import Ids, Style, styled
+from proxy.prompt.own_words import Opening, Retort, opening, reasoning_text, retorts_text
 from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest
 
@@ -40,6 +42,23 @@ class Profile:
     chat_route: str = ""
     """The route that is left if the engine, or a gateway before it, refuses the others."""
     version: tuple[int, ...] = ()
+    learnt: Dialect | None = None
+    """The row that the template taught, if no other reads it."""
+    call_start: CallStart | None = None
+    """Set only if the prompt can be continued, and shows the tools as the template does."""
+    shows_calls: bool = True
+    """False if the template drops past calls, so that they are written into the content."""
+    shows_results: bool = True
+
+    @property
+    def writes_calls(self) -> bool:
+        """Whether the prompt shows calls in our form."""
+        return self.tools_in_messages or not self.shows_calls
+
+    def for_request(self, request: ChatRequest) -> "Profile":
+        if request.has_own_grammar:
+            return replace(self, constrains=False, call_start=None, reasoning_block=None)
+        return replace(self, call_start=None) if self.tools_in_messages else self
 
 
 @dataclass(frozen=True)
@@ -52,11 +71,20 @@ class Ask:
     """These replace the request's own."""
     more: tuple[Json, ...] = ()
     """Messages after the client's."""
+    retorts: tuple[Retort, ...] = ()
+    """The same as `more`, for a prompt that can be continued."""
     constraint: Constraint | None = None
     reasoning: str | None = None
     """Reasoning that is finished: the reply goes on after it."""
     answer_only: bool = False
     """Although there are tools, the reply must be an answer in the client's `response_format`."""
+    in_own_words: bool = False
+    """Where it can be, the constraint is met by beginning the call, and not by a schema."""
+
+    def opening(self, profile: Profile) -> Opening | None:
+        if self.in_own_words and self.constraint and profile.call_start:
+            return opening(profile.call_start, self.constraint)
+        return None
 
 
 @dataclass(frozen=True)
@@ -74,29 +102,37 @@ class Plan:
         return "response_format" in self.body and (self.ask.constraint is not None or self.ask.answer_only)
 
     @property
-    def prefill(self) -> str:
-        return prefill(self.profile.opened, self.profile.reasoning_block, self.ask.reasoning)
+    def extends_prompt(self) -> bool:
+        return bool(self.added(self.profile.opened, self.profile.reasoning_block))
 
+    @property
+    def starts_reply(self) -> bool:
+        """Whether we write the reply's start, so that the model does not begin inside reasoning."""
+        return bool(self.reply_start(self.profile.opened, self.profile.reasoning_block))
 
-def prefill(opened: str | None, reasoning_block: tuple[str, str] | None, reasoning: str | None) -> str:
-    """What is added to a prompt so that the reply starts after finished reasoning."""
-    if reasoning is None or reasoning_block is None:
-        return ""
-    opener, closer = reasoning_block
-    if reasoning_block == HARMONY_REASONING:
-        return opener + reasoning + closer
-    return f"{'' if opened else opener + chr(10)}{reasoning}\n{closer}\n\n"
+    def added(self, opened: str | None, block: Pair | None) -> str:
+        """What follows a rendered prompt that ends in `opened`."""
+        start = self.profile.call_start
+        around_user = start.around_user if start else None
+        earlier = retorts_text(opened, block, self.ask.retorts, around_user) if around_user else ""
+        return earlier + self.reply_start(opened, block)
+
+    def reply_start(self, opened: str | None, block: Pair | None) -> str:
+        begun = self.ask.opening(self.profile)
+        reasoning = reasoning_text(opened, block, self.ask.reasoning, before_call=begun is not None)
+        return reasoning + (begun.text if begun else "")
 
 
 def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
     request = ask.request
     if Remedy.CHAT_ROUTE in remedies and profile.chat_route:
-        profile = replace(profile, route=profile.chat_route, reasoning_block=None)
+        profile = replace(profile, route=profile.chat_route, reasoning_block=None, call_start=None)
     if Remedy.TOOLS_IN_MESSAGES in remedies:
         profile = replace(profile, tools_in_messages=True, constrains=True)
     if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
+    profile = profile.for_request(request)
     body = request.options | ask.options | {"stream": True}
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
     if request.has_tools_and_format and not ask.answer_only:
@@ -107,9 +143,15 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if ask.n > 1:
         body["n"] = ask.n
     if ask.constraint and profile.constrains and Remedy.NO_CONSTRAINT not in remedies:
-        schema = ask.constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
-        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+        body |= _format(ask.constraint, ask.opening(profile), loose=Remedy.LOOSE_CONSTRAINT in remedies)
     return Plan(ask, profile, body, [] if profile.tools_in_messages else request.declarations)
+
+
+def _format(constraint: Constraint, begun: Opening | None, *, loose: bool) -> Json:
+    if begun and begun.closing is None:
+        return {}
+    schema = constraint.arguments_schema(loose=loose) if begun else constraint.schema(loose=loose)
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}}
 
 
 def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
@@ -118,6 +160,8 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
         ids="mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids,
         reasoning_field=profile.reasoning_field,
         tools_in_messages=profile.tools_in_messages,
+        shows_calls=profile.shows_calls,
+        shows_results=profile.shows_results,
         one_call_a_turn=profile.one_call_a_turn or Remedy.ONE_CALL_A_TURN in remedies,
         alternating=Remedy.ALTERNATING in remedies,
         leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
@@ -125,4 +169,6 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     note = ""
     if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
-    return styled([*request.messages, *ask.more], request.declarations, style, note)
+    continues = profile.call_start and profile.call_start.around_user
+    more = () if ask.retorts and continues else ask.more
+    return styled([*request.messages, *more], request.declarations, style, note)

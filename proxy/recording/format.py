@@ -6,7 +6,7 @@ version with a migration in `load` and a test that opens the old one.
 
 import json
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -14,9 +14,12 @@ from typing import Any, Literal
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_validator
 
 from proxy import jsonio
-from proxy.config.dialect_file import DialectError, read_dialect, write_dialect
+from proxy.config.dialect_file import read_dialect, write_dialect
 from proxy.config.files import UsageError, read_text
+from proxy.core.dialects.table import Dialect
+from proxy.core.dialects.well_formed import DialectError
 from proxy.core.events import Json, fold
+from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
 from proxy.trace import Exchange, Trace
 from proxy.turn.policy import Policy
@@ -53,6 +56,11 @@ class Recipe(_Part):
     thinking: tuple[str, str] | None = None
     constrains: bool = False
     has_n: bool = True
+    learnt: Json | None = None
+    call_start: CallStart | None = None
+
+    def learnt_row(self) -> Dialect | None:
+        return read_dialect(self.learnt) if self.learnt else None
 
 
 class Header(_Part):
@@ -137,7 +145,9 @@ class Recording:
 def _plain(value: Any) -> Any:
     """As `model_dump`, but it leaves request bodies uncopied."""
     if isinstance(value, BaseModel):
-        return {key: _plain(field) for key, field in value}
+        return {key: _plain(field) for key, field in value if field is not None or key in value.model_fields_set}
+    if isinstance(value, CallStart):
+        return asdict(value)
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
@@ -194,6 +204,8 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         thinking=trace.recipe.reasoning_block,
         constrains=trace.recipe.constrains,
         has_n=trace.recipe.has_n,
+        learnt=write_dialect(trace.recipe.learnt) if trace.recipe.learnt else None,
+        call_start=trace.recipe.call_start,
     )
     time = datetime.now(UTC).isoformat(timespec="seconds")
     header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
@@ -231,6 +243,7 @@ def _read_line(line: str, at: int, *, last: bool) -> BaseModel:
             raise ValueError(f"format version {data['version']} is newer than this toolmend's, {VERSION}. Upgrade it.")
         header = Header.model_validate(data)
         header.settings.policy()
+        header.recipe.learnt_row()
         return header
     model: type[BaseModel] = Request if at == 1 else Result if last and kind != "exchange" else RecordedExchange
     return model.model_validate(data)

@@ -1,5 +1,6 @@
 """A copy of a recording for a bug report: it replays the same, without messages, rendered prompts or token ids."""
 
+from dataclasses import replace
 from typing import Any
 
 from proxy import jsonio
@@ -25,6 +26,8 @@ def redacted(recording: Recording, request: ChatRequest | None, replayed: Trace)
     """Only what is listed here is copied, so a field that we do not know cannot carry a prompt out."""
     header = Header(**{key: getattr(recording.header, key) for key in Header.model_fields})
     header.redacted = True
+    if start := header.recipe.call_start:  # a template may write the client's options around a message
+        header.recipe = header.recipe.model_copy(update={"call_start": replace(start, around_user=None)})
     body = _body(request, replayed) if request else {}
     exchanges = [_exchange(exchange) for exchange in recording.exchanges if exchange.answers]
     result = Result(**{key: getattr(recording.result, key) for key in Result.model_fields})

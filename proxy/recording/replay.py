@@ -78,6 +78,8 @@ async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
         reasoning_block=recipe.thinking,
         constrains=recipe.constrains,
         has_n=recipe.has_n,
+        learnt=recipe.learnt_row(),
+        call_start=recipe.call_start,
     )
     trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
     try:

@@ -9,6 +9,10 @@ from proxy.request.fields import Fields
 from proxy.request.history import read_messages
 
 MAX_CHOICES = 128
+_GRAMMARS = (
+    *("grammar", "json_schema", "structured_outputs", "regex", "ebnf"),
+    *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
+)
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -47,6 +51,11 @@ class ChatRequest:
     def only_answers_in_format(self) -> bool:
         """No tool may be called, so the engine itself holds the reply to the format."""
         return self.answer_schema is not None and not self.declarations
+
+    @property
+    def has_own_grammar(self) -> bool:
+        """It binds from the first token, so we neither begin the reply nor constrain it."""
+        return any(self.options.get(field) for field in _GRAMMARS)
 
     @property
     def stop_strings(self) -> list[str]:

@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import Protocol
 
+from proxy.core.dialects.vocabulary import unnarrowed, with_row
 from proxy.core.events import Choice, Event, Hint, Json, Logprobs, Reason, Rejected
 from proxy.core.judge import Judge
 from proxy.core.reply import Delta, Reply
@@ -50,8 +51,9 @@ def rules_for(
         unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
         check=check,
     )
+    vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
     return Rules(
-        policy.vocabulary(prompted=profile.tools_in_messages or expects_call),
+        unnarrowed(vocabulary) if ask.opening(profile) else vocabulary,
         judge,
         answer_schema=None if expects_call else request.answer_schema,
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
@@ -74,30 +76,52 @@ class Attempts:
 
     async def read_quietly(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
         """A later attempt, of which nothing is sent until it has been judged. None if it fails."""
+        with suppress(ProxyError):
+            return await self.read_held(ask)
+        return None
+
+    async def read_held(self, ask: Ask, emit: Emit | None = None) -> tuple[Reply, list[Event]]:
+        """The events are returned. `emit` is only told that the engine has begun."""
         events: list[Event] = []
 
         async def keep(more: list[Event]) -> None:
             events.extend(more)
+            if emit:
+                await emit([])
 
-        with suppress(ProxyError):
-            (reply,) = await self.read(ask, keep, live=False)
-            return reply, events
-        return None
+        (reply,) = await self.read(ask, keep, live=False)
+        if not reply.is_only_calls and (afresh := await self._read_afresh(reply)):
+            return afresh, afresh.take()
+        return reply, events
+
+    async def _read_afresh(self, reply: Reply) -> Reply | None:
+        """A model may pass over the start that we wrote for it, and write a whole call."""
+        afresh = reply.without_our_start()
+        while afresh and afresh.step():
+            await self.checker.pause()
+        if not afresh or not afresh.is_only_calls:
+            return None
+        self._trace.fallbacks.append("The model began its call anew, so the start that was written for it was dropped.")
+        return afresh
 
     async def read(self, ask: Ask, emit: Emit, *, live: bool = True, until_prose: bool = False) -> list[Reply]:
         """With `until_prose`, the engine is stopped if the reply becomes an answer in words."""
         stream = await self._source.ask(ask)
         replies: list[Reply] = []
         try:
+            profile = await self._source.profile(ask.request)
             rules = rules_for(
                 ask,
                 self._policy,
-                await self._source.profile(ask.request),
+                profile,
                 live=live and self._trace.live,
                 opened_is_known=stream.opened_is_known,
                 check=self.checker.check,
             )
             replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
+            if begun := ask.opening(profile):
+                for reply in replies:
+                    reply.begin_with(begun.text, begun.closing or "")
             await self._follow(stream, replies, emit, until_prose=until_prose)
             _check_room(replies, stream)
         except ProxyError as error:

@@ -5,9 +5,11 @@ from dataclasses import dataclass
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.reply import Reply
 from proxy.prompt.constraint import Constraint
+from proxy.prompt.own_words import Retort
 from proxy.request.chat import ChatRequest
 
 _MAX_REASONS = 8
+_LONG_CALL = 2000
 _FAILED = (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
 
 
@@ -22,6 +24,20 @@ class Complaint:
     def messages(self, reply: Reply) -> tuple[Json, ...]:
         content = "\n".join(filter(None, [reply.content, *(o.raw for o in reply.outcomes)]))
         return {"role": "assistant", "content": content or "…"}, {"role": "user", "content": self.reason}
+
+    def retort(self, reply: Reply, *, opened: bool) -> Retort:
+        """If the prompt has `opened` a block and the reply does not close it, we have or the engine has."""
+        closed_elsewhere = opened and not reply.starts_in_reasoning
+        return Retort(reply.raw, reply.reasoning if closed_elsewhere else None, self.reason)
+
+    def allows_json(self, request: ChatRequest) -> bool:
+        """Escaping a long text as JSON damages it, so only a promise that we have to keep is worth that."""
+        strict = self.constraint is not None and any(tool.strict for tool in self.constraint.tools)
+        return request.forced or strict or sum(len(outcome.raw) for outcome in self.faulty) < _LONG_CALL
+
+
+def forced_constraint(request: ChatRequest) -> Constraint:
+    return Constraint(tuple(request.tools.callable), or_more=request.parallel is not False)
 
 
 def _is_faulty(outcome: Outcome) -> bool:
@@ -57,7 +73,7 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
     names = ", ".join(tool.name for tool in tools.callable)
     if request.forced and not reply.calls:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
-        return Complaint(last, reason.strip(), Constraint(tuple(tools.callable)))
+        return Complaint(last, reason.strip(), forced_constraint(request))
     has_room = not reply.calls or request.parallel is not False
     garbled = any(isinstance(o, Rejected) and o.reason is Reason.UNREADABLE for o in last)
     if has_room and (garbled or any(map(_has_failed, last[-1:]))):

@@ -22,13 +22,15 @@ from proxy.core.events import (
 )
 from proxy.core.reply import Reply
 from proxy.errors import ProxyError
-from proxy.prompt.constraint import Constraint
+from proxy.prompt.constraint import MAX_CALLS
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.turn.attempts import Attempts, Emit, ReplySource
 from proxy.turn.policy import Policy
-from proxy.turn.reask import complaint, mended
+from proxy.turn.reask import Complaint, complaint, forced_constraint, mended
+
+_SCHEMA_AFTER_ALL = "The model did not finish the call that was begun for it, so it was held to a JSON Schema."
 
 
 @dataclass
@@ -84,7 +86,7 @@ class Turn:
         ask = Ask(self._request, n, options or {})
         if not self._request.forced:
             return ask
-        return replace(ask, constraint=Constraint(tuple(self._request.tools.callable)), reasoning=reasoning)
+        return replace(ask, constraint=forced_constraint(self._request), reasoning=reasoning)
 
     async def _answer(self, index: int) -> _Answer:
         request = self._request
@@ -96,6 +98,8 @@ class Turn:
         emit = self._emit_all_but_text if request.calls_or_answers_in_format else self._emit
         if request.forced and self._profile.constrains and self._profile.reasoning_block:
             reply = await self._think_then_call(self._profile.reasoning_block[1], options)
+        elif request.forced:
+            reply = await self._call(self._first_ask(reasoning="", options=options))
         else:
             (reply,) = await self._attempts.read(self._first_ask(reasoning="", options=options), emit)
         answer = await self._mend(reply, emit)
@@ -123,7 +127,20 @@ class Turn:
             self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
         elif isinstance(limit := request.options.get("max_tokens"), int):
             options = options | {"max_tokens": max(1, limit - _completion_tokens(self._trace.usage) + before)}
-        return (await self._attempts.read(self._first_ask(reasoning=first.reasoning, options=options), self._emit))[0]
+        return await self._call(self._first_ask(reasoning=first.reasoning, options=options))
+
+    async def _call(self, ask: Ask) -> Reply:
+        """A forced call: in the model's own words, or else under a schema. Only that is safe to send live."""
+        if self._profile.call_start and not self._trace.live:
+            reply, events = await self._attempts.read_held(replace(ask, in_own_words=True), self._emit)
+            if not complaint(self._request, reply) and (reply.calls or not reply.content.strip()):
+                await self._emit(events)
+                return reply
+            self._trace.fallbacks.append(_SCHEMA_AFTER_ALL)
+        (reply,) = await self._attempts.read(ask, self._emit)
+        if len(reply.calls) == MAX_CALLS and not reply.sent_calls:
+            reply.drop_repeats()
+        return reply
 
     async def _mend(self, first: Reply, emit: Emit) -> _Answer:
         request = self._request
@@ -131,11 +148,11 @@ class Turn:
         wrong = complaint(request, first)
         if wrong is None:
             return _Answer.of(first)
-        more = wrong.messages(first)
+        ask = Ask(request, constraint=wrong.constraint, reasoning="" if wrong.constraint else None)
+        ask = self._told(ask, wrong, first)
         for _ in range(self._policy.reask):
             trace.reasks.append(False)
-            ask = Ask(request, more=more, constraint=wrong.constraint, reasoning="" if wrong.constraint else None)
-            attempt = await self._attempts.read_quietly(ask)
+            attempt = await self._ask_again(ask, wrong, first)
             if attempt is None:
                 break
             second, events = attempt
@@ -148,10 +165,23 @@ class Turn:
                     await emit([*first.close(), *paragraph, *events, *second.close()])
                     return _Answer(second, calls, sent=len(first.sent_calls))
                 return _Answer(first, calls, sent=len(first.sent_calls))
-            more += (complaint(request, second) or wrong).messages(second)
+            ask = self._told(ask, complaint(request, second) or wrong, second)
         if any(isinstance(outcome, Rejected) for outcome in wrong.faulty):
             trace.warn("The reply ends in a call that failed, so its markup was sent as content.")
         return _Answer.of(first)
+
+    def _told(self, ask: Ask, wrong: Complaint, reply: Reply) -> Ask:
+        retort = wrong.retort(reply, opened=self._profile.opened is not None)
+        return replace(ask, more=ask.more + wrong.messages(reply), retorts=(*ask.retorts, retort))
+
+    async def _ask_again(self, ask: Ask, wrong: Complaint, first: Reply) -> tuple[Reply, list[Event]] | None:
+        if wrong.constraint and self._profile.call_start:
+            attempt = await self._attempts.read_quietly(replace(ask, in_own_words=True))
+            is_mended = attempt is not None and mended(wrong, first, attempt[0]) is not None
+            if is_mended or not wrong.allows_json(self._request):
+                return attempt
+            self._trace.fallbacks.append(_SCHEMA_AFTER_ALL)
+        return await self._attempts.read_quietly(ask)
 
     async def _fit_format(self, answer: _Answer) -> None:
         """With tools and `response_format`, an answer without a call that does not fit is written again."""
@@ -185,12 +215,17 @@ class Turn:
             raise ProxyError(400, message, "tool_call_cut_off")
         last_words = reply.close()
         if self._request.forced and not calls and (reply.content.strip() or not reply.cut):
-            raise ProxyError(
-                502, "tool_choice demands a call, but the model gave none that can be used.", "no_tool_call"
-            )
+            self._no_call()
         reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
         self._trace.finish = reason
         return [*last_words, *calls[answer.sent :], Finished(reason, reply.stop or None)]
+
+    def _no_call(self) -> None:
+        if not self._request.has_own_grammar:
+            raise ProxyError(
+                502, "tool_choice demands a call, but the model gave none that can be used.", "no_tool_call"
+            )
+        self._trace.warn("tool_choice demands a call, but the client's own grammar decided the reply, and it has none.")
 
 
 async def _emit_and_keep(trace: Trace, emit: Emit, events: list[Event]) -> None:

@@ -46,6 +46,20 @@ def sse(*events):
     return b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events)
 
 
+def in_no_dialect(calls):
+    """A template from which nothing is learnt, so that a forced call is held to a schema."""
+    return "".join(
+        f"{call['function']['arguments']} went to {call['function']['name']} as {call['id']}" for call in calls
+    )
+
+
+def as_hermes(calls):
+    functions = (call["function"] for call in calls)
+    return "\n".join(
+        f'<tool_call>\n{{"name": "{f["name"]}", "arguments": {f["arguments"]}}}\n</tool_call>' for f in functions
+    )
+
+
 class Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
     disable_nagle_algorithm = True
@@ -128,6 +142,7 @@ class Engine(ThreadingHTTPServer):
         self.down = False
         self.model = "m"
         self.template_has_tools = True
+        self.write_calls = in_no_dialect
         self.template_check = lambda messages: None
         vars(self).update(traits)
 
@@ -159,7 +174,7 @@ class Engine(ThreadingHTTPServer):
         shown = self.template_has_tools
         turns = [json.dumps(tools)] if tools and shown else []
         for message in body["messages"]:
-            calls = json.dumps(message["tool_calls"]) if shown and "tool_calls" in message else ""
+            calls = self.write_calls(message["tool_calls"]) if shown and "tool_calls" in message else ""
             turns.append(f"<|im_start|>{message['role']}\n{message['content']}{calls}<|im_end|>")
         end = self.prompt_end(body) if callable(self.prompt_end) else self.prompt_end
         return "\n".join([*turns, end])

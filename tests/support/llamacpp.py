@@ -14,12 +14,20 @@ HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
 MODELS = Path(__file__).parents[2] / ".cache" / "models"
 
 
-def smollm(size):
-    target = MODELS / f"smollm2-{size}.gguf"
+def converted(model, name):
+    target = MODELS / f"{name}.gguf"
     if not target.exists():
         MODELS.mkdir(parents=True, exist_ok=True)
-        convert(f"HuggingFaceTB/SmolLM2-{size}-Instruct", target)
+        convert(model, target)
     return target
+
+
+def smollm(size):
+    return converted(f"HuggingFaceTB/SmolLM2-{size}-Instruct", f"smollm2-{size}")
+
+
+def granite():
+    return converted("ibm-granite/granite-4.0-350m", "granite-4.0-350m")
 
 
 def grammar(text):

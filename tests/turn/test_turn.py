@@ -7,7 +7,7 @@ import pytest
 
 from proxy.core.tools.toolset import Tool
 from proxy.prompt.constraint import Constraint
-from tests.support.engine import Engine, Refuse, Say, chunk, sse
+from tests.support.engine import Engine, Refuse, Say, as_hermes, chunk, sse
 from tests.support.engines import LlamaCpp6800, Sglang, Vllm
 from tests.support.proxy import ARGUMENTS, CITY, OSLO, WEATHER, calls, choice, content, events, hermes, streamed_text
 
@@ -52,19 +52,21 @@ def test_a_schema_that_the_engine_cannot_compile_is_loosened(engine, proxy):
 
 def opens_itself(body):
     off = (body.get("chat_template_kwargs") or {}).get("enable_thinking") is False
-    return "assistant\n" + ("<think>\n\n</think>\n\n" if off else "")
+    return "<|im_start|>assistant\n" + ("<think>\n\n</think>\n\n" if off else "")
 
 
 @pytest.mark.parametrize("kind", [Vllm, Sglang, LlamaCpp6800])
-@pytest.mark.parametrize(("prompt_end", "thought"), [("assistant\n<think>\n", "Hm."), (opens_itself, "<think>\nHm.")])
+@pytest.mark.parametrize(
+    ("prompt_end", "thought"), [("<|im_start|>assistant\n<think>\n", "Hm."), (opens_itself, "<think>\nHm.")]
+)
 def test_a_thinking_model_thinks_before_a_forced_call(pair, kind, prompt_end, thought):
-    engine, proxy = pair(kind(prompt_end=prompt_end))
-    engine.script(Say(thought, end={"stop_reason": "</think>"}), BARE)
+    engine, proxy = pair(kind(prompt_end=prompt_end, write_calls=as_hermes))
+    engine.script(Say(thought, end={"stop_reason": "</think>"}), hermes().partition("get_weather")[2])
     response = proxy.chat(tool_choice="required", max_tokens=100)
     assert (calls(response), choice(response)["message"]["reasoning_content"]) == (OSLO, "Hm.")
     first, second = engine.generations
     assert first.body["stop"] == ["</think>"] and not first.body.keys() & {"response_format", "json_schema"}
-    assert second.prompt.endswith("assistant\n<think>\nHm.\n</think>\n\n")
+    assert second.prompt.endswith('assistant\n<think>\nHm.\n</think>\n\n<tool_call>\n{"name": "get_weather')
     assert second.body.get("max_tokens", second.body.get("n_predict")) == 93
     assert response.json()["usage"]["completion_tokens"] == 14
 

@@ -51,6 +51,7 @@ class Dialect:
     message_ends: tuple[str, ...] = ()
     ends: tuple[str, ...] = ()
     results: tuple[str, ...] = ()
+    leads: tuple[str, ...] = ()
 
 
 def _tag(name: str) -> Pair:

@@ -2,7 +2,7 @@
 
 import re
 from dataclasses import dataclass
-from functools import lru_cache
+from functools import cached_property, lru_cache
 
 from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS, MESSAGE_ENDS, NEXT_RECIPIENT
 from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
@@ -49,6 +49,7 @@ class Vocabulary:
 
     def __init__(self, table: tuple[Dialect, ...], only: frozenset[str]) -> None:
         self.table = table
+        self.only = only
         self.rows = tuple(row for row in table if not only or row.name in only)
         self._merge_calls(self.rows)
         self._merge_the_rest(table)
@@ -86,6 +87,7 @@ class Vocabulary:
         self.answers = dict(pair for row in table for pair in row.answer)
         self.message_ends = {end for row in table for end in row.message_ends}
         self.ends = self.message_ends | {end for row in table for end in row.ends}
+        self.answer_leads = {lead for row in table for lead in row.leads}
         self.results = {result for row in table for result in row.results}
         self.call_frames = {frame: row for row in table for frame in row.call_frames}
         self.frames = {frame for row in table for frame in row.frames}
@@ -106,7 +108,7 @@ class Vocabulary:
         invented = set() if narrowed else {INVENTED_OPENER, *INVENTED_CLOSERS}
         self.in_block = Markers({FENCE, *self.wrappers, *self.heads} | self.closers | self.separators)
         self.invented = Markers(invented)
-        self.at_start = Markers({*self.reasoning_blocks, *self.answers} | self.reasoning_closers)
+        self.at_start = Markers({*self.reasoning_blocks, *self.answers} | self.reasoning_closers | self.answer_leads)
         plain = boundaries | set(self.answers.values()) | set(self.reasoning_blocks)
         self.in_plain_prose = Markers(plain)
         """For a reply in which no call is sought."""
@@ -143,6 +145,7 @@ class Vocabulary:
                 return at
         return len(text)
 
+    @cached_property
     def special_tokens(self) -> list[str]:
         """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
         templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *HEADER_TOKENS}
@@ -179,3 +182,14 @@ def _tokens(template: str) -> list[str]:
 @lru_cache(maxsize=64)
 def vocabulary(only: frozenset[str] = frozenset(), extra: tuple[Dialect, ...] = ()) -> Vocabulary:
     return Vocabulary((*extra, *DIALECTS), only)
+
+
+@lru_cache(maxsize=64)
+def with_row(known: Vocabulary, row: Dialect | None) -> Vocabulary:
+    """A learnt row comes last, so that any other that shares a marker with it is tried first."""
+    return Vocabulary((*known.table, row), known.only) if row else known
+
+
+@lru_cache(maxsize=64)
+def unnarrowed(known: Vocabulary) -> Vocabulary:
+    return Vocabulary(known.table, frozenset()) if known.only else known

@@ -108,7 +108,7 @@ class Extractor:
         vocabulary = self._vocabulary
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
-        if hit.template in vocabulary.reasoning_closers:
+        if hit.template in vocabulary.reasoning_closers or hit.template in vocabulary.answer_leads:
             return self.position.remove(start)
         if start - len(blank) == self._reasoning_until:
             self._calls.answer_closer = vocabulary.answers[hit.template]

@@ -47,6 +47,17 @@ def _pattern(atom: str) -> str:
     return _PARTS.get(atom) or re.escape(atom)
 
 
+def _patterns(template: str) -> list[str]:
+    """One for each atom. In `[arg {name}]` the name ends at the bracket, as it does at `<` and `>` anyway."""
+    parts = atoms(template)
+    patterns = list(map(_pattern, parts))
+    if NAME in parts[:-1]:
+        at = parts.index(NAME)
+        ender = next((atom for atom in parts[at + 1 :] if atom not in _PARTS), "<")
+        patterns[at] = patterns[at].replace("[^", "[^" + re.escape(ender))
+    return patterns
+
+
 def _boundary(template: str) -> str:
     """A marker that starts with a letter does not start inside a word, nor an invented opener inside a sentence."""
     if template == "<" + CALL_WORD:
@@ -56,7 +67,7 @@ def _boundary(template: str) -> str:
 
 def _whole(template: str) -> str:
     """Each alternative has exactly one group, so that `lastindex` tells which one matched."""
-    return _boundary(template) + "".join(map(_pattern, atoms(template))) + ("" if NAME in template else "()")
+    return _boundary(template) + "".join(_patterns(template)) + ("" if NAME in template else "()")
 
 
 def _unfinished(template: str) -> str:
@@ -64,7 +75,7 @@ def _unfinished(template: str) -> str:
     first, *rest = atoms(template)
     if rest[-1] not in _PARTS:
         rest.pop()
-    parts = (_UNFINISHED_PARTS.get(atom) or _pattern(atom) for atom in rest)
+    parts = (_UNFINISHED_PARTS.get(atom) or part for atom, part in zip(rest, _patterns(template)[1:], strict=False))
     return _boundary(template) + _pattern(first) + "".join(rf"(?:{part}|\Z)" for part in parts)
 
 

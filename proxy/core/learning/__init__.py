@@ -1,0 +1,1 @@
+"""Learning a model's dialect from what its chat template renders. It renders nothing itself."""

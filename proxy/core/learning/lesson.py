@@ -1,0 +1,106 @@
+"""From a template's renderings to what they teach. Nothing is kept that does not read those renderings back."""
+
+import json
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import lru_cache
+
+from proxy.core.dialects.table import Dialect, Pair, Shape
+from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.dialects.well_formed import DialectError, check_dialect
+from proxy.core.judge import Judge
+from proxy.core.learning.call_start import CallStart, call_start
+from proxy.core.learning.renderings import (
+    ANSWER,
+    NAME,
+    OTHER_VALUES,
+    PARAMETERS,
+    REASONING,
+    VALUES,
+    Renderings,
+    arguments,
+)
+from proxy.core.learning.rows import LEARNT, rows_for, template
+from proxy.core.learning.turns import MARKER, Turns
+from proxy.core.reply import Delta, Reply
+from proxy.core.rules import Rules
+from proxy.core.tools.toolset import Tool, Toolset
+
+
+@dataclass(frozen=True)
+class Lesson:
+    """What one template teaches. It has a `row` only if the table does not read its renderings without one."""
+
+    row: Dialect | None = None
+    reasoning_block: Pair | None = None
+    call_start: CallStart | None = None
+
+
+@lru_cache(maxsize=64)
+def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
+    turns = Turns(renderings, known)
+    reads_calls: list[Dialect | None] = []
+    for row in _candidates(turns):
+        vocabulary = Vocabulary((*known.table, row), frozenset()) if row else known
+        if not turns.call or _reads_calls(turns, vocabulary):
+            reads_calls.append(row)
+            if _reads_the_rest(turns, vocabulary, renderings.question):
+                return Lesson(row, turns.reasoning_block, call_start(turns))
+    return Lesson(reads_calls[0], None, call_start(turns)) if reads_calls else Lesson()
+
+
+def _candidates(turns: Turns) -> Iterator[Dialect | None]:
+    """No row; one for all but calls; and then each way in which the calls may be written."""
+    yield None
+    block = turns.reasoning_block
+    before = turns.before_answer
+    is_words = bool(before.strip()) and before.lstrip()[0].isalnum()  # Functionary's `all`
+    frames = [] if is_words else MARKER.findall(before) + MARKER.findall(turns.after_answer)
+    rest = Dialect(
+        LEARNT,
+        Shape.OBJECT,
+        thinking=((template(block[0]), template(block[1])),) if block else (),
+        frames=tuple(map(template, frames)),
+        leads=(before.lstrip(),) if is_words else (),
+        ends=tuple(dict.fromkeys(end for end in (turns.end, turns.call_end) if len(end) > 2 and not end[0].isalnum())),
+    )
+    for row in (rest, *(rows_for(turns.call, turns.two_calls) if turns.call else ())):
+        whole = replace(row, thinking=rest.thinking, frames=rest.frames, leads=rest.leads, ends=rest.ends)
+        try:
+            check_dialect(whole)
+        except DialectError:
+            continue
+        yield whole
+
+
+def _read(text: str, vocabulary: Vocabulary, opened: str | None = None) -> Reply:
+    reply = Reply(Rules(vocabulary, Judge(Toolset([Tool(NAME, PARAMETERS)]))), opened)
+    reply.feed(Delta(text, finish="stop"))
+    while reply.step():
+        pass
+    reply.close()
+    return reply
+
+
+def _reads_calls(turns: Turns, vocabulary: Vocabulary) -> bool:
+    for text, values in ((turns.call, [VALUES]), (turns.two_calls, [VALUES, OTHER_VALUES])):
+        if all(value in text for pair in values for value in pair):
+            reply = _read(text, vocabulary)
+            read = [json.loads(call.arguments) for call in reply.calls]
+            # A wrapper that was only guessed to be one would not be asked for as a special token.
+            guessed = any("invented_wrapper" in call.repairs for call in reply.calls)
+            if read != [json.loads(arguments(pair)) for pair in values] or reply.content.strip() or guessed:
+                return False
+    return True
+
+
+def _reads_the_rest(turns: Turns, vocabulary: Vocabulary, prompt: str) -> bool:
+    answer = turns.before_answer + ANSWER + turns.after_answer
+    if _read(answer, vocabulary).content.strip() != ANSWER:
+        return False
+    if turns.reasoning_block is None:
+        return True
+    opener, closer = turns.reasoning_block
+    opened = vocabulary.opened_by(prompt)
+    reply = _read(("" if opened else opener) + REASONING + closer + answer, vocabulary, opened)
+    return (reply.reasoning.strip(), reply.content.strip()) == (REASONING, ANSWER)
