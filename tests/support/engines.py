@@ -203,7 +203,8 @@ class LlamaCpp6800(Engine):
                 return reply(handler)
             text = reply.pieces
             text = SPECIAL.sub(lambda token: token[0] if token[0] in body["preserved_tokens"] else "", text)
-            end = {"content": "", "stop": True, "stop_type": "eos", "tokens_evaluated": 11, "tokens_predicted": 7}
+            why = "limit" if reply.finish == "length" else "eos"
+            end = {"content": "", "stop": True, "stop_type": why, "tokens_evaluated": 11, "tokens_predicted": 7}
             return handler.stream(sse({"content": text, "stop": False}, end))
         return super().route(handler, path, body)
 

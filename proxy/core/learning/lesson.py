@@ -62,15 +62,21 @@ def _candidates(turns: Turns) -> Iterator[Dialect | None]:
         thinking=((template(block[0]), template(block[1])),) if block else (),
         frames=tuple(map(template, frames)),
         leads=(before.lstrip(),) if is_words else (),
-        ends=tuple(dict.fromkeys(end for end in (turns.end, turns.call_end) if len(end) > 2 and not end[0].isalnum())),
+        ends=_tokens(turns.end, turns.call_end),
     )
-    for row in (rest, *(rows_for(turns.call, turns.two_calls) if turns.call else ())):
-        whole = replace(row, thinking=rest.thinking, frames=rest.frames, leads=rest.leads, ends=rest.ends)
+    message_ends = _tokens(*rest.ends, *MARKER.findall(block[1] if block else "")[:1])
+    for row in (rest, *(rows_for(turns.call, turns.two_calls, message_ends) if turns.call else ())):
+        with_the_rest = replace(row, thinking=rest.thinking, frames=rest.frames, leads=rest.leads, ends=rest.ends)
+        whole = row if row.message_ends else with_the_rest  # headers say what is reasoning
         try:
             check_dialect(whole)
         except DialectError:
             continue
         yield whole
+
+
+def _tokens(*markers: str) -> tuple[str, ...]:
+    return tuple(dict.fromkeys(marker for marker in markers if len(marker) > 2 and not marker[0].isalnum()))
 
 
 def _read(text: str, vocabulary: Vocabulary, opened: str | None = None) -> Reply:

@@ -16,6 +16,8 @@ from proxy.core.learning.renderings import CALL_IDS, KEYS, NAME, VALUES
 from proxy.core.learning.turns import MARKER, shared_start
 
 LEARNT = "learnt"
+_HEADER = re.compile(r"\s*to=.*?<\|message\|>")
+_TAG_PREFIX = re.compile(r"[^\w\s<]\S+?(?=<\w)")
 _JSON_START = re.compile(r'(?:\[\s*)?\{\s*"')
 _JSON_ARGUMENTS = re.compile(rf'\{{\s*"{KEYS[0]}"')
 _FENCE = re.compile(FENCE + r"\w*")
@@ -59,13 +61,31 @@ def _json_span(text: str, start: int) -> tuple[int, int] | None:
         return None
 
 
-def rows_for(call: str, two_calls: str) -> Iterator[Dialect]:
+def rows_for(call: str, two_calls: str, message_ends: tuple[str, ...]) -> Iterator[Dialect]:
+    if header := _HEADER.match(call):
+        body = call[header.end() :]
+        rows = _rows(body, "") if NAME in body else [Dialect(LEARNT, Shape.NAMED_JSON)]
+        yield from (replace(row, message_ends=message_ends) for row in rows)
+    prefix = _TAG_PREFIX.match(call)
+    if prefix and call.count(prefix[0]) > len(KEYS):
+        yield from (_prefixed(row, prefix[0]) for row in _rows(call.replace(prefix[0], ""), ""))
     for row in _rows(call, two_calls):
         yield row
         # <call 0>…<call 1>
         counted = tuple((re.sub(r"\d+", "{word}", opener), closer) for opener, closer in row.wrappers)
         if counted != row.wrappers:
             yield replace(row, wrappers=counted)
+
+
+def _prefixed(row: Dialect, prefix: str) -> Dialect:
+    """MiniMax-M3 writes one more token before every tag."""
+
+    def both(pair: Pair) -> Pair:
+        return prefix + pair[0], pair[1] and prefix + pair[1]
+
+    call = both(row.call) if row.call else None
+    parameter = both(row.parameter) if row.parameter else None
+    return replace(row, wrappers=tuple(map(both, row.wrappers)), call=call, parameter=parameter)
 
 
 def _rows(call: str, two_calls: str) -> Iterator[Dialect]:

@@ -61,11 +61,12 @@ class Turns:
         return self._renderings.after_prompt(rendering).partition(last_value)[2].partition(RESULT)[0]
 
     def _end(self) -> str:
-        """The first marker after an answer that also follows a call. Those before it close the answer."""
-        after_answer = MARKER.findall(self._after_answer)
+        """The first marker after an answer that also ends another kind of turn. Those before it close the answer."""
+        after_answer: list[str] = MARKER.findall(self._after_answer)
         after_call = self._tail(self._renderings.call, VALUES[-1])
-        shared = (marker for marker in after_answer[:3] if marker in after_call and not marker.isalnum())
-        return str(next(shared, after_answer[0] if after_answer else ""))
+        known = [marker for marker in after_answer if marker in self._known.ends]
+        shared = [marker for marker in after_answer[:3] if marker in after_call or self.to_model.startswith(marker)]
+        return next((marker for marker in (*known, *shared, *after_answer[:1]) if not marker.isalnum()), "")
 
     def _reasoning_block(self) -> Pair | None:
         renderings = self._renderings
@@ -114,7 +115,8 @@ class Turns:
         if ends:
             return min(ends)
         # The turn ends in a marker of its own. Closers also stand between two calls, or resemble an opener.
-        between = self._tail(self._renderings.two_calls, VALUES[-1]).partition(NAME)[0]
+        two_calls = self._renderings.two_calls
+        between = self._tail(two_calls, VALUES[-1]).partition(NAME)[0] if OTHER_VALUES[0] in two_calls else ""
         shared = len(shared_start(between, tail))
         stems = set(_STEM.findall(head.partition(NAME)[0]))
         syntax = _CLOSING_SYNTAX.match(tail)
