@@ -133,7 +133,9 @@ class Turn:
         """A forced call: in the model's own words, or else under a schema. Only that is safe to send live."""
         if self._profile.call_start and not self._trace.live:
             reply, events = await self._attempts.read_held(replace(ask, in_own_words=True), self._emit)
-            if not complaint(self._request, reply) and (reply.calls or not reply.content.strip()):
+            # A model that rambles on to the token limit looks like one whose call was too long.
+            stands = reply.calls or (reply.finish != "length" and not reply.content.strip())
+            if stands and not complaint(self._request, reply):
                 await self._emit(events)
                 return reply
             self._trace.fallbacks.append(_SCHEMA_AFTER_ALL)

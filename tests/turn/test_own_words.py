@@ -54,7 +54,7 @@ def test_a_model_that_begins_anew_is_read_all_the_same(pair, kind):
     assert (content(response), calls(response), len(engine.generations)) == (None, OSLO, 1)
 
 
-@pytest.mark.parametrize("failure", ["", " is not what I need.", rest('{"town": "Oslo"}')])
+@pytest.mark.parametrize("failure", ["", " is not what I need.", Say(" is", "length"), rest('{"town": "Oslo"}')])
 def test_the_schema_is_the_last_resort_and_allows_several_calls(pair, kind, failure):
     engine, proxy = pair(kind(write_calls=as_hermes), reask=0)
     engine.script(failure, f"[{BARE}, {BARE.replace('Oslo', 'Rome')}]")
@@ -66,7 +66,7 @@ def test_the_schema_is_the_last_resort_and_allows_several_calls(pair, kind, fail
 @pytest.mark.parametrize("written", ["", '", "arguments": {"city": "Os'])
 def test_a_begun_call_that_the_limit_cuts_leaves_no_markup(pair, kind, written):
     engine, proxy = pair(kind(write_calls=as_hermes))
-    engine.script(Say(written, "length"))
+    engine.script(Say(written, "length"), Say(BARE[:-4], "length"))
     response = proxy.chat(tool_choice="required")
     assert (content(response) or "", calls(response), choice(response)["finish_reason"]) == ("", [], "length")
 
