@@ -172,14 +172,14 @@ async def _study(known: Vocabulary, stand_in: StandIn, render: Render, link: Lin
         tools = []
         question = await render(link, body | {"messages": system + CONVERSATIONS["question"]}, tools)
     prompts = {"question": question}
-    for name in CONVERSATIONS.keys() - {"question"}:
+    for name in sorted(CONVERSATIONS.keys() - {"question"}):
         messages = styled(
             system + CONVERSATIONS[name], tools, Style(ids=ids_for(question), reasoning_field="reasoning")
         )
         # Engines know past reasoning under one of these two names.
         messages = [m | {"reasoning_content": m["reasoning"]} if "reasoning" in m else m for m in messages]
         prompts[name] = await _unless_refused(render(link, body | {"messages": messages}, tools)) or ""
-    return await asyncio.to_thread(lesson_of, Renderings(**prompts), unnarrowed(known))
+    return await asyncio.to_thread(lesson_of, Renderings.of(prompts), unnarrowed(known))
 
 
 async def _probe(known: Vocabulary, lesson: Lesson, stand_in: StandIn, render: Render, link: Link) -> Template:

@@ -22,15 +22,13 @@ from proxy.core.events import (
 )
 from proxy.core.reply import Reply
 from proxy.errors import ProxyError
-from proxy.prompt.constraint import MAX_CALLS
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.turn.attempts import Attempts, Emit, ReplySource
+from proxy.turn.forced import SCHEMA_AFTER_ALL, ForcedCall
 from proxy.turn.policy import Policy
 from proxy.turn.reask import Complaint, complaint, forced_constraint, mended
-
-_SCHEMA_AFTER_ALL = "The model did not finish the call that was begun for it, so it was held to a JSON Schema."
 
 
 @dataclass
@@ -62,13 +60,13 @@ class Turn:
         self._profile = Profile()
         self._attempts = Attempts(source, policy, trace)
         self._held: list[Event] = []
-        """Text that may yet be replaced, by a forced call or by an answer in the client's format."""
+        """Text that may yet be replaced, by an answer in the client's format."""
 
     async def run(self) -> None:
         request = self._request
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not request.calls_or_answers_in_format:
-            replies = await self._attempts.read(self._first_ask(request.n, reasoning=""), self._emit)
+            replies = await self._attempts.read(self._first_ask(request.n, {}), self._emit)
             answers = [_Answer.of(reply) for reply in replies]
         else:
             answers = [await self._answer(index) for index in range(request.n)]
@@ -82,11 +80,11 @@ class Turn:
         self._held += [event for event in events if isinstance(event, Text | Logprobs)]
         await self._emit([event for event in events if not isinstance(event, Text | Logprobs)])
 
-    def _first_ask(self, n: int = 1, *, reasoning: str | None, options: Json | None = None) -> Ask:
-        ask = Ask(self._request, n, options or {})
+    def _first_ask(self, n: int, options: Json) -> Ask:
+        ask = Ask(self._request, n, options)
         if not self._request.forced:
             return ask
-        return replace(ask, constraint=forced_constraint(self._request), reasoning=reasoning)
+        return replace(ask, constraint=forced_constraint(self._request), reasoning="")
 
     async def _answer(self, index: int) -> _Answer:
         request = self._request
@@ -96,53 +94,17 @@ class Turn:
             if isinstance(seed := request.options.get("seed"), int):
                 options = {"seed": seed + index}
         emit = self._emit_all_but_text if request.calls_or_answers_in_format else self._emit
-        if request.forced and self._profile.constrains and self._profile.reasoning_block:
-            reply = await self._think_then_call(self._profile.reasoning_block[1], options)
-        elif request.forced:
-            reply = await self._call(self._first_ask(reasoning="", options=options))
+        ask = self._first_ask(1, options)
+        if request.forced:
+            reply = await ForcedCall(self._attempts, self._profile, self._trace, emit).get(ask)
         else:
-            (reply,) = await self._attempts.read(self._first_ask(reasoning="", options=options), emit)
+            (reply,) = await self._attempts.read(ask, emit)
         answer = await self._mend(reply, emit)
         if events := answer.reply.close():
             await emit(events)
         if request.calls_or_answers_in_format:
             await self._fit_format(answer)
         return answer
-
-    async def _think_then_call(self, closer: str, options: Json) -> Reply:
-        """A constraint binds from the first token, so reasoning gets a request of its own."""
-        request = self._request
-        before = _completion_tokens(self._trace.usage)
-        ask = Ask(request, options=options | {"stop": [*request.stop_strings, closer]})
-        (first,) = await self._attempts.read(ask, self._emit_all_but_text, live=False, until_prose=True)
-        first.forget_stop(closer)
-        words = self._held
-        self._held = []
-        # A model that can also answer without thinking may have done so, in words.
-        answered = bool(first.content) and not first.outcomes
-        if first.calls or (first.cut and not answered):
-            await self._emit(words)
-            return first
-        if answered:
-            self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
-        elif isinstance(limit := request.options.get("max_tokens"), int):
-            options = options | {"max_tokens": max(1, limit - _completion_tokens(self._trace.usage) + before)}
-        return await self._call(self._first_ask(reasoning=first.reasoning, options=options))
-
-    async def _call(self, ask: Ask) -> Reply:
-        """A forced call: in the model's own words, or else under a schema. Only that is safe to send live."""
-        if self._profile.call_start and not self._trace.live:
-            reply, events = await self._attempts.read_held(replace(ask, in_own_words=True), self._emit)
-            # A model that rambles on to the token limit looks like one whose call was too long.
-            stands = reply.calls or (reply.finish != "length" and not reply.content.strip())
-            if stands and not complaint(self._request, reply):
-                await self._emit(events)
-                return reply
-            self._trace.fallbacks.append(_SCHEMA_AFTER_ALL)
-        (reply,) = await self._attempts.read(ask, self._emit)
-        if len(reply.calls) == MAX_CALLS and not reply.sent_calls:
-            reply.drop_repeats()
-        return reply
 
     async def _mend(self, first: Reply, emit: Emit) -> _Answer:
         request = self._request
@@ -182,7 +144,7 @@ class Turn:
             is_mended = attempt is not None and mended(wrong, first, attempt[0]) is not None
             if is_mended or not wrong.allows_json(self._request):
                 return attempt
-            self._trace.fallbacks.append(_SCHEMA_AFTER_ALL)
+            self._trace.fallbacks.append(SCHEMA_AFTER_ALL)
         return await self._attempts.read_quietly(ask)
 
     async def _fit_format(self, answer: _Answer) -> None:
@@ -216,7 +178,8 @@ class Turn:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
             raise ProxyError(400, message, "tool_call_cut_off")
         last_words = reply.close()
-        if self._request.forced and not calls and (reply.content.strip() or not reply.cut):
+        only_cut_off = reply.cut and not reply.content.strip()
+        if self._request.forced and not calls and not only_cut_off:
             self._no_call()
         reason = "tool_calls" if calls and reply.finish == "stop" else reply.finish or "stop"
         self._trace.finish = reason
@@ -237,8 +200,3 @@ async def _emit_and_keep(trace: Trace, emit: Emit, events: list[Event]) -> None:
 
 def _broken(call: Call) -> Rejected:
     return rejection(call, Reason.SCHEMA, call.problem or "")
-
-
-def _completion_tokens(usage: Json | None) -> int:
-    count = (usage or {}).get("completion_tokens")
-    return count if isinstance(count, int) else 0

@@ -27,6 +27,7 @@ PARAMETERS: Json = {
 }
 TOOLS = [{"type": "function", "function": {"name": NAME, "description": "Echo.", "parameters": PARAMETERS}}]
 
+_LONGEST = 8000
 _PIECE = re.compile(r"<[^<>]*>|\[/?\w+\]|.", re.DOTALL)
 
 
@@ -62,6 +63,12 @@ class Renderings:
     call: str = ""
     two_calls: str = ""
     reasoning: str = ""
+
+    @classmethod
+    def of(cls, prompts: dict[str, str]) -> "Renderings":
+        """What stands before the question teaches nothing, and may hold the time. A huge prompt counts as refused."""
+        tails = {name: "".join(prompt.partition(QUESTION)[1:]) for name, prompt in prompts.items()}
+        return cls(**{name: tail for name, tail in tails.items() if len(tail) <= _LONGEST})
 
     def after_prompt(self, rendering: str) -> str:
         """What a rendering has beyond the question's prompt. A marker counts as one piece, whole or not at all."""

@@ -51,7 +51,7 @@ def envelope(call: str) -> tuple[int, int] | None:
     """Where the JSON starts and ends that holds the name as well."""
     found = _JSON_START.search(call)
     span = _json_span(call, found.start()) if found else None
-    return span if span and span[0] < call.index(NAME) < span[1] else None
+    return span if span and span[0] < call.find(NAME) < span[1] else None
 
 
 def _json_span(text: str, start: int) -> tuple[int, int] | None:

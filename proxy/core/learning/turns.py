@@ -100,12 +100,13 @@ class Turns:
         """The reply, and the marker that ends it."""
         text = self._renderings.after_prompt(rendering).partition(RESULT)[0]
         head, found, tail = text.partition(last_value)
-        if not found or NAME not in text:
+        if not found:
             return "", ""
         start, name, rest = head.partition(NAME)
         length = self._closers_length(head, tail)
         reply = self._after_reasoning(start) + name + rest + found + tail[:length]
-        return reply.rstrip(), "".join(MARKER.findall(tail[length:])[:1])
+        end = "".join(MARKER.findall(tail[length:])[:1])
+        return (reply.rstrip(), end) if NAME in reply else ("", "")
 
     def _closers_length(self, head: str, tail: str) -> int:
         """How much of what follows the last value still belongs to the call."""
