@@ -60,3 +60,8 @@ def test_whatever_a_template_renders_a_call_is_only_begun_with_text_that_it_rend
     rendered = renderings("".join(call), chance.choice(["<|end|>", "", "\n"]))
     start = lesson_of(rendered, NO_ROWS).call_start
     assert start is None or start.opener in rendered.call
+
+
+def test_markers_need_not_be_tags():
+    row = lesson_of(renderings("[[call:{name}]]{arguments}[[/call]]"), vocabulary()).row
+    assert row.call == ("[[call:{name}]]", "[[/call]]")

@@ -129,6 +129,7 @@ def _with_name_in_a_tag(arguments: _Arguments, before_name: str) -> Iterator[Dia
         shape = Shape.TAGS if row.parameter else row.shape
         wrappers = _paired(MARKER.findall(before_name[: tag.start()]), closers[1:])
         yield replace(row, shape=shape, call=(head, template(closers[0])), wrappers=wrappers)
+        yield replace(row, shape=shape, call=(head, template(arguments.after)))  # `[[/call]]` is one marker
 
 
 def _named(before: str, after: str) -> str:
