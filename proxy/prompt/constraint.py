@@ -7,7 +7,7 @@ from proxy.core.events import Json
 from proxy.core.tools.schema import listed, resolve
 from proxy.core.tools.toolset import Tool
 
-MAX_CALLS = 16
+MAX_CALLS = 8
 """A constrained list of calls must end, since a small model would repeat itself to the token limit."""
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
 _DATA = ("const", "enum", "default", "examples")

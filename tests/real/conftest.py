@@ -35,7 +35,7 @@ def smol(program):
         model = smollm("135M")
     except (HfHubHTTPError, LocalEntryNotFoundError) as error:
         (pytest.fail if os.environ.get("CI") else pytest.skip)(f"SmolLM2-135M cannot be downloaded: {error}")
-    with llama_server(server, model) as url, in_thread(url) as proxy:
+    with llama_server(server, model, "--threads", 1) as url, in_thread(url) as proxy:
         yield proxy
 
 

@@ -92,6 +92,6 @@ def test_the_dialect_setting_narrows_what_was_learnt_too(program, tmp_path, dial
 
 def test_granite_makes_several_calls_when_it_must_call(program):
     question = {"role": "user", "content": "What is the weather in Oslo and in Rome?"}
-    with llama_server(program("llama-server"), granite()) as url, in_thread(url) as proxy:
+    with llama_server(program("llama-server"), granite(), "--threads", 1) as url, in_thread(url) as proxy:
         response = proxy.chat(messages=[question], tool_choice="required", temperature=0, max_tokens=100)
     assert calls(response) == OSLO + ROME

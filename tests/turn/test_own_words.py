@@ -119,3 +119,9 @@ def test_a_template_that_fails_on_tools_gets_them_written_whatever_it_says(pair,
     engine.script(hermes())
     assert calls(proxy.chat()) == OSLO
     assert "You can call functions" in engine.last.prompt
+
+
+def test_a_list_that_is_filled_with_one_call_is_that_call(pair, kind):
+    engine, proxy = pair(kind())
+    engine.script(f"[{', '.join([BARE] * 8)}]")
+    assert calls(proxy.chat(tool_choice="required")) == OSLO
