@@ -7,7 +7,23 @@ ProxyError
     └── OddAnswerError  a route answered, but not as that engine's route does
 """
 
+import re
+from collections.abc import Iterable
+
 from proxy.core.events import Json
+
+OVERFLOW = "context_length_exceeded"
+RATE_LIMIT = "rate_limit_exceeded"
+TOO_LONG = "prompt is too long"
+_OVERFLOW_WORDS = re.compile(
+    r"context[ _](length|window)|available context size|exceed_context_size|(maximum model|max_model_)[ _]?len"
+    r"|(prompt|input)[^.]{0,30} too long|max_(completion_)?tokens'? is too large|maximum allowed length"
+    r"|`inputs` (tokens|must have less)",
+    re.IGNORECASE,
+)
+_MAY_BE_OVERFLOW = (400, 413, 422, 500, 502)
+_KEY = re.compile(r"""\\?["'](\w+)\\?["']\s?:""")
+_MAX_MESSAGE = 2000
 
 
 class ProxyError(Exception):
@@ -34,6 +50,10 @@ class ProxyError(Exception):
     def label(self) -> str:
         """A name for logs and metrics, which holds no text from a client or an engine."""
         return str(self.code)
+
+    @property
+    def is_overflow(self) -> bool:
+        return self.code == OVERFLOW
 
     def copy(self) -> "ProxyError":
         """For another turn. It has no traceback, which would keep this turn's request alive."""
@@ -63,6 +83,13 @@ class OddAnswerError(EngineError):
         super().__init__(502, f"The engine's answer to {route} is not what that route gives.", "engine_failed")
 
 
+def own_words(message: str, fields: Iterable[str] = ()) -> str:
+    """A refusal up to where it starts to echo a request with these fields, whose words are not the engine's."""
+    message = message[:_MAX_MESSAGE]
+    echoed = {"input", "messages", "tools", "role", *fields}
+    return message[: next((key.start() for key in _KEY.finditer(message) if key[1] in echoed), None)]
+
+
 def refusal(status: int, body: object, headers: dict[str, str] | None = None) -> RefusalError:
     """An engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
     error = body
@@ -73,7 +100,12 @@ def refusal(status: int, body: object, headers: dict[str, str] | None = None) ->
     message = fields.pop("message", None) or (error if isinstance(error, dict) else "")
     code = fields.pop("code", None)
     if status < 400:  # an error event in a stream that began well
-        status = code if isinstance(code, int) and 400 <= code < 600 else 502
+        status = _status_of(code, fields.get("type"))
+    if status in _MAY_BE_OVERFLOW and _OVERFLOW_WORDS.search(f"{code} {own_words(str(message))}"):
+        if status >= 500:
+            fields.pop("type", None)  # or clients would send the same request again
+            status = 400
+        code = OVERFLOW
     param = fields.pop("param", None)
     fields.pop("object", None)
     return RefusalError(
@@ -84,3 +116,9 @@ def refusal(status: int, body: object, headers: dict[str, str] | None = None) ->
         headers=headers,
         details=fields,
     )
+
+
+def _status_of(code: object, kind: object) -> int:
+    if re.fullmatch(r"[45]\d\d", str(code)):
+        return int(str(code))
+    return 429 if "rate_limit" in f"{code} {kind}" else 502

@@ -7,6 +7,8 @@ from proxy.core.events import Call, Event, Json, Rejected, Span
 from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
 
+MAX_NOTES = 10
+
 
 @dataclass
 class Exchange:
@@ -22,6 +24,15 @@ class Exchange:
     """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
     opened: str | None = None
     opened_unknown: bool = False
+
+
+@dataclass(frozen=True)
+class Cost:
+    """The tokens of one attempt."""
+
+    prompt: int
+    completion: int
+    is_second_attempt: bool
 
 
 @dataclass(frozen=True)
@@ -70,9 +81,14 @@ class Trace:
     """What was not known of the engine, and what was done without it."""
     warnings: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
-    """What was left out of the request. Some clients cause one on every turn, so it is logged but is no trouble."""
+    """What was left out of the request. It recurs on every later turn, so it is a warning in the log but no trouble."""
+    notices: list[str] = field(default_factory=list)
+    """What was left out of that which a client declares on every turn. Each is logged once."""
     finish: str | None = None
     usage: Json | None = None
+    """As the client is told it: the first attempt's prompt, and the output of all."""
+    costs: list[Cost] = field(default_factory=list)
+    """What each attempt really took."""
     extras: Json = field(default_factory=dict)
     """Fields that the engine added to its response."""
     error: ProxyError | None = None
@@ -88,6 +104,9 @@ class Trace:
     def troubled(self) -> bool:
         mended = any(call.repairs or call.problem for call in self.calls)
         return mended or bool(self.rejections or self.reasks or self.warnings or self.error)
+
+    def omit(self, omissions: list[str]) -> None:
+        self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

@@ -58,7 +58,9 @@ def run(options: DoctorOptions) -> int:
     def progress(step: str) -> None:
         print(f"… {step}", file=sys.stderr, flush=True)
 
-    diagnosis = asyncio.run(Examination(options, options.model, options.timeout, progress).run())
+    diagnosis = asyncio.run(
+        Examination(options, options.model or options.upstream_model, options.timeout, progress).run()
+    )
     if options.as_json:
         print(json.dumps({"ok": diagnosis.ok, **asdict(diagnosis)}, indent=2))
     else:

@@ -7,7 +7,16 @@ from pathlib import Path
 from typing import Annotated, Literal, Self
 from urllib.parse import urlsplit
 
-from pydantic import AfterValidator, BaseModel, BeforeValidator, ByteSize, ConfigDict, Field, model_validator
+from pydantic import (
+    AfterValidator,
+    BaseModel,
+    BeforeValidator,
+    ByteSize,
+    ConfigDict,
+    Field,
+    StringConstraints,
+    model_validator,
+)
 
 from proxy.config.dialect_file import load_dialects
 from proxy.config.files import UsageError
@@ -58,6 +67,7 @@ def is_loopback(host: str) -> bool:
 
 
 Key = Annotated[str, AfterValidator(_key)]
+Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
@@ -95,6 +105,7 @@ class EngineOptions(ReadingOptions):
     upstream_ca: Annotated[Path, AfterValidator(_certificates)] | None = Field(
         None, description="PEM file of the CA that signed an HTTPS engine's certificate."
     )
+    upstream_model: Name | None = Field(None, description="The engine's model that serves every request.")
     write_tools: bool = Field(False, description="Write the tools into the messages, whatever the template can do.")
     connect_timeout: Seconds = Field(5, description="Seconds to wait for a connection to the engine.")
     idle_timeout: Seconds = Field(600, description="Seconds for which the engine may send nothing.")

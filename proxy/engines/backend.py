@@ -4,6 +4,7 @@ from collections.abc import Iterable
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.engines.detect import Detector
+from proxy.engines.probes import Facts
 from proxy.engines.source import EngineSource, Overrides
 from proxy.trace import Trace
 from proxy.upstream.http import Upstream
@@ -20,6 +21,10 @@ class Backend:
     def source(self, headers: Iterable[tuple[bytes, bytes]], trace: Trace) -> EngineSource:
         """The engine as one turn sees it, with that client's headers."""
         return EngineSource(self.detector, self.upstream.link(headers, trace), self._overrides, trace)
+
+    async def window(self, headers: Iterable[tuple[bytes, bytes]], model: str | None) -> int | None:
+        facts = Facts(self.detector.probes, self.upstream.link(headers))
+        return await (await self.detector.engine(facts)).window(facts, model)
 
     async def close(self) -> None:
         await self.detector.probes.close()

@@ -10,6 +10,7 @@ from proxy.errors import EngineError
 from proxy.prompt.messages import Ids
 from proxy.prompt.plan import Plan, Profile
 from proxy.request.chat import ChatRequest
+from proxy.request.media import FILE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -77,6 +78,10 @@ class Engine:
     """Whether a connection can be used again after a stream."""
     counts_whole_prompt: ClassVar[bool] = True
     """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
+    has_tokenizer: ClassVar[bool] = False
+    """Whether it refuses a token limit that does not fit, and `count` tells the room without generating."""
+    hides_window: ClassVar[bool] = False
+    """It names no window, but has no other reason to stop short of the token limit."""
     keep_end_token: ClassVar[Json | None] = None
     """The fields that make a reply keep the token that ends it, if the engine has any."""
 
@@ -97,6 +102,15 @@ class Engine:
     def ids(self, request: ChatRequest) -> Ids:
         entry = self.listing(request.model)
         return ids_for(entry.get("root") or entry.get("id") or request.model)
+
+    async def window(self, facts: Facts, model: str | None) -> int | None:
+        """How many tokens prompt and reply may have together, if the engine tells."""
+        sizes = map(self.listing(model).get, ("max_model_len", "context_length", "context_window"))
+        return next((size for size in sizes if isinstance(size, int) and size > 0), None)
+
+    async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
+        """The kinds that the model is not known to lack. A refusal may still show that it does."""
+        return MEDIA | {FILE} if self.name == Engine.name else MEDIA
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         return Profile(ids=self.ids(request))

@@ -7,6 +7,7 @@ from proxy.engines.template import learn, template_options
 from proxy.errors import OddAnswerError, RefusalError
 from proxy.prompt.plan import RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
+from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -30,9 +31,16 @@ class LlamaCpp(Engine):
         # Only the chat route fetches an image's URL.
         route = COMPLETION if all(map(inline_data, request.media)) else RAW_CHAT
         profile = Profile(route, ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
-        self._build = await facts.if_at_hand("llama.cpp build", _build, patience=GRACE)
+        self._build = (await _props(facts)).get("build_info")
         template = await learn(self, facts, request, _render_by_options)
         return template.applied_to(profile, continues=route == COMPLETION) if template else profile
+
+    async def window(self, facts: Facts, model: str | None) -> int | None:
+        return (await _props(facts)).get("n_ctx") or None
+
+    async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
+        lacking = (await _props(facts)).get("lacking", ())
+        return MEDIA.difference(lacking)
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == RAW_CHAT:
@@ -81,8 +89,18 @@ def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
     return body
 
 
-async def _build(link: Link) -> str:
-    return str((await link.json("/props"))["build_info"])
+async def _props(facts: Facts) -> Json:
+    return await facts.if_at_hand("llama.cpp props", _read_props, patience=GRACE) or {}
+
+
+async def _read_props(link: Link) -> Json:
+    props = await link.json("/props")
+    modalities = props.get("modalities") or {}
+    return {
+        "build_info": props.get("build_info"),
+        "n_ctx": int((props.get("default_generation_settings") or {}).get("n_ctx") or 0),
+        "lacking": [IMAGE if name == "vision" else name for name, has in modalities.items() if not has],
+    }
 
 
 async def _render(link: Link, body: Json, tools: list[Json]) -> str:

@@ -47,6 +47,7 @@ class LmDeploy(Engine):
     """The recipe for `lmdeploy serve api_server`, from 0.6 on."""
 
     name = "lmdeploy"
+    hides_window = True
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:

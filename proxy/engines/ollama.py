@@ -11,12 +11,13 @@ from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
 from proxy.engines.base import Engine, format_schema, inline_data, thinking_switch, with_reasoning_as_message
-from proxy.engines.probes import Facts
+from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import Template, learn
 from proxy.errors import OddAnswerError
 from proxy.prompt.constraint import inlined
 from proxy.prompt.plan import PARSED_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
+from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -33,6 +34,7 @@ _RAW = {"raw": True, "think": False}
 _SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
 _OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
 """What Ollama's own OpenAI route sets, whatever the model's file says."""
+_MEDIA = {"vision": IMAGE, "audio": "audio"}
 _TIME_TO_LOAD = 600.0
 """Rendering loads the model."""
 
@@ -72,6 +74,15 @@ class Ollama(Engine):
             return profile
         return replace(template.applied_to(profile, continues=True), route=GENERATE)
 
+    async def window(self, facts: Facts, model: str | None) -> int | None:
+        loaded = await facts.if_at_hand("ollama windows", _windows, patience=GRACE) or {}
+        return loaded.get(str(model)) or loaded.get(f"{model}:latest")
+
+    async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
+        model, listed = self.probed_model(request)
+        shown = await facts.if_on_offer(("ollama", model), partial(_capabilities, model), common=listed)
+        return MEDIA if shown is None else frozenset(kind for name, kind in _MEDIA.items() if name in shown)
+
     def warning(self, profile: Profile) -> str | None:
         if profile.route != PARSED_CHAT:
             return None
@@ -106,6 +117,12 @@ class Ollama(Engine):
 
 async def _version(link: Link) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", (await link.json("/api/version"))["version"])[:3]))
+
+
+async def _windows(link: Link) -> dict[str, int]:
+    """Only a model that is loaded has one."""
+    loaded = (await link.json("/api/ps"))["models"]
+    return {model["name"]: int(model.get("context_length") or 0) for model in loaded}
 
 
 async def _capabilities(model: str | None, link: Link) -> frozenset[str]:

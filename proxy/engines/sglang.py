@@ -11,6 +11,7 @@ from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
 from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
+from proxy.request.media import MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -36,6 +37,10 @@ class Sglang(TokenizingEngine):
         profile = template.applied_to(profile, continues=not request.media)
         return replace(profile, route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
 
+    async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
+        """It drops what a model cannot take, without a word."""
+        return MEDIA.difference(await facts.if_at_hand("sglang media", _lacking, patience=_QUICK) or ())
+
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.extends_prompt and not plan.ask.request.media):
             body = plan.body | _RAW | {"input_ids": (await self.prompt_ids(link, plan))["tokens"]}
@@ -46,6 +51,11 @@ class Sglang(TokenizingEngine):
             return await self.chat(link, plan, body, continued=plan.starts_reply)
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
+
+
+async def _lacking(link: Link) -> list[str]:
+    info = await link.json("/model_info")
+    return [kind for kind in MEDIA if info.get(f"has_{kind}_understanding") is False]
 
 
 async def _has_parser(link: Link) -> bool:

@@ -14,23 +14,34 @@ from proxy import jsonio
 from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.engines.probes import Facts, is_missing
-from proxy.errors import OddAnswerError, ProxyError, RefusalError
+from proxy.engines.window import Window
+from proxy.errors import BadRequestError, OddAnswerError, ProxyError, RefusalError, own_words
 from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile, make_plan
-from proxy.prompt.remedies import Remedy, last_resorts, names_an_option, own_words, remedies_for, remedies_for_history
+from proxy.prompt.remedies import (
+    MEDIA_STEPS,
+    Remedy,
+    is_about_media,
+    last_resorts,
+    names_an_option,
+    remedies_for,
+    remedies_for_history,
+)
 from proxy.request.chat import ChatRequest
+from proxy.request.media import Place, own_kinds, plain_word, without_media
 from proxy.trace import Recipe, Trace
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
 T = TypeVar("T")
 
-_TOO_LONG = re.compile(r"context (length|size|window)|too long|max_model_len|max_(completion_)?tokens", re.IGNORECASE)
+_ABOUT_LENGTH = re.compile(r"context size|too long|max_(completion_)?tokens", re.IGNORECASE)
 _ABOUT_THE_REQUEST = (400, 422, 500)
 _CHARACTERS_PER_TOKEN = 12
 """Far more than any tokenizer packs into a token of JSON."""
 _TOKENS_OF_AN_EMPTY_REPLY = 8
 """An empty think block and an end token, with room to spare."""
 _MANY_TOOLS = 100
+_OWN_MEDIA = "ends in a user message with content of type {kind}, which the model {verb} take. Send it as text."
 _GIVEN_UP = {
     Remedy.LOOSE_CONSTRAINT: "The engine refused a tool's schema, so only the call's name was constrained.",
     Remedy.NO_CONSTRAINT: "The engine refused to be constrained, so the call could only be checked.",
@@ -66,6 +77,10 @@ class EngineSource:
         self._planned: Profile | None = None
         self._may_recheck = True
         self._remedies: set[Remedy] = set()
+        self._window = Window(link, trace)
+        self._last_plan: Plan | None = None
+        self._with_notes: ChatRequest | None = None
+        """The request with notes in the place of the media that the model cannot take."""
 
     async def profile(self, request: ChatRequest) -> Profile:
         """That of the last attempt's plan, which a refusal may have changed."""
@@ -79,12 +94,29 @@ class EngineSource:
         if self._known is None or recheck:
             facts = Facts(self._detector.probes, self._link, recheck=recheck)
             engine = await self._detector.engine(facts)
-            profile = self._overrides.applied_to(await engine.profile(facts, request))
+            if request.media:
+                self._keep_only(await engine.media(facts, request), request)
+            profile = self._overrides.applied_to(await engine.profile(facts, self._with_notes or request))
+            self._window.size = await engine.window(facts, request.model)
             self._known = engine, profile.for_request(request)
             self._trace.engine = engine.name
-            self._trace.fallbacks = facts.fallbacks
+            self._trace.fallbacks += [note for note in facts.fallbacks if note not in self._trace.fallbacks]
             self._adopt(self._known[1])
         return self._known
+
+    def _keep_only(self, kinds: frozenset[str], request: ChatRequest) -> None:
+        if untaken := [kind for kind in own_kinds(request.messages) if kind not in kinds]:
+            raise BadRequestError("messages", _OWN_MEDIA.format(kind=plain_word(untaken[0]), verb="cannot"))
+        self._leave_out(lambda kind, place: kind not in kinds, request)
+
+    def _leave_out(self, unwanted: Callable[[str, Place], bool], request: ChatRequest) -> bool:
+        """Whether there was any such media."""
+        omissions: list[str] = []
+        messages = without_media((self._with_notes or request).messages, unwanted, omissions)
+        if omissions:
+            self._with_notes = replace(request, messages=messages)
+            self._trace.omit(omissions)
+        return bool(omissions)
 
     def _adopt(self, profile: Profile) -> None:
         self._planned = profile
@@ -103,7 +135,7 @@ class EngineSource:
         return await self._until_accepted(ask, lambda engine, plan: engine.count(self._link, plan))
 
     async def ask(self, ask: Ask) -> Stream:
-        stream = await self._until_accepted(ask, lambda engine, plan: engine.open(self._link, plan))
+        stream = await self._until_accepted(ask, self._window.open)
         self._may_recheck = False
         if self._overrides.reasoning_open is not None and ask.reasoning is None:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
@@ -125,13 +157,16 @@ class EngineSource:
         if error.code == "engine_unreachable":  # it may come back with other flags
             self._detector.probes.doubt()
 
-    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
+    def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None:
         """An attempt has ended well. Its usage and its text may still show that the recipe does not fit."""
-        assert self._known and self._planned
+        assert self._known and self._planned and self._last_plan
         engine = self._known[0]
+        if overflow := self._window.finished(engine, self._last_plan, stream, cut=cut):
+            self.failed(overflow)
+            raise overflow
         usage = stream.usage or {}
         if warning := engine.warning(self._planned):
-            self._trace.omissions = list(dict.fromkeys([*self._trace.omissions, warning]))
+            self._trace.omit([warning])
         tokens = usage.get("prompt_tokens")
         unseen = self._planned.route == PARSED_CHAT and engine.counts_whole_prompt
         if unseen and isinstance(tokens, int) and 0 < tokens * _CHARACTERS_PER_TOKEN < _size(ask):
@@ -152,17 +187,21 @@ class EngineSource:
             while True:
                 engine, profile = await self._recipe(ask.request)
                 plan = await self._plan(ask, profile)
+                self._last_plan = plan
                 self._adopt(plan.profile)
                 try:
                     return await send(engine, plan)
                 except (RefusalError, OddAnswerError) as error:
                     if not await self._find_another_way(error, ask, plan):
+                        _blame_own_media(error, ask.request)
                         raise
         except ProxyError as error:
             self.failed(error)
             raise
 
     async def _plan(self, ask: Ask, profile: Profile) -> Plan:
+        if self._with_notes:
+            ask = replace(ask, request=self._with_notes)
         if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
             return await asyncio.to_thread(make_plan, ask, profile, frozenset(self._remedies))
         return make_plan(ask, profile, self._remedies)
@@ -171,9 +210,11 @@ class EngineSource:
         """From what the engine asks for, through what it may mean, to asking it as the client would have."""
         request = ask.request
         words = own_words(error.message, refused.body)
-        if not is_missing(error) or _TOO_LONG.search(words):
+        if not is_missing(error) or error.is_overflow or _ABOUT_LENGTH.search(words):
             return False
         about_the_request = error.status in _ABOUT_THE_REQUEST
+        if about_the_request and is_about_media(words) and self._less_media(request):
+            return True
         if about_the_request and await self._remedy(remedies_for(words), ask, refused):
             return True
         unexplained = about_the_request and not names_an_option(f"{error.param} {words}", request.options)
@@ -181,10 +222,21 @@ class EngineSource:
             return True
         if unexplained and await self._recipe_changed(request):
             return True
+        if unexplained and self._less_media(request):
+            return True
         # The chat route renders the same template, and would fail in the same way.
         if unexplained and await self._remedy(last_resorts(words), ask, refused):
             return True
         return self._fall_back_to_chat(refused)
+
+    def _less_media(self, request: ChatRequest) -> bool:
+        if not any(self._leave_out(unwanted, request) for unwanted in MEDIA_STEPS):
+            return False
+        # Without media there may be a better route, and the other remedies may not have been needed.
+        self._known = None
+        self._remedies.clear()
+        self._note(Remedy.NO_MEDIA)
+        return True
 
     async def _remedy(self, remedies: list[Remedy], ask: Ask, refused: Plan) -> bool:
         """Adopt the first of these that changes the request."""
@@ -229,6 +281,21 @@ class EngineSource:
         self._remedies = {Remedy.CHAT_ROUTE}  # the others were meant for a route that may never have been reached
         self._note(Remedy.CHAT_ROUTE)
         return True
+
+
+def _blame_own_media(error: ProxyError, request: ChatRequest) -> None:
+    """llama.cpp answers an image that it cannot take with 500, which clients would send again and again."""
+    kinds = own_kinds(request.messages)
+    if not kinds or error.is_overflow or error.status not in _ABOUT_THE_REQUEST:
+        return
+    words = own_words(error.message)
+    if is_about_media(words) or last_resorts(words):
+        cause = _OWN_MEDIA.format(kind=plain_word(kinds[0]), verb="did not")
+        error.message = f"`messages` {cause} The engine says: {error.message}"
+        error.status = 400
+        error.param = "messages"
+        error.code = "invalid_request"
+        error.details.pop("type", None)
 
 
 def _size(ask: Ask) -> int:

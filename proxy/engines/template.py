@@ -19,7 +19,7 @@ from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinkin
 from proxy.engines.probes import PATIENCE, Facts
 from proxy.errors import RefusalError
 from proxy.prompt.messages import Ids, Style, styled
-from proxy.prompt.plan import Profile
+from proxy.prompt.plan import CONTINUATION, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 
@@ -109,7 +109,7 @@ class StandIn:
         last = request.messages[-1]
         has_results = any(message["role"] == "tool" for message in request.messages)
         options = template_options(request.options | {"model": model})
-        for unneeded in ("continue_final_message", "documents"):
+        for unneeded in ("documents", *(CONTINUATION if request.continues else CONTINUATION[:1])):
             options.pop(unneeded, None)
         return cls(
             jsonio.dumps(options),

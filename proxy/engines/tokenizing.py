@@ -14,6 +14,7 @@ from proxy.upstream.stream import Stream
 class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
 
+    has_tokenizer = True
     rendered_from: ClassVar[tuple[str, ...]] = ()
     """Fields of a chat request that `/tokenize` takes as they are."""
 
@@ -30,10 +31,13 @@ class TokenizingEngine(Engine):
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
         """The answer of `/tokenize`, with the ids of what we add to the prompt."""
+        if plan.tokenized:
+            return plan.tokenized
         answer = await self.tokenize(link, plan.body, plan.tools)
         if added := plan.added(plan.profile.opened, plan.profile.reasoning_block):
             more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}
             answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
+        plan.tokenized.update(answer)
         return answer
 
     async def render(self, link: Link, body: Json, tools: list[Json], **options: object) -> str:

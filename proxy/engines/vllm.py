@@ -12,7 +12,7 @@ from proxy.engines.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with
 from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import PROBE_TOOLS, QUESTION, StandIn, Template, learn
 from proxy.engines.tokenizing import TokenizingEngine
-from proxy.errors import BadRequestError, RefusalError
+from proxy.errors import RefusalError
 from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
@@ -129,7 +129,7 @@ class Vllm(TokenizingEngine):
 
     async def _complete(self, link: Link, plan: Plan) -> Stream:
         if plan.ask.request.media:
-            raise BadRequestError("messages", "holds an image or other media, which this model's route cannot carry")
+            raise RefusalError(400, "This model's route cannot carry an image or other media.", "invalid_request")
         answer = await self.prompt_ids(link, plan)
         body: Json = {key: value for key, value in plan.body.items() if key not in _CHAT_ONLY} | RAW_TOKENS
         body["prompt"] = answer["tokens"]

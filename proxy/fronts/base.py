@@ -7,7 +7,8 @@ from typing import ClassVar
 
 from proxy import jsonio
 from proxy.core.events import Event, Json
-from proxy.errors import ProxyError
+from proxy.errors import RATE_LIMIT, ProxyError
+from proxy.fronts.tools import LeftOut
 from proxy.request.chat import ChatRequest
 
 
@@ -16,7 +17,7 @@ class Front(ABC):
 
     def __init__(self, reasoning_fields: tuple[str, ...] = ("reasoning_content",)) -> None:
         self.reasoning_fields = reasoning_fields
-        self.omissions: list[str] = []
+        self.left_out = LeftOut()
 
     @abstractmethod
     def parse(self, body: object) -> ChatRequest: ...
@@ -39,6 +40,14 @@ class Front(ABC):
     def complete(self, events: Sequence[Event]) -> Json:
         """The response that is not streamed: the same events, folded."""
 
+    def count(self, tokens: int) -> Json:
+        """The answer of the route that counts a prompt."""
+        return {"input_tokens": tokens}
+
+    def status(self, error: ProxyError) -> int:
+        """Clients know an overflow only as a 400."""
+        return 400 if error.is_overflow else error.status
+
     def error(self, error: ProxyError) -> Json:
         return openai_error(error)
 
@@ -46,7 +55,10 @@ class Front(ABC):
 def openai_error(error: ProxyError) -> Json:
     kinds = {401: "authentication_error", 429: "rate_limit_error"}
     kind = kinds.get(error.status, "invalid_request_error" if error.status < 500 else "server_error")
-    return {"error": {"message": error.message, "type": kind, "param": error.param, "code": error.code} | error.details}
+    fields = {"message": error.message, "type": kind, "param": error.param, "code": error.code} | error.details
+    if error.status == 429:  # inside a stream there is no status, and only these tell a client to wait
+        fields |= {"type": kind, "code": error.code if isinstance(error.code, str) else RATE_LIMIT}
+    return {"error": fields}
 
 
 def new_id(prefix: str) -> str:
@@ -64,25 +76,3 @@ def token_counts(usage: Json | None) -> tuple[int, int, int]:
     details = usage.get("prompt_tokens_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else 0
     return usage.get("prompt_tokens") or 0, cached or 0, usage.get("completion_tokens") or 0
-
-
-def function_tool(name: str, description: str | None, parameters: Json | None, strict: bool | None) -> Json:
-    function: Json = {"name": name, "description": description or ""}
-    function["parameters"] = parameters or {"type": "object", "properties": {}}
-    return {"type": "function", "function": function | {"strict": True} if strict else function}
-
-
-def with_media_after_results(messages: list[Json]) -> list[Json]:
-    """Templates show images only in user messages, so those of tool results follow the results in one."""
-    result: list[Json] = []
-    media: list[Json] = []
-    for message in (*messages, None):
-        if media and (message is None or message["role"] != "tool"):
-            result.append({"role": "user", "content": media})
-            media = []
-        if message and message["role"] == "tool":
-            media += [part for part in message["content"] if part["type"] != "text"]
-            message = message | {"content": [part for part in message["content"] if part["type"] == "text"]}
-        if message:
-            result.append(message)
-    return result

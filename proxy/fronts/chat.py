@@ -21,18 +21,22 @@ from proxy.core.events import (
 )
 from proxy.errors import ProxyError
 from proxy.fronts.base import Front, new_id
+from proxy.fronts.chat_request import Translation
+from proxy.fronts.tools import custom_input
 from proxy.request.chat import ChatRequest, read_request
-
-
-def _call(name: str, arguments: str) -> Json:
-    return {"id": new_id("call_"), "type": "function", "function": {"name": name, "arguments": arguments}}
+from proxy.request.fields import Fields
 
 
 class Chat(Front):
+    """A call is answered in the form in which its tool was declared: function, custom, or the legacy `functions`."""
+
     api = "chat"
 
     def parse(self, body: object) -> ChatRequest:
-        request = read_request(body)
+        translation = Translation(Fields(body))
+        request = read_request(translation.body)
+        self._custom_names = translation.custom_names
+        self._is_legacy = translation.is_legacy
         self._n = request.n
         self._include_usage = request.stream_options.get("include_usage")
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
@@ -71,12 +75,12 @@ class Chat(Front):
             case Reasoning(text):
                 return self._chunk(dict.fromkeys(self.reasoning_fields, text), index) if self.reasoning_fields else b""
             case Started(name):
-                self._live = True
-                return self._call_chunk(_call(name, ""))
+                self._live = name not in self._custom_names
+                return self._call_chunk(self._call(Call(name, ""))) if self._live else b""
             case Fragment(text):
-                return self._call_chunk({"function": {"arguments": text}})
-            case Call(name, arguments):
-                chunk = b"" if self._live else self._call_chunk(_call(name, arguments))
+                return self._call_chunk({"function": {"arguments": text}}) if self._live else b""
+            case Call():
+                chunk = b"" if self._live else self._call_chunk(self._call(event))
                 self._calls[index] = self._calls[index] + 1
                 self._live = False
                 return chunk
@@ -86,14 +90,28 @@ class Chat(Front):
                 self._index = other
                 return b""
             case Finished(reason):
-                return self._chunk({}, index, finish_reason=reason)
+                return self._chunk({}, index, finish_reason=self._finish_reason(reason))
             case End(usage):
                 wanted = self._include_usage and usage
                 last = b'%b,"choices":[],"usage":%b}\n\n' % (self._prefix, jsonio.dumps(usage)) if wanted else b""
                 return last + b"data: [DONE]\n\n"
 
+    def _call(self, call: Call) -> Json:
+        if call.name in self._custom_names:
+            return {"id": new_id("call_"), "type": "custom", "custom": {"name": call.name, "input": custom_input(call)}}
+        return {"id": new_id("call_"), "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+
+    def _finish_reason(self, reason: str | None) -> str | None:
+        return "function_call" if self._is_legacy and reason == "tool_calls" else reason
+
     def _call_chunk(self, call: Json) -> bytes:
+        if self._is_legacy:
+            return self._chunk({"function_call": call["function"]}, self._index)
         return self._chunk({"tool_calls": [{"index": self._calls[self._index], **call}]}, self._index)
+
+    def status(self, error: ProxyError) -> int:
+        """This is the engine's own API, so its status stands."""
+        return error.status
 
     def stream_error(self, error: ProxyError) -> bytes:
         return b"data: %b\n\n" % jsonio.dumps(self.error(error))
@@ -108,7 +126,10 @@ class Chat(Front):
         message: Json = {"role": "assistant", "content": "".join(choice.content) or (None if choice.calls else "")}
         if choice.reasoning:
             message |= dict.fromkeys(self.reasoning_fields, "".join(choice.reasoning))
-        if choice.calls:
-            message["tool_calls"] = [_call(call.name, call.arguments) for call in choice.calls]
+        if choice.calls and self._is_legacy:
+            message["function_call"] = self._call(choice.calls[0])["function"]
+        elif choice.calls:
+            message["tool_calls"] = list(map(self._call, choice.calls))
         logprobs = {"content": choice.logprobs} if choice.logprobs else None
-        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": choice.finish}
+        finish_reason = self._finish_reason(choice.finish)
+        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": finish_reason}

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Reasoning, Started, Text
-from proxy.errors import ProxyError
+from proxy.errors import TOO_LONG, ProxyError
 from proxy.fronts.base import Front, named_event, new_id, token_counts
 from proxy.fronts.messages_request import translate
 from proxy.request.chat import ChatRequest, read_request
@@ -28,7 +28,7 @@ class Messages(Front):
     api = "messages"
 
     def parse(self, body: object) -> ChatRequest:
-        request = read_request(translate(Fields(body), self.omissions))
+        request = read_request(translate(Fields(body), self.left_out), media_follows_results=True)
         self._message: Json = {
             "id": new_id("msg_"),
             "type": "message",
@@ -128,8 +128,11 @@ class Messages(Front):
         self._send("message_stop")
 
     def error(self, error: ProxyError) -> Json:
-        kind = _ERRORS.get(error.status, "invalid_request_error" if error.status < 500 else "api_error")
-        return {"type": "error", "error": error.details | {"type": kind, "message": error.message}}
+        kind = _ERRORS.get(self.status(error), "invalid_request_error" if error.status < 500 else "api_error")
+        # Anthropic's clients know an overflow by these words alone.
+        lacks_words = error.is_overflow and not error.message.startswith(TOO_LONG)
+        message = f"{TOO_LONG}: {error.message}" if lacks_words else error.message
+        return {"type": "error", "error": error.details | {"type": kind, "message": message}}
 
     def stream_error(self, error: ProxyError) -> bytes:
         return named_event(self.error(error))

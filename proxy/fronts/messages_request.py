@@ -1,9 +1,12 @@
 """A request to Anthropic's Messages API, as Chat Completions."""
 
+import re
+
 from proxy.core.events import Json
 from proxy.errors import BadRequestError
-from proxy.fronts.base import function_tool, with_media_after_results
+from proxy.fronts.tools import LeftOut, function_tool, named_choice
 from proxy.request.fields import Fields
+from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
 
 _TRANSLATED = ("messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "n")
 _ANTHROPIC_ONLY = (
@@ -11,9 +14,12 @@ _ANTHROPIC_ONLY = (
     *("output_format", "thread", "speed"),
 )
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
+# Claude Code's line changes within a conversation, and at the start of a prompt that would empty the prefix cache.
+_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE | re.IGNORECASE)
+_CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 
 
-def translate(fields: Fields, omissions: list[str]) -> Json:
+def translate(fields: Fields, left_out: LeftOut) -> Json:
     if fields.data.get("thread"):
         # This code makes the SDK's tool_runner send its whole history instead.
         problem = "needs stored state, and toolmend keeps none. Send the whole conversation in `messages`"
@@ -22,21 +28,15 @@ def translate(fields: Fields, omissions: list[str]) -> Json:
         raise fields.wrong("mcp_servers", "is not supported. Declare the servers' tools in `tools`")
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
-    system = [_part(block) for block in fields.parts("system")]
-    messages: list[Json] = [{"role": "system", "content": system}] if system else []
-    for message in fields.objects("messages"):
-        role = message.choice("role", "user", "assistant", "system")
-        messages += [_assistant(message)] if role == "assistant" else _user(message, role)
-    tools = []
-    for tool in fields.objects("tools"):
-        if tool.get("type", str) in (None, "custom"):
-            schema = tool.need("input_schema", dict)
-            strict = tool.get("strict", bool)
-            tools.append(function_tool(tool.need("name", str), tool.get("description", str), schema, strict))
-        else:
-            omissions.append("A tool that Anthropic defines or hosts was left out.")
-    body = fields.without(*_TRANSLATED, *_ANTHROPIC_ONLY) | {"messages": with_media_after_results(messages)}
-    body |= _tool_choice(fields.object("tool_choice")) | ({"tools": tools} if tools else {})
+    tools = _tools(fields, left_out)
+    messages = _History(left_out.omissions).messages(fields)
+    body = fields.without(*_TRANSLATED, *_ANTHROPIC_ONLY) | {"messages": messages}
+    if left_out.tool_names and not tools:
+        body["messages"] = left_out.tell_model(messages)
+    else:
+        body |= _tool_choice(fields.object("tool_choice")) | ({"tools": tools} if tools else {})
+    if messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
+        body |= _CONTINUED
     if stops := fields.get("stop_sequences", list):
         if not all(isinstance(stop, str) for stop in stops):
             raise fields.wrong("stop_sequences", "must be an array of strings")
@@ -44,6 +44,8 @@ def translate(fields: Fields, omissions: list[str]) -> Json:
     if thinking := fields.object("thinking").get("type", str):
         switch = {"enable_thinking": thinking != "disabled"}
         body["chat_template_kwargs"] = switch | (fields.get("chat_template_kwargs", dict) or {})
+    if effort := fields.object("output_config").get("effort", str):
+        body["reasoning_effort"] = effort
     wanted = fields.object("output_config").object("format")
     if (wanted := wanted if wanted.data else fields.object("output_format")).data:
         schema = wanted.need("schema", dict)
@@ -55,52 +57,136 @@ def _tool_choice(choice: Fields) -> Json:
     if not choice.data:
         return {}
     kind = choice.choice("type", *_CHOICES, "tool")
-    chosen = _CHOICES.get(kind) or {"type": "function", "function": {"name": choice.need("name", str)}}
+    chosen = _CHOICES.get(kind) or named_choice(choice.need("name", str))
     single = {"parallel_tool_calls": False} if choice.get("disable_parallel_tool_use", bool) else {}
     return {"tool_choice": chosen, **single}
 
 
-def _part(block: Fields) -> Json:
-    kind = block.need("type", str)
-    if kind == "text":
-        return {"type": "text", "text": block.need("text", str)}
-    source = block.object("source") if kind in ("image", "document") else block
-    if kind == "document" and source.data.get("type") == "text":
-        return {"type": "text", "text": source.need("data", str)}
-    if kind != "image":
-        raise block.wrong("type", "is not supported here. Send text or an image")
-    if source.choice("type", "base64", "url") == "url":
+def _tools(fields: Fields, left_out: LeftOut) -> list[Json]:
+    tools = []
+    for tool in fields.objects("tools"):
+        if tool.get("type", str) in (None, "custom"):
+            schema = tool.need("input_schema", dict)
+            strict = tool.get("strict", bool)
+            tools.append(function_tool(tool.need("name", str), tool.get("description", str), schema, strict))
+        else:
+            left_out.hosted(tool)
+    return tools
+
+
+class _History:
+    """Turns blocks into messages. A block that no model can take becomes a note, except where it is `own`.
+
+    That is in the newest user message itself, whose sender can still be told.
+    """
+
+    def __init__(self, omissions: list[str]) -> None:
+        self._omissions = omissions
+
+    def messages(self, fields: Fields) -> list[Json]:
+        system = list(filter(None, map(_without_billing, self._parts(fields, "system"))))
+        messages: list[Json] = [{"role": "system", "content": system}] if system else []
+        given = list(fields.objects("messages"))
+        roles: list[object] = [message.choice("role", "user", "assistant", "system") for message in given]
+        own = newest_user(roles)
+        for at, message in enumerate(given):
+            messages += [self._assistant(message)] if roles[at] == "assistant" else self._user(message, own=at == own)
+        last = messages[-1]
+        has_nothing_to_continue = last["role"] == "assistant" and not last["tool_calls"] and not _has_text(last)
+        return messages[:-1] if has_nothing_to_continue and len(messages) > 1 else messages
+
+    def _user(self, message: Fields, *, own: bool) -> list[Json]:
+        results = []
+        parts = []
+        for block in message.parts("content"):
+            if block.data.get("type") == "tool_result":
+                content = [text_part("Error:")] if block.get("is_error", bool) else []
+                content += self._parts(block, "content")
+                results.append({"role": "tool", "tool_call_id": block.need("tool_use_id", str), "content": content})
+            else:
+                parts += self._block(block, own=own)
+        return [*results, {"role": message.data["role"], "content": parts}] if parts or not results else results
+
+    def _assistant(self, message: Fields) -> Json:
+        parts = []
+        thoughts = []
+        calls = []
+        for block in message.parts("content"):
+            match block.data.get("type"):
+                case "thinking":
+                    thoughts.append(block.need("thinking", str))
+                case "redacted_thinking":
+                    pass  # only Anthropic can read it
+                case "tool_use":
+                    function = {"name": block.need("name", str), "arguments": block.data.get("input")}
+                    calls.append({"id": block.need("id", str), "function": function})
+                case _:
+                    parts += self._block(block)
+        return {"role": "assistant", "content": parts, "reasoning": "\n".join(thoughts), "tool_calls": calls}
+
+    def _parts(self, holder: Fields, key: str, *, own: bool = False) -> list[Json]:
+        """A hosted tool's result holds one block in the place of a list."""
+        blocks = [holder.object(key)] if _holds_one_block(holder, key) else holder.parts(key)
+        return [part for block in blocks for part in self._block(block, own=own)]
+
+    def _block(self, block: Fields, *, own: bool = False) -> list[Json]:
+        match kind := block.need("type", str):
+            case "text":
+                return [text_part(block.need("text", str))]
+            case "image" if block.object("source").data.get("type") in ("base64", "url"):
+                return [_image(block.object("source"))]
+            case "document":
+                return _heading(block, "title", "context") + self._document(block, own=own)
+            case "search_result" | "web_search_result" | "web_fetch_result":
+                return _heading(block, "title", "source", "url") + self._parts(block, "content", own=own)
+            case "web_search_tool_result" | "web_fetch_tool_result" | "mcp_tool_result" | "compaction":
+                return self._parts(block, "content", own=own)
+            case "tool_reference":
+                return [text_part(f"The tool {block.need('tool_name', str)} can now be called.")]
+            case _:
+                return [self._untaken(block, kind, own=own)]
+
+    def _document(self, block: Fields, *, own: bool) -> list[Json]:
+        source = block.object("source")
+        if source.data.get("type") == "content":
+            return self._parts(source, "content", own=own)
+        if source.data.get("type") == "text":
+            return [text_part(source.need("data", str))]
+        text = text_in(source.data.get("media_type"), source.data.get("data"))
+        if text is None:
+            return [self._untaken(block, source.get("media_type", str) or "document", own=own)]
+        return [text_part(text)]
+
+    def _untaken(self, block: Fields, kind: str, *, own: bool) -> Json:
+        if own:
+            problem = (
+                f"is content that the model cannot take ({plain_word(kind)}). Send text, or an image's data or URL"
+            )
+            raise block.wrong("type", problem)
+        return stand_in(kind, self._omissions)
+
+
+def _holds_one_block(holder: Fields, key: str) -> bool:
+    return isinstance(holder.data.get(key), dict) and str(holder.data.get("type")).startswith("web_")
+
+
+def _has_text(message: Json) -> bool:
+    return any(part.get("text") for part in message["content"])
+
+
+def _without_billing(part: Json) -> Json | None:
+    if part["type"] != "text":
+        return part
+    text = _BILLING_LINE.sub("", part["text"])
+    return text_part(text) if text else None
+
+
+def _heading(block: Fields, *keys: str) -> list[Json]:
+    return [text_part(value) for key in keys if isinstance(value := block.data.get(key), str) and value]
+
+
+def _image(source: Fields) -> Json:
+    if source.data["type"] == "url":
         return {"type": "image_url", "image_url": {"url": source.need("url", str)}}
     url = f"data:{source.need('media_type', str)};base64,{source.need('data', str)}"
     return {"type": "image_url", "image_url": {"url": url}}
-
-
-def _user(message: Fields, role: str) -> list[Json]:
-    results = []
-    parts = []
-    for block in message.parts("content"):
-        if block.data.get("type") == "tool_result":
-            content = [{"type": "text", "text": "Error:"}] if block.get("is_error", bool) else []
-            content += map(_part, block.parts("content"))
-            results.append({"role": "tool", "tool_call_id": block.need("tool_use_id", str), "content": content})
-        else:
-            parts.append(_part(block))
-    return [*results, {"role": role, "content": parts}] if parts or not results else results
-
-
-def _assistant(message: Fields) -> Json:
-    parts = []
-    thoughts = []
-    calls = []
-    for block in message.parts("content"):
-        match block.data.get("type"):
-            case "thinking":
-                thoughts.append(block.need("thinking", str))
-            case "redacted_thinking":
-                pass  # only Anthropic can read it
-            case "tool_use":
-                function = {"name": block.need("name", str), "arguments": block.data.get("input")}
-                calls.append({"id": block.need("id", str), "function": function})
-            case _:
-                parts.append(_part(block))
-    return {"role": "assistant", "content": parts, "reasoning": "\n".join(thoughts), "tool_calls": calls}

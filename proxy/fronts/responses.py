@@ -1,30 +1,68 @@
 """The Responses API, without stored state."""
 
-import json
 import time
 from collections.abc import Sequence
 
+from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
-from proxy.errors import ProxyError
+from proxy.errors import OVERFLOW, RATE_LIMIT, ProxyError
 from proxy.fronts.base import Front, named_event, new_id, token_counts
-from proxy.fronts.responses_request import Declared, Translation
+from proxy.fronts.responses_request import Translation
+from proxy.fronts.responses_tools import Declared
+from proxy.fronts.tools import custom_input
 from proxy.request.chat import ChatRequest, read_request
 from proxy.request.fields import Fields
 
-_ECHOED = ("instructions", "max_output_tokens", "metadata", "reasoning", "temperature", "top_p")
+# The Open Responses schema requires each of these. The values stand in where the request has none.
+_ECHOED: Json = {
+    **dict.fromkeys(("instructions", "max_output_tokens", "max_tool_calls")),
+    **dict.fromkeys(("user", "safety_identifier", "prompt_cache_key")),
+    "temperature": 1,
+    "top_p": 1,
+    "presence_penalty": 0,
+    "frequency_penalty": 0,
+    "top_logprobs": 0,
+    "metadata": {},
+    "tool_choice": "auto",
+}
+_FIXED: Json = {"store": False, "background": False, "truncation": "disabled", "service_tier": "default"}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PART_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
+def _echo(fields: Fields) -> Json:
+    """The request's settings, as a response repeats them."""
+    echo = {key: default if fields.data.get(key) is None else fields.data[key] for key, default in _ECHOED.items()}
+    reasoning = fields.get("reasoning", dict)
+    unset = dict.fromkeys(("description", "parameters", "strict"))
+    return (echo | _FIXED) | {
+        "tools": [
+            unset | tool.data if tool.data["type"] == "function" else tool.data for tool in fields.objects("tools")
+        ],
+        "text": fields.object("text").data | {"format": fields.object("text").get("format", dict) or {"type": "text"}},
+        "reasoning": None if reasoning is None else {"effort": None, "summary": None} | reasoning,
+    }
+
+
+def _failure_code(error: ProxyError) -> str:
+    """By it Codex decides whether to compact, to wait, to try again or to give up."""
+    if error.is_overflow:
+        return OVERFLOW
+    if error.status == 429:
+        return RATE_LIMIT
+    return "server_error" if error.status >= 500 else "invalid_prompt"
+
+
 class Responses(Front):
+    """Every event repeats a part of one response object, which is built up as the turn goes on."""
+
     api = "responses"
 
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
-        translation = Translation(fields)
-        request = read_request(translation.body)
-        self.omissions = translation.omissions
-        self._tools = translation.tools
+        translation = Translation(fields, self.left_out)
+        request = read_request(translation.body, media_follows_results=True)
+        self._tools = translation.tools.declared
         self._response: Json = {
             "id": new_id("resp_"),
             "object": "response",
@@ -33,12 +71,8 @@ class Responses(Front):
             "status": "in_progress",
             "output": [],
             "parallel_tool_calls": request.parallel is not False,
-            "tool_choice": fields.data.get("tool_choice") or "auto",
-            "tools": fields.data.get("tools") or [],
-            "text": fields.data.get("text") or {"format": {"type": "text"}},
-            "store": False,
-            **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id")),
-            **{key: fields.data.get(key) for key in _ECHOED},
+            **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id", "completed_at")),
+            **_echo(fields),
         }
         self._streamed = request.stream
         self._frames: list[bytes] = []
@@ -138,20 +172,25 @@ class Responses(Front):
         self._close(item, status)
 
     def _open_call(self, name: str) -> Json:
-        tool = self._tools.get(name) or Declared(name, None, custom=False)
-        item = {"call_id": new_id("call_"), "name": tool.name} | (
-            {"namespace": tool.namespace} if tool.namespace else {}
-        )
-        if tool.custom:
+        tool = self._tools.get(name) or Declared(name)
+        if tool.kind == "tool_search":
+            search = {"type": "tool_search_call", "id": new_id("tsc_"), "execution": "client", "arguments": {}}
+            return self._open(search | {"call_id": new_id("call_")})
+        item = {"call_id": new_id("call_"), "name": tool.name}
+        if tool.namespace:
+            item["namespace"] = tool.namespace
+        if tool.kind == "custom":
             return self._open(item | {"type": "custom_tool_call", "id": new_id("ctc_"), "input": ""})
         return self._open(item | {"type": "function_call", "id": new_id("fc_"), "arguments": ""})
 
     def _finish_call(self, call: Call) -> None:
         item = self._item if self._item and "call_id" in self._item else self._open_call(call.name)
         if item["type"] == "custom_tool_call":
-            item["input"] = json.loads(call.arguments, parse_int=float)["input"]
+            item["input"] = custom_input(call)
             self._send_about(item, "custom_tool_call_input.delta", delta=item["input"])
             self._send_about(item, "custom_tool_call_input.done", input=item["input"])
+        elif item["type"] == "tool_search_call":
+            item["arguments"] = jsonio.Verbatim(call.arguments)
         else:
             item["arguments"] = call.arguments
             if not self._pieces:
@@ -175,11 +214,14 @@ class Responses(Front):
             self._response |= {"status": "completed", "completed_at": int(time.time())}
         self._send(f"response.{self._response['status']}", response=self._response)
 
+    def count(self, tokens: int) -> Json:
+        return {"object": "response.input_tokens", "input_tokens": tokens}
+
     def stream_error(self, error: ProxyError) -> bytes:
         """SDKs raise on the first event. Codex reads only the second, and retries unless the prompt is at fault."""
         nested = self.error(error)["error"]
-        code = "server_error" if error.status >= 500 else "invalid_prompt"
-        self._send("error", code=str(error.code or code), message=error.message, param=error.param, error=nested)
+        code = _failure_code(error)
+        self._send("error", code=str(nested["code"] or code), message=error.message, param=error.param, error=nested)
         self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
         self._send("response.failed", response=self._response)
         return self._flush()

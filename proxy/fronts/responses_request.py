@@ -1,12 +1,11 @@
 """A request to the Responses API, as Chat Completions."""
 
-import re
-from dataclasses import dataclass
-
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.fronts.base import function_tool, with_media_after_results
+from proxy.fronts.responses_tools import SEARCH, Tools, flat_name, tool_choice
+from proxy.fronts.tools import LeftOut
 from proxy.request.fields import Fields
+from proxy.request.media import newest_user, plain_word, stand_in, text_of_file, text_part
 
 _STATELESS = (
     "needs stored state, and toolmend keeps none. Set `store: false` and send the whole conversation in `input`"
@@ -19,32 +18,22 @@ _OPENAI_ONLY = (
     *("store", "include", "metadata", "client_metadata", "truncation", "service_tier", "safety_identifier"),
     *("prompt_cache_key", "prompt_cache_retention", "max_tool_calls", "stream_options", "context_management"),
 )
-_CUSTOM_SCHEMA = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
-_PLAIN_WORD = re.compile(r"[a-z0-9_]{1,40}")
 LOGPROBS = "message.output_text.logprobs"
 
 
-@dataclass(frozen=True)
-class Declared:
-    """A tool as the client knows it. The model sees a custom tool as a function of one string."""
-
-    name: str
-    namespace: str | None
-    custom: bool
-
-
-def _flat_name(fields: Fields, namespace: str | None) -> str:
-    return f"{namespace}__{fields.need('name', str)}" if namespace else fields.need("name", str)
-
-
 class Translation:
-    def __init__(self, fields: Fields) -> None:
-        self.tools: dict[str, Declared] = {}
-        self.omissions: list[str] = []
-        self._declarations: list[Json] = []
+    """Reads the items in order. One that no model can take becomes a note, so that the conversation goes on."""
+
+    def __init__(self, fields: Fields, left_out: LeftOut) -> None:
+        self.tools = Tools(left_out)
+        self._left_out = left_out
         self._messages: list[Json] = []
         self._call_ids: set[str] = set()
+        self._unanswered = 0
+        """Calls of the last assistant turn that have no result yet."""
         self._references = False
+        self._effort = fields.object("reasoning").get("effort", str)
+        self._format = fields.object("text").object("format")
         self.body = self._body(fields)
 
     def _body(self, fields: Fields) -> Json:
@@ -52,127 +41,155 @@ class Translation:
             if fields.data.get(key):
                 raise fields.wrong(key, _STATELESS)
         for tool in fields.objects("tools"):
-            self._declare(tool, None)
+            self.tools.declare(tool)
         if instructions := fields.get("instructions", str):
             self._messages.append({"role": "system", "content": instructions})
-        if isinstance(text := fields.data.get("input"), str):
-            self._messages.append({"role": "user", "content": text})
-        else:
-            for item in fields.parts("input"):
-                self._item(item)
+        self._input(fields)
         if not self._messages:
             raise fields.wrong("input", "is required, and must hold a message")
-        body = fields.without(*_TRANSLATED, *_OPENAI_ONLY) | {"messages": with_media_after_results(self._messages)}
+        functions = self.tools.functions
+        none_left = bool(self._left_out.tool_names) and not functions
         logprobs = LOGPROBS in (fields.get("include", list) or ())
         translated = {
-            "tools": self._declarations or None,
-            "tool_choice": _tool_choice(fields),
+            "messages": self._left_out.tell_model(self._messages) if none_left else self._messages,
+            "tools": functions or None,
+            "tool_choice": None if none_left else tool_choice(fields),
             "max_tokens": fields.get("max_output_tokens", int),
-            "reasoning_effort": fields.object("reasoning").get("effort", str),
-            "response_format": _response_format(fields.object("text").object("format")),
+            "reasoning_effort": self._effort,
+            "response_format": _response_format(self._format),
             "logprobs": logprobs or None,
             "top_logprobs": fields.get("top_logprobs", int) if logprobs else None,
         }
-        return {key: value for key, value in (body | translated).items() if value is not None}
+        body = fields.without(*_TRANSLATED, *_OPENAI_ONLY) | translated
+        return {key: value for key, value in body.items() if value is not None}
 
-    def _leave_out(self, what: str, kind: str) -> None:
-        self.omissions.append(f"{what} of type {kind if _PLAIN_WORD.fullmatch(kind) else 'unknown'} was left out.")
-
-    def _declare(self, tool: Fields, namespace: str | None) -> None:
-        kind = tool.need("type", str)
-        if kind == "namespace" and not namespace:
-            for member in tool.objects("tools"):
-                self._declare(member, tool.need("name", str))
-        elif kind in ("function", "custom"):
-            name = _flat_name(tool, namespace)
-            description = tool.get("description", str) or ""
-            declared = Declared(tool.data["name"], namespace, kind == "custom")
-            if self.tools.get(name, declared) != declared:
-                raise tool.wrong("name", f"clashes with another tool: the model would see both as {name!r}")
-            if grammar := tool.object("format").get("definition", str):
-                description += f"\n\nThe input must follow this grammar:\n{grammar}"
-            parameters = _CUSTOM_SCHEMA if kind == "custom" else tool.get("parameters", dict)
-            if name not in self.tools:
-                strict = kind == "custom" or tool.get("strict", bool)
-                self._declarations.append(function_tool(name, description, parameters, strict))
-            self.tools[name] = declared
-        else:
-            self._leave_out("A hosted tool", kind)
+    def _input(self, fields: Fields) -> None:
+        if isinstance(text := fields.data.get("input"), str):
+            self._messages.append({"role": "user", "content": text})
+            return
+        items = list(fields.parts("input"))
+        own = newest_user(["tool" if _kind(item).endswith("_output") else item.data.get("role") for item in items])
+        for at, item in enumerate(items):
+            if _kind(item) == "message":
+                self._message(item, own=at == own)
+            elif _kind(item) == "compaction_trigger" and item is items[-1]:
+                raise item.wrong("type", "asks for a compaction on the server. Ask the model for a summary instead")
+            else:
+                self._item(item)
 
     def _assistant(self, *, new_after: tuple[str, ...] = ()) -> Json:
         """Reasoning, text and calls are items of their own here, and one message in a chat."""
         last = self._messages[-1] if self._messages else {}
         if last.get("role") != "assistant" or any(last.get(key) for key in new_after):
             self._messages.append(last := {"role": "assistant", "content": []})
+            self._unanswered = 0
         return last
 
+    def _message(self, item: Fields, *, own: bool) -> None:
+        role = item.choice("role", "user", "assistant", "system", "developer")
+        content = self._content(item, "content", own=own)
+        if role == "assistant":
+            self._assistant()["content"] += content
+        else:
+            self._messages.append({"role": role, "content": content})
+
     def _item(self, item: Fields) -> None:
-        match kind := item.get("type", str) or ("message" if "role" in item.data else "item_reference"):
-            case "message" if item.choice("role", "user", "assistant", "system", "developer") == "assistant":
-                self._assistant()["content"] += _content(item, "content")
-            case "message":
-                self._messages.append({"role": item.data["role"], "content": _content(item, "content")})
+        match kind := _kind(item):
             case "reasoning":
                 parts = list(item.objects("content")) or list(item.objects("summary"))
                 if text := "\n".join(part.need("text", str) for part in parts):
                     self._assistant(new_after=("reasoning",))["reasoning"] = text
-            case "function_call" | "custom_tool_call":
-                arguments = item.data.get("arguments")
-                if kind == "custom_tool_call":
-                    arguments = jsonio.text({"input": item.need("input", str)})
-                function = {"name": _flat_name(item, item.get("namespace", str)), "arguments": arguments}
-                self._call_ids.add(item.need("call_id", str))
-                self._assistant().setdefault("tool_calls", []).append(
-                    {"id": item.data["call_id"], "function": function}
-                )
+            case "function_call":
+                self._call(item, flat_name(item, item.get("namespace", str)), item.data.get("arguments"))
+            case "custom_tool_call":
+                arguments = jsonio.text({"input": item.need("input", str)})
+                self._call(item, flat_name(item, item.get("namespace", str)), arguments)
             case "function_call_output" | "custom_tool_call_output":
-                if item.need("call_id", str) not in self._call_ids and self._references:
-                    raise item.wrong("call_id", f"answers a call given by reference, which {_STATELESS}")
-                result = {"role": "tool", "tool_call_id": item.data["call_id"], "content": _content(item, "output")}
-                self._messages.append(result)
+                self._result(item, self._content(item, "output"))
+            case "tool_search_call" | "tool_search_output":
+                self._search(item)
             case "additional_tools":
                 for tool in item.objects("tools"):
-                    self._declare(tool, None)
+                    self.tools.declare(tool)
+            case "configuration_update":
+                self._configure(item)
+            case "current_time_reminder":
+                self._messages.append({"role": "system", "content": f"It is now {item.need('current_time', str)}."})
             case "item_reference":
                 self._references = True
-                self.omissions.append("An item_reference was left out. With `store: false` a client sends the item.")
-            case _ if kind.endswith(("_call", "_output")):
-                self._leave_out("An input item", kind)
+                omission = "An item_reference was left out. With `store: false` a client sends the item."
+                self._left_out.omissions.append(omission)
+            case _ if kind.endswith("_call"):  # a hosted tool's, made in the model's turn
+                self._assistant()["content"] += _found(item) or [stand_in(kind, self._left_out.omissions)]
             case _:
-                raise item.wrong("type", "is not supported")
+                self._messages.append({"role": "user", "content": [stand_in(kind, self._left_out.omissions)]})
 
+    def _call(self, item: Fields, name: str, arguments: object) -> None:
+        self._call_ids.add(item.need("call_id", str))
+        call = {"id": item.data["call_id"], "function": {"name": name, "arguments": arguments}}
+        self._assistant().setdefault("tool_calls", []).append(call)
+        self._unanswered += 1
 
-def _content(item: Fields, key: str) -> list[Json]:
-    parts: list[Json] = []
-    for part in item.parts(key, "input_text"):
-        match part.need("type", str):
+    def _result(self, item: Fields, content: list[Json]) -> None:
+        call_id = item.get("call_id", str)
+        if call_id and call_id not in self._call_ids and self._references:
+            raise item.wrong("call_id", f"answers a call given by reference, which {_STATELESS}")
+        if call_id or self._unanswered > 0:
+            self._unanswered -= 1
+            self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
+        else:  # many templates refuse a result that follows no call
+            heading = text_part(f"Output of {item.get('name', str) or 'a tool'}:")
+            self._messages.append({"role": "user", "content": [heading, *content]})
+
+    def _search(self, item: Fields) -> None:
+        """A search that the client ran is a call and its result. Of one that a server ran, only the tools matter."""
+        names = [name for tool in item.objects("tools") for name in self.tools.declare(tool)]
+        if not item.get("call_id", str):
+            return
+        if _kind(item) == "tool_search_call":
+            self._call(item, SEARCH, item.data.get("arguments"))
+        else:
+            found = f"These tools can now be called: {', '.join(names)}." if names else "No tool was found."
+            self._result(item, [text_part(found)])
+
+    def _configure(self, item: Fields) -> None:
+        self._effort = item.object("reasoning").get("effort", str) or self._effort
+        if item.object("text").get("format", dict):
+            self._format = item.object("text").object("format")
+        self.tools.update(item.object("tools"))
+
+    def _content(self, item: Fields, key: str, *, own: bool = False) -> list[Json]:
+        return [self._part(part, own=own) for part in item.parts(key, "input_text")]
+
+    def _part(self, part: Fields, *, own: bool) -> Json:
+        match kind := part.need("type", str):
             case "input_text" | "output_text" | "text":
-                parts.append({"type": "text", "text": part.need("text", str)})
+                return text_part(part.need("text", str))
             case "refusal":
-                parts.append({"type": "text", "text": part.need("refusal", str)})
-            case "input_image":
-                if part.data.get("file_id"):
-                    raise part.wrong("file_id", "needs stored files, and toolmend keeps none. Send `image_url`")
+                return text_part(part.need("refusal", str))
+            case "input_image" if not part.data.get("file_id"):
                 detail = {"detail": part.data["detail"]} if part.data.get("detail") in ("low", "high") else {}
-                parts.append({"type": "image_url", "image_url": {"url": part.need("image_url", str), **detail}})
+                return {"type": "image_url", "image_url": {"url": part.need("image_url", str), **detail}}
+            case "input_image" if own:
+                raise part.wrong("file_id", "needs stored files, and toolmend keeps none. Send `image_url`")
+            case "input_file" if (text := text_of_file(part.data)) is not None:
+                return text_part(text)
+            case _ if own:
+                problem = f"is content that the model cannot take ({plain_word(kind)}). Send text or an image"
+                raise part.wrong("type", problem)
             case _:
-                raise part.wrong("type", "is not supported. Send text or an image")
-    return parts
+                return stand_in(kind, self._left_out.omissions)
 
 
-def _tool_choice(fields: Fields) -> object:
-    if not isinstance(fields.data.get("tool_choice"), dict):
-        return fields.data.get("tool_choice")
+def _kind(item: Fields) -> str:
+    return item.get("type", str) or ("message" if "role" in item.data else "item_reference")
 
-    def named(tool: Fields) -> Json:
-        tool.choice("type", "function", "custom")
-        return {"type": "function", "function": {"name": _flat_name(tool, tool.get("namespace", str))}}
 
-    choice = fields.object("tool_choice")
-    if choice.data.get("type") != "allowed_tools":
-        return named(choice)
-    subset = {"mode": choice.choice("mode", "auto", "required"), "tools": list(map(named, choice.objects("tools")))}
-    return {"type": "allowed_tools", "allowed_tools": subset}
+def _found(item: Fields) -> list[Json]:
+    """The text that a hosted search or an MCP server gave."""
+    results = item.data.get("results")
+    texts = [result.get("text") for result in results if isinstance(result, dict)] if isinstance(results, list) else []
+    return [text_part(text) for text in (*texts, item.data.get("output")) if isinstance(text, str) and text]
 
 
 def _response_format(wanted: Fields) -> Json | None:

@@ -31,6 +31,8 @@ REMEDIES = {
     "free_choice": "tool_choice was left out.",
     "loose_constraint": "The constraint was loosened to any arguments.",
     "no_constraint": "The constraint was left out.",
+    "common_effort": "The reasoning effort was made the nearest of low and high.",
+    "no_media": "Media in the history was left out.",
     "chat_route": "The engine's chat route was used, where its own parser may run.",
 }
 _REJECTIONS = {
@@ -56,5 +58,5 @@ def explain(trace: Trace) -> list[str]:
     for mended in trace.reasks:
         notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
     notes += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
-    notes += trace.fallbacks + trace.warnings + trace.omissions
+    notes += trace.fallbacks + trace.warnings + trace.omissions + trace.notices
     return notes + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])

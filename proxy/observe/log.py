@@ -10,6 +10,8 @@ import time
 import traceback
 from datetime import UTC, datetime
 
+from cachetools import LRUCache
+
 from proxy.core.events import Json, Reason
 from proxy.trace import Trace
 
@@ -17,6 +19,7 @@ logger = logging.getLogger("toolmend")
 
 _PLAIN = re.compile(r"[\w./:,+@-]+", re.ASCII)
 _MAX_WAITING_LINES = 4096
+_MAX_NOTICES = 256
 _TIME_TO_FLUSH = 1.0
 _STANDARD_ERROR = 2
 
@@ -105,12 +108,24 @@ def configure(level: str, *, as_json: bool) -> None:
     logger.setLevel(level.upper())
 
 
-def log_turn(trace: Trace) -> None:
+class TurnLog:
+    """Logs each turn, and each notice the first time that it comes up."""
+
+    def __init__(self) -> None:
+        self._noticed: LRUCache[str, None] = LRUCache(_MAX_NOTICES)
+
+    def __call__(self, trace: Trace) -> None:
+        news = [notice for notice in trace.notices if notice not in self._noticed]
+        self._noticed.update(dict.fromkeys(trace.notices))
+        _log_turn(trace, news)
+
+
+def _log_turn(trace: Trace, notices: list[str]) -> None:
+    warnings = trace.warnings + trace.omissions + notices
     unread = any(rejected.reason in (Reason.UNREADABLE, Reason.CUT_OFF) for rejected in trace.rejections)
-    level = logging.WARNING if trace.error or trace.warnings or trace.omissions or unread else logging.INFO
+    level = logging.WARNING if trace.error or warnings or unread else logging.INFO
     if not logger.isEnabledFor(level):
         return
-    usage = trace.usage or {}
     fields = {
         "id": trace.id,
         "api": trace.api,
@@ -126,10 +141,10 @@ def log_turn(trace: Trace) -> None:
         "reasks": len(trace.reasks),
         "remedies": trace.remedies,
         "fallbacks": trace.fallbacks,
-        "prompt_tokens": usage.get("prompt_tokens"),
-        "completion_tokens": usage.get("completion_tokens"),
+        "prompt_tokens": sum(cost.prompt for cost in trace.costs),
+        "completion_tokens": sum(cost.completion for cost in trace.costs),
         "first_token": trace.first_token and round(trace.first_token, 3),
         "seconds": round(trace.seconds, 3),
-        "warnings": trace.warnings + trace.omissions,
+        "warnings": warnings,
     }
     logger.log(level, "turn", extra={"fields": {key: value for key, value in fields.items() if value}})

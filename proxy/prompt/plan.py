@@ -11,10 +11,13 @@ from proxy.prompt.constraint import Constraint
 from proxy.prompt.messages import Ids, Style, styled
 from proxy.prompt.own_words import Opening, Retort, opening, reasoning_text, retorts_text
 from proxy.prompt.remedies import Remedy
-from proxy.request.chat import ChatRequest
+from proxy.request.chat import ChatRequest, text_of
+from proxy.request.media import with_media_after_results
 
 RAW_CHAT = "raw chat"
 PARSED_CHAT = "parsed chat"
+CONTINUATION = ("continue_final_message", "add_generation_prompt")
+_COMMON_EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
@@ -58,7 +61,7 @@ class Profile:
     def for_request(self, request: ChatRequest) -> "Profile":
         if request.has_own_grammar:
             return replace(self, constrains=False, call_start=None, reasoning_block=None)
-        return replace(self, call_start=None) if self.tools_in_messages else self
+        return replace(self, call_start=None) if self.tools_in_messages or request.continues else self
 
 
 @dataclass(frozen=True)
@@ -95,6 +98,8 @@ class Plan:
     profile: Profile
     body: Json
     tools: list[Json]
+    tokenized: Json = field(default_factory=dict)
+    """The engine's tokens for it, kept from counting them to sending them."""
 
     @property
     def is_bound(self) -> bool:
@@ -134,6 +139,12 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         ask = replace(ask, request=replace(request, choice=None))
     profile = profile.for_request(request)
     body = request.options | ask.options | {"stream": True}
+    if request.continues and ask.more:
+        body = {key: value for key, value in body.items() if key not in CONTINUATION}
+    elif request.continues:  # the prompt ends in the client's words, not as the template ends it
+        profile = replace(profile, opened=None, reasoning_block=None)
+    if Remedy.COMMON_EFFORT in remedies and isinstance(effort := body.get("reasoning_effort"), str):
+        body["reasoning_effort"] = _COMMON_EFFORTS.get(effort, effort)
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
     if request.has_tools_and_format and not ask.answer_only:
         del body["response_format"]
@@ -171,4 +182,8 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
     continues = profile.call_start and profile.call_start.around_user
     more = () if ask.retorts and continues else ask.more
-    return styled([*request.messages, *more], request.declarations, style, note)
+    messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
+    if request.continues and more:  # the failed reply went on from the last message
+        *messages, begun = messages
+        more = (begun | {"content": text_of(begun["content"]) + more[0]["content"]}, *more[1:])
+    return styled([*messages, *more], request.declarations, style, note)

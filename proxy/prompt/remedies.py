@@ -1,11 +1,12 @@
 """What may be changed in a request that the engine has refused, and what calls for each change. It sends nothing."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from enum import StrEnum
 from itertools import pairwise
 
 from proxy.core.events import Json
+from proxy.request.media import IMAGE, Place
 
 
 class Remedy(StrEnum):
@@ -21,6 +22,8 @@ class Remedy(StrEnum):
     LOOSE_CONSTRAINT = "loose_constraint"
     NO_CONSTRAINT = "no_constraint"
     CHAT_ROUTE = "chat_route"
+    COMMON_EFFORT = "common_effort"
+    NO_MEDIA = "no_media"
 
 
 _ABOUT_A_SCHEMA = r"schema|grammar|pattern|regex|\$ref|response_format|guided|structured"
@@ -36,20 +39,23 @@ _WORDS = {
     Remedy.TOOLS_IN_MESSAGES: r"does not support tools|--enable-auto-tool-choice|--tool-call-parser|requires --jinja",
     Remedy.NO_USAGE: r"stream_options",
     Remedy.FREE_CHOICE: r"tool.choice",
+    Remedy.COMMON_EFFORT: r"effort|think value",
     Remedy.LOOSE_CONSTRAINT: _ABOUT_A_SCHEMA,
     Remedy.NO_CONSTRAINT: _ABOUT_A_SCHEMA,
 }
 _ABOUT_THE_TEMPLATE = re.compile(r"template|jinja|preprocess|while executing|generate parser", re.IGNORECASE)
 _LAST_RESORTS = [Remedy.MISTRAL_IDS, Remedy.TOOLS_IN_MESSAGES, Remedy.ALTERNATING]
-_KEY = re.compile(r"""\\?["'](\w+)\\?["']\s?:""")
-_MAX_MESSAGE = 2000
+_ABOUT_MEDIA = re.compile(r"image|audio|video|multi.?modal|modalit|vision|mmproj|media|(content|part).{0,20}type", re.I)
+MEDIA_STEPS: tuple[Callable[[str, Place], bool], ...] = (
+    lambda kind, place: kind != IMAGE,
+    lambda kind, place: place is Place.EARLIER,
+    lambda kind, place: True,
+)
+"""What is left out after each refusal. A model that takes one image keeps the one that it has just asked for."""
 
 
-def own_words(message: str, body: Json) -> str:
-    """A refusal up to where it starts to echo the request, whose words are not the engine's."""
-    message = message[:_MAX_MESSAGE]
-    echoed = {"input", "messages", "tools", "role", *body}
-    return message[: next((key.start() for key in _KEY.finditer(message) if key[1] in echoed), None)]
+def is_about_media(words: str) -> bool:
+    return bool(_ABOUT_MEDIA.search(words))
 
 
 def remedies_for(words: str) -> list[Remedy]:

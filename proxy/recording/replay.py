@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 from proxy import jsonio
 from proxy.core.events import Event
-from proxy.errors import EngineError, ProxyError, RefusalError
+from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError
 from proxy.fronts import FRONTS
 from proxy.prompt.plan import Ask, Profile
 from proxy.recording.format import RecordedChoice, RecordedExchange, Recording, Result
@@ -50,6 +50,8 @@ class RecordedSource:
         exchange = next(self._answers, None)
         if exchange is None:
             raise EngineError(502, "The recording holds no further reply.", "not_recorded")
+        if exchange.failure and exchange.failure.code == OVERFLOW:  # it depended on the window, which is not recorded
+            raise ProxyError(400, exchange.failure.message, OVERFLOW)
         if (exchange.status or 500) >= 300:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
         body = RecordedBody(exchange)
@@ -61,7 +63,7 @@ class RecordedSource:
     def failed(self, error: ProxyError) -> None:
         """A recording has nothing to learn."""
 
-    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None:
+    def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None:
         """A recording has nothing to learn."""
 
 

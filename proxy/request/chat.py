@@ -1,6 +1,7 @@
 """The one inner form of a request: Chat Completions, checked. Fields that we do not read are kept as they came."""
 
 from dataclasses import dataclass
+from functools import cached_property
 
 from proxy.core.events import Json
 from proxy.core.tools.toolset import Tool, Toolset
@@ -32,6 +33,8 @@ class ChatRequest:
     stream_options: Json
     options: Json
     """Every other field, for the engine."""
+    media_follows_results: bool = False
+    """Images in tool results are moved to a user message. A chat client has chosen their place itself."""
 
     @property
     def model(self) -> str | None:
@@ -58,6 +61,11 @@ class ChatRequest:
         return any(self.options.get(field) for field in _GRAMMARS)
 
     @property
+    def continues(self) -> bool:
+        """The reply goes on from the last message, which is the model's own."""
+        return bool(self.options.get("continue_final_message"))
+
+    @property
     def stop_strings(self) -> list[str]:
         stop = self.options.get("stop") or []
         return [stop] if isinstance(stop, str) else stop
@@ -65,21 +73,21 @@ class ChatRequest:
     @property
     def results(self) -> tuple[str, ...]:
         results = (message["content"] for message in self.messages if message["role"] == "tool")
-        return tuple(map(_text_of, results))
+        return tuple(map(text_of, results))
 
-    @property
+    @cached_property
     def media(self) -> list[Json]:
         contents = (message["content"] for message in self.messages)
         return [part for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
 
 
-def _text_of(content: str | list[Json]) -> str:
+def text_of(content: str | list[Json]) -> str:
     return (
         content if isinstance(content, str) else "\n".join(part["text"] for part in content if part["type"] == "text")
     )
 
 
-def read_request(body: object) -> ChatRequest:
+def read_request(body: object, *, media_follows_results: bool = False) -> ChatRequest:
     fields = Fields(body)
     fields.get("model", str)
     fields.object("stream_options").get("include_usage", bool)
@@ -110,6 +118,7 @@ def read_request(body: object) -> ChatRequest:
         stream=bool(fields.get("stream", bool)),
         stream_options=fields.object("stream_options").data,
         options=options,
+        media_follows_results=media_follows_results,
     )
 
 
@@ -117,7 +126,7 @@ def _tools(fields: Fields) -> list[Tool]:
     tools = []
     for declaration in fields.objects("tools"):
         if declaration.data.get("type", "function") != "function":
-            raise declaration.wrong("type", "must be `function`")
+            raise declaration.wrong("type", "must be `function` or `custom`")
         function = Fields(declaration.need("function", dict), declaration.name("function"))
         if not function.need("name", str).strip():
             raise function.wrong("name", "must not be empty")

@@ -1,5 +1,8 @@
 """Earlier turns in one plain form, so that nothing a client echoes can break a later turn."""
 
+from collections import deque
+from itertools import groupby
+
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.core.scan.cursor import run_to_end
@@ -8,19 +11,55 @@ from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import Object, UnreadableError
 from proxy.core.values.writer import write
 from proxy.request.fields import Fields
+from proxy.request.media import content_of, text_of_file, text_part
 
 _ROLES = {"developer": "system", "function": "tool"}
 _SDK_ONLY = ("parsed", "refusal", "annotations", "audio", "function_call", "cache_control", "provider_specific_fields")
 _REWRITTEN = ("content", "tool_calls", "reasoning", "reasoning_content", *_SDK_ONLY)
 _MAX_REPAIRED = 20_000
+_NO_RESULT = "[This call has no result yet.]"
 
 
 def read_messages(request: Fields) -> list[Json]:
     """Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text."""
-    return [
+    messages = [
         message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
         for at, message in enumerate(request.need("messages", list))
     ]
+    return _in_call_order(messages)
+
+
+def _in_call_order(messages: list[Json]) -> list[Json]:
+    """Most templates show no ids, so only its place tells a model which call a result answers."""
+    ordered: list[Json] = []
+    calls: list[Json] = []
+    for is_assistant, group in groupby(messages, lambda message: message["role"] == "assistant"):
+        run = list(group)
+        if is_assistant:
+            calls = [call for message in run for call in message.get("tool_calls", ())]
+        elif calls:
+            results = _answers(calls, [message for message in run if message["role"] == "tool"])
+            run = results + [message for message in run if message["role"] != "tool"]
+        ordered += run
+    return ordered
+
+
+def _answers(calls: list[Json], results: list[Json]) -> list[Json]:
+    """The results in the order of the calls. Unless each names one of them, their own order has to do."""
+    by_id: dict[str, deque[Json]] = {call["id"]: deque() for call in calls}
+    for result in results:
+        if not result.get("tool_call_id") or result["tool_call_id"] not in by_id:
+            return results
+        by_id[result["tool_call_id"]].append(result)
+    found = [by_id[call["id"]].popleft() if by_id[call["id"]] else None for call in calls]
+    while found and found[-1] is None:
+        found.pop()
+    # A gap would shift every later result to the wrong call.
+    answers = [
+        result or {"role": "tool", "tool_call_id": call["id"], "content": _NO_RESULT}
+        for call, result in zip(calls, found, strict=False)
+    ]
+    return answers + [result for repeated in by_id.values() for result in repeated]
 
 
 def _is_plain(message: object) -> bool:
@@ -35,22 +74,43 @@ def _message(fields: Fields) -> Json:
     message = {key: value for key, value in fields.without(*_REWRITTEN).items() if value is not None}
     message |= {"role": _ROLES.get(role, role), "content": _content(fields)}
     fields.get("tool_call_id", str)
-    if reasoning := fields.get("reasoning_content", str) or fields.get("reasoning", str):
+    if reasoning := fields.get("reasoning_content", str) or fields.get("reasoning", str) or _thinking(fields):
         message["reasoning"] = reasoning
-    calls = [_call(call.get("id", str), call.object("function")) for call in fields.objects("tool_calls")]
+    calls = [_call(call.get("id", str), _function(call)) for call in fields.objects("tool_calls")]
     if fields.get("function_call", dict):
         calls.append(_call(None, fields.object("function_call")))
     return message | {"tool_calls": calls} if calls else message
 
 
 def _content(message: Fields) -> str | list[Json]:
-    parts = []
-    for part in message.parts("content"):
-        kind = part.need("type", str)
-        parts.append({"type": "text", "text": part.need(kind, str)} if kind in ("text", "refusal") else part.data)
-    if any(part["type"] != "text" for part in parts):
-        return parts
-    return "\n".join(part["text"] for part in parts) or message.get("refusal", str) or ""
+    parts = [_part(part) for part in message.parts("content") if part.data.get("type") != "thinking"]
+    return content_of(parts) or message.get("refusal", str) or ""
+
+
+def _part(part: Fields) -> Json:
+    match part.need("type", str):
+        case "text" | "input_text" | "output_text":
+            return text_part(part.need("text", str))
+        case "refusal":
+            return text_part(part.need("refusal", str))
+        case "file" if (text := text_of_file(part.object("file").data)) is not None:
+            return text_part(text)
+        case _:
+            return part.data
+
+
+def _thinking(message: Fields) -> str:
+    """Mistral's clients keep reasoning among the content, as a string or as parts of text."""
+    thoughts = (part for part in message.parts("content") if part.data.get("type") == "thinking")
+    return "\n".join(piece.need("text", str) for thought in thoughts for piece in thought.parts("thinking"))
+
+
+def _function(call: Fields) -> Fields:
+    """The model knows a custom tool as a function of one string."""
+    if call.data.get("type") != "custom":
+        return call.object("function")
+    custom = call.object("custom")
+    return Fields(custom.data | {"arguments": {"input": custom.need("input", str)}}, custom.path)
 
 
 def _call(identifier: str | None, function: Fields) -> Json:

@@ -11,10 +11,10 @@ from proxy.core.judge import Judge
 from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
 from proxy.core.tools.validation import Check, check_here
-from proxy.errors import ProxyError
+from proxy.errors import OVERFLOW, TOO_LONG, ProxyError
 from proxy.prompt.plan import Ask, Profile
 from proxy.request.chat import ChatRequest
-from proxy.trace import RawReply, Trace
+from proxy.trace import Cost, RawReply, Trace
 from proxy.turn.checker import Checker
 from proxy.turn.policy import Policy
 from proxy.upstream.stream import Stream
@@ -35,7 +35,7 @@ class ReplySource(Protocol):
     async def profile(self, request: ChatRequest) -> Profile: ...
     async def ask(self, ask: Ask) -> Stream: ...
     def failed(self, error: ProxyError) -> None: ...
-    def finished(self, ask: Ask, stream: Stream, *, empty: bool) -> None: ...
+    def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None: ...
 
 
 def rules_for(
@@ -131,8 +131,9 @@ class Attempts:
             for reply in replies:
                 reply.stop_reading()
             await stream.close()
-            self._note(replies, stream)
-        self._source.finished(ask, stream, empty=all(reply.empty for reply in replies))
+            self._note(ask, replies, stream)
+        empty = all(reply.empty for reply in replies)
+        self._source.finished(ask, stream, empty=empty, cut=all(reply.finish == "length" for reply in replies))
         return replies
 
     async def _follow(self, stream: Stream, replies: list[Reply], emit: Emit, *, until_prose: bool) -> None:
@@ -180,9 +181,14 @@ class Attempts:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
 
-    def _note(self, replies: list[Reply], stream: Stream) -> None:
+    def _note(self, ask: Ask, replies: list[Reply], stream: Stream) -> None:
         trace = self._trace
-        trace.usage = _summed(trace.usage, stream.usage)
+        if usage := stream.usage:
+            trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
+            is_second_attempt = bool(ask.more) or ask.answer_only
+            trace.costs.append(
+                Cost(_count(usage, "prompt_tokens"), _count(usage, "completion_tokens"), is_second_attempt)
+            )
         trace.extras |= stream.extras
         for reply in replies:
             trace.rejections += [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
@@ -197,20 +203,21 @@ def _check_room(replies: list[Reply], stream: Stream) -> None:
     """LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`."""
     nothing_fitted = all(reply.empty and reply.finish == "length" for reply in replies)
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
-        message = "The prompt is too long for the model's context: the engine stopped before its first token."
-        raise ProxyError(400, message, "context_length_exceeded", param="messages")
+        message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
+        raise ProxyError(400, message, OVERFLOW, param="messages")
 
 
-def _summed(total: Json | None, more: Json | None) -> Json | None:
-    if not total or not more:
-        return total or more
-    summed = dict(total)
-    for key, value in more.items():
-        before = total.get(key)
-        if isinstance(value, dict) and isinstance(before, dict):
-            summed[key] = _summed(before, value)
-        elif isinstance(value, int | float) and isinstance(before, int | float):
-            summed[key] = before + value
-        elif before is None:
-            summed[key] = value
-    return summed
+def _count(usage: Json, key: str) -> int:
+    count = usage.get(key)
+    return count if isinstance(count, int) and count > 0 else 0
+
+
+def _with_output(first: Json, later: Json) -> Json:
+    """Agents take the prompt's tokens for the size of the conversation, so a later prompt is not added."""
+    written = _count(first, "completion_tokens") + _count(later, "completion_tokens")
+    usage = first | {"completion_tokens": written, "total_tokens": _count(first, "prompt_tokens") + written}
+    details = [found for part in (first, later) if isinstance(found := part.get("completion_tokens_details"), dict)]
+    if details:
+        keys = dict.fromkeys(key for found in details for key in found)
+        usage["completion_tokens_details"] = {key: sum(_count(found, key) for found in details) for key in keys}
+    return usage

@@ -15,8 +15,10 @@ from proxy.fronts import Chat, Messages, Responses
 from proxy.fronts.base import openai_error
 from proxy.observe.metrics import CONTENT_TYPE
 from proxy.web.inspector import inspector_routes
+from proxy.web.model_list import ModelList
 from proxy.web.passthrough import Passthrough
 from proxy.web.service import Service
+from proxy.web.side_route import Unserved
 from proxy.web.turn_route import TurnRoute
 
 _READY_WITHIN = 2.0
@@ -28,7 +30,7 @@ async def _why_not_ready(service: Service) -> str | None:
         return "toolmend is shutting down."
     try:
         async with asyncio.timeout(_READY_WITHIN):
-            await (await service.backend.upstream.link().open("/health")).close()
+            await (await service.models.rest.backend.upstream.link().open("/health")).close()
     except RefusalError as error:  # an engine without that route has still answered
         return f"The engine answers with HTTP {error.status}." if error.status >= 500 else None
     except ProxyError as error:
@@ -51,6 +53,7 @@ def create_app(service: Service) -> ASGIApp:
     turns = {
         "/v1/chat/completions": TurnRoute(service, Chat),
         "/v1/responses": TurnRoute(service, Responses),
+        "/v1/responses/input_tokens": TurnRoute(service, Responses, counts=True),
         "/v1/messages": TurnRoute(service, Messages),
         "/v1/messages/count_tokens": TurnRoute(service, Messages, counts=True),
     }
@@ -72,7 +75,15 @@ def _other_routes(service: Service) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_exception_handler(ProxyError, _error_response)
     app.add_exception_handler(HTTPException, _error_response)
-    app.routes.append(Route("/v1/{rest:path}", Passthrough(service)))
+    app.routes.extend(
+        [
+            Route("/v1/models", ModelList(service), methods=["GET"]),
+            Route("/v1/models/{name:path}", ModelList(service), methods=["GET"]),
+            Route("/v1/responses/{rest:path}", Unserved(service)),
+            Route("/v1/messages/{rest:path}", Unserved(service)),
+            Route("/v1/{rest:path}", Passthrough(service)),
+        ]
+    )
 
     @app.get("/healthz")
     async def healthz() -> dict[str, str]:

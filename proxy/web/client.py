@@ -19,6 +19,7 @@ from proxy.upstream.http import Headers
 
 HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
+_ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
 _BODY_TIME = 300.0
 
@@ -51,6 +52,10 @@ class Client:
         if key and key.isascii() and b"authorization" not in self.headers:
             headers.append((b"authorization", b"Bearer " + key))
         return [*headers, (b"x-request-id", self.id.encode())]
+
+    def headers_for_own_requests(self) -> Headers:
+        """Those that still hold where toolmend writes the request and reads the response."""
+        return [(name, value) for name, value in self.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
 
     async def body(self, limit: int) -> bytes:
         if int(self.headers.get(b"content-length", 0)) > limit:

@@ -1,21 +1,28 @@
-"""Every other route under /v1 goes to the engine and back as it is."""
+"""Every other route under /v1 goes to the engine of its model, and back."""
 
+import asyncio
 import re
-import time
+from contextlib import suppress
 from urllib.parse import unquote_to_bytes
 
-from starlette.types import Receive, Scope, Send
+from starlette.types import Scope
 
-from proxy.errors import BadRequestError, ProxyError
-from proxy.fronts.base import openai_error
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.errors import BadRequestError
 from proxy.trace import Trace
-from proxy.web.client import HOP_BY_HOP, Client, ClientLeftError
-from proxy.web.service import Service
+from proxy.upstream.http import Download
+from proxy.web.client import HOP_BY_HOP, Client
+from proxy.web.models import Model
+from proxy.web.side_route import SideRoute
 
 _LEAVES = re.compile(rb"(?:^|[/\\])\.\.(?:$|[/\\;?#])|[\x00-\x1f]")
 _URL_TEXT = re.compile(rb"[!\"$-~]*")
 _SET_HERE = HOP_BY_HOP | {b"date", b"server", b"x-request-id"}
 _DECODINGS = 4
+_MODEL = re.compile(rb'(?<!\\)("model":\s*)"(?:[^"\\]|\\.)*"')
+_FORM_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]{0,1000})\r\n')
+_JSON_OR_EVENTS = re.compile("json|event-stream")
 
 
 def _target(scope: Scope) -> bytes:
@@ -30,38 +37,84 @@ def _target(scope: Scope) -> bytes:
     return target
 
 
-class Passthrough:
-    def __init__(self, service: Service) -> None:
-        self._service = service
+def _with_model(data: bytes, name: str) -> bytes:
+    """In a line of JSON, whose strings cannot hold a bare quote."""
+    return _MODEL.sub(lambda found: found[1] + jsonio.dumps(name), data, count=1)
 
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service = self._service
-        client = Client(scope, receive, send)
-        started = time.monotonic()
-        trace = Trace(client.id, "passthrough")
-        try:
-            with service.admitted(client.headers):
-                target = _target(scope)
-                await client.attend(self._relay(client, target, await client.body(service.options.max_body), trace))
-        except ClientLeftError:
-            trace.client_left = True
-        except ProxyError as error:
-            trace.error = error
-            # Once a body has begun, returning without ending it makes uvicorn break the connection, as it should.
-            if not client.started:
-                await client.json(error.status, openai_error(error), error.headers)
-        trace.seconds = time.monotonic() - started
-        service.observe(trace)
 
-    async def _relay(self, client: Client, target: bytes, body: bytes, trace: Trace) -> None:
-        upstream = self._service.backend.upstream
-        headers = upstream.link(client.forwarded_headers()).headers
-        download = await upstream.send(client.scope["method"], target, headers, body)
-        try:
-            trace.finish = f"{download.status // 100}xx"
-            await client.start(download.status, [header for header in download.headers if header[0] not in _SET_HERE])
+class _Body:
+    """A request's body, JSON or a form, and the model that it names."""
+
+    def __init__(self, data: bytes, content_type: bytes) -> None:
+        self.data = data
+        self.model: str | None = None
+        self._json: Json | None = None
+        self._field = _FORM_FIELD.search(data) if content_type.startswith(b"multipart/") else None
+        if self._field:
+            self.model = self._field[1].decode(errors="replace")
+            return
+        with suppress(ValueError):
+            document = jsonio.loads(data)
+            if isinstance(document, dict) and isinstance(document.get("model"), str):
+                self._json = document
+                self.model = document["model"]
+
+    def naming(self, model: str) -> bytes:
+        if self._field:
+            return self.data[: self._field.start(1)] + model.encode() + self.data[self._field.end(1) :]
+        return jsonio.dumps((self._json or {}) | {"model": model})
+
+
+class Passthrough(SideRoute):
+    """Nothing is changed but the model's name, where the engine knows the model by another."""
+
+    async def _answer(self, client: Client, trace: Trace) -> None:
+        target = _target(client.scope)
+        data = await client.body(self._service.options.max_body)
+        name = None
+        if self._service.models.depend_on_name:
+            body = await asyncio.to_thread(_Body, data, client.headers.get(b"content-type", b""))
+            name = body.model
+        model = self._service.models.find(name)
+        engines_name = model.options.upstream_model
+        if name is None or engines_name is None or engines_name == name:
+            await client.attend(_relay(client, model, target, data, trace))
+        else:
+            data = await asyncio.to_thread(body.naming, engines_name)
+            await client.attend(_relay(client, model, target, data, trace, clients_name=name))
+
+
+async def _relay(
+    client: Client, model: Model, target: bytes, body: bytes, trace: Trace, clients_name: str | None = None
+) -> None:
+    upstream = model.backend.upstream
+    headers = upstream.link(client.forwarded_headers()).headers
+    if clients_name is not None:
+        headers = [header for header in headers if header[0] != b"accept-encoding"]
+    download = await upstream.send(client.scope["method"], target, headers, body)
+    try:
+        trace.finish = f"{download.status // 100}xx"
+        passed = [header for header in download.headers if header[0] not in _SET_HERE]
+        is_text = _JSON_OR_EVENTS.search(download.header(b"content-type")) and not download.header(b"content-encoding")
+        if clients_name is not None and is_text:
+            await client.start(download.status, [header for header in passed if header[0] != b"content-length"])
+            await _copy_renaming(download, client, clients_name)
+        else:
+            await client.start(download.status, passed)
             while data := await download.read():
                 await client.write(data)
-        finally:
-            await download.close()
-        await client.write(b"", last=True)
+    finally:
+        await download.close()
+    await client.write(b"", last=True)
+
+
+async def _copy_renaming(download: Download, client: Client, name: str) -> None:
+    unfinished: list[bytes] = []
+    while data := await download.read():
+        whole, newline, rest = data.rpartition(b"\n")
+        if newline:
+            lines = b"".join([*unfinished, whole, newline]).splitlines(keepends=True)
+            await client.write(b"".join(_with_model(line, name) for line in lines))
+            unfinished = []
+        unfinished.append(rest)
+    await client.write(_with_model(b"".join(unfinished), name))

@@ -8,22 +8,20 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 
 from proxy.config.settings import ServeOptions
-from proxy.engines.backend import Backend
 from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector
-from proxy.observe.log import log_turn, logger
+from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
 from proxy.trace import Trace
-from proxy.turn.policy import Policy
+from proxy.web.models import Models
 
 
 class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options = options
-        policy = options.policy()
-        self.backend = options.backend(policy)
-        self._policy = policy
+        self.models = Models(options)
+        policy = self.models.rest.policy
         self.open_streams = 0
         self.draining = False
         self.metrics = Metrics(lambda: self.open_streams)
@@ -32,19 +30,15 @@ class Service:
         if options.record:
             only_trouble = options.record_only == "trouble"
             self.recorder = Recorder(options.record, policy, options.record_limit, only_trouble=only_trouble)
-        self._observers: list[Callable[[Trace], None]] = [log_turn, self.metrics]
+        self._observers: list[Callable[[Trace], None]] = [TurnLog(), self.metrics]
         self._observers += filter(None, [self.inspector, self.recorder])
 
     @property
     def keeps_turns(self) -> bool:
         return bool(self.inspector or self.recorder)
 
-    def backend_for(self, model: str | None) -> tuple[Backend, Policy]:
-        """Where a request for this model goes, and how its reply is read. One backend serves every name."""
-        return self.backend, self._policy
-
     async def close(self) -> None:
-        await self.backend.close()
+        await self.models.close()
         if self.recorder:
             self.recorder.close()
 

@@ -12,7 +12,7 @@ from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Front
 from proxy.observe.log import logger
 from proxy.request.chat import ChatRequest
-from proxy.trace import Trace
+from proxy.trace import MAX_NOTES, Trace
 from proxy.turn.turn import Turn
 from proxy.web.client import Client, ClientLeftError
 from proxy.web.service import Service
@@ -22,7 +22,6 @@ _EVENT_STREAM = [
     (b"cache-control", b"no-cache"),
     (b"x-accel-buffering", b"no"),
 ]
-_ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
 _LIVE_HEADER = "x-toolmend-stream-arguments"
 _SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
 _LARGE_BODY = 512 << 10
@@ -59,7 +58,7 @@ class TurnRoute:
         trace.seconds = time.monotonic() - started
         service.observe(trace)
         if trace.error and not client.started:
-            await client.json(trace.error.status, front.error(trace.error), trace.error.headers)
+            await client.json(front.status(trace.error), front.error(trace.error), trace.error.headers)
         elif trace.error and not client.finished:
             await client.write(front.stream_error(trace.error), last=True)
         if trace.error:
@@ -81,10 +80,12 @@ class _Delivery:
         request = await self._request()
         trace.model = request.model
         trace.live = request.stream and self._live()
-        trace.omissions = list(dict.fromkeys(self._front.omissions))[:10]
-        headers = [(name, value) for name, value in client.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
-        backend, policy = service.backend_for(request.model)
-        source = backend.source(headers, trace)
+        trace.omit(self._front.left_out.omissions)
+        trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
+        model = service.models.find(request.model)
+        request = model.addressed(request)
+        policy = model.policy
+        source = model.backend.source(client.headers_for_own_requests(), trace)
         if counts:
             await client.attend(self._count(source, request))
         elif request.stream:
@@ -117,7 +118,7 @@ class _Delivery:
         return self._service.options.stream_arguments if wanted is None else _SWITCH[wanted.lower()]
 
     async def _count(self, source: EngineSource, request: ChatRequest) -> None:
-        await self._client.json(200, {"input_tokens": await source.count(request)})
+        await self._client.json(200, self._front.count(await source.count(request)))
 
     async def _begin(self) -> bytes:
         """Headers wait for the engine's first event or the first keep-alive, so an early refusal keeps its status."""

@@ -147,7 +147,7 @@ def test_a_refusal_keeps_its_status_and_wording(engine, proxy, stream):
         ({"messages": [{"role": "user", "content": [{"type": "text"}]}]}, "messages[0].content[0].text"),
         ({"messages": [{"role": "assistant", "tool_calls": [{}]}]}, "messages[0].tool_calls[0].function.name"),
         ({"tools": {}}, "tools"),
-        ({"tools": [{"type": "custom"}]}, "tools[0].type"),
+        ({"tools": [{"type": "web_search"}]}, "tools[0].type"),
         ({"tools": [{"function": {}}]}, "tools[0].function.name"),
         ({"tools": [{"function": {"name": "f", "parameters": "{}"}}]}, "tools[0].function.parameters"),
         ({"tool_choice": "always"}, "tool_choice"),

@@ -82,13 +82,12 @@ def test_a_call_into_a_namespace_names_it_apart(engine, proxy):
 
 
 @pytest.mark.parametrize("live", ["true", "false"])
-def test_a_custom_tool_gets_raw_input_and_a_hosted_one_is_a_warning(engine, proxy, logged, live):
+def test_a_custom_tool_gets_raw_input(engine, proxy, live):
     engine.script(Say(list(hermes('{"input": "*** Begin\\n"}', "apply_patch"))))
     response = proxy.post("/v1/responses", real("codex-custom-tool"), {"x-toolmend-stream-arguments": live})
     (item,) = events(response)[-1]["response"]["output"]
     assert (item["type"], item["input"]) == ("custom_tool_call", "*** Begin\n")
     assert "start: /.+/s" in engine.last.prompt and "Patch text" in engine.last.prompt
-    assert logged(response)["warnings"] == ["A hosted tool of type tool_search was left out."]
 
 
 def test_an_item_reference_does_not_stop_the_loop(engine, proxy):

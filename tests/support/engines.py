@@ -39,13 +39,15 @@ def decoded(body, swallow=False):
 
 class Tokenizing(Engine):
     prompt_key = "prompt"
+    encode = staticmethod(tokens)
+    decode = staticmethod(text_of)
 
     def route(self, handler, path, body):
         if path == "/tokenize":
-            ids = tokens(body["prompt"] if "prompt" in body else self.render(body, self.tools_to_tokenize(body)))
+            ids = self.encode(body["prompt"] if "prompt" in body else self.render(body, self.tools_to_tokenize(body)))
             return {"tokens": ids, "count": len(ids), "max_model_len": 32768}
         if path == "/detokenize":
-            return {self.prompt_key: text_of(body["tokens"])}
+            return {self.prompt_key: self.decode(body["tokens"])}
         return super().route(handler, path, body)
 
     def tools_to_tokenize(self, body):
@@ -63,7 +65,7 @@ class Vllm(Tokenizing):
             return {"version": ".".join(map(str, self.version))}
         if path == "/v1/completions":
             assert body["max_tokens"] > 16 or "max_tokens" in body
-            return self.generate(handler, body, text_of(body["prompt"]), decoded(body))
+            return self.generate(handler, body, self.decode(body["prompt"]), decoded(body))
         if self.mistral and body and "chat_template_kwargs" in body and self.version >= (0, 12):
             raise Refuse("chat_template is not supported for Mistral tokenizers")
         return super().route(handler, path, body)
@@ -210,3 +212,33 @@ class LlamaCpp6800(Engine):
 
     def chat(self, handler, body):
         self.generate(handler, body, self.render(body, (body.get("chat_template_kwargs") or {}).get("tools")))
+
+
+class Windowed(Vllm):
+    """A text-only model whose prompt and token limit must fit its window. A token is a character."""
+
+    window = 4096
+
+    def route(self, handler, path, body):
+        contents = [message["content"] for message in (body or {}).get("messages", ())]
+        if any(isinstance(content, list) for content in contents):
+            raise Refuse("m is not a multimodal model")
+        answer = super().route(handler, path, body)
+        if path == "/v1/models":
+            answer["data"][0]["max_model_len"] = self.window
+        if path == "/tokenize":
+            answer["max_model_len"] = self.window
+        return answer
+
+    def usage(self, prompt):
+        size = len(self.encode(prompt))
+        return {"prompt_tokens": size, "completion_tokens": 7, "total_tokens": size + 7}
+
+    def generate(self, handler, body, prompt, alter=lambda text: text):
+        limit = body.get("max_tokens", 1)
+        if len(self.encode(prompt)) + limit > self.window:
+            raise Refuse(
+                f"This model's maximum context length is {self.window} tokens. However, you requested {limit} output "
+                f"tokens and your prompt contains at least {max(1, self.window - limit + 1)} input tokens."
+            )
+        return super().generate(handler, body, prompt, alter)

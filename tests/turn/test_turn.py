@@ -95,7 +95,7 @@ def test_a_bad_call_is_asked_for_again_with_the_reason(engine, proxy, bad, reaso
     engine.script("Looking.\n" + bad, BARE)
     response = proxy.chat(tools=[WEATHER, CLOCK])
     assert (content(response), calls(response)) == ("Looking.", OSLO)
-    assert response.json()["usage"] == {"prompt_tokens": 22, "completion_tokens": 14, "total_tokens": 36}
+    assert response.json()["usage"] == {"prompt_tokens": 11, "completion_tokens": 14, "total_tokens": 25}
     said, complaint = engine.last.body["messages"][-2:]
     assert bad in said["content"] and reason in complaint["content"]
     assert admits(engine.last, "get_weather", {"city": "x"}) and not admits(engine.last, "now", {})

@@ -1,0 +1,123 @@
+"""Fitting a token limit to the room that the prompt leaves, and telling when that is too little."""
+
+import re
+from contextlib import suppress
+from dataclasses import replace
+
+from proxy.engines.base import Engine
+from proxy.errors import OVERFLOW, TOO_LONG, OddAnswerError, ProxyError, RefusalError
+from proxy.prompt.plan import Plan
+from proxy.trace import Trace
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
+
+LEAST_ROOM = 1024
+_BYTES_PER_TOKEN = 3
+"""Only decides whether the prompt is counted before it is sent. A wrong estimate costs one refusal."""
+_SLACK = 8
+"""Engines keep a few tokens of the window for themselves."""
+_NAMES_LIMIT = re.compile(r"completion|output|max_(new_)?tokens", re.IGNORECASE)
+_WINDOW = re.compile(r"context length (?:is|of) (?:only )?(\d{1,9})|must be <= (\d{1,9})")
+# vLLM's "at least 8961 input tokens" is only where it stopped counting.
+_PROMPT = re.compile(r"(?<!least )\b(\d{1,9}) (?:in the (?:messages|prompt)|`?inputs?`? tokens|tokens from the input)")
+
+
+def _number(pattern: re.Pattern[str], words: str) -> int | None:
+    found = pattern.search(words)
+    return int(found[found.lastindex or 0]) if found else None
+
+
+def _limit(plan: Plan) -> int | None:
+    """None also where the client has the prompt cut to fit."""
+    limit = plan.body.get("max_tokens")
+    is_set = isinstance(limit, int) and limit > 0
+    return limit if is_set and not plan.body.get("truncate_prompt_tokens") else None
+
+
+def _without_limit(plan: Plan) -> Plan:
+    return replace(plan, body={key: value for key, value in plan.body.items() if key != "max_tokens"})
+
+
+class Window:
+    """The model's context, as one turn uses it. Only its first attempt must find `LEAST_ROOM`."""
+
+    def __init__(self, link: Link, trace: Trace) -> None:
+        self.size: int | None = None
+        self._link = link
+        self._trace = trace
+        self._needed = LEAST_ROOM
+
+    async def open(self, engine: Engine, plan: Plan) -> Stream:
+        limit = _limit(plan)
+        if limit is None:
+            return await engine.open(self._link, plan)
+        self._needed = min(self._needed, limit)
+        if limit > self._needed and self.size and limit + self._trace.size // _BYTES_PER_TOKEN > self.size:
+            plan = self._fitted(plan, await self._count(engine, plan))
+        try:
+            stream = await engine.open(self._link, plan)
+        except RefusalError as refusal:
+            if not refusal.is_overflow or limit <= self._needed or not _NAMES_LIMIT.search(refusal.message):
+                raise
+            stream = await self._open_again(engine, plan, refusal)
+        try:
+            # llama.cpp fits the limit itself, and tells the prompt's length with its first token.
+            self._check_room((stream.usage or {}).get("prompt_tokens"))
+        except ProxyError:
+            await stream.close()
+            raise
+        return stream
+
+    async def _open_again(self, engine: Engine, refused: Plan, refusal: RefusalError) -> Stream:
+        """With the room as the limit, and failing that with none: an engine then takes what room there is."""
+        self.size = _number(_WINDOW, refusal.message) or self.size
+        prompt = _number(_PROMPT, refusal.message) or await self._count(engine, refused)
+        fitted = self._fitted(refused, prompt, refusal.message)
+        if fitted is not refused:
+            try:
+                return await engine.open(self._link, fitted)
+            except RefusalError as again:
+                if not again.is_overflow:
+                    raise
+        self._trace.fallbacks.append("The token limit did not fit the context, so the engine chose one.")
+        return await engine.open(self._link, _without_limit(refused))
+
+    async def _count(self, engine: Engine, plan: Plan) -> int | None:
+        """Without it the request still goes to the engine, whose answer then tells what is wrong."""
+        with suppress(RefusalError, OddAnswerError):
+            return await engine.count(self._link, plan) if engine.has_tokenizer else None
+        return None
+
+    def _fitted(self, plan: Plan, prompt: int | None, engines_words: str = "") -> Plan:
+        self._check_room(prompt, engines_words)
+        if prompt is None or self.size is None or plan.body["max_tokens"] <= self.size - prompt:
+            return plan
+        self._trace.fallbacks.append("The token limit was lowered to the room that the prompt leaves.")
+        return replace(plan, body=plan.body | {"max_tokens": self.size - prompt})
+
+    def _check_room(self, prompt: object, engines_words: str = "") -> None:
+        if isinstance(prompt, int) and self.size and self.size - prompt < self._needed:
+            raise self._overflow(prompt, self.size, engines_words)
+
+    def finished(self, engine: Engine, plan: Plan, stream: Stream, *, cut: bool) -> ProxyError | None:
+        """Where the room could not be known before, a reply that has run into the window's end shows it."""
+        usage = stream.usage or {}
+        prompt = usage.get("prompt_tokens")
+        written = usage.get("completion_tokens")
+        # With neither a limit nor tools, half an answer is still of use.
+        cannot_use_half = _limit(plan) is not None or bool(plan.ask.request.declarations)
+        if cut and cannot_use_half and isinstance(prompt, int) and isinstance(written, int):
+            stopped_short = engine.hides_window and _limit(plan) is not None and prompt > LEAST_ROOM
+            size = self.size or (prompt + written if stopped_short else None)
+            if size and prompt + written >= size - _SLACK and written < self._needed:
+                return self._overflow(prompt, size)
+        self._needed = 1
+        return None
+
+    def _overflow(self, prompt: int, size: int, engines_words: str = "") -> ProxyError:
+        """Claude Code reads from the first two numbers how much it must drop."""
+        message = (
+            f"{TOO_LONG}: {prompt} tokens > {max(0, size - self._needed)} maximum. This model's maximum context "
+            f"length is {size} tokens, and a reply needs at least {self._needed}. {engines_words}"
+        )
+        return ProxyError(400, message.strip(), OVERFLOW, param="messages")
