@@ -78,6 +78,7 @@ class Template:
         return replace(
             profile,
             tools_in_messages=profile.tools_in_messages or not self.shows_tools,
+            knows_tools=self.shows_tools,
             shows_calls=self.shows_calls,
             shows_results=self.shows_results,
             learnt=self.lesson.row,

@@ -52,6 +52,8 @@ class Profile:
     shows_calls: bool = True
     """False if the template drops past calls, so that they are written into the content."""
     shows_results: bool = True
+    knows_tools: bool = True
+    """False if the model's own template has no place for tools, so that it may never have been trained for them."""
 
     @property
     def writes_calls(self) -> bool:
@@ -154,7 +156,10 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if ask.n > 1:
         body["n"] = ask.n
     if ask.constraint and profile.constrains and Remedy.NO_CONSTRAINT not in remedies:
-        body |= _format(ask.constraint, ask.opening(profile), loose=Remedy.LOOSE_CONSTRAINT in remedies)
+        # SmolLM2 fills a list with guesses at one answer, and LangGraph then asks again without end.
+        one_is_safer = not profile.knows_tools and request.parallel is None
+        constraint = replace(ask.constraint, or_more=False) if one_is_safer else ask.constraint
+        body |= _format(constraint, ask.opening(profile), loose=Remedy.LOOSE_CONSTRAINT in remedies)
     return Plan(ask, profile, body, [] if profile.tools_in_messages else request.declarations)
 
 

@@ -55,7 +55,7 @@ def test_pydantic_ais_structured_output(smol):
 def test_langgraphs_structured_output(smol):
     model = ChatOpenAI(base_url=f"{smol.url}/v1", api_key="x", model="m", temperature=0)
     state = create_agent(model, [], response_format=ToolStrategy(Place)).invoke(
-        {"messages": [("user", "Where is Oslo?")]}
+        {"messages": [("user", "Where is Oslo?")]}, {"recursion_limit": 4}
     )
     assert isinstance(state["structured_response"], Place) and state["structured_response"].city
     assert isinstance(model.with_structured_output(Place, method="function_calling").invoke("Where is Oslo?"), Place)

@@ -125,3 +125,11 @@ def test_a_list_that_is_filled_with_one_call_is_that_call(pair, kind):
     engine, proxy = pair(kind())
     engine.script(f"[{', '.join([BARE] * 8)}]")
     assert calls(proxy.chat(tool_choice="required")) == OSLO
+
+
+@pytest.mark.parametrize(("parallel", "several"), [(None, False), (True, True)])
+def test_a_model_whose_template_has_no_tools_gets_a_list_only_on_request(pair, parallel, several):
+    engine, proxy = pair(Vllm(template_has_tools=False))
+    engine.script('{"name": "get_weather", "arguments": {"city": "Oslo"}}')
+    assert calls(proxy.chat(tool_choice="required", parallel_tool_calls=parallel)) == OSLO
+    assert ("anyOf" in engine.last.body["response_format"]["json_schema"]["schema"]) == several
