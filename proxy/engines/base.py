@@ -9,7 +9,7 @@ from proxy.engines.probes import Facts
 from proxy.errors import EngineError
 from proxy.prompt.messages import Ids
 from proxy.prompt.plan import Plan, Profile
-from proxy.request.chat import ChatRequest
+from proxy.request.chat import ChatRequest, text_of
 from proxy.request.media import FILE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -18,6 +18,8 @@ CHAT = "/v1/chat/completions"
 RAW_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": False}
 
 _MISTRAL = re.compile(r"(mi[sx]|dev|mini|magi|code|pix)s?tral|\[AVAILABLE_TOOLS\]|\[TOOL_CALLS\]", re.IGNORECASE)
+_END_OF_TURN = re.compile(r"<[|｜][^<>\s]+>|<end_of_turn>|</s>")
+_LONGEST_ENDING = 200
 _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
 
 
@@ -124,6 +126,8 @@ class Engine:
 
     def continuation(self, plan: Plan, prompt: str) -> tuple[str, str | None]:
         """A prompt that we have rendered, with what we add to it, and the reasoning opener in which it then ends."""
+        if plan.body.get("continue_final_message"):
+            prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
         opened = self.vocabulary_of(plan).opened_by(prompt)
         block = (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
         return prompt + plan.added(opened, block), None if plan.reply_start(opened, block) else opened
@@ -170,6 +174,15 @@ class Engine:
         stream.opened_is_known = settled or profile.opened_is_known
         stream.top_logprobs = plan.body.get("top_logprobs") or 0
         return await stream.begin()
+
+
+def _up_to(last_message: str, prompt: str) -> str:
+    """Some of Ollama's templates close the last message even if it is the model's own."""
+    words = last_message.strip()
+    if prompt.rstrip().endswith(words):
+        return prompt
+    ends = (found.start() for found in _END_OF_TURN.finditer(prompt, max(0, len(prompt) - _LONGEST_ENDING)))
+    return prompt[: max((end for end in ends if prompt[:end].rstrip().endswith(words)), default=len(prompt))]
 
 
 async def prompt_tokens(stream: Stream) -> int:

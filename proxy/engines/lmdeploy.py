@@ -12,6 +12,7 @@ from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
 from proxy.prompt.plan import RAW_CHAT, Plan, Profile
 from proxy.request.chat import ChatRequest
+from proxy.request.media import MEDIA, text_part
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -21,6 +22,10 @@ _PLAIN = Profile(PLAIN_CHAT, tools_in_messages=True, constrains=True, has_n=Fals
 """Every version takes tools that are written into the messages."""
 _OPENER = "<think>"
 _CLOSER = "</think>"
+_BLACK_SQUARE = (
+    "data:image/png;base64,"
+    "iVBORw0KGgoAAAANSUhEUgAAAEAAAABAAQAAAACCEkxzAAAAD0lEQVR42mNgGAWjgHwAAAJAAAHgTR1EAAAAAElFTkSuQmCC"
+)
 _QUICK = 2.0
 """Probes that take longer are in the engine's queue, and no request waits for that."""
 
@@ -74,6 +79,14 @@ class LmDeploy(Engine):
             profile = replace(profile, engine_reads_reasoning=False)
         return replace(profile, opened=_OPENER, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
 
+    async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
+        """0.18 refuses what a model cannot take. 0.6 writes it into the prompt, Base64 and all."""
+        model, listed = self.probed_model(request)
+        if (await self.profile(facts, request)).route != PLAIN_CHAT:
+            return MEDIA
+        probe = partial(_spells_media_out, model)
+        return frozenset() if await facts.if_on_offer(("lmdeploy media", model), probe, common=listed) else MEDIA
+
     async def open(self, link: Link, plan: Plan) -> Stream:
         choice = "auto" if plan.tools and plan.profile.route == AUTO_CHAT else "none"
         tools = {"tools": plan.tools} if plan.tools else {}
@@ -112,6 +125,14 @@ async def _probe(model: str | None, link: Link) -> Profile:
         if sample and sample.prompt_tokens > plain.prompt_tokens and sample.streamed:
             return Profile(route, constrains=True, has_n=route == RAW_CHAT, engine_reads_reasoning=plain.is_reasoning)
     return replace(_PLAIN, engine_reads_reasoning=plain.is_reasoning)
+
+
+async def _spells_media_out(model: str | None, link: Link) -> bool:
+    """A key that means nothing then makes the prompt longer."""
+    image = {"type": "image_url", "image_url": {"url": _BLACK_SQUARE}}
+    questions = (QUESTION | {"content": [text_part("Hello."), image | {"note": note}]} for note in ("", "a b c d"))
+    plain, noted = await asyncio.gather(*(_sample(link, model, {"messages": [question]}) for question in questions))
+    return noted.prompt_tokens > plain.prompt_tokens
 
 
 async def _added_by_switch(model: str | None, switch: bool, link: Link) -> int:

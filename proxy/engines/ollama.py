@@ -67,7 +67,8 @@ class Ollama(Engine):
         if shown is None or version < _HAS_RAW_ROUTE or not all(map(inline_data, request.media)):
             return profile
         profile = replace(profile, route=OWN_CHAT)
-        if not request.declarations or request.media or "remote" in shown:
+        needs_raw_route = request.declarations or request.continues
+        if not needs_raw_route or request.media or "remote" in shown:
             return profile
         template = await learn(self, facts, request, partial(_render, profile), patience=_TIME_TO_LOAD)
         if template is None or (version[:2] > _KEEPS_CONTROL_TOKENS and _calls_in_control_tokens(template)):

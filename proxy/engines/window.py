@@ -107,8 +107,8 @@ class Window:
         # With neither a limit nor tools, half an answer is still of use.
         cannot_use_half = _limit(plan) is not None or bool(plan.ask.request.declarations)
         if cut and cannot_use_half and isinstance(prompt, int) and isinstance(written, int):
-            stopped_short = engine.hides_window and _limit(plan) is not None and prompt > LEAST_ROOM
-            size = self.size or (prompt + written if stopped_short else None)
+            stopped_short = prompt > LEAST_ROOM and written + _SLACK < (_limit(plan) or 0)
+            size = self.size or (prompt + written if engine.hides_window and stopped_short else None)
             if size and prompt + written >= size - _SLACK and written < self._needed:
                 return self._overflow(prompt, size)
         self._needed = 1

@@ -90,6 +90,7 @@ class Scripted:
         seen = {"prompt": self.plain.decode(input_ids), "tokens": len(input_ids), "max_tokens": limit}
         with (self.state / "seen.jsonl").open("a") as log:
             print(json.dumps(seen | {"response_format": gen_config.response_format}), file=log)
+        limit = min(limit, int(sys.argv[sys.argv.index("--session-len") + 1]) - len(input_ids))  # as a generator does
         bound = (gen_config.response_format or {}).get("type") == "json_schema" and reply.get("bound")
         ids = self.plain.encode(bound or reply["text"], add_special_tokens=False)
         ids += [] if reply.get("fail") else [self.plain.eos_token_id]

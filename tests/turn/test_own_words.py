@@ -128,8 +128,8 @@ def test_a_list_that_is_filled_with_one_call_is_that_call(pair, kind):
 
 
 @pytest.mark.parametrize(("parallel", "several"), [(None, False), (True, True)])
-def test_a_model_whose_template_has_no_tools_gets_a_list_only_on_request(pair, parallel, several):
-    engine, proxy = pair(Vllm(template_has_tools=False))
+def test_a_model_whose_template_has_no_tools_gets_a_list_only_on_request(pair, kind, parallel, several):
+    engine, proxy = pair(kind(template_has_tools=False))
     engine.script('{"name": "get_weather", "arguments": {"city": "Oslo"}}')
     assert calls(proxy.chat(tool_choice="required", parallel_tool_calls=parallel)) == OSLO
-    assert ("anyOf" in engine.last.body["response_format"]["json_schema"]["schema"]) == several
+    assert ("maxItems" in str(engine.last.body)) == several
