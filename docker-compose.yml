@@ -42,13 +42,14 @@ services:
 
   vllm:
     <<: [*engine, *gpu]
-    image: vllm/vllm-openai:${VLLM_TAG:-latest}
-    command: ["--model", "${MODEL:-Qwen/Qwen3-4B}", "--port", "8000"]
+    image: vllm/vllm-openai:${VLLM_TAG:-v0.35.0}
+    # The longest window that fits the GPU. The model's own 40,960 tokens do not fit 16 GB.
+    command: ["${MODEL:-Qwen/Qwen3-4B}", "--max-model-len", "${MAX_MODEL_LEN:-auto}", "--port", "8000"]
 
   llamacpp:
     <<: *engine
     profiles: [llamacpp]
-    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server}
+    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server-b9294}
     command: ["-hf", "${MODEL:-Qwen/Qwen3-4B-GGUF}", "--jinja", "--host", "0.0.0.0", "--port", "8000"]
     healthcheck:
       test: ["CMD", "curl", "-f", "http://127.0.0.1:8000/health"]
@@ -56,7 +57,7 @@ services:
   lmdeploy:
     <<: [*engine, *gpu]
     profiles: [lmdeploy]
-    image: openmmlab/lmdeploy:${LMDEPLOY_TAG:-latest}
+    image: openmmlab/lmdeploy:${LMDEPLOY_TAG:-v0.18.0-cu12.8}
     command: ["lmdeploy", "serve", "api_server", "${MODEL:-Qwen/Qwen3-4B}", "--server-port", "8000"]
 
 volumes:

@@ -163,7 +163,7 @@ class Day:
         starts = [prompt.rpartition(END)[0] for prompt in self.model.turns]
         breaks = [(before, after) for before, after in pairwise(starts) if not after.startswith(before)]
         for before, after in breaks:
-            same = len(os.path.commonprefix([before, after]))
+            same = next((at for at, pair in enumerate(zip(before, after, strict=False)) if len(set(pair)) > 1), 0)
             print(f"    at {same}: {before[same - 80 : same + 200]!r}\n    became: {after[same - 80 : same + 200]!r}")
         self.check(f"each of {len(starts)} prompts extends the one before", not breaks)
 

@@ -4,16 +4,18 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from importlib.metadata import version
+from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
 from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
 from proxy.commands import demo, doctor, parse, replay, serve
+from proxy.config.config_file import ConfigFile, Values
 from proxy.config.files import UsageError
-from proxy.config.settings import Options, ServeOptions
+from proxy.config.settings import Configured, EngineOptions, Options, ServeOptions, problems_of
 
 COMMANDS: dict[str, tuple[type[Options], Any]] = {
     "serve": (ServeOptions, serve.run),
@@ -22,6 +24,7 @@ COMMANDS: dict[str, tuple[type[Options], Any]] = {
     "parse": (parse.ParseOptions, parse.run),
     "replay": (replay.ReplayOptions, replay.run),
 }
+_FIRST = ("upstream", "config", "files")
 _POSITIONAL = {"file": "?", "files": "+"}
 
 
@@ -34,7 +37,7 @@ def variable(name: str) -> str:
 
 
 def named_fields(model: type[Options]) -> dict[str, FieldInfo]:
-    return {field.alias or name: field for name, field in model.model_fields.items()}
+    return {field.alias or name: field for name, field in model.model_fields.items() if not field.exclude}
 
 
 def shown_default(field: FieldInfo) -> str:
@@ -53,7 +56,7 @@ def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) ->
     elif get_origin(field.annotation) is Literal:
         parser.add_argument(flag(name), choices=get_args(field.annotation), help=text)
     else:
-        action = "append" if get_origin(field.annotation) is list else "store"
+        action = "append" if get_origin(field.annotation) is list or name == "upstream" else "store"
         parser.add_argument(flag(name), action=action, metavar=name.rpartition("_")[2].upper(), help=text)
 
 
@@ -64,34 +67,55 @@ def _parser() -> argparse.ArgumentParser:
     epilog = "Every option is also a variable: --some-option is TOOLMEND_SOME_OPTION."
     for command, (model, run) in COMMANDS.items():
         own = commands.add_parser(command, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
-        for name, field in sorted(named_fields(model).items(), key=lambda item: not item[1].is_required()):
+        for name, field in sorted(named_fields(model).items(), key=lambda item: item[0] not in _FIRST):
             _add_option(own, name, field)
     return parser
 
 
-def read_options(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, Options]:
+def _flags(arguments: Sequence[str]) -> Values:
     given = {name: value for name, value in vars(_parser().parse_args(arguments)).items() if value is not None}
-    command = given.pop("command")
-    model = COMMANDS[command][0]
-    names = (name for name in named_fields(model) if name not in _POSITIONAL and name not in given)
+    if "upstream" in given:
+        *earlier, given["upstream"] = given["upstream"]
+        if earlier:
+            print("toolmend: only the last --upstream is used. For several engines, use --config.", file=sys.stderr)
+    return given
+
+
+def _variables(names: Iterable[str], environment: Mapping[str, str]) -> Values:
     variables = {name: value for name in names if (value := environment.get(variable(name)))}
     if variables.get("port", "").startswith("tcp://"):
         print("toolmend: TOOLMEND_PORT is a Kubernetes service link, and is ignored.", file=sys.stderr)
         del variables["port"]
+    return variables
+
+
+def read_options(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, Options]:
+    flags = _flags(arguments)
+    command = flags.pop("command")
+    model = COMMANDS[command][0]
+    names = named_fields(model).keys()
+    variables = _variables(names - _POSITIONAL.keys() - flags.keys(), environment)
+    given = variables | flags
+    file = ConfigFile(Path(given["config"]), environment) if "config" in given else None
+    values = (file.top if file else {}) | given
+
+    def source(name: str) -> str:
+        return file.place(name) if file and name not in given else variable(name) if name in variables else flag(name)
+
     try:
-        return command, model.model_validate(variables | given)
+        options = model.model_validate({name: value for name, value in values.items() if name in names})
+        if file:
+            ServeOptions.model_validate({name: values[name] for name in file.top} | {"inspect": False})
     except ValidationError as error:
-        problems = []
-        for problem in error.errors():
-            name = str(problem["loc"][0]) if problem["loc"] else ""
-            message = problem["msg"].removeprefix("Value error, ")
-            if problem["type"] == "missing":
-                problems.append(f"{flag(name)} (or {variable(name)}) is required")
-            else:
-                problems.append(
-                    f"{variable(name) if name in variables else flag(name)}: {message}" if name else message
-                )
-        raise UsageError("\n".join(problems)) from None
+        lines = (f"{source(name)}: {problem}" if name else problem for name, problem in problems_of(error))
+        raise UsageError("\n".join(lines)) from None
+    if file:
+        options = options.model_copy(update={"models": file.models(values)})
+    has_models = isinstance(options, Configured) and options.models
+    if isinstance(options, EngineOptions) and not options.upstream and not has_models:
+        instead = ", unless --config has a table [models.NAME]" if isinstance(options, Configured) else ""
+        raise UsageError(f"--upstream (or {variable('upstream')}) is required{instead}")
+    return command, options
 
 
 def main(arguments: Sequence[str] | None = None) -> int:

@@ -66,6 +66,8 @@ class Trace:
     """Bytes of the request's body."""
     live: bool = False
     model: str | None = None
+    known_model: str = ""
+    """A name from the settings or from the engine's list, and so never a client's word."""
     engine: str = ""
     recipe: Recipe = field(default_factory=Recipe)
     exchanges: list[Exchange] = field(default_factory=list)

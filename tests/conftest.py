@@ -4,9 +4,11 @@ from contextlib import ExitStack
 
 import pytest
 from hypothesis import HealthCheck, Phase, settings
+from playwright.sync_api import sync_playwright
 
+from proxy.cli import read_options
 from tests.support.engines import Vllm
-from tests.support.proxy import eventually, in_thread
+from tests.support.proxy import eventually, in_thread, serving
 
 settings.register_profile(
     "seeded", derandomize=True, database=None, deadline=None, suppress_health_check=HealthCheck, phases=[Phase.generate]
@@ -22,6 +24,8 @@ HOW_TO_GET = {
     "nginx": "micromamba create -p .cache/tools -c conda-forge nginx",
     "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
     "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",
+    "prometheus": "micromamba install -p .cache/tools -c conda-forge prometheus",
+    "check-http-route": "scripts/gateway-schema",
     "chromium": "apt-get install chromium",
 }
 missing = set()
@@ -56,6 +60,26 @@ def logged(caplog):
         return next((line for line in lines if line.get("id") == response.headers["x-request-id"]), None)
 
     return lambda response: eventually(lambda: fields(response))
+
+
+@pytest.fixture
+def browser(program):
+    with sync_playwright() as playwright:
+        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
+        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as chromium:
+            yield chromium
+
+
+@pytest.fixture
+def team(stack, tmp_path):
+    """Starts a proxy from the text of a configuration file, more flags and variables."""
+
+    def start(text, *flags, **variables):
+        (tmp_path / "team.toml").write_text(text, "utf-8")
+        arguments = ["serve", "--config", str(tmp_path / "team.toml"), "--port", "0", "--drain-timeout", "1", *flags]
+        return stack.enter_context(serving(read_options(arguments, variables)[1]))
+
+    return start
 
 
 @pytest.fixture

@@ -54,21 +54,46 @@ def test_compose_publishes_only_the_proxy_and_only_on_loopback(program, profile)
     assert read_options(["serve"], services["toolmend"]["environment"])[1].upstream == "http://engine:8000"
     engine = services[profile or "vllm"]
     assert engine["networks"]["default"]["aliases"] == ["engine"] and "8000" in engine["command"]
+    assert re.search(r":\D*\d", engine["image"]), "the tag must name a version"
 
 
-def test_the_manifests_fit_kubernetes_schemas_and_our_settings(program):
+def test_the_manifests_fit_their_schemas_and_our_settings(program, tmp_path):
     rendered = output(program("kubectl"), "kustomize", ROOT / "deploy/kubernetes")
     objects = {one["kind"]: one for one in yaml.safe_load_all(rendered)}
+    route = json.dumps(objects.pop("HTTPRoute"))
+    output(program("check-http-route"), input=route)
+    with pytest.raises(subprocess.CalledProcessError):
+        output(program("check-http-route"), input=route.replace('"0s"', '"forever"'))
     for one in objects.values():
         kubernetes_validate.validate(one, "1.34", strict=True)
     assert len(objects) == 6
-    _, options = read_options(["serve"], objects["ConfigMap"]["data"])
+    (tmp_path / "toolmend.toml").write_text(objects["ConfigMap"]["data"]["toolmend.toml"])
+    _, options = read_options(["serve", "--config", str(tmp_path / "toolmend.toml")], {})
     pod = objects["Deployment"]["spec"]["template"]
+    assert pod["spec"]["volumes"][0]["configMap"]["name"] == objects["ConfigMap"]["metadata"]["name"]
+    assert pod["spec"]["containers"][0]["readinessProbe"]["httpGet"]["path"] == "/readyz/self"
     assert pod["spec"]["terminationGracePeriodSeconds"] > options.drain_delay + options.drain_timeout
     assert pod["spec"]["containers"][0]["ports"][0]["containerPort"] == options.port
     assert objects["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
     annotations = objects["Ingress"]["metadata"]["annotations"]
     assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == f"{options.max_body >> 20}m"
+
+
+def test_the_sidecar_patch_adds_toolmend_to_an_engines_pod(program, tmp_path):
+    labels = {"app": "engine"}
+    pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "vllm", "image": "vllm"}]}}
+    engine = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "engine"}}
+    (tmp_path / "engine.json").write_text(
+        json.dumps(engine | {"spec": {"selector": {"matchLabels": labels}, "template": pod}})
+    )
+    patch = ["patch", "--local", "-f", tmp_path / "engine.json", "--patch-file", ROOT / "deploy/sidecar/patch.yaml"]
+    patched = json.loads(output(program("kubectl"), *patch, "-o", "json"))
+    kubernetes_validate.validate(patched, "1.34", strict=True)
+    spec = patched["spec"]["template"]["spec"]
+    ours, theirs = spec["containers"]
+    _, options = read_options(["serve"], {variable["name"]: variable["value"] for variable in ours["env"]})
+    assert (theirs["name"], options.port) == ("vllm", ours["ports"][0]["containerPort"])
+    assert spec["terminationGracePeriodSeconds"] > options.drain_delay + options.drain_timeout
 
 
 def test_the_dockerfiles_commands_install_and_start_it_in_a_clean_folder(tmp_path):

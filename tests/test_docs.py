@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 
 import pytest
 
-from proxy.cli import COMMANDS, flag, main, named_fields, shown_default
+from proxy.cli import COMMANDS, flag, main, named_fields, read_options, shown_default
 from proxy.config.dialect_file import load_dialects
 from proxy.core.dialects.table import DIALECTS, Dialect
 from proxy.observe.explanations import REPAIRS
@@ -41,7 +41,9 @@ def dialect_table():
 def settings_table(command):
     """Options that `serve` has too are listed only there."""
     serve, lines = named_fields(COMMANDS["serve"][0]), ["| Flag | Default | Meaning |", "| --- | --- | --- |"]
-    options = sorted(named_fields(COMMANDS[command][0]).items(), key=lambda item: not item[1].is_required())
+    options = sorted(
+        named_fields(COMMANDS[command][0]).items(), key=lambda item: item[0] not in ("upstream", "config", "files")
+    )
     shared = [
         name
         for name, field in options
@@ -67,7 +69,7 @@ def test_the_table_of_settings_is_the_codes(command):
 
 def test_every_key_of_a_dialect_file_and_every_metric_is_described():
     assert [field.name for field in fields(Dialect) if f"`{field.name}`" not in page("dialects")] == []
-    names = set(re.findall(r"# TYPE (toolmend_\w+)", Metrics(lambda: 0).render().decode()))
+    names = set(re.findall(r"# TYPE (toolmend_\w+)", Metrics(lambda: 0, []).render().decode()))
     assert [name for name in names if f"`{name}`" not in page("operating") and not name.endswith("_created")] == []
 
 
@@ -86,6 +88,8 @@ def test_the_examples_of_files_work(tmp_path):
     for name, language in (("dialects", "toml"), ("recordings", "json")):
         (tmp_path / name).write_text(re.search(f"```{language}\n(.*?)```", page(name), re.DOTALL)[1], "utf-8")
     assert [row.name for row in load_dialects(tmp_path / "dialects")] == ["acme"]
+    (tmp_path / "team").write_text(re.search("```toml\n(.*?)```", page("models"), re.DOTALL)[1], "utf-8")
+    assert len(read_options(["serve", "--config", str(tmp_path / "team")], {"CODER_KEY": "k"})[1].models) == 2
     assert main(["replay", str(tmp_path / "recordings")]) == 0
 
 

@@ -25,16 +25,18 @@ spec:
         runAsGroup: 65532
         seccompProfile:
           type: RuntimeDefault
+      volumes:
+        - name: config
+          configMap: {name: toolmend}
       containers:
         - name: toolmend
           image: toolmend
           ports:
             - name: http
               containerPort: 8787
-          envFrom:
-            - configMapRef:
-                name: toolmend
           env:
+            - name: TOOLMEND_CONFIG
+              value: /etc/toolmend/toolmend.toml
             - name: TOOLMEND_API_KEY
               valueFrom:
                 secretKeyRef:
@@ -46,6 +48,8 @@ spec:
                   name: toolmend
                   key: upstream-api-key
                   optional: true
+          volumeMounts:
+            - {name: config, mountPath: /etc/toolmend, readOnly: true}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1
@@ -53,8 +57,9 @@ spec:
           livenessProbe:
             httpGet: {path: /healthz, port: http}
             timeoutSeconds: 5
+          # Not /readyz: an engine's restart would take every pod out, and clients would get the ingress's error page.
           readinessProbe:
-            httpGet: {path: /readyz, port: http}
+            httpGet: {path: /readyz/self, port: http}
             periodSeconds: 5
             timeoutSeconds: 3
           # One process uses one core at most. A CPU limit would only add pauses between tokens.

@@ -4,7 +4,9 @@ kind: Kustomization
 resources:
   - deployment.yaml
   - service.yaml
+  # Keep the one of these two that your cluster has.
   - ingress.yaml
+  - http-route.yaml
   - autoscaler.yaml
   - disruption-budget.yaml
 
@@ -18,11 +20,8 @@ images:
   - name: toolmend
     newTag: 0.1.0
 
+# The ConfigMap's name ends in a hash of the file, so a change rolls the pods.
 configMapGenerator:
   - name: toolmend
-    literals:
-      - TOOLMEND_UPSTREAM=http://engine:8000
-      - TOOLMEND_LOG_FORMAT=json
-      # Requests are still taken while the ingress learns that the pod is leaving.
-      - TOOLMEND_DRAIN_DELAY=10
-      - TOOLMEND_DRAIN_TIMEOUT=300
+    files:
+      - toolmend.toml

@@ -7,7 +7,9 @@ from pydantic import Field
 
 from proxy.commands.diagnosis import Check, Diagnosis, Examination
 from proxy.commands.display import harmless
-from proxy.config.settings import EngineOptions, Seconds
+from proxy.config.files import UsageError
+from proxy.config.settings import Configured, EngineOptions, Seconds
+from proxy.core.events import Json
 
 _FACTS = {
     "engine": "Engine",
@@ -21,8 +23,10 @@ _FACTS = {
 }
 
 
-class DoctorOptions(EngineOptions):
-    model: str | None = Field(None, description="The model to try. Without it, the engine's first.")
+class DoctorOptions(Configured, EngineOptions):
+    model: str | None = Field(
+        None, description="The model to try. Without it, each of --config, or the engine's first."
+    )
     timeout: Seconds = Field(180, description="Seconds for each reply.")
     as_json: bool = Field(False, alias="json", description="Print the report as JSON.")
 
@@ -52,17 +56,43 @@ def _print(diagnosis: Diagnosis) -> None:
     print(harmless("\n".join([*lines, "", "Tool calls work through toolmend." if diagnosis.ok else "Not ready."])))
 
 
+def _examine(engine: EngineOptions, model: str | None, options: DoctorOptions, name: str = "") -> Diagnosis:
+    def progress(step: str) -> None:
+        print(harmless(f"… {name}: {step}" if name else f"… {step}"), file=sys.stderr, flush=True)
+
+    diagnosis = asyncio.run(Examination(engine, model, options.timeout, progress).run())
+    if not options.as_json:
+        print(harmless(f"\n[{name}]\n") if name else "", end="")
+        _print(diagnosis)
+    return diagnosis
+
+
+def _chosen(options: DoctorOptions) -> dict[str, tuple[EngineOptions, str | None]]:
+    """The models of the file, and under `*` the engine that takes the rest."""
+    chosen: dict[str, tuple[EngineOptions, str | None]] = {
+        name: (table, table.upstream_model) for name, table in options.models.items() if options.model in (None, name)
+    }
+    if options.upstream and options.model not in options.models:
+        chosen["*"] = (options, options.upstream_model or options.model)
+    if not chosen:
+        raise UsageError(f"--model: the file has no such model. Choose from: {', '.join(options.models)}")
+    return chosen
+
+
+def _report(diagnosis: Diagnosis) -> Json:
+    return {"ok": diagnosis.ok, **asdict(diagnosis)}
+
+
 def run(options: DoctorOptions) -> int:
     """Try an engine, directly and through toolmend, and say what to change."""
-
-    def progress(step: str) -> None:
-        print(f"… {step}", file=sys.stderr, flush=True)
-
-    diagnosis = asyncio.run(
-        Examination(options, options.model or options.upstream_model, options.timeout, progress).run()
-    )
-    if options.as_json:
-        print(json.dumps({"ok": diagnosis.ok, **asdict(diagnosis)}, indent=2))
+    if options.models:
+        reports = {name: _report(_examine(*target, options, name)) for name, target in _chosen(options).items()}
+        failed = [name for name, report in reports.items() if not report["ok"]]
+        report: Json = {"ok": not failed, "models": reports}
+        if not options.as_json:
+            print(harmless(f"\nNot ready: {', '.join(failed)}." if failed else "\nEvery model is ready."))
     else:
-        _print(diagnosis)
-    return 0 if diagnosis.ok else 1
+        report = _report(_examine(options, options.upstream_model or options.model, options))
+    if options.as_json:
+        print(json.dumps(report, indent=2))
+    return 0 if report["ok"] else 1

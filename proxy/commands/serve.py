@@ -9,14 +9,17 @@ from proxy.web.server import Server, listen
 from proxy.web.service import Service
 
 
-def server_for(service: Service, max_connections: int | None = None) -> Server:
+def server_for(service: Service, max_connections: int | None = None, *, logs_engines: bool = False) -> Server:
     options = service.options
 
     def drain() -> None:
         service.draining = True
 
     listener = listen(options.host, options.port)
-    return Server(create_app(service), listener, drain, options.drain_delay, options.drain_timeout, max_connections)
+    app = create_app(service, logs_engines=logs_engines)
+    return Server(
+        app, listener, drain, options.drain_delay, options.drain_timeout, max_connections, options.client_idle_timeout
+    )
 
 
 def _tune_process() -> None:
@@ -29,7 +32,7 @@ def _tune_process() -> None:
 
 
 def run(options: ServeOptions) -> int:
-    """Run the proxy in front of an engine."""
+    """Run the proxy in front of one engine or several."""
     log.configure(options.log_level, as_json=options.log_format == "json")
     room = make_room(options.max_streams)
     if room and room.streams < options.max_streams:
@@ -37,8 +40,8 @@ def run(options: ServeOptions) -> int:
             "the limit on open files lowers --max-streams", extra={"fields": {"max_streams": room.streams}}
         )
         options = options.model_copy(update={"max_streams": room.streams})
-    server = server_for(Service(options), room.connections if room else None)
-    log.logger.info("listening", extra={"fields": {"base_url": f"{server.url}/v1", "upstream": options.upstream}})
+    server = server_for(Service(options), room.connections if room else None, logs_engines=True)
+    log.logger.info("listening", extra={"fields": {"base_url": f"{server.url}/v1"}})
     if options.inspect:
         log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})
     if not options.api_key and not is_loopback(options.host):

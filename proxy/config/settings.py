@@ -4,7 +4,7 @@ import ipaddress
 import ssl
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -15,6 +15,7 @@ from pydantic import (
     ConfigDict,
     Field,
     StringConstraints,
+    ValidationError,
     model_validator,
 )
 
@@ -54,9 +55,25 @@ def _certificates(path: Path) -> Path:
     return path
 
 
-def _names(value: str | list[str]) -> list[str]:
-    parts = ",".join([value] if isinstance(value, str) else value).split(",")
-    return [name.strip() for name in parts if name.strip()]
+def _names(value: object) -> list[str]:
+    given: list[Any] = value if isinstance(value, list) else [value]
+    if not all(isinstance(name, str) for name in given):
+        raise ValueError('must be a list of names, such as ["a", "b"]')
+    return [name.strip() for name in ",".join(given).split(",") if name.strip()]
+
+
+def _origins(origins: list[str]) -> list[str]:
+    return [origin if origin == "*" else _origin(origin) for origin in origins]
+
+
+def _origin(origin: str) -> str:
+    """As a browser sends it."""
+    parts = urlsplit(origin.lower())
+    has_more = parts.path.strip("/") or parts.query or "*" in parts.netloc
+    if not parts.scheme or not parts.hostname or has_more or not origin.isascii():
+        raise ValueError("must be * or an origin without a path, such as https://chat.example.com")
+    default_port = {"http": ":80", "https": ":443"}.get(parts.scheme, "")
+    return f"{parts.scheme}://{parts.netloc.removesuffix(default_port)}"
 
 
 def is_loopback(host: str) -> bool:
@@ -68,10 +85,19 @@ def is_loopback(host: str) -> bool:
 
 Key = Annotated[str, AfterValidator(_key)]
 Name = Annotated[str, StringConstraints(strip_whitespace=True, min_length=1)]
+Names = Annotated[list[str], BeforeValidator(_names)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 MIB = 1 << 20
+
+
+def problems_of(error: ValidationError) -> list[tuple[str, str]]:
+    """Each option at fault, and what is wrong with it. No value is repeated, since it may be a key."""
+    return [
+        (str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, "))
+        for problem in error.errors()
+    ]
 
 
 class Options(BaseModel):
@@ -79,7 +105,7 @@ class Options(BaseModel):
 
 
 class ReadingOptions(Options):
-    dialect: Annotated[list[str], BeforeValidator(_names)] = Field([], description="Read calls only in these dialects.")
+    dialect: Names = Field([], description="Read calls only in these dialects.")
     dialect_file: Path | None = Field(None, description="A TOML file with more dialects.")
     unknown_tools: Literal["content", "call"] = Field(
         "content", description="What a call to an undeclared tool becomes."
@@ -95,7 +121,9 @@ class ReadingOptions(Options):
 
 
 class EngineOptions(ReadingOptions):
-    upstream: Annotated[str, AfterValidator(_engine_url)] = Field(description="The engine's URL, with or without /v1.")
+    upstream: Annotated[str, AfterValidator(_engine_url)] | None = Field(
+        None, description="The engine's URL, with or without /v1."
+    )
     engine: Literal["auto", "vllm", "llamacpp", "lmdeploy", "sglang", "ollama", "djl", "generic"] = Field(
         "auto", description="Which engine it is."
     )
@@ -111,6 +139,7 @@ class EngineOptions(ReadingOptions):
     idle_timeout: Seconds = Field(600, description="Seconds for which the engine may send nothing.")
 
     def backend(self, policy: Policy) -> Backend:
+        assert self.upstream
         upstream = Upstream(
             self.upstream,
             api_key=self.upstream_api_key,
@@ -122,18 +151,49 @@ class EngineOptions(ReadingOptions):
         return Backend(upstream, policy.vocabulary(), self.engine, overrides)
 
 
-class ServeOptions(EngineOptions):
-    host: str = Field("127.0.0.1", description="The address to listen on.")
-    port: Port = Field(8787, description="The port to listen on.")
-    api_key: Key | None = Field(None, repr=False, description="The key that clients must send.")
+class ModelOptions(EngineOptions):
+    """All that may differ from one model to another."""
+
     reask: int = Field(1, ge=0, le=10, description="How often a bad call is asked for again.")
     on_cut_off: Literal["length", "error"] = Field("length", description="How a reply that is cut off in a call ends.")
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = Field(
         "reasoning_content", description="The chat field that carries reasoning."
     )
     stream_arguments: bool = Field(False, description="Stream a call's arguments as they are written.")
-    max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
     max_held: Size = Field(ByteSize(16 * MIB), description="The most characters of one reply that may be held back.")
+
+    def policy(self) -> Policy:
+        reading = super().policy()
+        return replace(reading, reask=self.reask, cut_off_is_error=self.on_cut_off == "error", max_held=self.max_held)
+
+    @property
+    def reasoning_fields(self) -> tuple[str, ...]:
+        return ("reasoning_content", "reasoning") if self.reasoning_field == "both" else (self.reasoning_field,)
+
+
+class ModelTable(ModelOptions):
+    """A `[models.NAME]` of the configuration file, with what it inherits."""
+
+    aliases: Names = []
+
+
+class Configured(Options):
+    """The options of a command that takes the configuration file."""
+
+    config: Path | None = Field(None, description="A TOML file with options, and with a table for each model.")
+    models: dict[str, ModelTable] = Field({}, exclude=True)
+    """Only the file can set this."""
+
+
+class ServeOptions(Configured, ModelOptions):
+    host: str = Field("127.0.0.1", description="The address to listen on.")
+    port: Port = Field(8787, description="The port to listen on.")
+    api_key: Key | None = Field(None, repr=False, description="The key that clients must send.")
+    cors_origin: Annotated[Names, AfterValidator(_origins)] = Field(
+        [], description="An origin whose pages may call the API, or * for any."
+    )
+    client_idle_timeout: Seconds = Field(75, description="Seconds for which a client's idle connection is kept.")
+    max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
     max_streams: int = Field(1024, gt=0, description="The most requests in progress at once.")
     keep_alive: Seconds = Field(10, description="Seconds of silence after which a stream gets an empty event.")
     drain_delay: float = Field(0, ge=0, le=3600, description="Seconds after SIGTERM in which requests are still taken.")
@@ -150,11 +210,3 @@ class ServeOptions(EngineOptions):
         if self.inspect and not self.api_key and not is_loopback(self.host):
             raise ValueError("--inspect shows prompts, so it needs --api-key unless --host is a loopback address")
         return self
-
-    def policy(self) -> Policy:
-        reading = super().policy()
-        return replace(reading, reask=self.reask, cut_off_is_error=self.on_cut_off == "error", max_held=self.max_held)
-
-    @property
-    def reasoning_fields(self) -> tuple[str, ...]:
-        return ("reasoning_content", "reasoning") if self.reasoning_field == "both" else (self.reasoning_field,)

@@ -3,7 +3,8 @@
 from collections.abc import Iterable
 
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.engines.detect import Detector
+from proxy.engines.base import Engine
+from proxy.engines.detect import Detector, check_health
 from proxy.engines.probes import Facts
 from proxy.engines.source import EngineSource, Overrides
 from proxy.trace import Trace
@@ -21,6 +22,12 @@ class Backend:
     def source(self, headers: Iterable[tuple[bytes, bytes]], trace: Trace) -> EngineSource:
         """The engine as one turn sees it, with that client's headers."""
         return EngineSource(self.detector, self.upstream.link(headers, trace), self._overrides, trace)
+
+    async def check(self) -> None:
+        await check_health(self.upstream.link())
+
+    async def detect(self) -> Engine:
+        return await self.detector.detect(self.upstream.link())
 
     async def window(self, headers: Iterable[tuple[bytes, bytes]], model: str | None) -> int | None:
         facts = Facts(self.detector.probes, self.upstream.link(headers))

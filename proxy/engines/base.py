@@ -101,6 +101,10 @@ class Engine:
         named = (entry for entry in self.models if entry.get("id") == model)
         return next(named, self.models[0] if len(self.models) == 1 else {})
 
+    def lacks(self, model: str) -> bool:
+        """Whether it lists its models, and would refuse this name."""
+        return bool(self.models) and all(entry.get("id") not in (model, f"{model}:latest") for entry in self.models)
+
     def ids(self, request: ChatRequest) -> Ids:
         entry = self.listing(request.model)
         return ids_for(entry.get("root") or entry.get("id") or request.model)

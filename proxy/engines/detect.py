@@ -6,14 +6,14 @@ from contextlib import contextmanager
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
-from proxy.engines.base import Engine
+from proxy.engines.base import CHAT, Engine
 from proxy.engines.llamacpp import LlamaCpp
 from proxy.engines.lmdeploy import LmDeploy
 from proxy.engines.ollama import Ollama
 from proxy.engines.probes import Facts, Probes, is_missing
 from proxy.engines.sglang import Sglang
 from proxy.engines.vllm import Vllm
-from proxy.errors import ProxyError, RefusalError
+from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError
 from proxy.upstream.http import Link
 
 
@@ -24,6 +24,7 @@ class Djl(Engine):
 
 
 ENGINES = {engine.name: engine for engine in (Vllm, LlamaCpp, LmDeploy, Sglang, Ollama, Djl, Engine)}
+_NO_API = "Something answers at the engine's URL, but it has no OpenAI API there. Check the port and the path."
 
 
 class Detector:
@@ -49,6 +50,41 @@ class Detector:
                 raise
         kind = self._named or await _kind(link, models)
         return kind(self._vocabulary, models)
+
+
+async def check_health(link: Link) -> None:
+    """Raises an error in our own words, fit for anyone to read, unless an API answers at the link."""
+    try:
+        listing = await link.json("/v1/models")
+        if "data" not in listing:
+            raise OddAnswerError("/v1/models")
+        owners = [entry.get("owned_by") for entry in listed(listing["data"]) if isinstance(entry, dict)]
+        # These two list their model also while it cannot answer. SGLang's and LiteLLM's /health would generate.
+        if Vllm.name in owners or LlamaCpp.name in owners:
+            await _status(link, "/health", fails_from=500)
+    except OddAnswerError:
+        raise EngineError(502, _NO_API, "engine_failed") from None
+    except RefusalError as error:
+        if error.status >= 500:
+            raise EngineError(502, f"The engine answers with HTTP {error.status}.", "engine_failed") from None
+        wants_a_key = error.status in (401, 403, 429) and link.answered_in_json
+        if not wants_a_key and not await _has_api_without_models(link):
+            raise EngineError(502, _NO_API, "engine_failed") from None
+
+
+async def _has_api_without_models(link: Link) -> bool:
+    """A route that takes only POST answers a GET with 405. DJL has /ping."""
+    return await _status(link, "/ping") == 200 or await _status(link, CHAT) == 405
+
+
+async def _status(link: Link, path: str, *, fails_from: int = 600) -> int:
+    try:
+        await (await link.open(path)).close()
+    except RefusalError as error:
+        if error.status >= fails_from:
+            raise
+        return error.status
+    return 200
 
 
 async def _kind(link: Link, models: list[Json]) -> type[Engine]:

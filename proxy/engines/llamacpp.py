@@ -35,6 +35,10 @@ class LlamaCpp(Engine):
         template = await learn(self, facts, request, _render_by_options)
         return template.applied_to(profile, continues=route == COMPLETION) if template else profile
 
+    def lacks(self, model: str) -> bool:
+        """With one model it takes any name."""
+        return len(self.models) > 1 and super().lacks(model)
+
     async def window(self, facts: Facts, model: str | None) -> int | None:
         return (await _props(facts)).get("n_ctx") or None
 

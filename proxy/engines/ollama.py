@@ -46,8 +46,10 @@ class Ollama(Engine):
     counts_whole_prompt = False  # older versions leave out what they have cached
 
     def probed_model(self, request: ChatRequest) -> tuple[str | None, bool]:
-        names = {entry.get("id") for entry in self.models}
-        return request.model, request.model in names or f"{request.model}:latest" in names
+        return request.model, bool(self.listing(request.model))
+
+    def listing(self, model: str | None) -> Json:
+        return next((entry for entry in self.models if entry.get("id") in (model, f"{model}:latest")), {})
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         model, listed = self.probed_model(request)

@@ -94,6 +94,7 @@ class EngineSource:
         if self._known is None or recheck:
             facts = Facts(self._detector.probes, self._link, recheck=recheck)
             engine = await self._detector.engine(facts)
+            self._trace.known_model = self._trace.known_model or str(engine.listing(request.model).get("id", ""))
             if request.media:
                 self._keep_only(await engine.media(facts, request), request)
             profile = self._overrides.applied_to(await engine.profile(facts, self._with_notes or request))

@@ -15,8 +15,9 @@ from proxy.request.chat import ChatRequest
 class Front(ABC):
     api: ClassVar[str]
 
-    def __init__(self, reasoning_fields: tuple[str, ...] = ("reasoning_content",)) -> None:
-        self.reasoning_fields = reasoning_fields
+    def __init__(self) -> None:
+        self.reasoning_fields: tuple[str, ...] = ("reasoning_content",)
+        """A setting of the model, so it is known only once the request has been parsed."""
         self.left_out = LeftOut()
 
     @abstractmethod

@@ -43,8 +43,7 @@ class Chat(Front):
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
         before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
         self._text_chunk = before + b'"content":%b' + after
-        if request.options.get("include_reasoning") is False:
-            self.reasoning_fields = ()
+        self._shows_reasoning = request.options.get("include_reasoning") is not False
         self._index = 0
         self._calls = [0] * request.n
         self._live = False
@@ -73,7 +72,7 @@ class Chat(Front):
             case Text(text):
                 return self._chunk({"content": text}, index)
             case Reasoning(text):
-                return self._chunk(dict.fromkeys(self.reasoning_fields, text), index) if self.reasoning_fields else b""
+                return self._chunk(dict.fromkeys(self.reasoning_fields, text), index) if self._shows_reasoning else b""
             case Started(name):
                 self._live = name not in self._custom_names
                 return self._call_chunk(self._call(Call(name, ""))) if self._live else b""
@@ -124,7 +123,7 @@ class Chat(Front):
 
     def _choice(self, index: int, choice: Folded) -> Json:
         message: Json = {"role": "assistant", "content": "".join(choice.content) or (None if choice.calls else "")}
-        if choice.reasoning:
+        if choice.reasoning and self._shows_reasoning:
             message |= dict.fromkeys(self.reasoning_fields, "".join(choice.reasoning))
         if choice.calls and self._is_legacy:
             message["function_call"] = self._call(choice.calls[0])["function"]

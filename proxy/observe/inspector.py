@@ -9,7 +9,7 @@ from proxy.core.events import Json
 from proxy.observe.explanations import explain
 from proxy.recording.format import recording_of
 from proxy.trace import RawReply, Trace
-from proxy.turn.policy import Policy
+from proxy.turn.policy import PolicyFor
 
 MAX_TURNS = 200
 MAX_BYTES = 32 << 20
@@ -42,9 +42,9 @@ def highlighted(reply: RawReply) -> list[tuple[str, str]]:
 
 
 class Inspector:
-    def __init__(self, policy: Policy) -> None:
+    def __init__(self, policy_for: PolicyFor) -> None:
         self.turns: OrderedDict[int, Kept] = OrderedDict()
-        self._policy = policy
+        self._policy_for = policy_for
         self._numbers = itertools.count(1)
         self._size = 0
 
@@ -52,7 +52,7 @@ class Inspector:
         if trace.body is None:
             return
         number = next(self._numbers)
-        recording = recording_of(trace, self._policy)
+        recording = recording_of(trace, self._policy_for(trace.model))
         summary = {
             "number": number,
             "id": trace.id,

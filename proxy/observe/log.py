@@ -13,6 +13,7 @@ from datetime import UTC, datetime
 from cachetools import LRUCache
 
 from proxy.core.events import Json, Reason
+from proxy.errors import BadRequestError
 from proxy.trace import Trace
 
 logger = logging.getLogger("toolmend")
@@ -133,6 +134,8 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "engine": trace.engine,
         "outcome": trace.outcome,
         "status": trace.error and trace.error.status,
+        # Only ours: an engine's may hold anything.
+        "field": trace.error.param if isinstance(trace.error, BadRequestError) else None,
         "calls": len(trace.calls),
         "dialects": sorted({call.dialect for call in trace.calls}),
         "repairs": sorted({repair for call in trace.calls for repair in call.repairs}),

@@ -12,7 +12,7 @@ from proxy.config.files import UsageError
 from proxy.observe.log import logger
 from proxy.recording.format import recording_of
 from proxy.trace import Trace
-from proxy.turn.policy import Policy
+from proxy.turn.policy import PolicyFor
 
 _BACKLOG = 256
 _BACKLOG_BYTES = 64 << 20
@@ -36,7 +36,7 @@ def write_private(path: Path, data: bytes) -> None:
 class Recorder:
     """At its `limit` it stops, and it goes on when files are removed. It deletes nothing itself."""
 
-    def __init__(self, folder: Path, policy: Policy, limit: int, *, only_trouble: bool) -> None:
+    def __init__(self, folder: Path, policy_for: PolicyFor, limit: int, *, only_trouble: bool) -> None:
         try:
             folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         except OSError as error:
@@ -44,7 +44,7 @@ class Recorder:
         if not os.access(folder, os.W_OK):
             raise UsageError(f"--record: {folder}: the folder cannot be written to")
         self._folder = folder
-        self._policy = policy
+        self._policy_for = policy_for
         self._limit = limit
         self._only_trouble = only_trouble
         self._used = 0
@@ -75,7 +75,7 @@ class Recorder:
     def _work(self) -> None:
         while trace := self._queue.get():
             try:
-                self._write(recording_of(trace, self._policy).encode())
+                self._write(recording_of(trace, self._policy_for(trace.model)).encode())
             except OSError as error:
                 self._lose(error.strerror or "the file cannot be written")
             except Exception:

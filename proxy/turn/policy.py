@@ -1,5 +1,6 @@
 """The settings that change what a reply becomes. A recording keeps them, so that it replays the same."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.core.dialects.table import Dialect
@@ -23,3 +24,7 @@ class Policy:
         """If we `prompted` the form of the call ourselves, that form is read whichever dialects were chosen."""
         only = self.dialects | _OWN_PROMPTS if self.dialects and prompted else self.dialects
         return vocabulary(only, self.extra_dialects)
+
+
+PolicyFor = Callable[[str | None], Policy]
+"""From the name that a client gave its model."""

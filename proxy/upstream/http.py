@@ -171,6 +171,7 @@ class Link:
         self.headers = headers
         self.server = ""
         """The `Server` header of the last response."""
+        self.answered_in_json = False
         self.last_exchange: Exchange | None = None
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
@@ -205,6 +206,7 @@ class Link:
         )
         exchange.status = download.status
         self.server = download.header(b"server")
+        self.answered_in_json = "json" in download.header(b"content-type")
         download.exchange = exchange if self._exchanges is not None else None
         if download.status >= 300:
             raise await self._refusal(download)

@@ -10,10 +10,11 @@ from starlette.exceptions import HTTPException
 from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
-from proxy.errors import ProxyError, RefusalError
+from proxy.errors import ProxyError
 from proxy.fronts import Chat, Messages, Responses
 from proxy.fronts.base import openai_error
 from proxy.observe.metrics import CONTENT_TYPE
+from proxy.web.health import log_engines, why_not_ready
 from proxy.web.inspector import inspector_routes
 from proxy.web.model_list import ModelList
 from proxy.web.passthrough import Passthrough
@@ -21,23 +22,7 @@ from proxy.web.service import Service
 from proxy.web.side_route import Unserved
 from proxy.web.turn_route import TurnRoute
 
-_READY_WITHIN = 2.0
 _HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."
-
-
-async def _why_not_ready(service: Service) -> str | None:
-    if service.draining:
-        return "toolmend is shutting down."
-    try:
-        async with asyncio.timeout(_READY_WITHIN):
-            await (await service.models.rest.backend.upstream.link().open("/health")).close()
-    except RefusalError as error:  # an engine without that route has still answered
-        return f"The engine answers with HTTP {error.status}." if error.status >= 500 else None
-    except ProxyError as error:
-        return error.message
-    except TimeoutError:
-        return f"The engine did not answer within {_READY_WITHIN:g} s."
-    return None
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
@@ -47,9 +32,9 @@ async def _error_response(request: Request, error: Exception) -> Response:
     return JSONResponse(openai_error(error), error.status, error.headers)
 
 
-def create_app(service: Service) -> ASGIApp:
+def create_app(service: Service, *, logs_engines: bool = False) -> ASGIApp:
     """Turns are routed here, before FastAPI, whose error handlers would wrap the write of every token."""
-    others = _other_routes(service)
+    others = _other_routes(service, logs_engines)
     turns = {
         "/v1/chat/completions": TurnRoute(service, Chat),
         "/v1/responses": TurnRoute(service, Responses),
@@ -66,10 +51,14 @@ def create_app(service: Service) -> ASGIApp:
     return app
 
 
-def _other_routes(service: Service) -> FastAPI:
+def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
     @asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        # Beside the first requests, so that an engine that is away delays nothing.
+        report = asyncio.create_task(log_engines(service.models)) if logs_engines else None
         yield
+        if report:
+            report.cancel()
         await service.close()
 
     app = FastAPI(lifespan=lifespan, openapi_url=None)
@@ -89,11 +78,17 @@ def _other_routes(service: Service) -> FastAPI:
     async def healthz() -> dict[str, str]:
         return {"status": "ok"}
 
+    @app.get("/readyz/self")
+    async def ready_itself() -> dict[str, str]:
+        if service.draining:
+            raise ProxyError(503, "toolmend is shutting down.", "not_ready")
+        return {"status": "ready"}
+
     @app.get("/readyz")
     async def readyz() -> dict[str, str]:
-        if why := await _why_not_ready(service):
+        if not service.draining and (why := await why_not_ready(service.models)):
             raise ProxyError(503, why, "not_ready")
-        return {"status": "ready"}
+        return await ready_itself()
 
     @app.get("/metrics")
     async def metrics() -> Response:

@@ -16,6 +16,7 @@ from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import ProxyError
 from proxy.upstream.http import Headers
+from proxy.web.cors import Cors
 
 HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
@@ -33,13 +34,16 @@ def _too_large(limit: int) -> ProxyError:
 
 
 class Client:
-    def __init__(self, scope: Scope, receive: Receive, send: Send) -> None:
+    """One request's connection."""
+
+    def __init__(self, scope: Scope, receive: Receive, send: Send, cors: Cors) -> None:
         self.scope = scope
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id", b"")
         self.id = given.decode() if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
         self.started = False
         self.finished = False
+        self._cors = cors
         self._receive = receive
         self._send = send
         self._last_write = time.monotonic()
@@ -47,6 +51,8 @@ class Client:
     def forwarded_headers(self) -> Headers:
         """The headers that go on to the engine. An `x-api-key` becomes the bearer token that engines expect."""
         dropped = _OURS | {name.strip() for name in self.headers.get(b"connection", b"").lower().split(b",")}
+        if self._cors.allows(self.headers):
+            dropped |= {b"origin"}  # Ollama has a list of its own
         headers = [(name, value) for name, value in self.scope["headers"] if name not in dropped and value.isascii()]
         key = self.headers.get(b"x-api-key")
         if key and key.isascii() and b"authorization" not in self.headers:
@@ -80,7 +86,9 @@ class Client:
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.started = True
-        identified = [*headers, (b"x-request-id", self.id.encode())]
+        if self._cors.is_on:  # an engine's own may allow every page
+            headers = [header for header in headers if header[0] != b"access-control-allow-origin"]
+        identified = [*headers, *self._cors.headers(self.headers), (b"x-request-id", self.id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": identified})
 
     def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:

@@ -14,7 +14,7 @@ from proxy.web.client import Client
 from proxy.web.models import Model
 from proxy.web.side_route import SideRoute, is_anthropics
 
-_WINDOW_WITHIN = 2.0
+_WITHIN = 2.0
 _LAST_MOMENT = 1 << 33
 
 
@@ -27,16 +27,26 @@ class ModelList(SideRoute):
         if name := client.scope["path_params"].get("name"):
             await client.json(200, shape(await self._one(name, headers)))
         else:
-            listing = await self._all(headers)
+            listing = await self._all(headers, trace)
             entries = list(map(shape, listing["data"]))
             await client.json(200, _page(entries) if is_anthropics(client) else listing)
         trace.finish = "2xx"
 
-    async def _all(self, headers: Headers) -> Json:
-        model = self._service.models.rest
-        if name := model.options.upstream_model:
-            return {"object": "list", "data": [await _own_entry(model, name, headers)]}
-        return await _engines_listing(model, headers)
+    async def _all(self, headers: Headers, trace: Trace) -> Json:
+        models = self._service.models
+        own = [model for model in models.all if model.name]
+        entries = asyncio.gather(*(_own_entry(model, model.name, headers) for model in own))
+        listing: Json = {"object": "list", "data": await entries}
+        if models.rest is None or models.rest.name:
+            return listing
+        if not own:
+            return await _engines_listing(models.rest, headers)
+        try:
+            others = (await asyncio.wait_for(_engines_listing(models.rest, headers), _WITHIN))["data"]
+        except (ProxyError, TimeoutError):
+            trace.warn("The engine of --upstream did not list its models, so they are missing from the list.")
+            return listing
+        return listing | {"data": listing["data"] + [entry for entry in others if entry.get("id") not in models.named]}
 
     async def _one(self, name: str, headers: Headers) -> Json:
         model = self._service.models.find(name)
@@ -64,7 +74,7 @@ async def _own_entry(model: Model, name: str, headers: Headers) -> Json:
 async def _window(model: Model, name: str | None, headers: Headers) -> Json:
     """Under vLLM's name and OpenRouter's. A model is listed without it if its engine does not tell, or is away."""
     with suppress(ProxyError, TimeoutError):
-        if size := await asyncio.wait_for(model.backend.window(headers, name), _WINDOW_WITHIN):
+        if size := await asyncio.wait_for(model.backend.window(headers, name), _WITHIN):
             return {"max_model_len": size, "context_length": size}
     return {}
 

@@ -1,25 +1,28 @@
 """Which engine a model's name leads to, and with which settings."""
 
-from dataclasses import dataclass, replace
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from fnmatch import fnmatchcase
 
-from proxy.config.settings import ServeOptions
-from proxy.engines.backend import Backend
+from proxy.config.settings import ModelOptions, ServeOptions
+from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
 from proxy.turn.policy import Policy
 
+_LONGEST_NAME = 1000
+_CROWDED = 0.75
 
-@dataclass(frozen=True)
+
 class Model:
-    """An engine, and the settings that apply to the requests that are sent there."""
+    """An engine, and the settings for the requests that go there. `name` is a configured one, or empty."""
 
-    options: ServeOptions
-    policy: Policy
-    backend: Backend
-
-    @classmethod
-    def of(cls, options: ServeOptions) -> "Model":
-        policy = options.policy()
-        return cls(options, policy, options.backend(policy))
+    def __init__(self, name: str, options: ModelOptions) -> None:
+        self.name = name or options.upstream_model or ""
+        self.options = options
+        self.policy = options.policy()
+        self.backend = options.backend(self.policy)
+        self.open_streams = 0
 
     def addressed(self, request: ChatRequest) -> ChatRequest:
         """With the name that the engine knows."""
@@ -31,11 +34,45 @@ class Models:
     """All that one server offers."""
 
     def __init__(self, options: ServeOptions) -> None:
-        self.rest = Model.of(options)
-        self.depend_on_name = options.upstream_model is not None
+        self.named = {name: Model(name, table) for name, table in options.models.items()}
+        self.rest = Model("", options) if options.upstream else None
+        self.all = [*self.named.values(), *filter(None, [self.rest])]
+        self.depend_on_name = bool(self.named or options.upstream_model)
+        aliases = {alias: self.named[name] for name, table in options.models.items() for alias in table.aliases}
+        self._exact = aliases | self.named
+        # Brackets stand for themselves, as in Claude Code's `claude-opus[1m]`.
+        self._patterns = [(alias.replace("[", "[[]"), model) for alias, model in aliases.items() if "*" in alias]
+        self._max_streams = options.max_streams
+
+    def _match(self, name: str | None) -> Model | None:
+        if not name:
+            return self.all[0] if len(self.all) == 1 else self.rest
+        matches = (model for pattern, model in self._patterns if fnmatchcase(name[:_LONGEST_NAME], pattern))
+        return self._exact.get(name) or next(matches, self.rest)
 
     def find(self, name: str | None) -> Model:
-        return self.rest
+        if model := self._match(name):
+            return model
+        problem = f"There is no model {name[:100]!r}." if name else "The request names no model."
+        raise ProxyError(404, f"{problem} The models are: {', '.join(self.named)}.", "model_not_found", param="model")
+
+    def policy_for(self, name: str | None) -> Policy:
+        model = self._match(name)
+        return model.policy if model else Policy()
+
+    @contextmanager
+    def using(self, model: Model) -> Iterator[None]:
+        """An engine that hangs collects requests, and must not take the last places from the others."""
+        is_crowded = sum(one.open_streams for one in self.all) + 1 > _CROWDED * self._max_streams
+        if is_crowded and model.open_streams + 1 > max(1, self._max_streams / len(self.all)):
+            message = "This model has its share of the requests that may be in progress (--max-streams). Try again."
+            raise ProxyError(503, message, "too_many_streams", headers={"retry-after": "1"})
+        model.open_streams += 1
+        try:
+            yield
+        finally:
+            model.open_streams -= 1
 
     async def close(self) -> None:
-        await self.rest.backend.close()
+        for model in self.all:
+            await model.backend.close()

@@ -76,11 +76,13 @@ class Passthrough(SideRoute):
             body = await asyncio.to_thread(_Body, data, client.headers.get(b"content-type", b""))
             name = body.model
         model = self._service.models.find(name)
+        trace.known_model = model.name
         engines_name = model.options.upstream_model
         if name is None or engines_name is None or engines_name == name:
-            await client.attend(_relay(client, model, target, data, trace))
+            name = None
         else:
             data = await asyncio.to_thread(body.naming, engines_name)
+        with self._service.models.using(model):
             await client.attend(_relay(client, model, target, data, trace, clients_name=name))
 
 

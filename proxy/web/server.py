@@ -16,8 +16,6 @@ from starlette.types import ASGIApp
 from proxy.config.files import UsageError
 from proxy.web.open_files import accept_within
 
-# Longer than balancers keep an idle connection (60 s), so that they close it and never reuse a closed one.
-_KEEP_CONNECTIONS = 75
 _BACKLOG = 2048
 _GRACE = 1.0
 
@@ -41,6 +39,7 @@ class Server(uvicorn.Server):
         delay: float = 0,
         timeout: float = 5,
         max_connections: int | None = None,
+        idle_timeout: float = 5,
     ) -> None:
         config = uvicorn.Config(
             app,
@@ -50,7 +49,7 @@ class Server(uvicorn.Server):
             proxy_headers=False,
             ws="none",
             backlog=_BACKLOG,
-            timeout_keep_alive=_KEEP_CONNECTIONS,
+            timeout_keep_alive=idle_timeout,  # type: ignore[arg-type]  # typed as int, used as seconds
             timeout_graceful_shutdown=timeout,  # type: ignore[arg-type]  # typed as int, used as seconds
         )
         super().__init__(config)

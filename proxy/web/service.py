@@ -1,4 +1,4 @@
-"""What all requests of one server share: settings, the engine, observers, and who may come in."""
+"""What all requests of one server share: settings, the models, observers, and who may come in."""
 
 import base64
 import binascii
@@ -14,6 +14,7 @@ from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
 from proxy.trace import Trace
+from proxy.web.cors import Cors
 from proxy.web.models import Models
 
 
@@ -21,15 +22,17 @@ class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options = options
         self.models = Models(options)
-        policy = self.models.rest.policy
+        self.cors = Cors(options.cors_origin)
         self.open_streams = 0
         self.draining = False
-        self.metrics = Metrics(lambda: self.open_streams)
-        self.inspector = Inspector(policy) if options.inspect else None
+        self.metrics = Metrics(lambda: self.open_streams, [model.name for model in self.models.all])
+        self.inspector = Inspector(self.models.policy_for) if options.inspect else None
         self.recorder: Recorder | None = None
         if options.record:
             only_trouble = options.record_only == "trouble"
-            self.recorder = Recorder(options.record, policy, options.record_limit, only_trouble=only_trouble)
+            self.recorder = Recorder(
+                options.record, self.models.policy_for, options.record_limit, only_trouble=only_trouble
+            )
         self._observers: list[Callable[[Trace], None]] = [TurnLog(), self.metrics]
         self._observers += filter(None, [self.inspector, self.recorder])
 

@@ -32,10 +32,14 @@ class SideRoute(ABC):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service
-        client = Client(scope, receive, send)
+        client = Client(scope, receive, send, service.cors)
         started = time.monotonic()
         trace = Trace(client.id, "passthrough")
         try:
+            if service.cors.is_preflight(scope["method"], client.headers):  # a browser sends no key with it
+                await client.start(204, service.cors.preflight(client.headers))
+                await client.write(b"", last=True)
+                return
             with service.admitted(client.headers):
                 await self._answer(client, trace)
         except ClientLeftError:

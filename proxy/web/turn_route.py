@@ -15,6 +15,7 @@ from proxy.request.chat import ChatRequest
 from proxy.trace import MAX_NOTES, Trace
 from proxy.turn.turn import Turn
 from proxy.web.client import Client, ClientLeftError
+from proxy.web.models import Model
 from proxy.web.service import Service
 
 _EVENT_STREAM = [
@@ -37,9 +38,9 @@ class TurnRoute:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service
-        client = Client(scope, receive, send)
+        client = Client(scope, receive, send, service.cors)
         started = time.monotonic()
-        front = self._front(service.options.reasoning_fields)
+        front = self._front()
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
@@ -74,25 +75,29 @@ class _Delivery:
         self._events: list[Event] = []
 
     async def give(self, *, counts: bool) -> None:
-        service = self._service
-        client = self._client
         trace = self._trace
+        models = self._service.models
         request = await self._request()
         trace.model = request.model
-        trace.live = request.stream and self._live()
         trace.omit(self._front.left_out.omissions)
         trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
-        model = service.models.find(request.model)
-        request = model.addressed(request)
-        policy = model.policy
-        source = model.backend.source(client.headers_for_own_requests(), trace)
+        model = models.find(request.model)
+        trace.known_model = model.name
+        trace.live = request.stream and self._live(model)
+        self._front.reasoning_fields = model.options.reasoning_fields
+        with models.using(model):
+            await self._run(model.addressed(request), model, counts=counts)
+
+    async def _run(self, request: ChatRequest, model: Model, *, counts: bool) -> None:
+        client = self._client
+        source = model.backend.source(client.headers_for_own_requests(), self._trace)
         if counts:
             await client.attend(self._count(source, request))
         elif request.stream:
-            turn = Turn(request, source, policy, trace, self._stream)
-            await client.attend(turn.run(), self._keep_alive, service.options.keep_alive)
+            turn = Turn(request, source, model.policy, self._trace, self._stream)
+            await client.attend(turn.run(), self._keep_alive, self._service.options.keep_alive)
         else:
-            await client.attend(Turn(request, source, policy, trace, self._collect).run())
+            await client.attend(Turn(request, source, model.policy, self._trace, self._collect).run())
 
     async def _request(self) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
@@ -111,11 +116,11 @@ class _Delivery:
             self._trace.body = body
         return self._front.parse(body)
 
-    def _live(self) -> bool:
+    def _live(self, model: Model) -> bool:
         wanted = self._client.headers.get(_LIVE_HEADER.encode())
         if wanted is not None and wanted.lower() not in _SWITCH:
             raise BadRequestError(_LIVE_HEADER, "must be true or false")
-        return self._service.options.stream_arguments if wanted is None else _SWITCH[wanted.lower()]
+        return model.options.stream_arguments if wanted is None else _SWITCH[wanted.lower()]
 
     async def _count(self, source: EngineSource, request: ChatRequest) -> None:
         await self._client.json(200, self._front.count(await source.count(request)))

@@ -1,5 +1,4 @@
-import pytest
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 from proxy.cli import main
 from proxy.observe import inspector
@@ -12,14 +11,6 @@ KEY = "inspector-key"
 
 def listed(proxy, count):
     return eventually(lambda: len(turns := proxy.http.get("/inspect/turns").json()) == count and turns)
-
-
-@pytest.fixture
-def browser(program):
-    with sync_playwright() as playwright:
-        flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
-        with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as chromium:
-            yield chromium
 
 
 def test_the_page_in_a_real_browser(pair, browser, tmp_path):

@@ -110,9 +110,13 @@ class Proxy:
         return sum(float(line.rpartition(" ")[2]) for line in lines if line.startswith(sample))
 
 
-@contextmanager
 def in_thread(upstream, **options):
-    service = Service(ServeOptions.model_validate({"upstream": upstream, "port": 0, "drain_timeout": 1, **options}))
+    return serving(ServeOptions.model_validate({"upstream": upstream, "port": 0, "drain_timeout": 1, **options}))
+
+
+@contextmanager
+def serving(options):
+    service = Service(options)
     with server_for(service).in_background() as url, (proxy := Proxy(url, service)).http:
         yield proxy
 

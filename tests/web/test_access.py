@@ -111,11 +111,14 @@ def test_metrics_count_what_happened_and_have_no_label_from_a_client(pair):
         proxy.chat(model="private-model")
     eventually(lambda: proxy.metric("toolmend_requests_total") == 3)
     expected = {
-        'toolmend_requests_total{api="chat",outcome="tool_calls"}': 2,
-        'toolmend_calls_total{dialect="hermes"}': 2,
-        'toolmend_repairs_total{repair="trailing_comma"}': 1,
-        'toolmend_reasks_total{outcome="mended"}': 1,
-        'toolmend_rejections_total{reason="unreadable"}': 1,
+        'toolmend_requests_total{api="chat",model="m",outcome="tool_calls"}': 2,
+        'toolmend_calls_total{dialect="hermes",model="m"}': 2,
+        'toolmend_repairs_total{model="m",repair="trailing_comma"}': 1,
+        'toolmend_reasks_total{model="m",outcome="mended"}': 1,
+        'toolmend_rejections_total{model="m",reason="unreadable"}': 1,
+        'toolmend_tokens_total{kind="prompt",model="m"}': 44,
+        'toolmend_reask_tokens_total{kind="completion",model="m"}': 7,
+        "toolmend_request_duration_seconds_count": 3,
         "toolmend_cut_off_calls_total": 1,
         "toolmend_first_token_seconds_count": 3,
     }
@@ -132,7 +135,8 @@ def test_each_turn_is_one_log_line_without_keys_or_prompt_text(form):
         threading.Timer(0.2, proxy.process.terminate).start()
         log = proxy.process.communicate(timeout=20)[1]
     assert responses[2].json()["error"]["message"] == "Oslo is refused for [key]"
-    _, *lines = log.splitlines()
+    lines = [line for line in log.splitlines() if "listening" not in line and "the engine answers" not in line]
+    assert log.count("the engine answers") == 1
     assert [r.headers["x-request-id"] in line for r, line in zip(responses, lines, strict=True)] == [True] * 3
     assert "hermes" in lines[0] and "warning" in lines[1] and "not understood" in lines[1]
     assert not any(secret in log for secret in (KEY, ENGINE_KEY, "Oslo"))

@@ -1,0 +1,60 @@
+import pytest
+
+from tests.support.engine import Engine
+from tests.support.proxy import QUESTION, WEATHER, hermes
+
+KEY = "a-pages-key"
+CALL = """async ([url, key, body]) => {
+  const headers = {"content-type": "application/json", "authorization": `Bearer ${key}`, "x-stainless-lang": "js"};
+  try {
+    const response = await fetch(url, {method: body ? "POST" : "GET", headers, body: body && JSON.stringify(body)});
+    return [response.status, response.headers.has("x-request-id"), await response.text()];
+  } catch {
+    return "refused";
+  }
+}"""
+BODIES = {
+    "chat/completions": {"messages": [QUESTION], "tools": [WEATHER]},
+    "responses": {"input": [QUESTION], "tools": [{"type": "function", **WEATHER["function"]}]},
+    "messages": {"messages": [QUESTION], "tools": [{"name": "get_weather", "input_schema": {}}]},
+}
+
+
+@pytest.fixture
+def page_at(browser):
+    def visit(site):
+        page = browser.new_page()
+        page.goto(f"{site.url}/v1/models")
+        return page
+
+    return visit
+
+
+def test_a_real_browser_calls_from_an_allowed_origin_and_from_no_other(pair, stack, page_at):
+    ours, theirs = (stack.enter_context(Engine()) for _ in range(2))
+    engine, proxy = pair(cors_origin=[f"{ours.url}/"], api_key=KEY)
+    allowed, other = page_at(ours), page_at(theirs)
+    for path, body in BODIES.items():
+        for stream in (True, False):
+            engine.script(hermes())
+            call = [f"{proxy.url}/v1/{path}", KEY, body | {"stream": stream}]
+            assert other.evaluate(CALL, call) == "refused" and not engine.generations
+            status, has_id, text = allowed.evaluate(CALL, call)
+            assert (status, has_id, "Oslo" in text) == (200, True, True)
+    assert allowed.evaluate(CALL, [f"{proxy.url}/v1/models", KEY, None])[0] == 200
+    assert allowed.evaluate(CALL, [f"{proxy.url}/v1/messages", "wrong", {}])[0] == 401
+    assert allowed.evaluate(CALL, [f"{proxy.url}/metrics", KEY, None]) == "refused"
+    _, closed = pair()
+    assert allowed.evaluate(CALL, [f"{closed.url}/v1/messages", KEY, BODIES["messages"]]) == "refused"
+
+
+def test_an_engine_that_allows_every_page_does_not_widen_the_list(pair):
+    class Open(Engine):
+        def route(self, handler, path, body):
+            handler.json({}, **{"access-control-allow-origin": "*"})
+
+    _, proxy = pair(Open(), cors_origin="https://A.example:443")
+    for origin, expected in (("https://a.example", "https://a.example"), ("https://b.example", None)):
+        assert (
+            proxy.post("/v1/embeddings", {}, {"origin": origin}).headers.get("access-control-allow-origin") == expected
+        )
