@@ -26,7 +26,7 @@ def read_messages(request: Fields) -> list[Json]:
         message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
         for at, message in enumerate(request.need("messages", list))
     ]
-    return _in_call_order(messages)
+    return _in_call_order(messages) if any("tool_calls" in message for message in messages) else messages
 
 
 def _in_call_order(messages: list[Json]) -> list[Json]:

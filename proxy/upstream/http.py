@@ -1,4 +1,4 @@
-"""The only user of httpx: JSON and byte streams to and from the engine, its failures turned into our errors."""
+"""JSON and byte streams to and from the engine, its failures turned into our errors."""
 
 import asyncio
 import ssl
@@ -8,25 +8,19 @@ from pathlib import Path
 from time import monotonic
 from typing import Any
 
-import aiohttp
 import httpx
-from httpx_aiohttp import AiohttpTransport
 
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, refusal
 from proxy.trace import Exchange, Trace
+from proxy.upstream.transport import Transport
 
 Headers = list[tuple[bytes, bytes]]
 
-# Engines close an idle connection after 5 s, and reuse close to that moment fails.
-_KEEP_CONNECTIONS = 2.0
 _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
-_BROKEN = (httpx.TransportError, aiohttp.ClientError, aiohttp.http.HttpProcessingError)
-_NOT_SENT = (aiohttp.ClientConnectorError, aiohttp.ClientConnectionResetError)
-"""No connection was made, or it had closed before the request could be written."""
 _CLOSE = (b"connection", b"close")
 _JSON = (b"content-type", b"application/json")
 
@@ -49,10 +43,9 @@ class Upstream:
         self._url_of = lru_cache(64)(lambda target: base.copy_with(raw_path=base.raw_path.rstrip(b"/") + target))
         self._connect_timeout = connect_timeout
         self._idle_timeout = idle_timeout
-        verify = ssl.create_default_context(cafile=ca) if base.scheme == "https" else False
-        limits = httpx.Limits(max_connections=None, keepalive_expiry=_KEEP_CONNECTIONS)
+        tls = ssl.create_default_context(cafile=ca) if base.scheme == "https" else None
         # The transport is used without a client, whose cookie jar all callers would share.
-        self._transport = transport or AiohttpTransport(verify=verify, limits=limits, trust_env=False)
+        self._transport = transport or Transport(tls, connect_timeout)
 
     async def close(self) -> None:
         await self._transport.aclose()
@@ -66,8 +59,7 @@ class Upstream:
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
         """One retry is made, and only if the engine cannot have read the request."""
         url = self._url_of(target)
-        timeouts = {"timeout": {"connect": self._connect_timeout}}
-        request = httpx.Request(method, url, headers=headers, content=body, extensions=timeouts)
+        request = httpx.Request(method, url, headers=headers, content=body)
         try:
             async with asyncio.timeout(self._idle_timeout):
                 response = await self._send_at_most_twice(request)
@@ -76,19 +68,16 @@ class Upstream:
         except httpx.TimeoutException:
             message = f"The engine did not accept a connection within {self._connect_timeout:g} s."
             raise EngineError(504, message, "engine_unreachable") from None
-        except _BROKEN as error:
-            raise _failure(error.__cause__ or error) from None
+        except httpx.TransportError as error:
+            raise _failure(error) from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
         return Download(response.status_code, response.headers.raw, response.stream, self._idle_timeout)
 
     async def _send_at_most_twice(self, request: httpx.Request) -> httpx.Response:
         try:
             return await self._transport.handle_async_request(request)
-        except httpx.ConnectError as error:
-            # Once the request is on its way, neither a close nor a reset shows that it was not read.
-            if not isinstance(error.__cause__, _NOT_SENT):
-                raise
-        await asyncio.sleep(_RETRY_PAUSE)
+        except httpx.ConnectError:  # once the request is on its way, nothing shows that it was not read
+            await asyncio.sleep(_RETRY_PAUSE)
         return await self._transport.handle_async_request(request)
 
 
@@ -96,11 +85,11 @@ def _idle(seconds: float) -> EngineError:
     return EngineError(504, f"The engine sent nothing for {seconds:g} s.", "engine_idle")
 
 
-def _failure(cause: BaseException) -> EngineError:
-    if isinstance(cause, aiohttp.ClientSSLError):
+def _failure(error: httpx.TransportError) -> EngineError:
+    if isinstance(error.__cause__, ssl.SSLError):
         message = "The TLS connection to the engine failed. If a private CA signed its certificate, set --upstream-ca."
         return EngineError(502, message, "engine_unreachable")
-    if isinstance(cause, aiohttp.ClientConnectorError | httpx.ConnectError):
+    if isinstance(error, httpx.ConnectError):
         return EngineError(
             502, "The engine cannot be reached. Check --upstream, and that it runs.", "engine_unreachable"
         )
@@ -110,8 +99,8 @@ def _failure(cause: BaseException) -> EngineError:
 class Download:
     """A response whose body is still to come. It must be closed.
 
-    One timer looks now and then at how long a read has waited. aiohttp's own is set anew at every token, which costs
-    a tenth of all CPU.
+    One timer looks now and then at how long a read has waited. Setting one anew at every token would cost a tenth
+    of all CPU.
     """
 
     def __init__(self, status: int, headers: Headers, stream: httpx.AsyncByteStream, idle_timeout: float) -> None:
@@ -142,8 +131,8 @@ class Download:
             data = await self._next()
         except StopAsyncIteration:
             data = b""
-        except _BROKEN as error:
-            raise _idle(self._idle_timeout) if self._giving_up else _failure(error.__cause__ or error) from None
+        except httpx.TransportError as error:
+            raise _idle(self._idle_timeout) if self._giving_up else _failure(error) from None
         self._waiting_since = None
         if self.exchange:
             self.exchange.response.append(data)

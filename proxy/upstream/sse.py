@@ -39,7 +39,8 @@ class Repeats:
 
     @classmethod
     def of(cls, data: bytes, text: str) -> "Repeats | None":
-        """`data` is one whole event, whose only news is `text`."""
+        """`data` ends in a whole event, whose only news is `text`."""
+        data = data[:-2].rpartition(b"\n\n")[2] + data[-2:]
         before, key, after = data.partition(b'"content":')
         value = jsonio.dumps(text)
         found_once = after.lstrip().startswith(value) and key not in after
@@ -49,6 +50,14 @@ class Repeats:
         return cls(before + key, after.lstrip()[len(value) :])
 
     def text_in(self, data: bytes) -> str | None:
+        """The text of one event or of several, if each is a repeat."""
+        if data.find(b"\n") == len(data) - 2:
+            return self._text_of(data)
+        *events, rest = data.split(b"\n\n")
+        texts = [self._text_of(event + b"\n\n") for event in events]
+        return None if rest or None in texts else "".join(filter(None, texts)) or None
+
+    def _text_of(self, data: bytes) -> str | None:
         end = data.rfind(self._after)
         is_whole = _is_one_event(data) if self._counted else end + len(self._after) == len(data)
         if end < 0 or not is_whole or not data.startswith(self._before):

@@ -98,8 +98,8 @@ class Stream:
             try:
                 for event in events:
                     self._decode(event, deltas)
-                if self._splitter.between_events and len(deltas) == 1 and deltas[0] == Delta(deltas[0].content):
-                    self._repeats = Repeats.of(data, deltas[0].content)
+                if self._splitter.between_events and deltas and deltas[-1] == Delta(deltas[-1].content):
+                    self._repeats = Repeats.of(data, deltas[-1].content)
             except ProxyError as error:
                 self._failure = error
             except (AttributeError, TypeError, KeyError, ValueError):

@@ -1,0 +1,206 @@
+"""An httpx transport for one engine: HTTP/1.1, parsed by httptools. It follows no redirect and decodes no body.
+
+A token takes a sixth less CPU through this than through aiohttp, which in turn is far lighter than httpx's own.
+"""
+
+import asyncio
+import ssl
+from typing import Self, cast
+
+import httptools
+import httpx
+
+# Engines close an idle connection after 5 s, and reuse close to that moment fails.
+_KEEP_CONNECTIONS = 2.0
+_MAX_UNREAD = 64 << 10
+_MAX_HEAD = 1 << 20
+
+
+class _Response(httpx.AsyncByteStream):
+    """One response as it arrives. httptools calls the `on_` methods."""
+
+    def __init__(self, connection: "_Connection", *, has_body: bool) -> None:
+        self.status = 0
+        self.headers: list[tuple[bytes, bytes]] = []
+        self.is_complete = False
+        self.keeps_connection = False
+        self._connection = connection
+        self._has_body = has_body
+        self._parser: httptools.HttpResponseParser | None = httptools.HttpResponseParser(self)
+        self._loop = asyncio.get_running_loop()
+        self._waiter: asyncio.Future[None] | None = None
+        self._pieces: list[bytes] = []
+        self._unread = 0
+        self._failure: str | None = None
+
+    def on_message_begin(self) -> None:
+        if self.is_complete:
+            raise ValueError("a second response to one request")
+        self.headers = []
+
+    def on_header(self, name: bytes, value: bytes) -> None:
+        if not self.status:  # later ones are trailers
+            self.headers.append((name.lower(), value))
+
+    def on_headers_complete(self) -> None:
+        assert self._parser
+        if (status := self._parser.get_status_code()) >= 200:
+            self.status = status
+            self.is_complete = not self._has_body
+
+    def on_body(self, body: bytes) -> None:
+        self._pieces.append(body)
+
+    def on_message_complete(self) -> None:
+        assert self._parser
+        if self.status:
+            self.is_complete = True
+            self.keeps_connection = self._parser.should_keep_alive()
+
+    def feed(self, data: bytes) -> None:
+        assert self._parser
+        self._unread += len(data)
+        try:
+            self._parser.feed_data(data)
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
+            return self.end("The response is not HTTP.")
+        if self.is_complete:
+            return self.end(None)
+        if not self.status and self._unread > _MAX_HEAD:
+            return self.end("The response's headers do not end.")
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+        elif self._pieces and self._unread > _MAX_UNREAD:
+            self._connection.transport.pause_reading()
+        return None
+
+    @property
+    def ends_with_connection(self) -> bool:
+        return bool(self.status) and dict(self.headers).keys().isdisjoint((b"content-length", b"transfer-encoding"))
+
+    def end(self, failure: str | None) -> None:
+        """No more will come. What has come can still be read."""
+        if self._parser is None:
+            return
+        self._parser = None  # it refers to this response, which could then not be freed
+        self._failure = None if self.is_complete else failure
+        self._connection.release(reuse=self.keeps_connection and failure is None)
+        if self._waiter and not self._waiter.done():
+            self._waiter.set_result(None)
+
+    async def head(self) -> None:
+        while not self.status:
+            if self._parser is None:
+                raise httpx.ReadError(self._failure or "")
+            self._waiter = self._loop.create_future()
+            await self._waiter
+
+    def __aiter__(self) -> Self:
+        return self
+
+    async def __anext__(self) -> bytes:
+        while not self._pieces:
+            if self._parser is None:
+                raise httpx.ReadError(self._failure) if self._failure else StopAsyncIteration
+            self._waiter = self._loop.create_future()
+            await self._waiter
+        if self._unread > _MAX_UNREAD and self._parser:
+            self._connection.transport.resume_reading()
+        data = b"".join(self._pieces)
+        self._pieces.clear()
+        self._unread = 0
+        return data
+
+    async def aclose(self) -> None:
+        self.end("The response was closed.")
+
+
+class _Connection(asyncio.Protocol):
+    """It carries one request at a time, and waits among the `idle` ones in between."""
+
+    transport: asyncio.Transport
+
+    def __init__(self, idle: dict["_Connection", asyncio.TimerHandle]) -> None:
+        self._idle = idle
+        self._response: _Response | None = None
+        self._may_be_reused = False
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        self.transport = cast(asyncio.Transport, transport)
+
+    def send(self, request: httpx.Request) -> _Response:
+        self._response = response = _Response(self, has_body=request.method != "HEAD")
+        self._may_be_reused = request.headers.get("connection") != "close"
+        lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
+        lines += [b"%b: %b" % header for header in request.headers.raw]
+        self.transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", request.content])
+        return response
+
+    def data_received(self, data: bytes) -> None:
+        if self._response:
+            self._response.feed(data)
+        else:
+            self.transport.abort()
+
+    def connection_lost(self, exc: Exception | None) -> None:
+        if timer := self._idle.pop(self, None):
+            timer.cancel()
+        if response := self._response:
+            response.end(None if exc is None and response.ends_with_connection else "The connection closed.")
+
+    def release(self, *, reuse: bool) -> None:
+        self._response = None
+        # An engine may answer before it has read the whole request.
+        is_clean = not self.transport.is_closing() and not self.transport.get_write_buffer_size()
+        if reuse and self._may_be_reused and is_clean:
+            self.transport.resume_reading()
+            self._idle[self] = asyncio.get_running_loop().call_later(_KEEP_CONNECTIONS, self.transport.close)
+        else:
+            self.transport.abort()
+
+
+class Transport(httpx.AsyncBaseTransport):
+    """A ConnectError means that nothing was sent."""
+
+    def __init__(self, tls: ssl.SSLContext | None, connect_timeout: float) -> None:
+        self._tls = tls
+        self._connect_timeout = connect_timeout
+        self._idle: dict[_Connection, asyncio.TimerHandle] = {}
+
+    async def handle_async_request(self, request: httpx.Request) -> httpx.Response:
+        connection = self._take_idle() or await self._connect(request.url)
+        if connection.transport.is_closing():
+            raise httpx.ConnectError("The connection closed at once.")
+        response = connection.send(request)
+        try:
+            await response.head()
+        except BaseException:
+            await response.aclose()
+            raise
+        return httpx.Response(response.status, headers=response.headers, stream=response)
+
+    def _take_idle(self) -> _Connection | None:
+        while self._idle:
+            connection, timer = self._idle.popitem()
+            timer.cancel()
+            if not connection.transport.is_closing():
+                return connection
+        return None
+
+    async def _connect(self, url: httpx.URL) -> _Connection:
+        loop = asyncio.get_running_loop()
+        port = url.port or (443 if self._tls else 80)
+        try:
+            async with asyncio.timeout(self._connect_timeout):
+                _, connection = await loop.create_connection(
+                    lambda: _Connection(self._idle), url.raw_host.decode(), port, ssl=self._tls
+                )
+        except TimeoutError:
+            raise httpx.ConnectTimeout("No connection was made in time.") from None
+        except (OSError, UnicodeError) as error:
+            raise httpx.ConnectError("No connection was made.") from error
+        return connection
+
+    async def aclose(self) -> None:
+        while connection := self._take_idle():
+            connection.transport.abort()
