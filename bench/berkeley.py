@@ -1,10 +1,9 @@
-"""Berkeley Function Calling Leaderboard questions for Granite 4.0 350M on llama.cpp, alone and through toolmend.
+"""`toolmend compare` on questions of the Berkeley Function Calling Leaderboard, with Granite 4.0 350M on llama.cpp.
 
-python -m bench.berkeley [--count 20] [--ways alone toolmend]        llama-server must be on the PATH
+python -m bench.berkeley [--count 40] [--temperatures 0 1]        llama-server must be on the PATH
 
 The questions and their answers are the leaderboard's (Patil and others, Apache 2.0), from PyPI's bfcl-eval, and are
-fetched when this runs. A reply is right if its calls are the expected ones, in any order, each with an accepted value
-for every argument. Strings are compared without case, spaces and punctuation, as the leaderboard does.
+fetched when this runs. The requests, the reports and the recordings of what changed are left in .cache/berkeley.
 """
 
 import argparse
@@ -14,89 +13,106 @@ import shutil
 import subprocess
 import sys
 import zipfile
+from collections import Counter
 
 from tests.support.llamacpp import MODELS, granite, llama_server
-from tests.support.proxy import Proxy, in_process
+from tests.support.proxy import command
 
 PACKAGE = "bfcl-eval==2026.3.23"
-GROUPS = {"one call": "simple_python", "several calls": "parallel"}
-CHOICES = ("auto", "required", "named")
+FOLDER = MODELS.parent / "berkeley"
+GROUPS = {"single": "simple_python", "parallel": "parallel", "live": "live_simple", "irrelevant": "irrelevance"}
 TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
+IGNORED = r"[ ,./\-_*^]"
+"""In strings, the leaderboard passes over these characters, and over letter case."""
+COLUMNS = ("right", "valid", "in_content", "false_calls", "errors", "completion_tokens", "seconds")
 
 
-def questions(group: str, count: int) -> list[tuple[dict, list]]:
-    """The first ones of a group: a chat body, and the accepted answers."""
-    folder = MODELS.parent / "bfcl"
-    if not list(folder.glob("*.whl")):
-        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", folder, PACKAGE], check=True)
-    with zipfile.ZipFile(next(folder.glob("*.whl"))) as wheel:
-        asked, answers = (
-            map(json.loads, wheel.read(f"bfcl_eval/data/{place}BFCL_v4_{group}.json").splitlines()[:count])
-            for place in ("", "possible_answer/")
-        )
-    return [(body_of(one), answer["ground_truth"]) for one, answer in zip(asked, answers, strict=True)]
+def lines_of(name: str) -> list[dict]:
+    if not list(FOLDER.glob("*.whl")):
+        subprocess.run([sys.executable, "-m", "pip", "download", "-q", "--no-deps", "-d", FOLDER, PACKAGE], check=True)
+    with zipfile.ZipFile(next(FOLDER.glob("*.whl"))) as wheel:
+        return list(map(json.loads, wheel.read(f"bfcl_eval/data/{name}.json").splitlines()))
 
 
-def body_of(question: dict) -> dict:
+def requests(group: str, count: int, tool_choice: str) -> list[dict]:
+    """Evenly spread over the group, each with its expected calls."""
+    questions = lines_of(f"BFCL_v4_{GROUPS[group]}")
+    answers = [] if group == "irrelevant" else lines_of(f"possible_answer/BFCL_v4_{GROUPS[group]}")
+    truth = {answer["id"]: answer["ground_truth"] for answer in answers}
+    return [
+        body_of(question, tool_choice) | {"expected": list(map(expected_call, truth[question["id"]] if truth else []))}
+        for question in questions[:: len(questions) // count][:count]
+    ]
+
+
+def body_of(question: dict, tool_choice: str) -> dict:
     text = re.sub(
         r'"type": "(dict|float|tuple|any)"', lambda m: f'"type": "{TYPES[m[1]]}"', json.dumps(question["function"])
     )
     tools = [{"type": "function", "function": f | {"name": f["name"].replace(".", "_")}} for f in json.loads(text)]
+    named = {"type": "function", "function": {"name": tools[0]["function"]["name"]}}
     return {
+        "id": question["id"],
         "messages": question["question"][0],
         "tools": tools,
-        "temperature": 0,
-        "max_tokens": 300,
+        "tool_choice": named if tool_choice == "named" else tool_choice,
+        "max_tokens": 400,
         "parallel_tool_calls": True,
     }
 
 
-def accepts(accepted: object, value: object) -> bool:
-    if isinstance(accepted, dict) and isinstance(value, dict):
-        return value.keys() <= accepted.keys() and all(
-            any(accepts(one, value.get(key, "")) for one in options) for key, options in accepted.items()
-        )
-    if isinstance(accepted, list) and isinstance(value, list):
-        return len(accepted) == len(value) and all(map(accepts, accepted, value))
-    if isinstance(accepted, str) and isinstance(value, str):
-        return re.sub(r"[ ,./\-_*^]", "", accepted).lower() == re.sub(r"[ ,./\-_*^]", "", value).lower()
-    return accepted == value
+def expected_call(call: dict) -> dict:
+    ((name, arguments),) = call.items()
+    return {"name": name.replace(".", "_"), "schema": schema_of(arguments)}
 
 
-def is_right(answer: dict, expected: list) -> bool:
-    try:
-        functions = [call["function"] for call in answer["choices"][0]["message"]["tool_calls"]]
-        calls = [(function["name"], json.loads(function["arguments"])) for function in functions]
-    except (LookupError, TypeError, ValueError):
-        return False
-    for name, arguments in (pair for call in expected for pair in call.items()):
-        match = next(
-            (call for call in calls if call[0] == name.replace(".", "_") and accepts(arguments, call[1])), None
-        )
-        if match is None:
-            return False
-        calls.remove(match)
-    return not calls
+def schema_of(accepted: object) -> dict:
+    """In an object, each key has a list of accepted values. An empty string among them makes the key optional."""
+    if isinstance(accepted, dict):
+        choices = {key: values if isinstance(values, list) else [values] for key, values in accepted.items()}
+        return {
+            "type": "object",
+            "properties": {key: {"anyOf": [False, *map(schema_of, values)]} for key, values in choices.items()},
+            "required": [key for key, values in choices.items() if values and "" not in values],
+            "additionalProperties": False,
+        }
+    if isinstance(accepted, list):
+        items = {"prefixItems": list(map(schema_of, accepted))} if accepted else {}
+        return {"type": "array", "minItems": len(accepted), "maxItems": len(accepted)} | items
+    if isinstance(accepted, str):
+        letters = [f"\\x{{{ord(letter):x}}}" for letter in re.sub(IGNORED, "", accepted)]
+        return {"type": "string", "pattern": f"{IGNORED}*".join(["(?i)^", *letters, "$"])}
+    return {"const": accepted}
+
+
+def compare(url: str, group: str, temperature: float) -> dict:
+    kept = FOLDER / f"{group}-{temperature:g}"
+    shutil.rmtree(kept, ignore_errors=True)
+    flags = ("--upstream", url, "--temperature", temperature, "--keep", kept, "--json")
+    report = subprocess.run(command("compare", FOLDER / f"{group}.jsonl", *flags), stdout=subprocess.PIPE).stdout
+    (kept / "report.json").write_bytes(report)
+    return json.loads(report)
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("--count", type=int, default=20)
-    parser.add_argument("--ways", nargs="+", default=["alone", "toolmend"], choices=["alone", "toolmend"])
+    parser.add_argument("--count", type=int, default=40, help="questions of each group")
+    parser.add_argument("--groups", nargs="+", default=list(GROUPS), choices=GROUPS)
+    parser.add_argument("--temperatures", nargs="+", type=float, default=[0, 1])
+    parser.add_argument("--tool-choice", default="auto", choices=["auto", "required", "named"])
     options = parser.parse_args()
-    server = llama_server(shutil.which("llama-server"), granite(), "--threads", 1)
-    with server as url, in_process(url, stderr=subprocess.DEVNULL) as proxy:
-        ways = {way: {"alone": Proxy(url), "toolmend": proxy}[way] for way in options.ways}
-        for label, group in GROUPS.items():
-            right = {(way, choice): [] for choice in CHOICES for way in ways}
-            for number, (body, expected) in enumerate(questions(group, options.count)):
-                named = {"type": "function", "function": {"name": body["tools"][0]["function"]["name"]}}
-                for way, choice in right:
-                    asked = body | {"tool_choice": named if choice == "named" else choice}
-                    if is_right(ways[way].post("/v1/chat/completions", asked).json(), expected):
-                        right[way, choice].append(number)
-            for (way, choice), numbers in right.items():
-                print(f"{label}, {choice}, {way}: {len(numbers)} of {options.count} right {numbers}", flush=True)
+    FOLDER.mkdir(parents=True, exist_ok=True)
+    for group in options.groups:
+        lines = map(json.dumps, requests(group, options.count, options.tool_choice))
+        (FOLDER / f"{group}.jsonl").write_text("\n".join(lines), "utf-8")
+    print("Each pair is: directly, through toolmend.")
+    with llama_server(shutil.which("llama-server"), granite(), "--threads", 1) as url:
+        for temperature in options.temperatures:
+            for group in options.groups:
+                report = compare(url, group, temperature)
+                pairs = [f"{key} {report['direct'][key]:.0f}, {report['toolmend'][key]:.0f}" for key in COLUMNS]
+                changes = Counter(request["change"] for request in report["requests"])
+                print(f"{group} at {temperature:g}: {'; '.join(pairs)}; {dict(changes)}", flush=True)
 
 
 if __name__ == "__main__":

@@ -13,7 +13,6 @@ HERE = Path(__file__).parent
 ADDRESSES = "--upstream {upstream} --port {port}"
 PROXIES = {
     "relay": f"{sys.executable} {HERE}/baseline_relay.py {ADDRESSES}",
-    "floor": f"{sys.executable} {HERE}/floor_relay.py {ADDRESSES}",
     "nginx": f"sh {HERE}/nginx_relay.sh {{upstream}} {{port}}",
     "toolmend": f"{sys.executable} -m proxy serve {ADDRESSES}",
 }
@@ -25,24 +24,24 @@ WORKLOADS = {
 }
 
 
-def run(options: str) -> dict[str, dict[str, float]]:
+def run(options: str, proxies: dict[str, str] = PROXIES) -> dict[str, dict[str, float]]:
     command = [sys.executable, str(HERE / "load.py"), "--json", *options.split()]
-    command += [f"--proxy={name}={start}" for name, start in PROXIES.items()]
+    command += [f"--proxy={name}={start}" for name, start in proxies.items()]
     lines = subprocess.run(command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, text=True).stdout.splitlines()
     rows = {row["proxy"]: row for row in map(json.loads, lines)}
-    if rows.keys() != PROXIES.keys():
-        sys.exit(f"no result from: {', '.join(PROXIES.keys() - rows.keys())}")
+    if rows.keys() != proxies.keys():
+        sys.exit(f"no result from: {', '.join(proxies.keys() - rows.keys())}")
     return rows
 
 
 def main() -> None:
-    print("| Workload | CPU to relay | to floor | to nginx | Added p50, ms | p99, ms | MiB | Failed |")
-    print("| --- " * 8 + "|")
+    print("| Workload | CPU to relay | to nginx | Added p50, ms | p99, ms | MiB | Failed |")
+    print("| --- " * 7 + "|")
     for name in sys.argv[1:] or WORKLOADS:
         runs = [run(WORKLOADS[name]) for _ in range(3)]
         ratios = [
             median(rows["toolmend"]["cpu_ms_request"] / rows[other]["cpu_ms_request"] for rows in runs)
-            for other in ("relay", "floor", "nginx")
+            for other in ("relay", "nginx")
         ]
         own = [median(rows["toolmend"][key] for rows in runs) for key in ("added_p50_ms", "added_p99_ms", "rss_mib")]
         failed = sum(row["failed"] for rows in runs for row in rows.values())

@@ -12,7 +12,7 @@ from typing import Any, Literal, get_args, get_origin
 from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
-from proxy.commands import demo, doctor, parse, replay, serve
+from proxy.commands import compare, demo, doctor, parse, replay, serve
 from proxy.config.config_file import ConfigFile, Values
 from proxy.config.files import UsageError
 from proxy.config.settings import Configured, EngineOptions, Options, ServeOptions, problems_of
@@ -21,11 +21,12 @@ COMMANDS: dict[str, tuple[type[Options], Any]] = {
     "serve": (ServeOptions, serve.run),
     "demo": (demo.DemoOptions, demo.run),
     "doctor": (doctor.DoctorOptions, doctor.run),
+    "compare": (compare.CompareOptions, compare.run),
     "parse": (parse.ParseOptions, parse.run),
     "replay": (replay.ReplayOptions, replay.run),
 }
-_FIRST = ("upstream", "config", "files")
-_POSITIONAL = {"file": "?", "files": "+"}
+_FIRST = ("upstream", "config", "files", "requests")
+_POSITIONAL = {"file": "?", "files": "+", "requests": "*"}
 
 
 def flag(name: str) -> str:

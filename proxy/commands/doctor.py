@@ -5,11 +5,12 @@ from dataclasses import asdict
 
 from pydantic import Field
 
-from proxy.commands.diagnosis import Check, Diagnosis, Examination
 from proxy.commands.display import harmless
 from proxy.config.files import UsageError
 from proxy.config.settings import Configured, EngineOptions, Seconds
 from proxy.core.events import Json
+from proxy.trial.advice import Check
+from proxy.trial.diagnosis import Diagnosis, Examination
 
 _FACTS = {
     "engine": "Engine",
@@ -43,16 +44,16 @@ def _print(diagnosis: Diagnosis) -> None:
         lines += ["", f"{'':<22}{'direct':<10}through toolmend"]
     for name, sides in diagnosis.checks.items():
         lines.append(f"{name.replace('_', ' ').capitalize():<22}{_cell(sides['direct']):<10}{_cell(sides['toolmend'])}")
-    for name, sides in diagnosis.checks.items():
-        for side, check in sides.items():
-            if not check.ok:
-                lines += [
-                    "",
-                    f"{name.replace('_', ' ').capitalize()}, {side}: {check.detail}",
-                    f"  To do: {check.advice}",
-                ]
-    for problem in diagnosis.problems:
-        lines += ["", problem.detail, f"  To do: {problem.advice}"]
+    failures = [
+        (f"{name.replace('_', ' ').capitalize()}, {side}: ", check)
+        for name, sides in diagnosis.checks.items()
+        for side, check in sides.items()
+        if not check.ok
+    ]
+    for label, check in [*failures, *(("", problem) for problem in diagnosis.problems)]:
+        lines += ["", label + check.detail]
+        if check.advice:
+            lines.append(f"  To do: {check.advice}")
     print(harmless("\n".join([*lines, "", "Tool calls work through toolmend." if diagnosis.ok else "Not ready."])))
 
 

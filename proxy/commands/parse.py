@@ -8,7 +8,7 @@ from pydantic import Field
 
 from proxy import jsonio
 from proxy.commands.display import harmless
-from proxy.config.files import UsageError, read_text
+from proxy.config.files import UsageError, not_json, read_text
 from proxy.config.settings import ReadingOptions
 from proxy.core.events import Json
 from proxy.errors import ProxyError
@@ -44,7 +44,7 @@ def _request(path: Path | None) -> ChatRequest:
     try:
         document = jsonio.loads(read_text(path).encode())
     except json.JSONDecodeError as error:
-        raise UsageError(f"{path}:{error.lineno}: this is not JSON: {error.msg} at column {error.colno}") from None
+        raise not_json(path, error) from None
     except ValueError as error:
         raise UsageError(f"{path}: {error}") from None
     if not isinstance(document, dict) or not document.keys().isdisjoint(("function", "name")):

@@ -1,6 +1,5 @@
 """The file of `--config`: options at its top level, and a table for each model. docs/models.md describes it."""
 
-import tomllib
 from collections.abc import Collection, Mapping
 from difflib import get_close_matches
 from pathlib import Path
@@ -8,7 +7,7 @@ from typing import Any
 
 from pydantic import ValidationError
 
-from proxy.config.files import UsageError, read_text
+from proxy.config.files import UsageError, read_toml
 from proxy.config.settings import ModelOptions, ModelTable, ServeOptions, problems_of
 
 Values = dict[str, Any]
@@ -27,10 +26,7 @@ class ConfigFile:
     def __init__(self, path: Path, environment: Mapping[str, str]) -> None:
         self._path = path
         self._environment = environment
-        try:
-            document = tomllib.loads(read_text(path))
-        except tomllib.TOMLDecodeError as error:
-            raise UsageError(f"{path}: this is not valid TOML: {error}") from None
+        document = read_toml(path)
         tables = document.pop("models", {})
         if not isinstance(tables, dict):
             raise self._wrong("models", f"must be tables. Start each with {_EXAMPLE}")

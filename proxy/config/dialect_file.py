@@ -1,7 +1,6 @@
 """Users' own rows for the dialect table, in TOML. docs/dialects.md describes the format."""
 
 import json
-import tomllib
 from dataclasses import asdict, fields
 from difflib import get_close_matches
 from pathlib import Path
@@ -9,7 +8,7 @@ from typing import Any
 
 from pydantic import TypeAdapter, ValidationError
 
-from proxy.config.files import UsageError, read_text
+from proxy.config.files import UsageError, read_toml
 from proxy.core.dialects.table import Dialect
 from proxy.core.dialects.well_formed import NAMED_KEYS, DialectError, check_dialect
 from proxy.core.events import Json
@@ -19,10 +18,7 @@ _KEYS = [field.name for field in fields(Dialect)]
 
 
 def load_dialects(path: Path) -> tuple[Dialect, ...]:
-    try:
-        document = tomllib.loads(read_text(path))
-    except tomllib.TOMLDecodeError as error:
-        raise UsageError(f"{path}: this is not valid TOML: {error}") from None
+    document = read_toml(path)
     if stray := sorted(document.keys() - {"dialect"}):
         raise UsageError(f"{path}: `{stray[0]}` is not expected here. Each dialect starts with a line [[dialect]].")
     rows = document.get("dialect")

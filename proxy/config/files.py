@@ -1,8 +1,13 @@
 """Mistakes in how a command is used, and the files that users give to commands."""
 
 import codecs
+import json
+import re
 import sys
+import tomllib
+import unicodedata
 from pathlib import Path
+from typing import Any
 
 _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (codecs.BOM_UTF16_BE, "utf-16"))
 
@@ -24,3 +29,24 @@ def read_text(path: Path) -> str:
     if "\0" in text[:2]:
         raise UsageError(f"{path}:1: this is not UTF-8 text. Save the file as UTF-8.")
     return text
+
+
+def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
+    try:
+        return tomllib.loads(text)
+    except tomllib.TOMLDecodeError as error:
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1] if place else ""
+        raise UsageError(f"{path}: this is not valid TOML: {error}{_odd_character(line)}") from None
+
+
+def not_json(path: Path, error: json.JSONDecodeError, line: int | None = None) -> UsageError:
+    problem = f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
+    return UsageError(f"{path}:{line or error.lineno}: {problem}{_odd_character(error.doc[error.pos : error.pos + 1])}")
+
+
+def _odd_character(text: str) -> str:
+    """For a syntax error's message. A pasted no-break space or curly quote looks like the plain one."""
+    odd = next((character for character in text if not character.isascii() and not character.isalnum()), None)
+    return f". It has U+{ord(odd):04X} {unicodedata.name(odd, '')} there".replace("  ", " ") if odd else ""

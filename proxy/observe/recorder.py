@@ -19,6 +19,15 @@ _BACKLOG_BYTES = 64 << 20
 _QUIET_FOR = 60.0
 
 
+def make_private_folder(folder: Path, flag: str) -> None:
+    try:
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise UsageError(f"{flag}: {folder}: {error.strerror}") from None
+    if not os.access(folder, os.W_OK):
+        raise UsageError(f"{flag}: {folder}: the folder cannot be written to")
+
+
 def write_private(path: Path, data: bytes) -> None:
     """Only the owner can read the file, and it appears whole or not at all."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
@@ -37,12 +46,7 @@ class Recorder:
     """At its `limit` it stops, and it goes on when files are removed. It deletes nothing itself."""
 
     def __init__(self, folder: Path, policy_for: PolicyFor, limit: int, *, only_trouble: bool) -> None:
-        try:
-            folder.mkdir(mode=0o700, parents=True, exist_ok=True)
-        except OSError as error:
-            raise UsageError(f"--record: {folder}: {error.strerror}") from None
-        if not os.access(folder, os.W_OK):
-            raise UsageError(f"--record: {folder}: the folder cannot be written to")
+        make_private_folder(folder, "--record")
         self._folder = folder
         self._policy_for = policy_for
         self._limit = limit

@@ -15,7 +15,7 @@ from pydantic import BaseModel, ConfigDict, Field, ValidationError, field_valida
 
 from proxy import jsonio
 from proxy.config.dialect_file import read_dialect, write_dialect
-from proxy.config.files import UsageError, read_text
+from proxy.config.files import UsageError, not_json, read_text
 from proxy.core.dialects.table import Dialect
 from proxy.core.dialects.well_formed import DialectError
 from proxy.core.events import Json, fold
@@ -79,6 +79,8 @@ class Request(_Part):
     type: Literal["request"] = "request"
     api: Literal["chat", "responses", "messages"]
     body: Json
+    expected: Any = None
+    """The right answer, for `compare`, which checks its form."""
 
 
 class Failure(_Part):
@@ -214,13 +216,17 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
 
 
 def load(path: Path) -> Recording:
-    lines = [(number, line) for number, line in enumerate(read_text(path).split("\n"), 1) if line.strip()]
+    return loads(read_text(path), path)
+
+
+def loads(text: str, path: Path) -> Recording:
+    lines = [(number, line) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     parts: list[Any] = []
     for at, (number, line) in enumerate(lines):
         try:
             parts.append(_read_line(line, at, last=at == len(lines) - 1))
         except json.JSONDecodeError as error:
-            raise UsageError(f"{path}:{number}: this line is not JSON: {error.msg} at column {error.colno}") from None
+            raise not_json(path, error, number) from None
         except ValidationError as error:
             first = error.errors()[0]
             raise UsageError(f"{path}:{number}: `{'.'.join(map(str, first['loc']))}`: {first['msg']}") from None

@@ -1,6 +1,6 @@
 """An httpx transport for one engine: HTTP/1.1, parsed by httptools. It follows no redirect and decodes no body.
 
-A token takes a sixth less CPU through this than through aiohttp, which in turn is far lighter than httpx's own.
+httpx's own transport parses in Python, which costs more for each token than all the rest of toolmend.
 """
 
 import asyncio

@@ -1,7 +1,9 @@
 import json
 
+import pytest
+
 from proxy.cli import main
-from tests.support.engine import Engine, Say
+from tests.support.engine import Engine, Refuse, Say
 from tests.support.engines import Vllm
 from tests.support.proxy import free_port, hermes
 
@@ -37,3 +39,29 @@ def test_each_failure_says_what_to_change(capsys):
 def test_an_engine_that_is_down(capsys):
     status, out, _ = doctor(capsys, f"127.0.0.1:{free_port()}")
     assert status == 1 and "Start the engine" in out
+
+
+@pytest.mark.parametrize(
+    ("reply", "flags", "cause", "never"),
+    [
+        ("No.", ["--write-tools"], "No call came", "--write-tools"),
+        ("Hm.</think>No.</think>", ["--reasoning-open", "yes"], "No call came", "--reasoning-open yes"),
+        ("It is cold.", ["--reasoning-open", "yes"], "--reasoning-open", "--reasoning-open yes"),
+        (hermes(), ["--dialect", "mistral"], "Leave --dialect out", "stronger"),
+        (hermes(name="weather_now"), [], "no tool is called 'weather_now'", "--dialect-file"),
+        (hermes("{}"), [], "is a required property", "--dialect-file"),
+        ("", [], "The reply is empty", "--dialect-file"),
+        (Say("It is", "length"), [], "after 7 tokens", "thinking"),
+        (Refuse("Unauthorized", 401), ["--upstream-api-key", "k"], "refuses the key", "Pass the engine's key"),
+        (Refuse("Boom", 500), ["--engine", "vllm"], "Boom", "set --engine"),
+        (Refuse("Not Found", 404), ["--model", "x"], "no model 'x'. It lists: m", "pass --model"),
+        (Refuse("The maximum context length is 64"), [], "larger context", "--engine"),
+    ],
+)
+def test_it_names_the_cause_and_advises_nothing_that_is_on(capsys, reply, flags, cause, never):
+    with Vllm() as engine:
+        engine.script(*[reply] * 30)
+        status, out, _ = doctor(capsys, engine.url, "--json", *flags)
+    report = json.loads(out)
+    said = " ".join(map(str, [*report["checks"]["call"]["toolmend"].values(), *report["problems"]]))
+    assert status == 1 and cause in said and never not in out

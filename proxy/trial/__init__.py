@@ -1,0 +1,1 @@
+"""Putting requests to an engine both directly and through toolmend, for `doctor` and `compare`."""

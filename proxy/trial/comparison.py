@@ -1,0 +1,102 @@
+"""Sends each request both ways, a few at a time, and collects what changed."""
+
+import asyncio
+import json
+from collections.abc import Callable, Iterator
+from contextlib import suppress
+from dataclasses import asdict, dataclass, replace
+
+from proxy.core.events import Call, Json
+from proxy.errors import ProxyError
+from proxy.observe.explanations import explain
+from proxy.recording.format import Recording, recording_of
+from proxy.trial.case import Case
+from proxy.trial.scoring import Change, Totals, Verdict, change, shown, verdict
+from proxy.trial.ways import DIRECT, TOOLMEND, Answer, Ways
+
+
+@dataclass(frozen=True)
+class Pair:
+    """One request as it was sent, and what came back each way."""
+
+    case: Case
+    direct: Answer
+    toolmend: Answer
+    direct_verdict: Verdict
+    toolmend_verdict: Verdict
+
+    @property
+    def has_same_calls(self) -> bool:
+        return sorted(map(_value, self.direct.calls)) == sorted(map(_value, self.toolmend.calls))
+
+    @property
+    def change(self) -> Change:
+        return change([self.direct_verdict], [self.toolmend_verdict], has_same_calls=self.has_same_calls)
+
+
+def _value(call: Call) -> tuple[str, str]:
+    """Without the spacing and the order of keys."""
+    return call.name, call.arguments if call.problem else json.dumps(json.loads(call.arguments), sort_keys=True)
+
+
+class Comparison:
+    """`finished` hears of each request when all its repeats are in, with the recording of its most telling one."""
+
+    def __init__(self, ways: Ways, repeats: int, finished: Callable[[int, Json, Recording], None]) -> None:
+        self._ways = ways
+        self._repeats = repeats
+        self._finished = finished
+        self._totals = {DIRECT: Totals(), TOOLMEND: Totals()}
+        self._results: dict[int, Json] = {}
+
+    async def run(self, cases: list[Case], concurrency: int) -> None:
+        waiting = enumerate(cases)
+        await asyncio.gather(*(self._work(waiting) for _ in range(concurrency)))
+
+    def report(self) -> Json:
+        """Of the requests that are finished."""
+        results = [result for _, result in sorted(self._results.items())]
+        return {way: asdict(totals) for way, totals in self._totals.items()} | {"requests": results}
+
+    async def _work(self, waiting: Iterator[tuple[int, Case]]) -> None:
+        for at, case in waiting:
+            with suppress(ProxyError):  # the turn will meet it again
+                await self._ways.prepare(case)
+            self._finish(at, [await self._pair(case, at, repeat) for repeat in range(self._repeats)])
+
+    async def _pair(self, case: Case, at: int, repeat: int) -> Pair:
+        """Both ways get one seed, so that chance is not taken for a change. They take turns at the cold cache."""
+        seed = case.body.get("seed")
+        seeded = case.as_chat(seed=repeat + (seed if isinstance(seed, int) else at * self._repeats + 1))
+        order = (TOOLMEND, DIRECT) if (at + repeat) % 2 else (DIRECT, TOOLMEND)
+        answers = {way: await self._ways.ask(way, seeded) for way in order}
+        direct = answers[DIRECT]
+        toolmend = answers[TOOLMEND]
+        return Pair(seeded, direct, toolmend, verdict(seeded, direct), verdict(seeded, toolmend))
+
+    def _finish(self, at: int, pairs: list[Pair]) -> None:
+        for pair in pairs:
+            self._totals[DIRECT].add(pair.case, pair.direct, pair.direct_verdict)
+            self._totals[TOOLMEND].add(pair.case, pair.toolmend, pair.toolmend_verdict)
+        direct = [pair.direct_verdict for pair in pairs]
+        toolmend = [pair.toolmend_verdict for pair in pairs]
+        overall = change(direct, toolmend, has_same_calls=all(pair.has_same_calls for pair in pairs))
+        telling = max(pairs, key=lambda pair: (pair.change is overall, pair.toolmend_verdict is Verdict.ERROR))
+        self._results[at] = {
+            "name": telling.case.name,
+            "change": overall,
+            DIRECT: {"verdicts": direct} | shown(telling.direct),
+            TOOLMEND: {"verdicts": toolmend} | shown(telling.toolmend),
+            "notes": explain(telling.toolmend.trace),
+        }
+        self._finished(at, self._results[at], self._recording(telling))
+
+    def _recording(self, pair: Pair) -> Recording:
+        """The turn through toolmend. The direct exchange stands first in it, and a replay passes over that."""
+        trace = pair.toolmend.trace
+        both = replace(trace, exchanges=[*pair.direct.trace.exchanges, *trace.exchanges])
+        recording = recording_of(both, self._ways.policy)
+        recording.header.about = f"Directly: {pair.direct_verdict}. Through toolmend: {pair.toolmend_verdict}."
+        if pair.case.expected is not None:
+            recording.request.expected = [c.model_dump(by_alias=True, exclude_unset=True) for c in pair.case.expected]
+        return recording

@@ -1,0 +1,106 @@
+"""How good one reply is, the totals of a way, and whether toolmend made a request better or worse."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import StrEnum
+
+from proxy.core.events import Json
+from proxy.trial.case import Case
+from proxy.trial.ways import Answer
+
+_EXCERPT = 300
+
+
+class Verdict(StrEnum):
+    """The values reach `compare --json`."""
+
+    RIGHT = "right"
+    VALID = "valid"
+    """Usable calls, where the right answer is not known."""
+    NO_CALL = "no_call"
+    """An answer in words, where the right answer is not known."""
+    WRONG = "wrong"
+    FALSE_CALL = "false_call"
+    INVALID = "invalid"
+    IN_CONTENT = "in_content"
+    MISSED = "missed"
+    ERROR = "error"
+
+
+class Change(StrEnum):
+    BETTER = "better"
+    WORSE = "worse"
+    DIFFERENT = "different"
+    SAME = "same"
+
+
+def verdict(case: Case, answer: Answer) -> Verdict:
+    if answer.trace.error:
+        return Verdict.ERROR
+    is_known = case.expected is not None
+    is_false = case.expected == () or any(
+        call.name in case.request.tools.by_name.keys() - case.request.tools.allowed for call in answer.calls
+    )
+    if answer.calls and is_false:
+        return Verdict.FALSE_CALL
+    if any(call.problem for call in answer.calls):
+        return Verdict.INVALID
+    if is_known and case.is_answered_by(answer.calls):
+        return Verdict.RIGHT
+    if answer.has_call_in_content and case.request.tools.allowed:
+        return Verdict.IN_CONTENT
+    if answer.calls:
+        return Verdict.WRONG if is_known else Verdict.VALID
+    is_owed = is_known or case.request.forced or not answer.content.strip()
+    return Verdict.MISSED if is_owed else Verdict.NO_CALL
+
+
+def shown(answer: Answer) -> Json:
+    """What a report keeps of a reply."""
+    error = answer.trace.error
+    return {
+        "calls": [{"name": call.name, "arguments": call.arguments, "problem": call.problem} for call in answer.calls],
+        "content": answer.content[:_EXCERPT],
+        "finish_reason": answer.finish,
+        "error": error and f"HTTP {error.status}: {error.message[:_EXCERPT]}",
+    }
+
+
+@dataclass
+class Totals:
+    """The replies of one way, counted."""
+
+    replies: int = 0
+    valid: int = 0
+    known: int = 0
+    right: int = 0
+    in_content: int = 0
+    false_calls: int = 0
+    errors: int = 0
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    seconds: float = 0.0
+
+    def add(self, case: Case, answer: Answer, given: Verdict) -> None:
+        self.replies += 1
+        self.valid += bool(answer.calls) and not any(call.problem for call in answer.calls)
+        self.known += case.expected is not None
+        self.right += given is Verdict.RIGHT
+        self.in_content += answer.has_call_in_content
+        self.false_calls += given is Verdict.FALSE_CALL
+        self.errors += given is Verdict.ERROR
+        self.prompt_tokens += answer.prompt_tokens
+        self.completion_tokens += answer.completion_tokens
+        self.seconds = round(self.seconds + answer.trace.seconds, 3)
+
+
+def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, has_same_calls: bool) -> Change:
+    """Over the repeats of one request. Where it is not known whether a call is wanted, losing one is still worse."""
+    good = (Verdict.RIGHT, Verdict.VALID, Verdict.NO_CALL)
+    gain = sum(given in good for given in toolmend) - sum(given in good for given in direct)
+    if gain < 0 or toolmend.count(Verdict.VALID) < direct.count(Verdict.VALID):
+        return Change.WORSE
+    if gain > 0:
+        return Change.BETTER
+    is_all_right = set(direct) == {Verdict.RIGHT}
+    return Change.SAME if sorted(direct) == sorted(toolmend) and (has_same_calls or is_all_right) else Change.DIFFERENT
