@@ -13,6 +13,7 @@ from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
 from proxy.commands import compare, demo, doctor, parse, replay, serve
+from proxy.commands.help_texts import USAGE, epilog, placeholder
 from proxy.config.config_file import ConfigFile, Values
 from proxy.config.files import UsageError
 from proxy.config.settings import Configured, EngineOptions, Options, ServeOptions, problems_of
@@ -25,6 +26,7 @@ COMMANDS: dict[str, tuple[type[Options], Any]] = {
     "parse": (parse.ParseOptions, parse.run),
     "replay": (replay.ReplayOptions, replay.run),
 }
+_PURPOSE = "Makes open models' tool calls arrive right."
 _FIRST = ("upstream", "config", "files", "requests")
 _POSITIONAL = {"file": "?", "files": "+", "requests": "*"}
 
@@ -51,30 +53,41 @@ def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) ->
     default = shown_default(field)
     text = f"{field.description} Default: {default}." if default else field.description
     if name in _POSITIONAL:
-        parser.add_argument(name, nargs=_POSITIONAL[name], metavar="FILE", help=text)
+        parser.add_argument(name, nargs=_POSITIONAL[name], metavar=placeholder(name), help=text)
     elif field.annotation is bool:
         parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
     elif get_origin(field.annotation) is Literal:
         parser.add_argument(flag(name), choices=get_args(field.annotation), help=text)
     else:
         action = "append" if get_origin(field.annotation) is list or name == "upstream" else "store"
-        parser.add_argument(flag(name), action=action, metavar=name.rpartition("_")[2].upper(), help=text)
+        parser.add_argument(flag(name), action=action, metavar=placeholder(name), help=text)
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("toolmend", description="Makes open models' tool calls arrive right.")
+    style: Values = {"formatter_class": argparse.RawDescriptionHelpFormatter}
+    parser = argparse.ArgumentParser("toolmend", description=_PURPOSE, epilog=epilog(""), **style)
     parser.add_argument("--version", action="version", version=f"toolmend {version('toolmend')}")
-    commands = parser.add_subparsers(dest="command", required=True)
-    epilog = "Every option is also a variable: --some-option is TOOLMEND_SOME_OPTION."
+    commands = parser.add_subparsers(dest="command", required=True, title="commands", metavar="COMMAND")
     for command, (model, run) in COMMANDS.items():
-        own = commands.add_parser(command, help=run.__doc__, description=run.__doc__, epilog=epilog, allow_abbrev=False)
+        texts = {"help": run.__doc__, "description": run.__doc__, "epilog": epilog(command)}
+        own = commands.add_parser(
+            command,
+            usage=f"toolmend {command} {USAGE[command]}",
+            allow_abbrev=False,
+            prog=f"toolmend {command}",
+            **texts,
+            **style,
+        )
         for name, field in sorted(named_fields(model).items(), key=lambda item: item[0] not in _FIRST):
             _add_option(own, name, field)
     return parser
 
 
 def _flags(arguments: Sequence[str]) -> Values:
-    given = {name: value for name, value in vars(_parser().parse_args(arguments)).items() if value is not None}
+    parser = _parser()
+    if not arguments:
+        parser.exit(2, parser.format_help())
+    given = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
     if "upstream" in given:
         *earlier, given["upstream"] = given["upstream"]
         if earlier:

@@ -24,6 +24,7 @@ class Exchange:
     """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
     opened: str | None = None
     opened_unknown: bool = False
+    echoed_prompt: str | None = None
 
 
 @dataclass(frozen=True)
@@ -37,8 +38,24 @@ class Cost:
 
 @dataclass(frozen=True)
 class RawReply:
+    """One attempt's reply as the engine sent it, and what was read from it."""
+
     text: str
     spans: list[Span]
+    parsed_reasoning: str
+    parsed_calls: list[tuple[str, str]]
+    content: str
+    reasoning: str
+    calls: list[Call]
+    finish: str | None
+
+
+@dataclass(frozen=True)
+class Sent:
+    """The response, byte for byte. It has no status if the client left before it began."""
+
+    status: int | None
+    body: bytes
 
 
 @dataclass(frozen=True)
@@ -62,6 +79,10 @@ class Trace:
     api: str
     detailed: bool = False
     body: Json | None = None
+    messages: list[Json] = field(default_factory=list)
+    tools: list[Json] = field(default_factory=list)
+    """These two are in chat's form, whatever the API."""
+    sent: Sent | None = None
     size: int = 0
     """Bytes of the request's body."""
     live: bool = False
@@ -101,11 +122,6 @@ class Trace:
     @property
     def outcome(self) -> str:
         return self.error.label if self.error else "client_left" if self.client_left else self.finish or "ok"
-
-    @property
-    def troubled(self) -> bool:
-        mended = any(call.repairs or call.problem for call in self.calls)
-        return mended or bool(self.rejections or self.reasks or self.warnings or self.error)
 
     def omit(self, omissions: list[str]) -> None:
         self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]

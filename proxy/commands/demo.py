@@ -15,16 +15,25 @@ from proxy.commands.display import harmless, show, show_choice
 from proxy.commands.serve import server_for
 from proxy.config.settings import Options, Port, ServeOptions
 from proxy.observe import log
+from proxy.observe.explanations import explain
 from proxy.recording.format import RecordedCall, RecordedChoice, Recording, load
-from proxy.recording.replay import RecordedBody
+from proxy.recording.replay import RecordedBody, replay
 from proxy.upstream.stream import Stream
 from proxy.web.server import Server, listen
 from proxy.web.service import Service
 
 _LOOPBACK = "127.0.0.1"
+_TELLING = (
+    "origin/wrong-tag-inner-quotes",
+    "llamacpp/extra-brace-between-prose",
+    "slips/unclosed-parameter",
+    "slips/python-literals",
+    "slips/asked-again",
+)
 
 
 class DemoOptions(Options):
+    show_all: bool = Field(False, alias="all", description="Show every reply, not only five.")
     serve: bool = Field(False, description="Keep running afterwards, for your own client and the inspector.")
     port: Port = Field(8787, description="The port to listen on, with --serve.")
 
@@ -38,9 +47,9 @@ def recordings_folder() -> Path:
 def _recordings() -> dict[str, Recording]:
     """Those that came with a description. A user's own, dropped in as a test, may need other settings."""
     folder = recordings_folder()
-    paths = sorted(folder.rglob("*.jsonl"), key=lambda path: (path.parent.name == "origin", path))
+    paths = sorted(folder.rglob("*.jsonl"), key=str)
     loaded = {path.relative_to(folder).with_suffix("").as_posix(): load(path) for path in paths}
-    return {name: recording for name, recording in loaded.items() if recording.header.about}
+    return {name: loaded[name] for name in (*_TELLING, *loaded) if loaded[name].header.about}
 
 
 async def _show_raw(recording: Recording) -> None:
@@ -73,19 +82,25 @@ def _ask(url: str, name: str, recording: Recording) -> RecordedChoice:
     )
 
 
-def _show_all(url: str, recordings: dict[str, Recording]) -> int:
-    """Return how many recordings came out as they should."""
-    right = 0
+def _show(name: str, recording: Recording, choice: RecordedChoice) -> None:
+    print(harmless(f"\n{name} ({recording.header.origin}): {recording.header.about}"))
+    asyncio.run(_show_raw(recording))
+    for note in explain(asyncio.run(replay(recording))[1]):
+        show("toolmend", note)
+    print("  the client gets")
+    show_choice(choice)
+
+
+def _run_all(url: str, recordings: dict[str, Recording], *, show_all: bool) -> int:
+    """Return how many recordings came out as they should. Those that are shown are sent last, for the inspector."""
+    choices = {name: _ask(url, name, recording) for name, recording in reversed(recordings.items())}
+    wrong = [name for name, recording in recordings.items() if [choices[name]] != recording.result.choices]
     for name, recording in recordings.items():
-        print(harmless(f"\n{name} ({recording.header.origin}): {recording.header.about}"))
-        asyncio.run(_show_raw(recording))
-        print("  the client gets")
-        show_choice(choice := _ask(url, name, recording))
-        if [choice] == recording.result.choices:
-            right += 1
-        else:
+        if show_all or name in (*_TELLING, *wrong):
+            _show(name, recording, choices[name])
+        if name in wrong:
             show("WRONG", "This is not the recorded result.")
-    return right
+    return len(recordings) - len(wrong)
 
 
 def run(options: DemoOptions) -> int:
@@ -96,7 +111,7 @@ def run(options: DemoOptions) -> int:
         port = options.port if options.serve else 0
         service = Service(ServeOptions.model_validate({"upstream": engine, "port": port, "inspect": True}))
         with server_for(service).in_background() as url:
-            right = _show_all(url, recordings)
+            right = _run_all(url, recordings, show_all=options.show_all)
             print(f"\n{right} of {len(recordings)} replies arrived right, through the real proxy over HTTP.")
             if options.serve:
                 print(f"\nbase_url:  {url}/v1\ninspector: {url}/inspect")
@@ -104,7 +119,8 @@ def run(options: DemoOptions) -> int:
                 print("Ctrl+C stops it.", flush=True)
                 _wait_for_a_signal()
             else:
-                print("Add --serve to try your own client and the inspector.")
+                more = "" if options.show_all else "--all to see them all, or "
+                print(f"Add {more}--serve to try your own client and the inspector.")
     return 0 if right == len(recordings) else 1
 
 

@@ -72,7 +72,11 @@ def _report(trace: Trace) -> Json:
         "message": choice["message"],
         "finish_reason": choice["finish_reason"],
         "dialects": sorted({call.dialect for call in trace.calls}),
-        "repairs": [{"call": at, "repair": r, "detail": REPAIRS[r]} for at, call in calls for r in call.repairs],
+        "repairs": [
+            {"call": at, "repair": repair, "arguments": call.arguments_with(repair), "detail": REPAIRS[repair]}
+            for at, call in calls
+            for repair in call.repairs
+        ],
         "schema_problems": [{"call": at, "detail": call.problem} for at, call in calls if call.problem],
         "rejections": [{"reason": rejected.reason, "detail": rejected.detail} for rejected in trace.rejections],
         "warnings": trace.warnings,

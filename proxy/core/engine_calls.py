@@ -16,7 +16,7 @@ from proxy.core.events import Outcome, Rejected
 from proxy.core.judge import Judge
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.literals import LiteralReader, read_whole
-from proxy.core.values.tree import Candidate, Object, UnreadableError, Value
+from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError, Value
 
 DIALECT = "engine"
 
@@ -72,7 +72,7 @@ class _Assembly:
                     yield from LiteralReader(cursor, candidate.repairs, vocabulary).value(candidate.attach)
                     first = "".join(cursor.text(start).split())
                     continue
-                yield from LiteralReader(cursor, set(), vocabulary).value(found.append)
+                yield from LiteralReader(cursor, Repairs(), vocabulary).value(found.append)
                 if "".join(cursor.text(start).split()) != first:
                     raise UnreadableError("text follows the arguments")
                 candidate.repairs.add("sent_twice")
@@ -141,6 +141,11 @@ class ParsedCalls:
         if begun and is_first and (tool := self._judge.tool(candidate)):
             self._output.start(candidate, tool)
 
+    @property
+    def as_sent(self) -> list[tuple[str, str]]:
+        """Each call's name and arguments, before any repair."""
+        return [(call.candidate.name or "", call.text) for call in self._calls if call.text or not call.echo]
+
     def stop_reading(self) -> None:
         for call in self._calls:
             call.reading.close()
@@ -187,12 +192,13 @@ def _prefer_resent(call: _Assembly) -> Reading[None]:
     earlier = call.text[: -len(whole)]
     damaged = candidate.problem or candidate.repairs - {"sent_twice"}
     if damaged and earlier and whole.startswith(earlier):
-        repairs: set[str] = set()
+        repairs = Repairs()
         value = yield from read_whole(whole, repairs)
         if isinstance(value, Object) and not repairs:
             candidate.arguments = value
             candidate.problem = None
-            candidate.repairs = {"sent_twice"}
+            candidate.repairs = repairs
+            repairs.add("sent_twice")
 
 
 def _identity(outcome: Outcome) -> tuple[str | None, str]:

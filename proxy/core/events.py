@@ -48,6 +48,11 @@ class Call:
     repairs: tuple[str, ...] = ()
     problem: str | None = None
     raw: str = ""
+    repaired: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    """Those of the repairs that were made inside an argument, each with its name."""
+
+    def arguments_with(self, repair: str) -> list[str]:
+        return list(dict.fromkeys(name for made, name in self.repaired if made == repair))
 
 
 class Reason(StrEnum):
@@ -90,11 +95,12 @@ def rejection(call: Call, reason: Reason, detail: str) -> Rejected:
 
 @dataclass(frozen=True, slots=True)
 class Span:
-    """A stretch of the raw reply that is not content: `markup`, `reasoning`, `call` or `rejected`."""
+    """A stretch of the raw reply that is not content: `markup`, `reasoning`, `call`, `rejected` or `ours`."""
 
     kind: str
     start: int
     end: int
+    call: Call | None = None
 
 
 class Hint(Enum):

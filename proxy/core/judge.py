@@ -12,7 +12,7 @@ from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import Check, check_here
 from proxy.core.values.literals import read_whole
-from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, Repairs, String, UnreadableError, Value
 from proxy.core.values.writer import write
 
 ARGUMENT_KEYS = ("arguments", "parameters", "args")
@@ -71,7 +71,7 @@ class Judge:
         text = "".join(pieces)
         repairs = tuple(sorted(candidate.repairs))
         problem = yield from self.check(text, tool.parameters)
-        return Call(tool.name, text, candidate.dialect, repairs, problem, raw)
+        return Call(tool.name, text, candidate.dialect, repairs, problem, raw, tuple(arguments.repaired))
 
 
 def may_be_nested(first_key: str, tool: Tool) -> bool:
@@ -120,7 +120,7 @@ def _check_last_members(node: Object, schema: Schema) -> None:
         schema = schema.under(key)
 
 
-def _as_object(value: Value | None, repairs: set[str]) -> Reading[Object | None]:
+def _as_object(value: Value | None, repairs: Repairs) -> Reading[Object | None]:
     # "arguments": "{\"city\": \"Oslo\"}", as the API itself carries them, and once more at most.
     for _ in range(2):
         if isinstance(value, String) and value.text.strip():

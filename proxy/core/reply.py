@@ -52,6 +52,8 @@ class Reply:
         self._parsed = ParsedCalls(rules.vocabulary, rules.judge, self._output)
         self._parsed_size = 0
         self._has_parsed_calls = False
+        self.parsed_reasoning: list[str] = []
+        """What the engine sent as reasoning."""
         self._engine_reasoning: EngineReasoning | None = None
         self._before_content: deque[Reading[None]] = deque()
         self._after_content: deque[Reading[None]] = deque()
@@ -134,7 +136,14 @@ class Reply:
 
     @property
     def spans(self) -> list[Span]:
-        return self._output.spans
+        size = self._cursor.size
+        closed = bool(self._closing) and not self.cut
+        ours = [(0, len(self._our_start)), (size - len(self._closing) if closed else size, size)]
+        return self._output.spans + [Span("ours", start, end) for start, end in ours if start < end]
+
+    @property
+    def parsed_calls(self) -> list[tuple[str, str]]:
+        return self._parsed.as_sent
 
     @property
     def hints(self) -> set[Hint]:
@@ -173,6 +182,7 @@ class Reply:
     def _add_reasoning(self, text: str) -> None:
         self._opened = None  # the engine takes reasoning off itself
         self._parsed_size += len(text)
+        self.parsed_reasoning.append(text)
         self._output.content_gap()
         if not self._rules.judge.tools.allowed or self._extractor.position.after_prose or self.outcomes:
             self._output.add_reasoning(text)

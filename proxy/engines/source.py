@@ -142,6 +142,7 @@ class EngineSource:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
         if exchange := self._link.last_exchange:
             exchange.answers = True
+            exchange.echoed_prompt = stream.prompt
             exchange.opened = stream.opened
             exchange.opened_unknown = not stream.opened_is_known
         names = ask.request.tools.allowed

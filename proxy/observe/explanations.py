@@ -1,6 +1,10 @@
-"""Repairs and rejections in a user's words."""
+"""What happened in a turn, in a user's words, and whether that was trouble. It needs a detailed trace."""
 
-from proxy.core.events import Reason
+from collections.abc import Iterator
+from dataclasses import dataclass
+from enum import StrEnum
+
+from proxy.core.events import Call, Folded, Reason, Rejected, fold
 from proxy.trace import Trace
 
 REPAIRS = {
@@ -47,16 +51,85 @@ _REJECTIONS = {
     Reason.DRAFT: "Withheld",
     Reason.SCHEMA: "Broke its schema",
 }
+_MOST_NAMED = 5
+_MOST_REJECTIONS = 50
+
+
+class State(StrEnum):
+    """From the best to the worst. A turn has that of its worst note, and is trouble unless that is OK."""
+
+    OK = "ok"
+    MENDED = "mended"
+    FAILED = "failed"
+
+
+@dataclass(frozen=True)
+class Note:
+    """One sentence about a turn."""
+
+    state: State
+    text: str
 
 
 def explain(trace: Trace) -> list[str]:
-    notes = [f"Repaired in {call.name}: {REPAIRS[repair]}" for call in trace.calls for repair in call.repairs]
-    notes += [
-        f"Sent although it breaks its schema: {call.name}: {call.problem}." for call in trace.calls if call.problem
-    ]
-    notes += dict.fromkeys(f"{_REJECTIONS[rejected.reason]}: {rejected.detail}." for rejected in trace.rejections)
+    return [note.text for note in notes_on(trace)]
+
+
+def state_of(notes: list[Note]) -> State:
+    return max((note.state for note in notes), key=list(State).index, default=State.OK)
+
+
+def notes_on(trace: Trace) -> list[Note]:
+    choices = fold(trace.events)
+    content = "".join(text for choice in choices for text in choice.content)
+    notes = [note for call in trace.calls for note in _on_call(call)]
+    notes += _on_rejections(trace.rejections, content)
     for mended in trace.reasks:
-        notes.append("Asked again: " + ("the new reply was used." if mended else "no better reply came."))
-    notes += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
-    notes += trace.fallbacks + trace.warnings + trace.omissions + trace.notices
-    return notes + ([f"Error {trace.error.status}: {trace.error.message}"] if trace.error else [])
+        text = "Asked again: the new reply was used." if mended else "Asked again: no better reply came."
+        notes.append(Note(State.MENDED if any(trace.reasks) else State.FAILED, text))
+    failures = (e.failure for e in trace.exchanges if e.answers and e.failure and not trace.error)
+    facts = [f"A later attempt failed: {failure.message}" for failure in failures]
+    facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
+    notes += [Note(State.OK, text) for text in facts + trace.fallbacks + trace.omissions + trace.notices]
+    notes += [Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, choices))]
+    return list(dict.fromkeys(notes))
+
+
+def _on_call(call: Call) -> Iterator[Note]:
+    for repair in call.repairs:
+        names = [f"`{name[:100]}`" for name in call.arguments_with(repair)]
+        listed = ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
+        place = f"{listed} of {call.name}" if names else f"the call to {call.name}"
+        yield Note(State.MENDED, f"Repaired in {place}: {REPAIRS[repair]}")
+    if call.problem:
+        yield Note(State.FAILED, f"Sent although it breaks its schema: {call.name}: {call.problem}.")
+
+
+def _on_rejections(rejections: list[Rejected], content: str) -> Iterator[Note]:
+    """A call has failed if it was cut off, or if its markup has reached the client as text."""
+    distinct = list({(rejected.reason, rejected.detail): rejected for rejected in rejections}.values())
+    for rejected in distinct[:_MOST_REJECTIONS]:
+        is_text = rejected.reason is not Reason.COPIED and not rejected.withheld and rejected.raw.strip() in content
+        state = State.FAILED if is_text or rejected.reason is Reason.CUT_OFF else State.MENDED
+        yield Note(state, f"{_REJECTIONS[rejected.reason]}: {rejected.detail}.")
+    if more := len(distinct[_MOST_REJECTIONS:]):
+        yield Note(State.FAILED, f"There were {more} more rejections.")
+
+
+def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
+    if trace.error:
+        start = "The request was refused with" if trace.error.status < 500 and not trace.replies else "Error"
+        yield f"{start} {trace.error.status}: {trace.error.message}"
+        return
+    if trace.client_left:
+        yield "The client left before the reply was complete. Its own timeout may be too short."
+        return
+    for choice in choices:
+        if choice.calls or "".join(choice.content).strip() or trace.rejections:
+            continue
+        if choice.reasoning and choice.finish == "length":
+            yield "The reply was cut off in its reasoning. Raise the token limit, or let the model think less."
+        elif choice.reasoning:
+            yield "The reply has reasoning, but no answer and no call."
+        else:
+            yield "The reply is empty."

@@ -8,7 +8,7 @@ from proxy.core.events import Json
 from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
-from proxy.core.values.tree import Object, UnreadableError
+from proxy.core.values.tree import Object, Repairs, UnreadableError
 from proxy.core.values.writer import write
 from proxy.request.fields import Fields
 from proxy.request.media import content_of, text_of_file, text_part
@@ -134,7 +134,7 @@ def _arguments(arguments: object) -> str:
 
 
 def _repaired(text: str) -> str | None:
-    repairs: set[str] = set()
+    repairs = Repairs()
     value = run_to_end(read_whole(text, repairs)) if len(text) < _MAX_REPAIRED else None
     if not isinstance(value, Object) or "missing_closer" in repairs:
         return None

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field, replace
 from typing import Any, TypeVar
 
 from proxy import jsonio
-from proxy.config.settings import EngineOptions
+from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import Call, Hint, Json, Reason, Rejected, fold
 from proxy.core.reply import Delta, Reply
 from proxy.core.tools.validation import problem_with
@@ -51,6 +51,7 @@ class Ways:
         self.policy = options.policy()
         self.backend = options.backend(self.policy)
         self._timeout = timeout
+        self._streams_arguments = isinstance(options, ModelOptions) and options.stream_arguments
         self._learnt = Profile()
 
     async def close(self) -> None:
@@ -58,7 +59,8 @@ class Ways:
 
     async def in_time(self, work: Awaitable[T]) -> T:
         try:
-            return await asyncio.wait_for(work, self._timeout)
+            async with asyncio.timeout(self._timeout):
+                return await work
         except TimeoutError:
             raise ProxyError(504, f"No reply came within {self._timeout:g} s.", TIMED_OUT) from None
 
@@ -102,6 +104,7 @@ class Ways:
 
     async def _through_toolmend(self, case: Case, answer: Answer) -> None:
         trace = answer.trace
+        trace.live = self._streams_arguments and case.request.stream
         await Turn(case.request, self.backend.source((), trace), self.policy, trace, discard).run()
         (choice,) = fold(trace.events)
         answer.content = "".join(choice.content)

@@ -73,6 +73,16 @@ class Attempts:
         self._trace = trace
         self.checker = Checker(trace.warn)
         self._started = time.monotonic()
+        self._kept: list[Reply] = []
+
+    def close(self) -> None:
+        """Only when the turn is over is it known how much of each reply has become content."""
+        self._trace.replies = [
+            RawReply(
+                r.raw, r.spans, "".join(r.parsed_reasoning), r.parsed_calls, r.content, r.reasoning, r.calls, r.finish
+            )
+            for r in self._kept
+        ]
 
     async def read_quietly(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
         """A later attempt, of which nothing is sent until it has been judged. None if it fails."""
@@ -102,6 +112,7 @@ class Attempts:
         if not afresh or not afresh.is_only_calls:
             return None
         self._trace.fallbacks.append("The model began its call anew, so the start that was written for it was dropped.")
+        self._kept = [afresh if kept is reply else kept for kept in self._kept]
         return afresh
 
     async def read(self, ask: Ask, emit: Emit, *, live: bool = True, until_prose: bool = False) -> list[Reply]:
@@ -193,7 +204,7 @@ class Attempts:
         for reply in replies:
             trace.rejections += [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
             if trace.detailed:
-                trace.replies.append(RawReply(reply.raw, reply.spans))
+                self._kept.append(reply)
             for hint, warning in _WARNINGS.items():
                 if hint in reply.hints:
                     trace.warn(warning)

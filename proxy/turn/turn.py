@@ -63,6 +63,12 @@ class Turn:
         """Text that may yet be replaced, by an answer in the client's format."""
 
     async def run(self) -> None:
+        try:
+            await self._run()
+        finally:
+            self._attempts.close()
+
+    async def _run(self) -> None:
         request = self._request
         self._profile = await self._source.profile(request)
         if request.n > 1 and self._profile.has_n and not request.calls_or_answers_in_format:

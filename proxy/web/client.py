@@ -41,7 +41,10 @@ class Client:
         self.headers: dict[bytes, bytes] = dict(scope["headers"])
         given = self.headers.get(b"x-request-id", b"")
         self.id = given.decode() if _REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(8)}"
+        self.status: int | None = None
         self.started = False
+        self.copy: list[bytes] | None = None
+        """If it is a list, it collects the response's body."""
         self.finished = False
         self._cors = cors
         self._receive = receive
@@ -86,6 +89,7 @@ class Client:
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.started = True
+        self.status = status
         if self._cors.is_on:  # an engine's own may allow every page
             headers = [header for header in headers if header[0] != b"access-control-allow-origin"]
         identified = [*headers, *self._cors.headers(self.headers), (b"x-request-id", self.id.encode())]
@@ -94,6 +98,8 @@ class Client:
     def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:
         self._last_write = time.monotonic()
         self.finished = last
+        if self.copy is not None:
+            self.copy.append(data)
         return self._send({"type": "http.response.body", "body": data, "more_body": not last})
 
     async def json(self, status: int, body: Json, headers: dict[str, str] | None = None) -> None:

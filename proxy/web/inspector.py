@@ -31,11 +31,11 @@ def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
         if service.options.api_key is None and not is_loopback(request.url.hostname or ""):
             raise ProxyError(403, "Without --api-key, open the inspector at localhost or 127.0.0.1.", "forbidden")
 
-    def kept(number: str) -> Kept:
-        turn = inspector.turns.get(int(number)) if number.isdecimal() and len(number) < 20 else None
-        if turn is None:
-            raise ProxyError(404, "That turn is no longer kept.", "not_found")
-        return turn
+    def kept(key: str) -> Kept:
+        if key not in inspector.turns:
+            message = "This turn is gone. Newer ones have pushed it out, or toolmend has restarted since."
+            raise ProxyError(404, message, "not_found")
+        return inspector.turns[key]
 
     router = APIRouter(prefix="/inspect", dependencies=[Depends(guard)])
 
@@ -52,19 +52,17 @@ def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
         return _file("style.css", "text/css")
 
     @router.get("/turns")
-    async def turns() -> Response:
-        summaries = [turn.summary for turn in reversed(inspector.turns.values())]
-        return Response(jsonio.dumps(summaries), media_type="application/json", headers=_HEADERS)
+    async def turns(q: str = "") -> Response:
+        return Response(jsonio.dumps(inspector.search(q[:200])), media_type="application/json", headers=_HEADERS)
 
-    @router.get("/turns/{number}")
-    async def detail(number: str) -> Response:
-        return Response(kept(number).detail, media_type="application/json", headers=_HEADERS)
+    @router.get("/turns/{key}")
+    async def detail(key: str) -> Response:
+        return Response(kept(key).detail, media_type="application/json", headers=_HEADERS)
 
-    @router.get("/turns/{number}/recording")
-    async def recording(number: str) -> Response:
-        if not kept(number).recording:
-            raise ProxyError(404, "That turn was too large to keep.", "not_found")
-        headers = _HEADERS | {"content-disposition": f'attachment; filename="turn-{int(number)}.jsonl"'}
-        return Response(kept(number).recording, media_type="application/jsonl", headers=headers)
+    @router.get("/turns/{key}/recording")
+    async def recording(key: str) -> Response:
+        if not kept(key).recording:
+            raise ProxyError(404, "No recording of this turn was kept.", "not_found")
+        return Response(kept(key).recording, media_type="application/jsonl", headers=_HEADERS)
 
     return router

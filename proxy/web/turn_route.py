@@ -12,7 +12,7 @@ from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Front
 from proxy.observe.log import logger
 from proxy.request.chat import ChatRequest
-from proxy.trace import MAX_NOTES, Trace
+from proxy.trace import MAX_NOTES, Sent, Trace
 from proxy.turn.turn import Turn
 from proxy.web.client import Client, ClientLeftError
 from proxy.web.models import Model
@@ -44,6 +44,7 @@ class TurnRoute:
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
+        client.copy = [] if service.inspector and trace.detailed else None
         try:
             with service.admitted(client.headers):
                 await _Delivery(service, client, front, trace).give(counts=self._counts)
@@ -57,16 +58,29 @@ class TurnRoute:
             logger.exception("a turn failed", extra={"fields": {"id": trace.id}})
             trace.error = ProxyError(500, f"toolmend failed. Its log has more, under {trace.id}.", "internal_error")
         trace.seconds = time.monotonic() - started
-        service.observe(trace)
-        if trace.error and not client.started:
-            await client.json(front.status(trace.error), front.error(trace.error), trace.error.headers)
-        elif trace.error and not client.finished:
-            await client.write(front.stream_error(trace.error), last=True)
+        await self._end(client, front, trace)
         if trace.error:
             trace.error.__traceback__ = trace.error.__context__ = None  # they would keep the request alive
 
+    async def _end(self, client: Client, front: Front, trace: Trace) -> None:
+        """The turn is observed before its error is written, since a client that does not read would hold that up."""
+        error = None if client.finished else trace.error
+        status = front.status(error) if error and not client.started else client.status
+        ending = b""
+        if error:
+            ending = front.stream_error(error) if client.started else jsonio.dumps(front.error(error))
+        if client.copy is not None:
+            trace.sent = Sent(status, b"".join([*client.copy, ending]))
+        self._service.observe(trace)
+        if error and client.started:
+            await client.write(ending, last=True)
+        elif error:
+            await client.json(front.status(error), front.error(error), error.headers)
+
 
 class _Delivery:
+    """One admitted request, from its body to its last event."""
+
     def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
         self._service = service
         self._client = client
@@ -79,6 +93,9 @@ class _Delivery:
         models = self._service.models
         request = await self._request()
         trace.model = request.model
+        if trace.detailed:
+            trace.messages = request.messages
+            trace.tools = request.declarations
         trace.omit(self._front.left_out.omissions)
         trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
         model = models.find(request.model)

@@ -1,3 +1,4 @@
+import re
 import subprocess
 
 import openai
@@ -5,11 +6,18 @@ import openai
 from tests.support.proxy import QUESTION, WEATHER, command, free_port, started
 
 
-def test_the_demo_shows_every_recording_and_exits_0(tmp_path):
-    done = subprocess.run(command("demo"), cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=120)
+def demo(folder, *flags):
+    done = subprocess.run(command("demo", *flags), cwd=folder, capture_output=True, encoding="utf-8", timeout=120)
     assert done.returncode == 0, done.stdout + done.stderr
-    assert "origin/extra-brace-between-prose (written)" in done.stdout
-    assert 'call          get_weather {"city": "Oslo"}' in done.stdout
+    *replies, total = re.split(r"\n\n(?=\S)", done.stdout.strip())
+    return replies, total
+
+
+def test_the_demo_shows_five_replies_with_their_repairs_and_the_rest_on_request(tmp_path):
+    five, total = demo(tmp_path)
+    assert len(five) == 5 and all("\n  toolmend " in reply and "\n  call " in reply for reply in five)
+    replies, _ = demo(tmp_path, "--all")
+    assert replies[:5] == five and total.startswith(f"{len(replies)} of {len(replies)} replies arrived right")
 
 
 def test_with_serve_it_takes_a_users_own_client_through_a_loop():

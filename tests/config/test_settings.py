@@ -1,8 +1,9 @@
+import re
 import socket
 
 import pytest
 
-from proxy.cli import main, read_options
+from proxy.cli import COMMANDS, main, read_options
 from proxy.config.files import UsageError
 
 UPSTREAM = {"TOOLMEND_UPSTREAM": "http://127.0.0.1:1"}
@@ -47,3 +48,15 @@ def test_a_port_that_is_taken_is_a_message(capsys, monkeypatch):
     with socket.create_server(("127.0.0.1", 0)) as taken:
         assert main(["serve", "--upstream", "127.0.0.1:1", "--port", str(taken.getsockname()[1])]) == 2
     assert "cannot listen" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("command", ["", *COMMANDS])
+def test_help_has_examples_that_can_be_run(command, capsys, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / "team.toml").write_text('[models.a]\nupstream = "127.0.0.1:1"', "utf-8")
+    with pytest.raises(SystemExit):
+        read_options([*command.split(), "--help"], {})
+    text = capsys.readouterr().out
+    examples = re.findall(r"^  toolmend (.*)", text, re.MULTILINE)
+    assert examples and all(read_options(example.split(), {})[0].startswith(command) for example in examples)
+    assert not re.search(r"^  --\S+ [A-Z]+_[A-Z]", text, re.MULTILINE)

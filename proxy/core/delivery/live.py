@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from proxy.core.events import Call, Event, Fragment, Outcome, Reason, rejection
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
-from proxy.core.values.tree import Candidate, Object, UnreadableError
+from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
 from proxy.core.values.writer import write
 
 
@@ -67,7 +67,7 @@ def _pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:
         yield None
     # The last brace waits for the verdict: some clients run a call as soon as its JSON is whole.
     brace = None
-    for piece in write(arguments, tool.schema, set()):
+    for piece in write(arguments, tool.schema, Repairs()):
         if brace:
             yield brace
         brace = piece if piece == "}" else None

@@ -140,8 +140,8 @@ class CallReader:
             output.add_content(noise)
         output.gap()
         for candidate, outcome, is_content in zip(block.candidates, found.outcomes, failed, strict=True):
-            kind = "call" if isinstance(outcome, Call) else "rejected"
-            output.spans.append(Span(kind, candidate.start, candidate.end))
+            call = outcome if isinstance(outcome, Call) else None
+            output.spans.append(Span("call" if call else "rejected", candidate.start, candidate.end, call))
             if is_content:
                 output.failed(self._cursor.text(candidate.start, candidate.end), [outcome])
                 output.gap()

@@ -14,7 +14,7 @@ from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.values.strings import Quotes, StringReader
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, Slice, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, Repairs, Slice, String, UnreadableError, Value
 from proxy.core.values.words import literal, skip_comment, skip_comments_ahead
 
 Attach = Callable[[Value], object]
@@ -37,7 +37,7 @@ class LiteralReader:
     """
 
     def __init__(
-        self, cursor: Cursor, repairs: set[str], vocabulary: Vocabulary | None = None, delimiter: str = ""
+        self, cursor: Cursor, repairs: Repairs, vocabulary: Vocabulary | None = None, delimiter: str = ""
     ) -> None:
         self._cursor = cursor
         self._repairs = repairs
@@ -77,6 +77,7 @@ class LiteralReader:
                 on_pair(key, value)
 
         def pair() -> Reading[None]:
+            before = self._repairs.count
             key = yield from self._key()
             self._last_key = key
             yield from self._blank()
@@ -84,6 +85,7 @@ class LiteralReader:
                 raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
             yield from self._blank()
             yield from self.value(partial(attach, key))
+            node.note(key, self._repairs, before)
 
         yield from self._members(opener, pair)
         node.source.end = cursor.at
@@ -311,7 +313,7 @@ class LiteralReader:
         return literal((yield from cursor.run(_BARE_VALUE))) is not None
 
 
-def read_whole(text: str, repairs: set[str]) -> Reading[Value | None]:
+def read_whole(text: str, repairs: Repairs) -> Reading[Value | None]:
     """The one value that `text` holds, padding and extra closing braces aside."""
 
     def read(cursor: Cursor) -> Reading[Value | None]:

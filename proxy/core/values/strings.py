@@ -13,7 +13,7 @@ from dataclasses import dataclass
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Markers, markers
 from proxy.core.values.escapes import Escapes
-from proxy.core.values.tree import String, UnreadableError
+from proxy.core.values.tree import Repairs, String, UnreadableError
 
 _CALL_END = re.compile(r"[}\])\n]\s{0,16}+")
 _SWALLOWED_KEY = re.compile(r"""[,"']\s{0,16}+(["'])[\w.-]{1,64}+\1\s{0,16}+:""")
@@ -48,7 +48,7 @@ class StringReader:
         quotes: Quotes,
         closes: Callable[[int], Reading[bool]],
         value_enders: Markers,
-        repairs: set[str],
+        repairs: Repairs,
     ) -> None:
         self._cursor = cursor
         self._quotes = quotes

@@ -13,7 +13,7 @@ from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.tools.schema import Schema
 from proxy.core.values.tag_doubts import name_in, runs_into_its_value, tag_doubts
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, String, UnreadableError, Value, same_value
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, Repairs, String, UnreadableError, Value, same_value
 
 _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
 _CDATA_OPENER = markers("<![CDATA[")
@@ -70,7 +70,7 @@ class TagReader:
     """
 
     def __init__(
-        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], wrappers: list[Wrapper], repairs: set[str]
+        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], wrappers: list[Wrapper], repairs: Repairs
     ) -> None:
         self._cursor = cursor
         self._vocabulary = vocabulary
@@ -105,6 +105,7 @@ class TagReader:
             if hit.name.strip() not in schema.keys and runs_into_its_value(hit.name):
                 raise UnreadableError("a parameter's tag is not closed")
             unseen.discard(key)
+            before = self._repairs.count
             # A repeated key is read aside, so that live mode does not send it.
             pairs = [] if key in values else node.pairs
             if self._row.nested:
@@ -113,6 +114,7 @@ class TagReader:
                 pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
                 if not value.done:
                     yield from self._value(key, value, unseen)
+            node.note(key, self._repairs, before)
             if not same_value(values.setdefault(key, pairs[-1][1]), pairs[-1][1]):
                 raise UnreadableError(f"the parameter {key[:100]!r} has two different values")
         if self._swallowed & unseen:

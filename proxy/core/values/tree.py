@@ -16,6 +16,23 @@ class UnreadableError(Exception):
     """The text has no single reading. The message says why, to the model and to the user."""
 
 
+class Repairs(set[str]):
+    """The kinds of repair made so far. `count` rises with every one, so a reader can tell those made in one value."""
+
+    count = 0
+
+    def __init__(self) -> None:
+        self._latest: dict[str, int] = {}
+
+    def add(self, repair: str) -> None:
+        super().add(repair)
+        self.count += 1
+        self._latest[repair] = self.count
+
+    def since(self, count: int) -> list[str]:
+        return [repair for repair, latest in self._latest.items() if latest > count]
+
+
 @dataclass(slots=True)
 class Literal:
     """A number, boolean or null, in JSON's spelling. A number keeps its digits."""
@@ -68,6 +85,12 @@ class Object:
     pairs: list[tuple[str, "Value"]] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False
+    repaired: list[tuple[str, str]] = field(default_factory=list)
+    """Each repair that was made inside a pair, with that pair's key."""
+
+    def note(self, key: str, repairs: Repairs, since: int) -> None:
+        if repairs.count > since:
+            self.repaired += [(repair, key) for repair in repairs.since(since)]
 
 
 Value = Literal | String | Array | Object
@@ -100,7 +123,7 @@ class Candidate:
     arguments: Value | None = None
     stray_keys: list[str] = field(default_factory=list)
     """Keys of the envelope that are neither its name nor its arguments."""
-    repairs: set[str] = field(default_factory=set)
+    repairs: Repairs = field(default_factory=Repairs)
     problem: str | None = None
     cut: bool = False
     stopped_by_opener: bool = False

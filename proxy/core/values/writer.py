@@ -11,7 +11,7 @@ from collections.abc import Generator, Iterator
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
-from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Repairs, String, UnreadableError, Value
 from proxy.core.values.words import literal
 
 Pieces = Iterator[str | None]
@@ -28,7 +28,7 @@ def escaped(text: str) -> str:
     return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", json.dumps(text, ensure_ascii=False)[1:-1])
 
 
-def write(value: Value, schema: Schema, repairs: set[str], depth: int = 0) -> Pieces:
+def write(value: Value, schema: Schema, repairs: Repairs, depth: int = 0) -> Pieces:
     match value:
         case String():
             return _string(value, schema, repairs, depth)
@@ -50,7 +50,7 @@ def _fits(value: Value, schema: Schema) -> bool:
             return ("array" if isinstance(value, Array) else "object") in schema.kinds
 
 
-def _literal(value: Literal, schema: Schema, repairs: set[str]) -> Pieces:
+def _literal(value: Literal, schema: Schema, repairs: Repairs) -> Pieces:
     if value.kind == "number" and schema.allows("string", value.json) and not _fits(value, schema):
         repairs.add("type")
         yield f'"{value.json}"'
@@ -58,7 +58,7 @@ def _literal(value: Literal, schema: Schema, repairs: set[str]) -> Pieces:
         yield value.json
 
 
-def _container(value: Array | Object, schema: Schema, repairs: set[str], depth: int) -> Pieces:
+def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: int) -> Pieces:
     if depth > MAX_DEPTH:
         raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
     wants_the_text = depth > 0 and schema.takes_any_string and not _fits(value, schema)
@@ -82,12 +82,14 @@ def _container(value: Array | Object, schema: Schema, repairs: set[str], depth: 
         else:
             key, member = value.pairs[index]
             yield f'{comma}"{escaped(key)}": '
+            before = repairs.count
             yield from write(member, schema.under(key), repairs, depth + 1)
+            value.note(key, repairs, before)
         index += 1
     yield "]" if isinstance(value, Array) else "}"
 
 
-def _string(value: String, schema: Schema, repairs: set[str], depth: int) -> Pieces:
+def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Pieces:
     if not _stays_a_string(value, schema):
         while not value.done and _may_spell(value):
             yield None
@@ -122,7 +124,7 @@ def _spelled(value: String, schema: Schema) -> Reading[Value | None]:
     text = value.text.strip() if value.tagged else value.text
     if not value.tagged and (text != text.strip() or _fits(value, schema)):
         return None
-    repairs: set[str] = set()
+    repairs = Repairs()
     spelled: Value | None = literal(text)
     if isinstance(spelled, Literal) and spelled.json != text:
         repairs.add("python_literal")
