@@ -12,7 +12,7 @@ from itertools import takewhile
 from bench.ratios import PROXIES, run
 
 PACE = 100
-STREAMS = (32, 48, 64, 96, 128, 192, 256, 384, 512)
+STREAMS = (32, 48, 64, 96, 128, 160, 192, 224, 256, 320, 384, 512)
 LIMIT_MS = 20
 
 
@@ -23,7 +23,7 @@ def holds(name: str, streams: int) -> bool:
             name
         ]
         # The load itself has a limit, and then sends less than it should.
-        kept_pace = row["pace"] > 0.9 * PACE
+        kept_pace = row["tokens_per_second"] > 0.95 * PACE * streams
         results.append(row["added_p50_ms"] < LIMIT_MS and not row["failed"] and kept_pace)
         print(f"  {name}, {streams} streams: {row}", file=sys.stderr)
     return results[-1]

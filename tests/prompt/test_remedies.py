@@ -56,7 +56,7 @@ def test_a_remedy_comes_before_any_new_probe_and_is_noted(pair, logged):
     response = proxy.chat(messages=[QUESTION, {"role": "system", "content": "Be brief."}])
     assert (content(response), len(engine.requests)) == ("Two.", 2)
     assert logged(response)["remedies"] == ["leading_system_only"]
-    assert proxy.metric('toolmend_remedies_total{remedy="leading_system_only"}') == 1
+    assert proxy.metric('toolmend_remedies_total{model="m",remedy="leading_system_only"}') == 1
 
 
 def test_the_history_suggests_a_remedy_where_the_words_do_not(engine, proxy):
