@@ -8,10 +8,12 @@ from typing import Literal, get_args, get_origin
 import pytest
 
 from proxy.cli import COMMANDS, flag, main, named_fields, read_options, shown_default
+from proxy.commands.help_texts import placeholder
 from proxy.config.dialect_file import load_dialects
 from proxy.core.dialects.table import DIALECTS, Dialect
 from proxy.observe.explanations import REPAIRS
 from proxy.observe.metrics import Metrics
+from proxy.trial.case_files import read_cases
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -42,7 +44,8 @@ def settings_table(command):
     """Options that `serve` has too are listed only there."""
     serve, lines = named_fields(COMMANDS["serve"][0]), ["| Flag | Default | Meaning |", "| --- | --- | --- |"]
     options = sorted(
-        named_fields(COMMANDS[command][0]).items(), key=lambda item: item[0] not in ("upstream", "config", "files")
+        named_fields(COMMANDS[command][0]).items(),
+        key=lambda item: item[0] not in ("upstream", "config", "files", "requests"),
     )
     shared = [
         name
@@ -53,7 +56,7 @@ def settings_table(command):
         choices = f" One of {cell(get_args(field.annotation))}." if get_origin(field.annotation) is Literal else ""
         default = "required" if field.is_required() else cell(filter(None, [shown_default(field)]))
         if name not in shared:
-            spelling = "FILE" if name in ("file", "files") else flag(name)
+            spelling = placeholder(name) if name in ("file", "files", "requests") else flag(name)
             lines.append(f"| `{spelling}` | {default} | {field.description}{choices} |")
     return "\n".join(lines) + (f"\n\nAs for `serve`: {cell(map(flag, shared))}." if shared else "")
 
@@ -90,6 +93,8 @@ def test_the_examples_of_files_work(tmp_path):
     assert [row.name for row in load_dialects(tmp_path / "dialects")] == ["acme"]
     (tmp_path / "team").write_text(re.search("```toml\n(.*?)```", page("models"), re.DOTALL)[1], "utf-8")
     assert len(read_options(["serve", "--config", str(tmp_path / "team")], {"CODER_KEY": "k"})[1].models) == 2
+    (tmp_path / "cases").write_text(re.search("```json\n(.*?)```", page("comparing"), re.DOTALL)[1], "utf-8")
+    assert [len(case.expected) for case in read_cases([tmp_path / "cases"], pytest.fail)] == [1, 0]
     assert main(["replay", str(tmp_path / "recordings")]) == 0
 
 

@@ -168,7 +168,7 @@ def test_the_page_shows_what_a_real_client_received(pair, page, client):
 
 def test_which_attempt_was_used_and_what_broke_its_schema(pair, page):
     engine, proxy = pair(Vllm(write_calls=as_hermes), inspect=True)
-    engine.script(hermes("{}"), ARGUMENTS + "}\n</tool_call>")
+    engine.script(hermes("{}"), ARGUMENTS)
     proxy.chat()
     page.goto(f"{proxy.url}/inspect")
     expect(page.locator("#raw em")).to_have_text(["not used", "used: 1 call"])
