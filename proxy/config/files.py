@@ -42,8 +42,10 @@ def read_toml(path: Path) -> dict[str, Any]:
 
 
 def not_json(path: Path, error: json.JSONDecodeError, line: int | None = None) -> UsageError:
-    problem = f"this is not JSON: {error.msg.removesuffix(' at')} at column {error.colno}"
-    return UsageError(f"{path}:{line or error.lineno}: {problem}{_odd_character(error.doc[error.pos : error.pos + 1])}")
+    found = error.doc[error.pos : error.pos + 12].partition("\n")[0].strip()
+    place = f"at column {error.colno}, before {found!r}" if found else "at the end of the line"
+    problem = f"this is not JSON: {error.msg.removesuffix(' at')} {place}{_odd_character(found[:1])}"
+    return UsageError(f"{path}:{line or error.lineno}: {problem}")
 
 
 def _odd_character(text: str) -> str:

@@ -68,7 +68,8 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
             end = json.JSONDecoder().raw_decode(text, start)[1]
             value = jsonio.loads(text[start:end].encode())
         except json.JSONDecodeError as error:
-            raise not_json(path, error) from None
+            start_of_it = f". It starts on line {line}" if error.lineno > line else ""
+            raise UsageError(f"{not_json(path, error)}{start_of_it}") from None
         except (ValueError, RecursionError) as error:
             raise UsageError(f"{path}:{line}: {error}") from None
         yield line, value

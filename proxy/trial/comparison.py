@@ -5,6 +5,7 @@ import json
 from collections.abc import Callable, Iterator
 from contextlib import suppress
 from dataclasses import asdict, dataclass, replace
+from decimal import Decimal
 
 from proxy.core.events import Call, Json
 from proxy.errors import ProxyError
@@ -36,7 +37,9 @@ class Pair:
 
 def _value(call: Call) -> tuple[str, str]:
     """Without the spacing and the order of keys."""
-    return call.name, call.arguments if call.problem else json.dumps(json.loads(call.arguments), sort_keys=True)
+    if call.problem:
+        return call.name, call.arguments
+    return call.name, json.dumps(json.loads(call.arguments, parse_int=Decimal), sort_keys=True, default=repr)
 
 
 class Comparison:

@@ -196,6 +196,7 @@ def test_other_ways_to_write_the_file(compare, text):
     [
         ('{"messages": ', "this is not JSON"),
         ("{“messages”: []}", "LEFT DOUBLE QUOTATION MARK"),
+        ("// Weather", "before '// Weather'"),
         ("7", "expected a chat request"),
         ('{"prompt": "Hi"}', "`messages`"),
         (chat_body(expect=OSLO), "`expect` is not read"),

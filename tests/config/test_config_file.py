@@ -2,7 +2,7 @@ import re
 
 import pytest
 
-from proxy.cli import read_options
+from proxy.cli import main, read_options
 from proxy.config.files import UsageError
 
 TABLE = '[models.a]\nupstream = "a:1"\n'
@@ -70,3 +70,9 @@ def test_a_mistake_is_reported_with_its_key(read, text, message):
 def test_of_two_upstreams_the_last_wins_with_a_pointer_to_the_file(capsys):
     assert read_options(["serve", "--upstream", "a:1", "--upstream", "b:1"], {})[1].upstream == "http://b:1"
     assert "--config" in capsys.readouterr().err
+
+
+def test_a_pasted_space_is_named(tmp_path, capsys):
+    (tmp_path / "team.toml").write_text('[models.a]\nupstream\xa0= "127.0.0.1:1"', "utf-8")
+    assert main(["doctor", "--config", str(tmp_path / "team.toml")]) == 2
+    assert "U+00A0 NO-BREAK SPACE" in capsys.readouterr().err

@@ -142,7 +142,7 @@ def test_replay_shows_what_differs(tmp_path, capsys):
     ("change", "message"),
     [
         (lambda text: text.replace('"version":1', '"version":2', 1), ":1: format version 2 is newer"),
-        (lambda text: text[:-30], ":5: this line is not JSON"),
+        (lambda text: text[:-30], ":5: this is not JSON"),
         (lambda text: text.rpartition('{"type":"result"')[0], ":4: the recording ends before its result"),
         (lambda text: text.replace('"api":"chat"', '"api":"other"'), ":2: `api`"),
         (lambda text: "[]", ":1: this is not a recording"),
