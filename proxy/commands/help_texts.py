@@ -45,6 +45,7 @@ _PLACEHOLDERS = {
     "KEY": ("api_key", "upstream_api_key"),
     "ADDRESS": ("host",),
     "ORIGIN": ("cors_origin",),
+    "NUMBER": ("temperature",),
     "SIZE": ("max_body", "max_held", "record_limit"),
     "N": ("reask", "max_streams", "concurrency", "repeats", "tolerate"),
 }

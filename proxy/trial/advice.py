@@ -42,13 +42,16 @@ class Adviser:
         """Only what the engine itself answered has an HTTP status."""
         is_the_engines = error.label == "engine_refused"
         detail = f"HTTP {error.status}: {error.message[:300]}" if is_the_engines else error.message
+        if error.code == "engine_unreachable":  # after its cause comes advice that knows nothing of the settings
+            detail = f"{detail.partition('. ')[0]}."
         return Check(False, detail, _ON_OWN_ERRORS.get(error.label) or self._on_refusal(error))
 
     def _on_refusal(self, error: ProxyError) -> str:
         options = self.options
         if error.code == "engine_unreachable" and "TLS" in error.message:
-            signer = "The file in --upstream-ca must hold the CA that signed the engine's certificate. "
-            return f"{signer if options.upstream_ca else ''}Check the host's name, and that it speaks https there."
+            given = "The file in --upstream-ca must hold the CA that signed the engine's certificate."
+            signer = given if options.upstream_ca else "If a private CA signed its certificate, set --upstream-ca."
+            return f"{signer} Check the host's name, and that it speaks https there."
         if error.code == "engine_unreachable":
             return "Start the engine, or correct --upstream."
         if "tool-call-parser" in error.message:

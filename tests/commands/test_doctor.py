@@ -1,6 +1,8 @@
 import json
+import ssl
 
 import pytest
+import trustme
 
 from proxy.cli import main
 from tests.support.engine import Engine, Refuse, Say
@@ -38,7 +40,21 @@ def test_each_failure_says_what_to_change(capsys):
 
 def test_an_engine_that_is_down(capsys):
     status, out, _ = doctor(capsys, f"127.0.0.1:{free_port()}")
-    assert status == 1 and "Start the engine" in out
+    assert status == 1 and "Start the engine" in out and out.count("--upstream") == 1
+
+
+def test_a_ca_that_is_given_is_not_asked_for(capsys, tmp_path):
+    context = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    trustme.CA().issue_cert("127.0.0.1").configure_cert(context)
+    trustme.CA().cert_pem.write_to_path(tmp_path / "other.pem")
+    engine = Vllm()
+    engine.socket = context.wrap_socket(engine.socket, server_side=True)
+    url = engine.url.replace("http", "https")
+    with engine:
+        _, without, _ = doctor(capsys, url)
+        _, given, _ = doctor(capsys, url, "--upstream-ca", str(tmp_path / "other.pem"))
+    assert without.count("set --upstream-ca") == 1
+    assert "must hold the CA" in given and "set --upstream-ca" not in given
 
 
 @pytest.mark.parametrize(
