@@ -94,7 +94,7 @@ class Ways:
         deltas = await stream.read_all()
         answer.content = "".join(delta.content for delta in deltas)
         answer.reasoning = "".join(delta.reasoning for delta in deltas)
-        answer.finish = next(delta.finish for delta in deltas if delta.finish)
+        answer.finish = stream.finish_reason
         pieces = [piece if isinstance(piece, dict) else {} for delta in deltas for piece in delta.calls or ()]
         calls: dict[str, list[Json]] = {}
         for at, piece in enumerate(pieces):
@@ -117,7 +117,7 @@ class Ways:
         policy = Policy(extra_dialects=self.policy.extra_dialects)
         ask = Ask(replace(request, tools=request.tools.only(request.tools.by_name), answer_schema=None))
         reply = Reply(rules_for(ask, policy, self._learnt, live=False), None)
-        reply.feed(Delta(answer.content, answer.reasoning, finish=answer.finish or "stop"))
+        reply.feed(Delta(answer.content, answer.reasoning, finish="length" if answer.finish == "length" else "stop"))
         while reply.step():
             pass
         outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]

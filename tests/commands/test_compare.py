@@ -108,6 +108,14 @@ def test_a_stream_is_read_as_an_sdk_reads_it(engine, compare):
     assert seeds[::2] == seeds[1::2] and len(set(seeds)) == 3
 
 
+@pytest.mark.parametrize("finish", ["tool_calls", "stop", "eos_token", "length"])
+def test_the_direct_finish_reason_is_the_engines_own(engine, compare, finish):
+    engine.direct = lambda _: sse(chunk({"content": "Words."}), chunk(finish=finish)) + DONE
+    engine.raw = "Words."
+    _, report, _ = compare(chat_body(stream=True))
+    assert report["requests"][0]["direct"]["finish_reason"] == finish
+
+
 def test_a_second_attempt_is_counted_in_the_cost(engine, compare):
     replies = iter([hermes("{}"), f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'])
     engine.raw = lambda _: next(replies)
