@@ -1,5 +1,6 @@
 """The second chance: when a reply is asked for again, with what words, and whether the new reply is better."""
 
+from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
@@ -7,9 +8,11 @@ from proxy.core.reply import Reply
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.own_words import Retort
 from proxy.request.chat import ChatRequest
+from proxy.turn.siblings import Siblings
 
 _MAX_REASONS = 8
 _LONG_CALL = 2000
+_EXCERPT = 200
 _FAILED = (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
 
 
@@ -51,10 +54,22 @@ def _has_failed(outcome: Outcome) -> bool:
     return isinstance(outcome, Rejected) and outcome.reason in _FAILED
 
 
-def _why(outcome: Outcome) -> str:
+def _reasons(failed: list[Outcome], reply: Reply) -> str:
+    """Where a tool was called several times, each reason says which call it is about."""
+    counts: Counter[str | None] = Counter()
+    numbers = {}
+    for outcome in reply.outcomes:
+        counts[outcome.name] += 1
+        numbers[id(outcome)] = counts[outcome.name]
+    return " ".join(_why(o, numbers[id(o)] if o.name and counts[o.name] > 1 else None) for o in failed[:_MAX_REASONS])
+
+
+def _why(outcome: Outcome, number: int | None) -> str:
     if isinstance(outcome, Call):
-        return f"The arguments for {outcome.name} do not fit its schema: {outcome.problem}."
-    return f"Your call{f' to {outcome.name}' if outcome.name else ''} could not be used: {outcome.detail}."
+        which = f" {outcome.arguments[:_EXCERPT]}{'…' * (len(outcome.arguments) > _EXCERPT)}" if number else ""
+        return f"The arguments{which} for {outcome.name} do not fit its schema: {outcome.problem}."
+    which = f" number {number}" if number else ""
+    return f"Your call{which}{f' to {outcome.name}' if outcome.name else ''} could not be used: {outcome.detail}."
 
 
 def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
@@ -64,7 +79,7 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
         return None
     sent = set(map(id, reply.sent_calls))
     last = [o for o in reply.trailing_outcomes if id(o) not in sent and not (isinstance(o, Rejected) and o.withheld)]
-    reasons = " ".join(map(_why, [o for o in last if isinstance(o, Rejected) or o.problem][:_MAX_REASONS]))
+    reasons = _reasons([o for o in last if isinstance(o, Rejected) or o.problem], reply)
     if faulty := [outcome for outcome in last if _is_faulty(outcome) and outcome.name in tools.allowed]:
         faulty = faulty[:1] if request.parallel is False else faulty
         named = tuple(tools.by_name[name] for name in dict.fromkeys(str(outcome.name) for outcome in faulty))
@@ -100,17 +115,22 @@ def mended(complaint: Complaint, first: Reply, second: Reply) -> list[Call] | No
 
 def _in_their_places(faulty: list[Outcome], first: Reply, fresh: list[Call]) -> list[Call] | None:
     """Each fresh call takes the place of a faulty one to the same tool. Calls that went out live stay first."""
-    by_name: dict[str | None, list[Call]] = {}
+    by_name: defaultdict[str | None, list[Call]] = defaultdict(list)
     for call in reversed(fresh):
-        by_name.setdefault(call.name, []).append(call)
+        by_name[call.name].append(call)
+    siblings: defaultdict[str | None, Siblings] = defaultdict(Siblings)
+    for call in first.calls:
+        if call.name in by_name and not call.problem:
+            siblings[call.name].add(call)
     faulty_ids = set(map(id, faulty))
     sent_ids = set(map(id, first.sent_calls))
     calls = first.sent_calls
     for outcome in first.outcomes:
         if id(outcome) in faulty_ids:
-            if not by_name.get(outcome.name):
+            mending = siblings[outcome.name].first_mending(outcome, by_name[outcome.name])
+            if mending is None:
                 return None
-            calls.append(by_name[outcome.name].pop())
+            calls.append(mending)
         elif isinstance(outcome, Call) and id(outcome) not in sent_ids:
             calls.append(outcome)
     return calls
