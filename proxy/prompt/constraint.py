@@ -1,6 +1,8 @@
 """The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`. It knows no engine."""
 
-from dataclasses import dataclass
+import json
+import re
+from dataclasses import dataclass, replace
 from typing import Any
 
 from proxy.core.events import Json
@@ -12,6 +14,8 @@ MAX_CALLS = 8
 _MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
 _DATA = ("const", "enum", "default", "examples")
 _ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
+_PLAIN = {"type", "title", "description", "properties", "required", "additionalProperties", *_ROOT_ONLY}
+_INTO_THE_ROOT = re.compile(r'"\$ref": "#("|/properties/)')
 
 
 @dataclass(frozen=True)
@@ -43,6 +47,22 @@ class Constraint:
         """For one known call, whose start we have written ourselves."""
         definitions = _Definitions()
         return definitions.beside(_typed({} if loose else definitions.adopt(self.tools[0].parameters)))
+
+
+def narrowed(tool: Tool, written: set[str]) -> Tool:
+    """With only its required and its `written` arguments, so that a call that is put right gains no invented one.
+
+    The tool stays whole if a written key may stand for another, or if its arguments depend on each other.
+    """
+    schema = tool.parameters
+    properties = schema.get("properties")
+    if not (written and isinstance(properties, dict) and schema.keys() <= _PLAIN):
+        return tool
+    wanted = written | set(map(str, listed(schema.get("required"))))
+    if not wanted < properties.keys() or _INTO_THE_ROOT.search(json.dumps(schema)):
+        return tool
+    kept = {key: value for key, value in properties.items() if key in wanted}
+    return replace(tool, parameters=schema | {"properties": kept, "additionalProperties": False})
 
 
 def _typed(parameters: Json) -> Json:

@@ -1,11 +1,12 @@
 """The second chance: when a reply is asked for again, with what words, and whether the new reply is better."""
 
+import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.reply import Reply
-from proxy.prompt.constraint import Constraint
+from proxy.prompt.constraint import Constraint, narrowed
 from proxy.prompt.own_words import Retort
 from proxy.request.chat import ChatRequest
 from proxy.turn.siblings import Siblings
@@ -54,6 +55,22 @@ def _has_failed(outcome: Outcome) -> bool:
     return isinstance(outcome, Rejected) and outcome.reason in _FAILED
 
 
+def _written_keys(faulty: list[Outcome]) -> dict[str, set[str]]:
+    """For each tool. None are known if one of its calls could not be read."""
+    keys: defaultdict[str, list[set[str]]] = defaultdict(list)
+    for outcome in faulty:
+        keys[str(outcome.name)].append(_keys(outcome))
+    return {name: set().union(*each) if all(each) else set() for name, each in keys.items()}
+
+
+def _keys(outcome: Outcome) -> set[str]:
+    try:
+        arguments = json.loads(outcome.arguments, parse_int=str) if isinstance(outcome, Call) else None
+    except (ValueError, RecursionError):
+        return set()
+    return set(arguments) if isinstance(arguments, dict) else set()
+
+
 def _reasons(failed: list[Outcome], reply: Reply) -> str:
     """Where a tool was called several times, each reason says which call it is about."""
     counts: Counter[str | None] = Counter()
@@ -82,7 +99,7 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
     reasons = _reasons([o for o in last if isinstance(o, Rejected) or o.problem], reply)
     if faulty := [outcome for outcome in last if _is_faulty(outcome) and outcome.name in tools.allowed]:
         faulty = faulty[:1] if request.parallel is False else faulty
-        named = tuple(tools.by_name[name] for name in dict.fromkeys(str(outcome.name) for outcome in faulty))
+        named = tuple(narrowed(tools.by_name[name], keys) for name, keys in _written_keys(faulty).items())
         again = "Write that call again, corrected." if len(faulty) == 1 else "Write those calls again, corrected."
         return Complaint(faulty, f"{reasons} {again}", Constraint(named, len(faulty)))
     names = ", ".join(tool.name for tool in tools.callable)

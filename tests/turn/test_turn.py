@@ -101,6 +101,27 @@ def test_a_bad_call_is_asked_for_again_with_the_reason(engine, proxy, bad, reaso
     assert admits(engine.last, "get_weather", {"city": "x"}) and not admits(engine.last, "now", {})
 
 
+@pytest.mark.parametrize(
+    ("first", "more", "may_add"),
+    [
+        ('{"days": 2}', {}, False),
+        ('{"city": "Oslo", "days": "two"}', {}, False),
+        ('{"days": 2, "units": "C"}', {}, True),
+        ("{}", {}, True),
+        ('{"days": two days}', {}, True),
+        ('{"days": 2}', {"dependentRequired": {"days": ["unit"]}}, True),
+        ('{"days": 2}', {"$defs": {"Again": {"$ref": "#"}}}, True),
+    ],
+)
+def test_a_call_that_is_put_right_gains_no_optional_argument(engine, proxy, first, more, may_add):
+    properties = {"city": {"type": "string"}, "days": {"type": "integer"}, "unit": {"type": "string"}}
+    function = {"name": "get_weather", "parameters": CITY | {"properties": properties} | more}
+    engine.script(hermes(first), BARE)
+    assert calls(proxy.chat(tools=[{"type": "function", "function": function}])) == OSLO
+    assert admits(engine.last, "get_weather", {"city": "x", "days": 2, "unit": "C"}) == may_add
+    assert may_add or admits(engine.last, "get_weather", {"city": "x", "days": 2})
+
+
 def test_mended_calls_take_the_places_of_the_bad_ones(engine, proxy):
     rome = BARE.replace("Oslo", "Rome")
     engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + OFF_SCHEMA, f"[{BARE}, {rome}]")
