@@ -76,8 +76,6 @@ class Engine:
     """
 
     name: ClassVar[str] = "generic"
-    keeps_connections: ClassVar[bool] = True
-    """Whether a connection can be used again after a stream."""
     counts_whole_prompt: ClassVar[bool] = True
     """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
     has_tokenizer: ClassVar[bool] = False
@@ -170,7 +168,7 @@ class Engine:
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
         """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
-        download = await link.open(path, body, reuse=self.keeps_connections)
+        download = await link.open(path, body)
         profile = plan.profile
         stream = Stream(download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings))
         settled = continued or (profile.engine_reads_reasoning and path == CHAT)

@@ -23,7 +23,6 @@ class LlamaCpp(Engine):
     """The recipe for `llama-server`."""
 
     name = "llamacpp"
-    keeps_connections = False  # build 9222 closes one just after a stream, without having said that it will
 
     _build: str | None = None
 
@@ -55,7 +54,7 @@ class LlamaCpp(Engine):
         whole, opened = self.continuation(plan, prompt)
         body = _completion(plan.body, whole, [inline_data(part) for part in ask.request.media])
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
-        download = await link.open("/completion", body, reuse=self.keeps_connections)
+        download = await link.open("/completion", body)
         stream = await Stream(download, opened=opened).begin()
         stream.prompt = prompt
         stream.opened_is_known = True

@@ -21,7 +21,6 @@ Headers = list[tuple[bytes, bytes]]
 _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
-_CLOSE = (b"connection", b"close")
 _JSON = (b"content-type", b"application/json")
 
 
@@ -183,16 +182,14 @@ class Link:
     def credentials(self) -> bytes:
         return dict(self.headers).get(b"authorization", b"")
 
-    async def open(self, path: str, body: Json | None = None, *, reuse: bool = True) -> Download:
-        """Raises RefusalError unless the status is 2xx. Without `reuse`, the connection ends with this request."""
+    async def open(self, path: str, body: Json | None = None) -> Download:
+        """Raises RefusalError unless the status is 2xx."""
         exchange = Exchange("GET" if body is None else "POST", path, body)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
             self.last_exchange = exchange
         headers, data = (self.headers, b"") if body is None else ([*self.headers, _JSON], jsonio.dumps(body))
-        download = await self.upstream.send(
-            exchange.method, path.encode(), headers if reuse else [*headers, _CLOSE], data
-        )
+        download = await self.upstream.send(exchange.method, path.encode(), headers, data)
         exchange.status = download.status
         self.server = download.header(b"server")
         self.answered_in_json = "json" in download.header(b"content-type")

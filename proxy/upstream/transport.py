@@ -55,7 +55,12 @@ class _Response(httpx.AsyncByteStream):
         assert self._parser
         if self.status:
             self.is_complete = True
-            self.keeps_connection = self._parser.should_keep_alive()
+            self.keeps_connection = self._parser.should_keep_alive() and not self._closes_unannounced()
+
+    def _closes_unannounced(self) -> bool:
+        """llama.cpp 9222 closes a connection just after a stream, which would fail the next request on it."""
+        headers = dict(self.headers)
+        return headers.get(b"server") == b"llama.cpp" and b"transfer-encoding" in headers
 
     def feed(self, data: bytes) -> None:
         assert self._parser
@@ -123,14 +128,12 @@ class _Connection(asyncio.Protocol):
     def __init__(self, idle: dict["_Connection", asyncio.TimerHandle]) -> None:
         self._idle = idle
         self._response: _Response | None = None
-        self._may_be_reused = False
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
     def send(self, request: httpx.Request) -> _Response:
         self._response = response = _Response(self, has_body=request.method != "HEAD")
-        self._may_be_reused = request.headers.get("connection") != "close"
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
         lines += [b"%b: %b" % header for header in request.headers.raw]
         self.transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", request.content])
@@ -152,7 +155,7 @@ class _Connection(asyncio.Protocol):
         self._response = None
         # An engine may answer before it has read the whole request.
         is_clean = not self.transport.is_closing() and not self.transport.get_write_buffer_size()
-        if reuse and self._may_be_reused and is_clean:
+        if reuse and is_clean:
             self.transport.resume_reading()
             self._idle[self] = asyncio.get_running_loop().call_later(_KEEP_CONNECTIONS, self.transport.close)
         else:

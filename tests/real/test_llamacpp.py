@@ -145,3 +145,12 @@ def test_doctor_sees_what_the_engines_own_parser_misses(program, tmp_path):
     assert (report["engine"], report["special_tokens"], report["dialect"]) == ("llamacpp", "arrive", "hermes")
     assert report["tools_in_prompt"] == "yes, by the template"
     assert (report["checks"]["call"]["direct"]["ok"], report["checks"]["call"]["toolmend"]["ok"]) == (False, True)
+
+
+@pytest.mark.parametrize("engine", ["auto", "generic"])
+@pytest.mark.parametrize("path", ["/v1/completions", "/v1/chat/completions"])
+def test_a_request_directly_after_a_stream(parrot, engine, path):
+    body = {"model": "m", "prompt": "Hi", "messages": [QUESTION], "max_tokens": 2, "stream": True}
+    with in_thread(parrot, engine=engine) as proxy:
+        statuses = [proxy.post(path, body).status_code for _ in range(40)]
+    assert statuses == [200] * 40

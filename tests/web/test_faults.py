@@ -249,7 +249,7 @@ def test_a_rendering_whose_connection_closes_is_asked_for_again(pair):
     engine, proxy = pair(Closing())
     engine.script(hermes())
     assert calls(proxy.chat()) == OSLO
-    assert (engine.closed, engine.last.headers["connection"]) == (True, "close")
+    assert engine.closed
 
 
 def test_sigterm_stops_readiness_and_lets_streams_finish_up_to_a_time():

@@ -8,6 +8,7 @@ from proxy.upstream.http import Upstream
 from proxy.upstream.sse import Repeats
 
 OK = b"HTTP/1.1 200 OK\r\n"
+LLAMACPP = OK + b"Server: llama.cpp\r\n"
 CHUNKED = OK + b"transfer-encoding: chunked\r\n\r\n"
 
 
@@ -49,6 +50,8 @@ async def fetch(upstream, method="GET"):
         (CHUNKED + b"2\r\nhe\r\n3\r\nllo\r\n0\r\nx-trailer: 1\r\n\r\n", False, 1),
         (b"HTTP/1.1 103 Early Hints\r\nlink: x\r\n\r\n" + OK + b"content-length: 5\r\n\r\nhello", False, 1),
         (OK + b"connection: close\r\ncontent-length: 5\r\n\r\nhello", False, 2),
+        (LLAMACPP + b"content-length: 5\r\n\r\nhello", False, 1),
+        (LLAMACPP + b"transfer-encoding: chunked\r\n\r\n5\r\nhello\r\n0\r\n\r\n", False, 2),
         (b"HTTP/1.0 200 OK\r\n\r\nhello", True, 2),
     ],
 )
