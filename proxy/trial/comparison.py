@@ -27,12 +27,16 @@ class Pair:
     toolmend_verdict: Verdict
 
     @property
-    def has_same_calls(self) -> bool:
-        return sorted(map(_value, self.direct.calls)) == sorted(map(_value, self.toolmend.calls))
+    def is_alike(self) -> bool:
+        """Two right replies may differ in their calls, but not in whether they leave one in the text."""
+        has_same_calls = sorted(map(_value, self.direct.calls)) == sorted(map(_value, self.toolmend.calls))
+        are_both_right = self.direct_verdict is self.toolmend_verdict is Verdict.RIGHT
+        leave_the_same = self.direct.has_call_in_content == self.toolmend.has_call_in_content
+        return (has_same_calls or are_both_right) and leave_the_same
 
     @property
     def change(self) -> Change:
-        return change([self.direct_verdict], [self.toolmend_verdict], has_same_calls=self.has_same_calls)
+        return change([self.direct_verdict], [self.toolmend_verdict], are_alike=self.is_alike)
 
 
 def _value(call: Call) -> tuple[str, str]:
@@ -83,7 +87,7 @@ class Comparison:
             self._totals[TOOLMEND].add(pair.case, pair.toolmend, pair.toolmend_verdict)
         direct = [pair.direct_verdict for pair in pairs]
         toolmend = [pair.toolmend_verdict for pair in pairs]
-        overall = change(direct, toolmend, has_same_calls=all(pair.has_same_calls for pair in pairs))
+        overall = change(direct, toolmend, are_alike=all(pair.is_alike for pair in pairs))
         telling = max(pairs, key=lambda pair: (pair.change is overall, pair.toolmend_verdict is Verdict.ERROR))
         self._results[at] = {
             "name": telling.case.name,

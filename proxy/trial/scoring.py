@@ -94,7 +94,7 @@ class Totals:
         self.seconds = round(self.seconds + answer.trace.seconds, 3)
 
 
-def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, has_same_calls: bool) -> Change:
+def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike: bool) -> Change:
     """Over the repeats of one request. Where it is not known whether a call is wanted, losing one is still worse."""
     good = (Verdict.RIGHT, Verdict.VALID, Verdict.NO_CALL)
     gain = sum(given in good for given in toolmend) - sum(given in good for given in direct)
@@ -102,5 +102,4 @@ def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, has_same_c
         return Change.WORSE
     if gain > 0:
         return Change.BETTER
-    is_all_right = set(direct) == {Verdict.RIGHT}
-    return Change.SAME if sorted(direct) == sorted(toolmend) and (has_same_calls or is_all_right) else Change.DIFFERENT
+    return Change.SAME if sorted(direct) == sorted(toolmend) and are_alike else Change.DIFFERENT

@@ -78,6 +78,8 @@ def compare(engine, tmp_path, capsys):
         (hermes(), hermes(), [], "right false_call", "worse"),
         ("Words.", hermes(), None, "no_call valid", "different"),
         ([past_call()], hermes(LIMA), None, "valid valid", "different"),
+        (hermes(), "Words.", [], "right right", "different"),
+        ("Words.", hermes(name="other"), [], "right right", "different"),
         ([past_call(arguments='{"city":"Oslo"}')], hermes(), None, "valid valid", "same"),
         (f"Like this: `{hermes()}`".replace("\n", ""), "Words.", None, "no_call no_call", "same"),
     ],
