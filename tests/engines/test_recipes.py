@@ -35,6 +35,11 @@ ENGINES = {
 IMAGE = [{"type": "text", "text": "Where?"}, {"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}]
 
 
+def first_engine_shown(proxy):
+    newest_first = eventually(lambda: proxy.http.get("/inspect/turns").json())
+    return newest_first[-1]["engine"]
+
+
 @pytest.mark.parametrize(("kind", "traits", "name", "path"), ENGINES.values(), ids=ENGINES)
 def test_a_call_a_second_turn_and_a_forced_call(pair, kind, traits, name, path):
     engine, proxy = pair(kind(**traits), inspect=True)
@@ -59,7 +64,7 @@ def test_a_call_a_second_turn_and_a_forced_call(pair, kind, traits, name, path):
     assert body.get("tool_choice") == "required" or "get_weather" in json.dumps(
         body.get("json_schema") or body["response_format"]
     )
-    assert proxy.http.get("/inspect/turns/1").json()["engine"].startswith(name)
+    assert first_engine_shown(proxy).startswith(name)
 
 
 def test_the_engine_setting_overrides_detection(pair):
@@ -148,9 +153,7 @@ def test_behind_a_gateway_that_hides_the_rendering_route_chat_is_used(pair, kind
     engine.script(Say([{"tool_calls": [{"function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}]}]))
     assert calls(proxy.chat()) == OSLO
     assert (engine.last.path, "get_weather" in engine.last.prompt) == (CHAT, True)
-    assert eventually(lambda: proxy.http.get("/inspect/turns/1").json().get("engine")).endswith(
-        (", raw chat", ", parsed chat")
-    )
+    assert first_engine_shown(proxy).endswith((", raw chat", ", parsed chat"))
 
 
 def thinks_unless_told(body):
