@@ -6,9 +6,11 @@ from dataclasses import dataclass
 
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.reply import Reply
+from proxy.core.tools.toolset import Tool
 from proxy.prompt.constraint import Constraint, narrowed
 from proxy.prompt.own_words import Retort
 from proxy.request.chat import ChatRequest
+from proxy.turn.choices import keeps_choices, misspelt
 from proxy.turn.siblings import Siblings
 
 _MAX_REASONS = 8
@@ -89,6 +91,13 @@ def _why(outcome: Outcome, number: int | None) -> str:
     return f"Your call{which}{f' to {outcome.name}' if outcome.name else ''} could not be used: {outcome.detail}."
 
 
+def _suggestion(faulty: list[Outcome], tools: dict[str, Tool]) -> str:
+    """We ask and do not repair: letter case can be the meaning, as in `mW` and `MW`."""
+    texts = dict.fromkeys(choice.text for o in faulty for choice in misspelt(o, tools[str(o.name)].schema))
+    listed = " and ".join(json.dumps(text, ensure_ascii=False) for text in list(texts)[:_MAX_REASONS])
+    return f" Did you mean {listed}?" if listed else ""
+
+
 def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
     """What to ask again for, if the model has ended its turn in a call that failed, or without one that it owes."""
     tools = request.tools
@@ -101,7 +110,8 @@ def complaint(request: ChatRequest, reply: Reply) -> Complaint | None:
         faulty = faulty[:1] if request.parallel is False else faulty
         named = tuple(narrowed(tools.by_name[name], keys) for name, keys in _written_keys(faulty).items())
         again = "Write that call again, corrected." if len(faulty) == 1 else "Write those calls again, corrected."
-        return Complaint(faulty, f"{reasons} {again}", Constraint(named, len(faulty)))
+        suggestion = _suggestion(faulty, tools.by_name)
+        return Complaint(faulty, f"{reasons}{suggestion} {again}", Constraint(named, len(faulty)))
     names = ", ".join(tool.name for tool in tools.callable)
     if request.forced and not reply.calls:
         reason = f"{reasons} You must reply with a call to one of these tools: {names}."
@@ -127,10 +137,10 @@ def mended(complaint: Complaint, first: Reply, second: Reply) -> list[Call] | No
         return [*first.calls, *fresh] if answered else None
     if not any(map(_is_faulty, complaint.faulty)):
         return fresh or None
-    return _in_their_places(complaint.faulty, first, fresh)
+    return _in_their_places(complaint.faulty, first, fresh, complaint.constraint)
 
 
-def _in_their_places(faulty: list[Outcome], first: Reply, fresh: list[Call]) -> list[Call] | None:
+def _in_their_places(faulty: list[Outcome], first: Reply, fresh: list[Call], held: Constraint) -> list[Call] | None:
     """Each fresh call takes the place of a faulty one to the same tool. Calls that went out live stay first."""
     by_name: defaultdict[str | None, list[Call]] = defaultdict(list)
     for call in reversed(fresh):
@@ -139,13 +149,14 @@ def _in_their_places(faulty: list[Outcome], first: Reply, fresh: list[Call]) -> 
     for call in first.calls:
         if call.name in by_name and not call.problem:
             siblings[call.name].add(call)
+    schemas = {tool.name: tool.schema for tool in held.tools}
     faulty_ids = set(map(id, faulty))
     sent_ids = set(map(id, first.sent_calls))
     calls = first.sent_calls
     for outcome in first.outcomes:
         if id(outcome) in faulty_ids:
             mending = siblings[outcome.name].first_mending(outcome, by_name[outcome.name])
-            if mending is None:
+            if mending is None or not keeps_choices(outcome, mending, schemas[mending.name]):
                 return None
             calls.append(mending)
         elif isinstance(outcome, Call) and id(outcome) not in sent_ids:

@@ -36,7 +36,7 @@ def received(response):
     ("faulty", "second"),
     [
         (FAULTY, RIGHT),
-        (FAULTY, {"city": "San Diego", "needs": ["24 hours"]}),
+        ({"city": "San Diego", "needs": ["all day"]}, {"city": "San Diego", "needs": ["24 hours"]}),
         ({"city": "San Diego"}, {"city": "San Diego", "needs": ["24 hours"]}),
         ({"city": "New York", "needs": ["delivery"]}, {"city": "New York", "needs": ["Delivery"]}),
         (SOUND | {"within": {"km": "two"}}, SOUND | {"within": {"km": 2}}),

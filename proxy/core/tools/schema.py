@@ -1,5 +1,7 @@
 """What a JSON Schema allows at one place in a value, as far as types go. It validates nothing."""
 
+import re
+from collections import defaultdict
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -19,6 +21,7 @@ _KINDS = {
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
 _MAX_BRANCHES = 1000
+_GAP = re.compile(r"(?<=\w)[ _-](?=\w)")
 
 
 def resolve(root: object, reference: object) -> Any:
@@ -60,6 +63,10 @@ def _branch(schema: Json, inherited: list[Any] | None) -> _Branch:
     kinds = kinds or {_KIND_OF.get(type(choice), "null") for choice in choices or ()}
     kinds = kinds or {kind for keyword, kind in _IMPLIED.items() if keyword in schema}
     return _Branch(schema, frozenset(kinds), choices)
+
+
+def _folded(text: str) -> str:
+    return _GAP.sub("", text.strip().casefold())
 
 
 def _takes_anything(schema: object) -> bool:
@@ -116,6 +123,24 @@ class Schema:
         return any(
             branch.choices is None or kind in ("array", "object") or value in branch.choices for branch in fitting
         )
+
+    @cached_property
+    def _spellings(self) -> dict[str, set[str]]:
+        spellings = defaultdict(set)
+        for branch in self._branches:
+            for choice in branch.choices or ():
+                if isinstance(choice, str):
+                    spellings[_folded(choice)].add(choice)
+        return spellings
+
+    def choice_like(self, text: str) -> str | None:
+        """The one string of an enum that `text` is, if need be without letter case and the gaps between words."""
+        if self.takes_any_string:
+            return None
+        alike = self._spellings.get(_folded(text), set())
+        if text in alike:
+            return text
+        return next(iter(alike)) if len(alike) == 1 else None
 
     def under(self, key: str) -> "Schema":
         slot = key if key in self.keys else None
