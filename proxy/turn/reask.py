@@ -4,6 +4,7 @@ import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
+from proxy import jsonio
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.reply import Reply
 from proxy.core.tools.toolset import Tool
@@ -94,7 +95,7 @@ def _why(outcome: Outcome, number: int | None) -> str:
 def _suggestion(faulty: list[Outcome], tools: dict[str, Tool]) -> str:
     """We ask and do not repair: letter case can be the meaning, as in `mW` and `MW`."""
     texts = dict.fromkeys(choice.text for o in faulty for choice in misspelt(o, tools[str(o.name)].schema))
-    listed = " and ".join(json.dumps(text, ensure_ascii=False) for text in list(texts)[:_MAX_REASONS])
+    listed = " and ".join(map(jsonio.text, list(texts)[:_MAX_REASONS]))
     return f" Did you mean {listed}?" if listed else ""
 
 

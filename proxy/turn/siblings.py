@@ -2,9 +2,11 @@
 
 import json
 import re
-from contextlib import suppress
 
 from proxy.core.events import Call, Outcome
+from proxy.core.tools.schema import Schema
+from proxy.jsonio import Verbatim
+from proxy.turn.scalars import Scalar, scalars
 
 _WORD = re.compile(r"\w+")
 
@@ -47,15 +49,10 @@ def _stands_in(text: str, words: set[str]) -> bool:
 
 def _values(call: Call) -> set[tuple[str, str]]:
     """Each scalar of the arguments as text, with the nearest key above it."""
-    values = set()
-    with suppress(ValueError, RecursionError):
-        waiting = [("", json.loads(call.arguments, parse_int=str, parse_float=str))]
-        while waiting:
-            key, node = waiting.pop()
-            if isinstance(node, dict):
-                waiting += node.items()
-            elif isinstance(node, list):
-                waiting += [(key, item) for item in node]
-            else:
-                values.add((key, node if isinstance(node, str) else json.dumps(node)))
-    return values
+    return {(key, _text(value)) for key, value, _ in scalars(call, Schema({}))}
+
+
+def _text(value: Scalar) -> str:
+    if isinstance(value, Verbatim):
+        return value.text
+    return value if isinstance(value, str) else json.dumps(value)

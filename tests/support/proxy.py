@@ -48,6 +48,10 @@ def calls(response):
     return [tuple(call["function"].values()) for call in choice(response)["message"].get("tool_calls", [])]
 
 
+def received(response):
+    return [json.loads(arguments) for _, arguments in calls(response)]
+
+
 def content(response):
     return choice(response)["message"]["content"]
 

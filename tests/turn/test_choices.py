@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.proxy import calls, hermes
+from tests.support.proxy import hermes, received
 
 SERVICE = {"$ref": "#/$defs/Service"}
 SCHEMA = {
@@ -30,10 +30,6 @@ PLACES = {
 def asked_twice(engine, proxy, first, second, **function):
     engine.script(hermes(json.dumps(first), "shops"), json.dumps({"name": "shops", "arguments": second}))
     return proxy.chat(tools=[{"type": "function", "function": FUNCTION | function}])
-
-
-def received(response):
-    return [json.loads(arguments) for _, arguments in calls(response)]
 
 
 def reason(engine):

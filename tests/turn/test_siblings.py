@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.support.proxy import calls, content, hermes
+from tests.support.proxy import content, hermes, received
 
 PROPERTIES = {
     "city": {"type": "string"},
@@ -26,10 +26,6 @@ def written(*arguments):
 def again(*arguments):
     listed = [{"name": "shops", "arguments": each} for each in arguments]
     return json.dumps(listed if len(listed) > 1 else listed[0])
-
-
-def received(response):
-    return [json.loads(arguments) for _, arguments in calls(response)]
 
 
 @pytest.mark.parametrize(
