@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 from proxy.core.events import Call, Outcome
 from proxy.core.tools.schema import Schema
-from proxy.turn.scalars import scalars
+from proxy.turn.arguments import scalars
 
 
 class Choice(NamedTuple):

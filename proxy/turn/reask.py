@@ -1,6 +1,5 @@
 """The second chance: when a reply is asked for again, with what words, and whether the new reply is better."""
 
-import json
 from collections import Counter, defaultdict
 from dataclasses import dataclass
 
@@ -11,6 +10,7 @@ from proxy.core.tools.toolset import Tool
 from proxy.prompt.constraint import Constraint, narrowed
 from proxy.prompt.own_words import Retort
 from proxy.request.chat import ChatRequest
+from proxy.turn.arguments import top_keys
 from proxy.turn.choices import keeps_choices, misspelt
 from proxy.turn.siblings import Siblings
 
@@ -62,16 +62,8 @@ def _written_keys(faulty: list[Outcome]) -> dict[str, set[str]]:
     """For each tool. None are known if one of its calls could not be read."""
     keys: defaultdict[str, list[set[str]]] = defaultdict(list)
     for outcome in faulty:
-        keys[str(outcome.name)].append(_keys(outcome))
+        keys[str(outcome.name)].append(top_keys(outcome) if isinstance(outcome, Call) else set())
     return {name: set().union(*each) if all(each) else set() for name, each in keys.items()}
-
-
-def _keys(outcome: Outcome) -> set[str]:
-    try:
-        arguments = json.loads(outcome.arguments, parse_int=str) if isinstance(outcome, Call) else None
-    except (ValueError, RecursionError):
-        return set()
-    return set(arguments) if isinstance(arguments, dict) else set()
 
 
 def _reasons(failed: list[Outcome], reply: Reply) -> str:

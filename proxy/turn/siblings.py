@@ -6,7 +6,7 @@ import re
 from proxy.core.events import Call, Outcome
 from proxy.core.tools.schema import Schema
 from proxy.jsonio import Verbatim
-from proxy.turn.scalars import Scalar, scalars
+from proxy.turn.arguments import Scalar, scalars
 
 _WORD = re.compile(r"\w+")
 
