@@ -2,6 +2,7 @@
 
 import json
 import threading
+from contextlib import suppress
 
 import pytest
 
@@ -96,7 +97,8 @@ def test_an_engine_that_counts_as_it_goes_is_stopped(pair, pieces, native):
             usage = {"prompt_tokens": 9, "completion_tokens": count, "total_tokens": 9 + count}
             event = {"content": text, "stop": False, "tokens_evaluated": 9, "tokens_predicted": count}
             event = event if native else chunk({"content": text}) | {"usage": usage}
-            handler.send(b"data: %b\n\n" % json.dumps(event, separators=(",", ":")).encode())
+            with suppress(ConnectionError):  # the proxy may leave before the last piece
+                handler.send(b"data: %b\n\n" % json.dumps(event, separators=(",", ":")).encode())
         left.append(handler.peer_left())
 
     engine, proxy = pair(LlamaCpp6800() if native else None)
