@@ -28,7 +28,7 @@ def check(paths: Iterable[Path]) -> tuple[Counter[str], list[Path], list[Path]]:
             continue
         sizes[path.suffix] += len(text.encode())
         outcome = read(text, TOOLS, size=997)
-        if outcome.reading.calls or outcome.asked_again:
+        if outcome.reading.calls or (outcome.asked_again and text.strip()):  # an empty reply is a stall
             called.append(path)
         elif outcome.reading.content != text:
             changed.append(path)

@@ -2,6 +2,7 @@
 
 ProxyError
 ├── BadRequestError     the client's request is at fault
+├── StepError           this engine or recording cannot serve an attempt of that kind, so the next kind is tried
 ├── RefusalError        the engine answered with an error, whose status and wording are kept
 └── EngineError         the engine could not be reached, or its reply broke off
     └── OddAnswerError  a route answered, but not as that engine's route does
@@ -60,6 +61,10 @@ class ProxyError(Exception):
         twin = type(self).__new__(type(self), self.message)
         vars(twin).update(vars(self))
         return twin
+
+
+class StepError(ProxyError):
+    """An attempt of this kind cannot be made. Nothing was generated."""
 
 
 class BadRequestError(ProxyError):

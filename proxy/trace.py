@@ -1,13 +1,42 @@
 """What happened in one turn. The turn fills it, and it is all that logs, metrics, recordings and the inspector see."""
 
 from dataclasses import dataclass, field
+from enum import StrEnum
 
-from proxy.core.dialects.table import Dialect
 from proxy.core.events import Call, Event, Json, Rejected, Span
-from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
+from proxy.profile import Profile
 
 MAX_NOTES = 10
+
+
+class Cause(StrEnum):
+    """Why an attempt was made. The values reach logs."""
+
+    REQUEST = "request"
+    FORCED_CALL = "forced_call"
+    FAULTY_CALL = "faulty_call"
+    UNKNOWN_TOOL = "unknown_tool"
+    STALL = "stall"
+    FORBIDDEN_CALL = "forbidden_call"
+    FORMAT = "format"
+
+
+class Step(StrEnum):
+    """How an attempt asks. The values reach logs and recordings."""
+
+    ASK = "ask"
+    """As the client did."""
+    THINK = "think"
+    """Up to the end of the reasoning."""
+    BEGIN = "begin"
+    """From the start of a call, which we write."""
+    CONTINUE = "continue"
+    """From the last sound point of the model's own reply."""
+    COMPLAIN = "complain"
+    """In a new turn, with the reason."""
+    CONSTRAIN = "constrain"
+    """Under a JSON Schema."""
 
 
 @dataclass
@@ -25,15 +54,9 @@ class Exchange:
     opened: str | None = None
     opened_unknown: bool = False
     echoed_prompt: str | None = None
-
-
-@dataclass(frozen=True)
-class Cost:
-    """The tokens of one attempt."""
-
-    prompt: int
-    completion: int
-    is_second_attempt: bool
+    step: Step | None = None
+    profile: Profile | None = None
+    """These two are those of the attempt that it answers."""
 
 
 @dataclass(frozen=True)
@@ -44,9 +67,6 @@ class RawReply:
     spans: list[Span]
     parsed_reasoning: str
     parsed_calls: list[tuple[str, str]]
-    content: str
-    reasoning: str
-    calls: list[Call]
     finish: str | None
 
 
@@ -58,17 +78,29 @@ class Sent:
     body: bytes
 
 
-@dataclass(frozen=True)
-class Recipe:
-    """What was known of the engine and the model, as far as a replay needs it."""
+@dataclass
+class AttemptRecord:
+    """One generation for one choice: why and how it was asked for, what it took, and what of it the client got."""
 
-    route: str = ""
-    tools_in_messages: bool = False
-    reasoning_block: tuple[str, str] | None = None
-    constrains: bool = False
-    has_n: bool = True
-    learnt: Dialect | None = None
-    call_start: CallStart | None = None
+    cause: Cause
+    step: Step
+    profile: Profile | None = None
+    """None if the engine did not accept the request."""
+    prompt_tokens: int = 0
+    completion_tokens: int = 0
+    used: list[str] = field(default_factory=list)
+    """For example `reasoning`, `content`, `2 calls`, or `the value of days in the call to tide_table`."""
+    reply: RawReply | None = None
+    """Kept only in a detailed trace."""
+
+    @property
+    def is_second(self) -> bool:
+        """Whether it was made because an earlier reply fell short. A forced call's own steps are not."""
+        return self.cause not in (Cause.REQUEST, Cause.FORCED_CALL) or self.step is Step.COMPLAIN
+
+    def use(self, part: str) -> None:
+        if part not in self.used:
+            self.used.append(part)
 
 
 @dataclass
@@ -90,14 +122,15 @@ class Trace:
     known_model: str = ""
     """A name from the settings or from the engine's list, and so never a client's word."""
     engine: str = ""
-    recipe: Recipe = field(default_factory=Recipe)
+    profile: Profile = field(default_factory=Profile)
+    """What was known before the first attempt."""
     exchanges: list[Exchange] = field(default_factory=list)
-    replies: list[RawReply] = field(default_factory=list)
+    attempts: list[AttemptRecord] = field(default_factory=list)
     events: list[Event] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
-    reasks: list[bool] = field(default_factory=list)
-    """For each second attempt, whether it replaced the first."""
+    stalls: int = 0
+    """How many choices ended with neither an answer nor the call that they announced."""
     remedies: list[str] = field(default_factory=list)
     """What was changed in the request after a refusal."""
     fallbacks: list[str] = field(default_factory=list)
@@ -110,8 +143,6 @@ class Trace:
     finish: str | None = None
     usage: Json | None = None
     """As the client is told it: the first attempt's prompt, and the output of all."""
-    costs: list[Cost] = field(default_factory=list)
-    """What each attempt really took."""
     extras: Json = field(default_factory=dict)
     """Fields that the engine added to its response."""
     error: ProxyError | None = None
@@ -122,6 +153,28 @@ class Trace:
     @property
     def outcome(self) -> str:
         return self.error.label if self.error else "client_left" if self.client_left else self.finish or "ok"
+
+    @property
+    def route(self) -> str:
+        """The route of the last attempt that the engine accepted. Empty if it accepted none."""
+        return next((attempt.profile.route for attempt in reversed(self.attempts) if attempt.profile), "")
+
+    @property
+    def second_attempts(self) -> list[AttemptRecord]:
+        return [attempt for attempt in self.attempts if attempt.is_second]
+
+    @property
+    def replies(self) -> list[RawReply]:
+        return [attempt.reply for attempt in self.attempts if attempt.reply]
+
+    @property
+    def prompt_tokens(self) -> int:
+        """What all attempts really took, as opposed to `usage`."""
+        return sum(attempt.prompt_tokens for attempt in self.attempts)
+
+    @property
+    def completion_tokens(self) -> int:
+        return sum(attempt.completion_tokens for attempt in self.attempts)
 
     def omit(self, omissions: list[str]) -> None:
         self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]

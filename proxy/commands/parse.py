@@ -14,8 +14,7 @@ from proxy.core.events import Json
 from proxy.errors import ProxyError
 from proxy.fronts import FRONTS, Chat
 from proxy.observe.explanations import REPAIRS
-from proxy.prompt.plan import Profile
-from proxy.recording.format import RecordedExchange
+from proxy.recording.format import Recipe, RecordedExchange
 from proxy.recording.replay import RecordedSource, discard
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
@@ -101,7 +100,7 @@ def run(options: ParseOptions) -> int:
     if options.tools is None:
         trace.warn("Without --tools, no calls are looked for.")
     try:
-        asyncio.run(Turn(request, RecordedSource(Profile(), [reply]), policy, trace, discard).run())
+        asyncio.run(Turn(request, RecordedSource(Recipe(), [reply]), policy, trace, discard).run())
     except ProxyError as error:
         print(harmless(json.dumps(Chat().error(error), ensure_ascii=False, indent=2)))
         return 1

@@ -154,7 +154,9 @@ class EngineOptions(ReadingOptions):
 class ModelOptions(EngineOptions):
     """All that may differ from one model to another."""
 
-    reask: int = Field(1, ge=0, le=10, description="How often a bad call is asked for again.")
+    reask: int = Field(
+        1, ge=0, le=10, description="How often a model is told that its reply fell short; 0 turns second attempts off."
+    )
     on_cut_off: Literal["length", "error"] = Field("length", description="How a reply that is cut off in a call ends.")
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = Field(
         "reasoning_content", description="The chat field that carries reasoning."

@@ -85,6 +85,11 @@ class Rejected:
         """Whether its markup is kept from the client. Otherwise it becomes content."""
         return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED, Reason.DRAFT)
 
+    @property
+    def is_failed_call(self) -> bool:
+        """Whether the model tried to call, so that asking it again may help."""
+        return self.reason in (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
+
 
 Outcome = Call | Rejected
 

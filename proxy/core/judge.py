@@ -27,6 +27,8 @@ class Judge:
     results: tuple[str, ...] = ()
     unknown_tools_are_calls: bool = False
     check: Check = check_here
+    answer_names: frozenset[str] = frozenset()
+    """The names of the client's `response_format`, in lower case. A call to one of them is the answer."""
 
     def tool(self, candidate: Candidate) -> Tool | None:
         """The tool that the candidate calls, if it may call it."""
@@ -34,7 +36,11 @@ class Judge:
         if tool := self.tools.find(name):
             return tool if tool.name in self.tools.allowed else None
         open_to_all = self.unknown_tools_are_calls and 0 < len(self.tools.allowed) == len(self.tools.by_name)
-        return Tool(undecorated(name), {}) if open_to_all and undecorated(name) and not candidate.bare else None
+        may_be_a_tool = bool(undecorated(name)) and not candidate.bare and not self.is_answer(candidate)
+        return Tool(undecorated(name), {}) if open_to_all and may_be_a_tool else None
+
+    def is_answer(self, candidate: Candidate) -> bool:
+        return undecorated(candidate.name or "").lower() in self.answer_names
 
     def in_results(self, markup: str) -> bool:
         """Results are often JSON, so the markup is also sought as a JSON string would hold it."""

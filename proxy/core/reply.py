@@ -11,9 +11,9 @@ from proxy.core.prose.engine_reasoning import EngineReasoning
 from proxy.core.prose.extractor import Extractor
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
+from proxy.core.values.tree import Candidate
 
 _LONGEST_OPENER = 64
-_LONGEST_PREFACE = 400
 
 
 @dataclass(slots=True)
@@ -47,7 +47,7 @@ class Reply:
         self.stop: str | None = None
         self._opened = opened
         self._cursor = Cursor()
-        self._rules = rules
+        self.rules = rules
         self._extractor = Extractor(self._cursor, rules, self._output)
         self._parsed = ParsedCalls(rules.vocabulary, rules.judge, self._output)
         self._parsed_size = 0
@@ -58,8 +58,8 @@ class Reply:
         self._before_content: deque[Reading[None]] = deque()
         self._after_content: deque[Reading[None]] = deque()
         self._unread = False
-        self._our_start = ""
-        self._closing = ""
+        self.our_start = ""
+        """The text with which the prompt began this reply."""
         self._reading = self._read()
 
     def _read(self) -> Reading[None]:
@@ -72,8 +72,9 @@ class Reply:
         return self._output.ran_away
 
     @property
-    def starts_in_reasoning(self) -> bool:
-        return self._opened is not None
+    def opened(self) -> str | None:
+        """The opener of the reasoning block in which the reply's text starts, if it starts in one."""
+        return self._opened
 
     @property
     def cut(self) -> bool:
@@ -83,6 +84,16 @@ class Reply:
     @property
     def raw(self) -> str:
         return self._cursor.text(0, self._cursor.size)
+
+    @property
+    def size(self) -> int:
+        """The length of `raw`."""
+        return self._cursor.size
+
+    @property
+    def written(self) -> int:
+        """About how many characters the model has written in this attempt."""
+        return self._cursor.size - len(self.our_start) + self._parsed_size
 
     @property
     def empty(self) -> bool:
@@ -98,9 +109,8 @@ class Reply:
         return "".join(self._output.content)
 
     @property
-    def is_long_prose(self) -> bool:
-        """Whether it has had more words than stand before a call, and no call."""
-        return not self.outcomes and self._output.content_size > _LONGEST_PREFACE
+    def content_size(self) -> int:
+        return self._output.content_size
 
     @property
     def is_only_calls(self) -> bool:
@@ -136,10 +146,7 @@ class Reply:
 
     @property
     def spans(self) -> list[Span]:
-        size = self._cursor.size
-        closed = bool(self._closing) and not self.cut
-        ours = [(0, len(self._our_start)), (size - len(self._closing) if closed else size, size)]
-        return self._output.spans + [Span("ours", start, end) for start, end in ours if start < end]
+        return self._output.spans + ([Span("ours", 0, len(self.our_start))] if self.our_start else [])
 
     @property
     def parsed_calls(self) -> list[tuple[str, str]]:
@@ -149,19 +156,35 @@ class Reply:
     def hints(self) -> set[Hint]:
         return self._output.hints
 
-    def begin_with(self, text: str, closing: str) -> None:
-        """The prompt ended in `text`. If the engine is held to one value, `closing` is what it cannot write."""
-        self._our_start = text
-        self._closing = closing
+    @property
+    def empty_opener_end(self) -> int | None:
+        """Where the last call opener ends that has no call after it."""
+        return self._output.empty_opener_end
+
+    def candidate_of(self, outcome: Outcome) -> Candidate:
+        """Returns what a call, or a failed call, was read from."""
+        return self._output.candidate_of(outcome)
+
+    def end_of(self, outcome: Outcome) -> int:
+        """Returns where an outcome's markup ends. An invented result reaches to the end of the reply."""
+        is_invented = isinstance(outcome, Rejected) and outcome.reason is Reason.INVENTED_RESULT
+        return self.size if is_invented else self.candidate_of(outcome).end
+
+    def begin_with(self, text: str) -> None:
+        """Feeds the text in which the prompt ended."""
+        self.our_start = text
         self.feed(Delta(text))
 
-    def without_our_start(self) -> "Reply | None":
-        """A reply that has been fed the model's own text alone. None if that is all there was, or only arguments."""
-        if not self._our_start or self._closing:
-            return None
-        afresh = Reply(self._rules, None)
-        afresh.feed(Delta(self.raw.removeprefix(self._our_start), finish=self.finish, stop=self.stop))
+    def without_our_start(self) -> "Reply":
+        """Returns a reply that has been fed the model's own text alone."""
+        afresh = Reply(self.rules, None)
+        afresh.feed(Delta(self.raw.removeprefix(self.our_start), finish=self.finish, stop=self.stop))
         return afresh
+
+    def steps(self) -> Reading[None]:
+        """Reads all that has been fed, suspending between two steps."""
+        while self.step():
+            yield
 
     def feed(self, delta: Delta) -> None:
         if self.finish is not None:
@@ -184,10 +207,10 @@ class Reply:
         self._parsed_size += len(text)
         self.parsed_reasoning.append(text)
         self._output.content_gap()
-        if not self._rules.judge.tools.allowed or self._extractor.position.after_prose or self.outcomes:
+        if not self.rules.judge.tools.allowed or self._extractor.position.after_prose or self.outcomes:
             self._output.add_reasoning(text)
             return
-        self._engine_reasoning = self._engine_reasoning or EngineReasoning(self._rules, self._output)
+        self._engine_reasoning = self._engine_reasoning or EngineReasoning(self.rules, self._output)
         self._before_content.append(self._engine_reasoning.add(text))
 
     def _end_reasoning(self, *, ends_the_turn: bool) -> None:
@@ -202,11 +225,7 @@ class Reply:
         self._end_reasoning(ends_the_turn=not self.cut and not self._has_parsed_calls)
         if self._has_parsed_calls:
             tail = cursor.text(cursor.size - _LONGEST_OPENER, cursor.size)
-            self._extractor.position.debris_from = (
-                cursor.size - len(tail) + self._rules.vocabulary.dangling_opener(tail)
-            )
-        if self._closing and not self.cut:
-            cursor.push(self._closing)
+            self._extractor.position.debris_from = cursor.size - len(tail) + self.rules.vocabulary.dangling_opener(tail)
         cursor.end(cut=self.cut)
         self._unread = True
         self._after_content.append(self._settle())
@@ -253,6 +272,13 @@ class Reply:
     def discard(self, replaced: list[Outcome]) -> None:
         """A second attempt has replaced these, so their markup does not become content."""
         self._output.discard(replaced)
+
+    def discard_empty_opener(self) -> None:
+        """A second attempt has brought the call, so the opener in which this reply ends does not become content."""
+        self._output.discard_empty_opener()
+
+    def put_in_place_of(self, faulty: Outcome, mended: Call) -> None:
+        self._output.put_in_place_of(faulty, mended)
 
     def close(self) -> list[Event]:
         """The text that still waits, failed markup included. Calls are not among it."""

@@ -7,8 +7,8 @@ from proxy.core.dialects.vocabulary import Vocabulary, with_row
 from proxy.core.events import Json
 from proxy.engines.probes import Facts
 from proxy.errors import EngineError
-from proxy.prompt.messages import Ids
-from proxy.prompt.plan import Plan, Profile
+from proxy.profile import Ids, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest, text_of
 from proxy.request.media import FILE, MEDIA
 from proxy.upstream.http import Link
@@ -159,7 +159,7 @@ class Engine:
             choice = "none"
         elif ask.constraint and plan.profile.constrains:
             choice = None
-        elif ask.constraint and ask.more and ask.constraint.is_one_known_call:
+        elif ask.constraint and ask.complaints and ask.constraint.is_one_known_call:
             choice = {"type": "function", "function": {"name": ask.constraint.tools[0].name}}
         elif ask.constraint and not ask.request.forced:
             choice = "required"

@@ -5,7 +5,8 @@ from proxy.engines.base import Engine, format_schema, inline_data, with_reasonin
 from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import learn, template_options
 from proxy.errors import OddAnswerError, RefusalError
-from proxy.prompt.plan import RAW_CHAT, Plan, Profile
+from proxy.profile import RAW_CHAT, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link

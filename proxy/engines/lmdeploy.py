@@ -10,7 +10,8 @@ from proxy.engines.base import CHAT, RAW_TOKENS, Engine, thinking_switch, with_r
 from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
-from proxy.prompt.plan import RAW_CHAT, Plan, Profile
+from proxy.profile import RAW_CHAT, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MEDIA, text_part
 from proxy.upstream.http import Link

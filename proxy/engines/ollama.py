@@ -14,8 +14,9 @@ from proxy.engines.base import Engine, format_schema, inline_data, thinking_swit
 from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import Template, learn
 from proxy.errors import OddAnswerError
+from proxy.profile import PARSED_CHAT, Profile
 from proxy.prompt.constraint import inlined
-from proxy.prompt.plan import PARSED_CHAT, Plan, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link

@@ -9,7 +9,8 @@ from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
-from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MEDIA
 from proxy.upstream.http import Link

@@ -15,8 +15,9 @@ from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.engines.probes import Facts, is_missing
 from proxy.engines.window import Window
-from proxy.errors import BadRequestError, OddAnswerError, ProxyError, RefusalError, own_words
-from proxy.prompt.plan import PARSED_CHAT, Ask, Plan, Profile, make_plan
+from proxy.errors import BadRequestError, OddAnswerError, ProxyError, RefusalError, StepError, own_words
+from proxy.profile import PARSED_CHAT, Profile
+from proxy.prompt.plan import Ask, Plan, for_request, make_plan
 from proxy.prompt.remedies import (
     MEDIA_STEPS,
     Remedy,
@@ -28,9 +29,9 @@ from proxy.prompt.remedies import (
 )
 from proxy.request.chat import ChatRequest
 from proxy.request.media import Place, own_kinds, plain_word, without_media
-from proxy.trace import Recipe, Trace
+from proxy.trace import Trace
 from proxy.upstream.http import Link
-from proxy.upstream.stream import Stream
+from proxy.upstream.stream import Generation, Stream
 
 T = TypeVar("T")
 
@@ -99,10 +100,10 @@ class EngineSource:
                 self._keep_only(await engine.media(facts, request), request)
             profile = self._overrides.applied_to(await engine.profile(facts, self._with_notes or request))
             self._window.size = await engine.window(facts, request.model)
-            self._known = engine, profile.for_request(request)
+            self._known = engine, for_request(profile, request)
             self._trace.engine = engine.name
             self._trace.fallbacks += [note for note in facts.fallbacks if note not in self._trace.fallbacks]
-            self._adopt(self._known[1])
+            self._trace.profile = self._planned = self._known[1]
         return self._known
 
     def _keep_only(self, kinds: frozenset[str], request: ChatRequest) -> None:
@@ -119,26 +120,15 @@ class EngineSource:
             self._trace.omit(omissions)
         return bool(omissions)
 
-    def _adopt(self, profile: Profile) -> None:
-        self._planned = profile
-        self._trace.recipe = Recipe(
-            profile.route,
-            profile.writes_calls,
-            profile.reasoning_block,
-            profile.constrains,
-            profile.has_n,
-            profile.learnt,
-            profile.call_start,
-        )
-
     async def count(self, request: ChatRequest) -> int:
         ask = Ask(request, options={"max_tokens": 1})
         return await self._until_accepted(ask, lambda engine, plan: engine.count(self._link, plan))
 
-    async def ask(self, ask: Ask) -> Stream:
+    async def ask(self, ask: Ask) -> Generation:
         stream = await self._until_accepted(ask, self._window.open)
+        self._mark_exchange(ask)
         self._may_recheck = False
-        if self._overrides.reasoning_open is not None and ask.reasoning is None:
+        if self._overrides.reasoning_open is not None and ask.reasoning is None and not ask.opening:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
         if exchange := self._link.last_exchange:
             exchange.answers = True
@@ -149,7 +139,8 @@ class EngineSource:
         if stream.prompt is not None and names and not any(name in stream.prompt for name in names):
             self._tools_vanished()
         stream.prompt = None
-        return stream
+        assert self._planned
+        return Generation(stream, self._planned)
 
     def failed(self, error: ProxyError) -> None:
         """An attempt has ended in an error."""
@@ -190,16 +181,26 @@ class EngineSource:
                 engine, profile = await self._recipe(ask.request)
                 plan = await self._plan(ask, profile)
                 self._last_plan = plan
-                self._adopt(plan.profile)
+                self._planned = plan.profile
+                if ask.opening and not plan.profile.continues:
+                    raise StepError(502, "The engine cannot go on from the start of a reply.", "engine_failed")
                 try:
                     return await send(engine, plan)
                 except (RefusalError, OddAnswerError) as error:
                     if not await self._find_another_way(error, ask, plan):
                         _blame_own_media(error, ask.request)
                         raise
+        except StepError:
+            raise
         except ProxyError as error:
             self.failed(error)
+            self._mark_exchange(ask)
             raise
+
+    def _mark_exchange(self, ask: Ask) -> None:
+        if exchange := self._link.last_exchange:
+            exchange.step = ask.step
+            exchange.profile = self._planned
 
     async def _plan(self, ask: Ask, profile: Profile) -> Plan:
         if self._with_notes:

@@ -18,8 +18,9 @@ from proxy.core.scan.markers import markers
 from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.engines.probes import PATIENCE, Facts
 from proxy.errors import RefusalError
-from proxy.prompt.messages import Ids, Style, styled
-from proxy.prompt.plan import CONTINUATION, Profile
+from proxy.profile import Ids, Profile
+from proxy.prompt.messages import Style, styled
+from proxy.prompt.plan import CONTINUATION
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 
@@ -82,6 +83,7 @@ class Template:
             shows_calls=self.shows_calls,
             shows_results=self.shows_results,
             learnt=self.lesson.row,
+            continues=continues,
             call_start=self.lesson.call_start if continues else None,
             opened=self.opened,
             opened_is_known=True,

@@ -13,7 +13,8 @@ from proxy.engines.probes import Facts, is_missing
 from proxy.engines.template import PROBE_TOOLS, QUESTION, StandIn, Template, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
-from proxy.prompt.plan import PARSED_CHAT, RAW_CHAT, Plan, Profile
+from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream

@@ -5,9 +5,10 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from proxy.core.events import Call, Folded, Reason, Rejected, fold
-from proxy.trace import Trace
+from proxy.trace import AttemptRecord, Cause, Step, Trace
 
 REPAIRS = {
+    "choice": "A value was spelt as its enum spells it. It differed in letter case or separators.",
     "comment": "A comment in the JSON was dropped.",
     "encoded_twice": "The arguments were JSON inside a string, and were decoded.",
     "extra_closer": "A closing brace too many was dropped.",
@@ -51,6 +52,23 @@ _REJECTIONS = {
     Reason.DRAFT: "Withheld",
     Reason.SCHEMA: "Broke its schema",
 }
+_CAUSES = {
+    Cause.REQUEST: "",
+    Cause.FORCED_CALL: "A call was demanded",
+    Cause.FAULTY_CALL: "A call was unreadable or broke its schema",
+    Cause.UNKNOWN_TOOL: "A call named no tool that may be called",
+    Cause.STALL: "The model had ended its turn too early",
+    Cause.FORBIDDEN_CALL: "The reply was a call although tool_choice is none",
+    Cause.FORMAT: "The answer did not fit response_format",
+}
+_STEPS = {
+    Step.ASK: "",
+    Step.THINK: "the model first thought freely",
+    Step.BEGIN: "toolmend began it for the model",
+    Step.CONTINUE: "the model went on from the last sound point of its reply",
+    Step.COMPLAIN: "the model was told so",
+    Step.CONSTRAIN: "the model was held to a JSON Schema",
+}
 _MOST_NAMED = 5
 _MOST_REJECTIONS = 50
 
@@ -75,6 +93,11 @@ def explain(trace: Trace) -> list[str]:
     return [note.text for note in notes_on(trace)]
 
 
+def why(attempt: AttemptRecord) -> str:
+    """Returns why and how an attempt was made, or nothing if it is the client's own request."""
+    return "" if attempt.cause is Cause.REQUEST else f"{_CAUSES[attempt.cause]}, so {_STEPS[attempt.step]}."
+
+
 def state_of(notes: list[Note]) -> State:
     return max((note.state for note in notes), key=list(State).index, default=State.OK)
 
@@ -84,9 +107,10 @@ def notes_on(trace: Trace) -> list[Note]:
     content = "".join(text for choice in choices for text in choice.content)
     notes = [note for call in trace.calls for note in _on_call(call)]
     notes += _on_rejections(trace.rejections, content)
-    for mended in trace.reasks:
-        text = "Asked again: the new reply was used." if mended else "Asked again: no better reply came."
-        notes.append(Note(State.MENDED if any(trace.reasks) else State.FAILED, text))
+    has_helped = any(attempt.used for attempt in trace.second_attempts)
+    for attempt in trace.second_attempts:
+        result = f"Used: {', '.join(attempt.used)}." if attempt.used else "No better reply came."
+        notes.append(Note(State.MENDED if has_helped else State.FAILED, f"Asked again. {why(attempt)} {result}"))
     failures = (e.failure for e in trace.exchanges if e.answers and e.failure and not trace.error)
     facts = [f"A later attempt failed: {failure.message}" for failure in failures]
     facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
@@ -125,7 +149,7 @@ def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
         yield "The client left before the reply was complete. Its own timeout may be too short."
         return
     for choice in choices:
-        if choice.calls or "".join(choice.content).strip() or trace.rejections:
+        if choice.calls or "".join(choice.content).strip() or trace.rejections or trace.stalls:
             continue
         if choice.reasoning and choice.finish == "length":
             yield "The reply was cut off in its reasoning. Raise the token limit, or let the model think less."

@@ -86,7 +86,7 @@ class Inspector:
             "id": trace.id,
             "time": datetime.now(UTC).isoformat(timespec="seconds"),
             "api": trace.api,
-            "engine": ", ".join(filter(None, [trace.engine, trace.recipe.route])),
+            "engine": ", ".join(filter(None, [trace.engine, trace.route])),
             "model": (trace.model or "")[:100],
             "outcome": trace.outcome,
             "calls": [call.name[:100] for call in trace.calls[:10]],

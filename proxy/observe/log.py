@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from proxy.core.events import Json, Reason
 from proxy.errors import BadRequestError
-from proxy.trace import Trace
+from proxy.trace import AttemptRecord, Trace
 
 logger = logging.getLogger("toolmend")
 
@@ -121,6 +121,11 @@ class TurnLog:
         _log_turn(trace, news)
 
 
+def _attempt(attempt: AttemptRecord) -> str:
+    """Returns for example `faulty_call/continue:used`. The names of arguments are a reply's words, and stay out."""
+    return f"{attempt.cause}/{attempt.step}:{'used' if attempt.used else 'unused'}"
+
+
 def _log_turn(trace: Trace, notices: list[str]) -> None:
     warnings = trace.warnings + trace.omissions + notices
     unread = any(rejected.reason in (Reason.UNREADABLE, Reason.CUT_OFF) for rejected in trace.rejections)
@@ -141,11 +146,13 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "repairs": sorted({repair for call in trace.calls for repair in call.repairs}),
         "rejected": sorted({str(rejected.reason) for rejected in trace.rejections}),
         "off_schema": sum(call.problem is not None for call in trace.calls),
-        "reasks": len(trace.reasks),
+        "reasks": len(trace.second_attempts),
+        "attempts": [_attempt(attempt) for attempt in trace.attempts] if len(trace.attempts) > 1 else None,
+        "stalls": trace.stalls,
         "remedies": trace.remedies,
         "fallbacks": trace.fallbacks,
-        "prompt_tokens": sum(cost.prompt for cost in trace.costs),
-        "completion_tokens": sum(cost.completion for cost in trace.costs),
+        "prompt_tokens": trace.prompt_tokens,
+        "completion_tokens": trace.completion_tokens,
         "first_token": trace.first_token and round(trace.first_token, 3),
         "seconds": round(trace.seconds, 3),
         "warnings": warnings,

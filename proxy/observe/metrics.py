@@ -42,7 +42,9 @@ class Metrics:
         )
         self._counted_drops = 0
         self._cut_off = counter("cut_off_calls", "Calls withheld because the reply was cut off.")
+        self._stalls = counter("stalls", "Replies that stayed empty, or ended where a call was due.")
         for model in models:
+            self._stalls.labels(model)
             self._first_token.labels(model)
             self._duration.labels(model)
             self._cut_off.labels(model)
@@ -57,18 +59,20 @@ class Metrics:
             self._duration.labels(model).observe(trace.seconds)
         if trace.first_token is not None:
             self._first_token.labels(model).observe(trace.first_token)
-        for cost in trace.costs:
-            for tokens in (self._tokens, self._reask_tokens) if cost.is_second_attempt else (self._tokens,):
-                tokens.labels(model, "prompt").inc(cost.prompt)
-                tokens.labels(model, "completion").inc(cost.completion)
+        for attempt in trace.attempts:
+            for tokens in (self._tokens, self._reask_tokens) if attempt.is_second else (self._tokens,):
+                tokens.labels(model, "prompt").inc(attempt.prompt_tokens)
+                tokens.labels(model, "completion").inc(attempt.completion_tokens)
         for call in trace.calls:
             self._calls.labels(model, call.dialect).inc()
             for repair in call.repairs:
                 self._repairs.labels(model, repair).inc()
         for remedy in trace.remedies:
             self._remedies.labels(model, remedy).inc()
-        for mended in trace.reasks:
-            self._reasks.labels(model, "mended" if mended else "failed").inc()
+        for attempt in trace.second_attempts:
+            self._reasks.labels(model, "mended" if attempt.used else "failed").inc()
+        if trace.stalls:
+            self._stalls.labels(model).inc(trace.stalls)
         for rejected in trace.rejections:
             if rejected.reason is Reason.CUT_OFF:
                 self._cut_off.labels(model).inc()

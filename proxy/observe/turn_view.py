@@ -1,11 +1,10 @@
 """One finished turn, in the form that the inspector's page shows."""
 
-from collections.abc import Iterator
-
 from proxy import jsonio
 from proxy.core.events import Call, Json
-from proxy.observe.received import Part, parts_of
-from proxy.trace import Exchange, RawReply, Trace
+from proxy.observe.explanations import why
+from proxy.observe.received import parts_of
+from proxy.trace import AttemptRecord, Exchange, RawReply, Trace
 
 # From the weakest to the strongest, where spans overlap.
 _KINDS = ("content", "reasoning", "markup", "rejected", "unsent", "call", "broken", "ours")
@@ -24,7 +23,7 @@ def view_of(trace: Trace) -> Json:
         "received": [
             {"kind": p.kind, "label": p.label, "text": p.text, "problem": problem_of.get(id(p))} for p in parts
         ],
-        "attempts": list(_attempts(trace.replies, parts, set(map(id, calls)))),
+        "attempts": [_attempt(one, one.reply, set(map(id, calls))) for one in trace.attempts if one.reply],
         "messages": list(map(_message, trace.messages)),
         "tools": [{"name": tool["function"]["name"], "text": jsonio.text(tool["function"])} for tool in trace.tools],
         "prompts": [prompt for exchange in trace.exchanges if (prompt := _prompt(exchange))],
@@ -32,25 +31,15 @@ def view_of(trace: Trace) -> Json:
     }
 
 
-def _attempts(replies: list[RawReply], parts: list[Part], sent: set[int]) -> Iterator[Json]:
-    """Each with what the client got of it. Text that two attempts have in common counts for the first."""
-    left = {kind: "".join(part.text for part in parts if part.kind == kind) for kind in ("reasoning", "content")}
-    for reply in replies:
-        used = []
-        for kind, text in (("reasoning", reply.reasoning.strip()), ("content", reply.content.strip())):
-            rest = left[kind].lstrip()
-            if text and rest and (rest.startswith(text) or text.startswith(rest)):
-                used.append(kind)
-                left[kind] = rest[len(text) :]
-        if count := sum(id(call) in sent for call in reply.calls):
-            used.append("1 call" if count == 1 else f"{count} calls")
-        yield {
-            "used": used,
-            "finish": reply.finish,
-            "parsed_reasoning": reply.parsed_reasoning,
-            "stretches": _stretches(reply, sent),
-            "parsed_calls": [{"name": name, "text": text} for name, text in reply.parsed_calls],
-        }
+def _attempt(attempt: AttemptRecord, reply: RawReply, sent: set[int]) -> Json:
+    return {
+        "why": why(attempt),
+        "used": attempt.used,
+        "finish": reply.finish,
+        "parsed_reasoning": reply.parsed_reasoning,
+        "stretches": _stretches(reply, sent),
+        "parsed_calls": [{"name": name, "text": text} for name, text in reply.parsed_calls],
+    }
 
 
 def _stretches(reply: RawReply, sent: set[int]) -> list[tuple[str, str]]:

@@ -1,4 +1,8 @@
-"""The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`. It knows no engine."""
+"""The JSON Schema that makes an engine write a call, as `{"name": …, "arguments": …}`. It knows no engine.
+
+It always covers the whole call. Models end one with a single token such as `"}}`, and a schema that ends with the
+arguments forbids that token, so that the last string runs on: `"Chicago"` becomes `"Chicago area."`.
+"""
 
 import json
 import re
@@ -20,10 +24,9 @@ _INTO_THE_ROOT = re.compile(r'"\$ref": "#("|/properties/)')
 
 @dataclass(frozen=True)
 class Constraint:
-    """A demand for `count` calls, each to one of `tools`."""
+    """A demand for a call to one of `tools`."""
 
     tools: tuple[Tool, ...]
-    count: int = 1
     or_more: bool = False
 
     def schema(self, *, loose: bool = False) -> Json:
@@ -35,34 +38,37 @@ class Constraint:
             definitions.schemas["call"] = schema
             call = {"$ref": "#/$defs/call"}
             schema = {"anyOf": [call, {"type": "array", "items": call, "minItems": 1, "maxItems": MAX_CALLS}]}
-        elif self.count > 1:
-            schema = {"type": "array", "items": schema, "minItems": self.count, "maxItems": self.count}
         return definitions.beside(schema)
 
     @property
     def is_one_known_call(self) -> bool:
-        return len(self.tools) == self.count == 1 and not self.or_more
-
-    def arguments_schema(self, *, loose: bool = False) -> Json:
-        """For one known call, whose start we have written ourselves."""
-        definitions = _Definitions()
-        return definitions.beside(_typed({} if loose else definitions.adopt(self.tools[0].parameters)))
+        return len(self.tools) == 1 and not self.or_more
 
 
-def narrowed(tool: Tool, written: set[str]) -> Tool:
-    """With only its required and its `written` arguments, so that a call that is put right gains no invented one.
+def narrowed(tool: Tool, written: set[str], pinned: Json) -> Tool:
+    """Returns the tool with only its required and its `written` arguments, of which the `pinned` have one value.
 
-    The tool stays whole if a written key may stand for another, or if its arguments depend on each other.
+    A model that mends one of several calls is so held to the right one, and invents no optional argument. All
+    arguments stay if a written key may stand for another, and the tool stays whole if they depend on each other.
     """
     schema = tool.parameters
     properties = schema.get("properties")
-    if not (written and isinstance(properties, dict) and schema.keys() <= _PLAIN):
+    if not (isinstance(properties, dict) and schema.keys() <= _PLAIN):
         return tool
-    wanted = written | set(map(str, listed(schema.get("required"))))
-    if not wanted < properties.keys() or _INTO_THE_ROOT.search(json.dumps(schema)):
+    if _INTO_THE_ROOT.search(json.dumps(schema)):
         return tool
-    kept = {key: value for key, value in properties.items() if key in wanted}
-    return replace(tool, parameters=schema | {"properties": kept, "additionalProperties": False})
+    required = list(
+        dict.fromkeys([*map(str, listed(schema.get("required"))), *filter(pinned.__contains__, properties)])
+    )
+    wanted = written | set(required)
+    knows_all_keys = bool(written) and wanted <= properties.keys()
+    kept = {
+        key: {"const": pinned[key]} if key in pinned else value
+        for key, value in properties.items()
+        if key in wanted or not knows_all_keys
+    }
+    closed = {"additionalProperties": False} if knows_all_keys else {}
+    return replace(tool, parameters=schema | {"properties": kept, "required": required} | closed)
 
 
 def _typed(parameters: Json) -> Json:

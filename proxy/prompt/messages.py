@@ -7,12 +7,10 @@ import re
 from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Literal
 
 from proxy import jsonio
 from proxy.core.events import Json
-
-Ids = Literal["any", "mistral", "kimi"]
+from proxy.profile import Ids
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _TOOL_PROMPT = """\

@@ -1,95 +1,59 @@
-"""What a turn asks for, what is known of the model, and the plan that joins the two. It knows no engine."""
+"""What a turn asks for, and the plan that fits it to one model on one engine. It knows no engine."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
 
 from proxy import jsonio
-from proxy.core.dialects.table import Dialect, Pair
+from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
-from proxy.core.learning.call_start import CallStart
+from proxy.core.tools.toolset import Tool
+from proxy.profile import Profile
 from proxy.prompt.constraint import Constraint
-from proxy.prompt.messages import Ids, Style, styled
-from proxy.prompt.own_words import Opening, Retort, opening, reasoning_text, retorts_text
+from proxy.prompt.messages import Style, styled
+from proxy.prompt.own_words import Complaint, Opening, complaints_text, reasoning_text
 from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest, text_of
 from proxy.request.media import with_media_after_results
+from proxy.trace import Cause, Step
 
-RAW_CHAT = "raw chat"
-PARSED_CHAT = "parsed chat"
 CONTINUATION = ("continue_final_message", "add_generation_prompt")
 _COMMON_EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
-@dataclass(frozen=True)
-class Profile:
-    """What is known of one model on one engine, for one kind of request."""
-
-    route: str = PARSED_CHAT
-    tools_in_messages: bool = False
-    opened: str | None = None
-    """The reasoning opener in which the prompt ends."""
-    reasoning_block: tuple[str, str] | None = None
-    """The model's reasoning block, whoever opens it, if it is known to have one."""
-    ids: Ids = "any"
-    constrains: bool = False
-    """A call can be forced by a JSON Schema."""
-    has_n: bool = True
-    reasoning_field: str | None = "reasoning_content"
-    opened_is_known: bool = False
-    engine_reads_reasoning: bool = False
-    """On its chat route the engine takes reasoning off itself, so content never starts inside a block."""
-    model_thinks: bool = True
-    """False if the engine says that it does not."""
-    one_call_a_turn: bool = False
-    chat_route: str = ""
-    """The route that is left if the engine, or a gateway before it, refuses the others."""
-    version: tuple[int, ...] = ()
-    learnt: Dialect | None = None
-    """The row that the template taught, if no other reads it."""
-    call_start: CallStart | None = None
-    """Set only if the prompt can be continued, and shows the tools as the template does."""
-    shows_calls: bool = True
-    """False if the template drops past calls, so that they are written into the content."""
-    shows_results: bool = True
-    knows_tools: bool = True
-    """False if the model's own template has no place for tools, so that it may never have been trained for them."""
-
-    @property
-    def writes_calls(self) -> bool:
-        """Whether the prompt shows calls in our form."""
-        return self.tools_in_messages or not self.shows_calls
-
-    def for_request(self, request: ChatRequest) -> "Profile":
-        if request.has_own_grammar:
-            return replace(self, constrains=False, call_start=None, reasoning_block=None)
-        return replace(self, call_start=None) if self.tools_in_messages or request.continues else self
+def for_request(profile: Profile, request: ChatRequest) -> Profile:
+    """Returns the profile without what this request rules out."""
+    if request.has_own_grammar:
+        return replace(profile, constrains=False, continues=False, call_start=None, reasoning_block=None)
+    return replace(profile, call_start=None) if profile.tools_in_messages or request.continues else profile
 
 
 @dataclass(frozen=True)
 class Ask:
-    """One attempt at a request."""
+    """What one attempt asks of the model."""
 
     request: ChatRequest
     n: int = 1
     options: Json = field(default_factory=dict)
     """These replace the request's own."""
-    more: tuple[Json, ...] = ()
-    """Messages after the client's."""
-    retorts: tuple[Retort, ...] = ()
-    """The same as `more`, for a prompt that can be continued."""
-    constraint: Constraint | None = None
+    cause: Cause = Cause.REQUEST
+    step: Step = Step.ASK
+    complaints: tuple[Complaint, ...] = ()
+    """Earlier replies of this turn, each with what we say to it."""
     reasoning: str | None = None
     """Reasoning that is finished: the reply goes on after it."""
-    answer_only: bool = False
-    """Although there are tools, the reply must be an answer in the client's `response_format`."""
-    in_own_words: bool = False
-    """Where it can be, the constraint is met by beginning the call, and not by a schema."""
+    reasoning_block: Pair | None = None
+    """The markers of that reasoning, if a reply has shown them and the profile does not know them."""
+    opening: Opening | None = None
+    """The start of the reply, which the model goes on from. Only a profile that `continues` can serve this."""
+    expected: tuple[Tool, ...] = ()
+    """The reply should be a call to one of these."""
+    constraint: Constraint | None = None
 
-    def opening(self, profile: Profile) -> Opening | None:
-        if self.in_own_words and self.constraint and profile.call_start:
-            return opening(profile.call_start, self.constraint)
-        return None
+    @property
+    def answer_only(self) -> bool:
+        """Whether the reply must be an answer in the client's `response_format`, although there are tools."""
+        return self.cause is Cause.FORMAT
 
 
 @dataclass(frozen=True)
@@ -121,27 +85,29 @@ class Plan:
         """What follows a rendered prompt that ends in `opened`."""
         start = self.profile.call_start
         around_user = start.around_user if start else None
-        earlier = retorts_text(opened, block, self.ask.retorts, around_user) if around_user else ""
+        earlier = complaints_text(opened, block, self.ask.complaints, around_user) if around_user else ""
         return earlier + self.reply_start(opened, block)
 
     def reply_start(self, opened: str | None, block: Pair | None) -> str:
-        begun = self.ask.opening(self.profile)
-        reasoning = reasoning_text(opened, block, self.ask.reasoning, before_call=begun is not None)
-        return reasoning + (begun.text if begun else "")
+        opening = self.ask.opening
+        reasoning = reasoning_text(opened, block, self.ask.reasoning, may_call=opening is not None)
+        return reasoning + (opening.text if opening else "")
 
 
 def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
     request = ask.request
+    if ask.reasoning_block and not profile.reasoning_block:
+        profile = replace(profile, reasoning_block=ask.reasoning_block)
     if Remedy.CHAT_ROUTE in remedies and profile.chat_route:
-        profile = replace(profile, route=profile.chat_route, reasoning_block=None, call_start=None)
+        profile = replace(profile, route=profile.chat_route, reasoning_block=None, continues=False, call_start=None)
     if Remedy.TOOLS_IN_MESSAGES in remedies:
         profile = replace(profile, tools_in_messages=True, constrains=True)
     if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
-    profile = profile.for_request(request)
+    profile = for_request(profile, request)
     body = request.options | ask.options | {"stream": True}
-    if request.continues and ask.more:
+    if request.continues and ask.complaints:
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
         profile = replace(profile, opened=None, reasoning_block=None)
@@ -159,15 +125,9 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         # SmolLM2 fills a list with guesses at one answer, and LangGraph then asks again without end.
         one_is_safer = not profile.knows_tools and request.parallel is None
         constraint = replace(ask.constraint, or_more=False) if one_is_safer else ask.constraint
-        body |= _format(constraint, ask.opening(profile), loose=Remedy.LOOSE_CONSTRAINT in remedies)
+        schema = constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
+        body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
     return Plan(ask, profile, body, [] if profile.tools_in_messages else request.declarations)
-
-
-def _format(constraint: Constraint, begun: Opening | None, *, loose: bool) -> Json:
-    if begun and begun.closing is None:
-        return {}
-    schema = constraint.arguments_schema(loose=loose) if begun else constraint.schema(loose=loose)
-    return {"response_format": {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}}
 
 
 def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
@@ -185,10 +145,10 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     note = ""
     if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
-    continues = profile.call_start and profile.call_start.around_user
-    more = () if ask.retorts and continues else ask.more
+    are_added_to_the_prompt = profile.call_start and profile.call_start.around_user
+    more = [] if are_added_to_the_prompt else [message for one in ask.complaints for message in one.messages]
     messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages
-        more = (begun | {"content": text_of(begun["content"]) + more[0]["content"]}, *more[1:])
+        more[0] = begun | {"content": text_of(begun["content"]) + more[0]["content"]}
     return styled([*messages, *more], request.declarations, style, note)

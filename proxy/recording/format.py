@@ -6,7 +6,7 @@ version with a migration in `load` and a test that opens the old one.
 
 import json
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
@@ -21,6 +21,7 @@ from proxy.core.dialects.well_formed import DialectError
 from proxy.core.events import Json, fold
 from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
+from proxy.profile import Profile
 from proxy.trace import Exchange, Trace
 from proxy.turn.policy import Policy
 
@@ -47,8 +48,16 @@ class Settings(_Part):
         return Policy(frozenset(self.dialects), extra, calls, self.reask, error, self.max_held)
 
 
+class StoredCallStart(_Part):
+    opener: str
+    before_name: str | None
+    around_user: tuple[str, str] | None
+    around_arguments: tuple[str, str] | None = None
+    """Only in recordings without steps: what stood around arguments that the model wrote alone."""
+
+
 class Recipe(_Part):
-    """These names are stored, so they stay whatever the code calls the same facts."""
+    """A profile, as far as a replay needs it. These names are stored, so they stay whatever the code calls them."""
 
     engine: str = ""
     route: str = ""
@@ -57,7 +66,35 @@ class Recipe(_Part):
     constrains: bool = False
     has_n: bool = True
     learnt: Json | None = None
-    call_start: CallStart | None = None
+    call_start: StoredCallStart | None = None
+    continues: bool | None = None
+
+    @classmethod
+    def of(cls, profile: Profile, engine: str) -> "Recipe":
+        return cls(
+            engine=engine,
+            route=profile.route if engine else "",
+            written=profile.writes_calls,
+            thinking=profile.reasoning_block,
+            constrains=profile.constrains,
+            has_n=profile.has_n,
+            learnt=write_dialect(profile.learnt) if profile.learnt else None,
+            call_start=StoredCallStart(**vars(profile.call_start)) if profile.call_start else None,
+            continues=profile.continues,
+        )
+
+    def profile(self) -> Profile:
+        start = self.call_start
+        return Profile(
+            route=self.route,
+            tools_in_messages=self.written,
+            reasoning_block=self.thinking,
+            constrains=self.constrains,
+            has_n=self.has_n,
+            learnt=self.learnt_row(),
+            call_start=CallStart(start.opener, start.before_name, start.around_user) if start else None,
+            continues=bool(self.continues or start),
+        )
 
     def learnt_row(self) -> Dialect | None:
         return read_dialect(self.learnt) if self.learnt else None
@@ -96,6 +133,9 @@ class RecordedExchange(_Part):
     request: Json | None = None
     status: int | None = None
     answers: bool = False
+    step: str | None = None
+    recipe: Recipe | None = None
+    """Only where it differs from the header's, as after a fall-back to another route."""
     opened: str | None = None
     opened_unknown: bool = False
     failure: Failure | None = None
@@ -148,8 +188,6 @@ def _plain(value: Any) -> Any:
     """As `model_dump`, but it leaves request bodies uncopied."""
     if isinstance(value, BaseModel):
         return {key: _plain(field) for key, field in value if field is not None or key in value.model_fields_set}
-    if isinstance(value, CallStart):
-        return asdict(value)
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
@@ -169,14 +207,19 @@ def result_of(trace: Trace) -> Result:
     ]
     notes = [f"repaired: {repair}" for call in trace.calls for repair in call.repairs]
     notes += [f"rejected: {rejected.reason}" for rejected in trace.rejections]
-    notes += [f"asked again: {'mended' if mended else 'failed'}" for mended in trace.reasks]
+    notes += [f"asked again: {'mended' if attempt.used else 'failed'}" for attempt in trace.second_attempts]
     notes += [f"remedy: {remedy}" for remedy in trace.remedies]
     interrupted = trace.client_left or trace.outcome == "shutting_down"
     return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
 
 
-def _exchange(exchange: Exchange) -> RecordedExchange:
+def _exchange(exchange: Exchange, first: Recipe) -> RecordedExchange:
+    recipe = Recipe.of(exchange.profile, first.engine) if exchange.profile else first
+    attempt: Json = {"step": str(exchange.step)} if exchange.step else {}
+    if recipe != first:
+        attempt["recipe"] = recipe
     return RecordedExchange(
+        **attempt,
         method=exchange.method,
         path=exchange.path,
         request=exchange.request,
@@ -199,20 +242,11 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         max_held=int(policy.max_held),
         stream_arguments=trace.live,
     )
-    recipe = Recipe(
-        engine=trace.engine,
-        route=trace.recipe.route,
-        written=trace.recipe.tools_in_messages,
-        thinking=trace.recipe.reasoning_block,
-        constrains=trace.recipe.constrains,
-        has_n=trace.recipe.has_n,
-        learnt=write_dialect(trace.recipe.learnt) if trace.recipe.learnt else None,
-        call_start=trace.recipe.call_start,
-    )
+    recipe = Recipe.of(trace.profile, trace.engine)
     time = datetime.now(UTC).isoformat(timespec="seconds")
     header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
     request = Request.model_validate({"api": trace.api, "body": trace.body or {}})
-    return Recording(header, request, list(map(_exchange, trace.exchanges)), result_of(trace))
+    return Recording(header, request, [_exchange(one, recipe) for one in trace.exchanges], result_of(trace))
 
 
 def load(path: Path) -> Recording:
@@ -252,4 +286,7 @@ def _read_line(line: str, at: int, *, last: bool) -> BaseModel:
         header.recipe.learnt_row()
         return header
     model: type[BaseModel] = Request if at == 1 else Result if last and kind != "exchange" else RecordedExchange
-    return model.model_validate(data)
+    part = model.model_validate(data)
+    if isinstance(part, RecordedExchange) and part.recipe:
+        part.recipe.learnt_row()
+    return part

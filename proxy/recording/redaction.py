@@ -1,12 +1,11 @@
 """A copy of a recording for a bug report: it replays the same, without messages, rendered prompts or token ids."""
 
-from dataclasses import replace
 from typing import Any
 
 from proxy import jsonio
 from proxy.core.events import Json, Reason
 from proxy.errors import EngineError
-from proxy.recording.format import Failure, Header, RecordedExchange, Recording, Request, Result
+from proxy.recording.format import Failure, Header, Recipe, RecordedExchange, Recording, Request, Result
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.upstream.sse import EventSplitter
@@ -26,13 +25,18 @@ def redacted(recording: Recording, request: ChatRequest | None, replayed: Trace)
     """Only what is listed here is copied, so a field that we do not know cannot carry a prompt out."""
     header = Header(**{key: getattr(recording.header, key) for key in Header.model_fields})
     header.redacted = True
-    if start := header.recipe.call_start:  # a template may write the client's options around a message
-        header.recipe = header.recipe.model_copy(update={"call_start": replace(start, around_user=None)})
+    header.recipe = _recipe(header.recipe)
     body = _body(request, replayed) if request else {}
     exchanges = [_exchange(exchange) for exchange in recording.exchanges if exchange.answers]
     result = Result(**{key: getattr(recording.result, key) for key in Result.model_fields})
     result.error = _failure(result.error)
     return Recording(header, Request(api="chat", body=body), exchanges, result)
+
+
+def _recipe(recipe: Recipe) -> Recipe:
+    """A template may write the client's options around a message."""
+    start = recipe.call_start and recipe.call_start.model_copy(update={"around_user": None})
+    return recipe.model_copy(update={"call_start": start})
 
 
 def _body(request: ChatRequest, replayed: Trace) -> Json:
@@ -67,6 +71,8 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
     kept = [f"data: {jsonio.dumps(_event(event)).decode()}\n\n" for event in events]
     return RecordedExchange(
         **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened", "opened_unknown")},
+        step=exchange.step,
+        recipe=exchange.recipe and _recipe(exchange.recipe),
         failure=_failure(exchange.failure),
         response=kept + lines,
     )

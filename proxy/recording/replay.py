@@ -1,17 +1,20 @@
 """Running a recorded turn through today's code, with the recording in the engine's place."""
 
+from collections import deque
 from collections.abc import Iterable
 
 from proxy import jsonio
 from proxy.core.events import Event
-from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError
+from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError, StepError
 from proxy.fronts import FRONTS
-from proxy.prompt.plan import Ask, Profile
-from proxy.recording.format import RecordedChoice, RecordedExchange, Recording, Result
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask
+from proxy.recording.format import Recipe, RecordedChoice, RecordedExchange, Recording, Result
+from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.turn.turn import Turn
-from proxy.upstream.stream import Stream
+from proxy.upstream.stream import Generation, Stream
 
 
 def _error(exchange: RecordedExchange) -> ProxyError | None:
@@ -39,17 +42,22 @@ class RecordedBody:
 
 
 class RecordedSource:
-    def __init__(self, profile: Profile, exchanges: Iterable[RecordedExchange]) -> None:
-        self._profile = profile
-        self._answers = (exchange for exchange in exchanges if exchange.answers)
+    """A recording as the source of one turn's replies. It serves only the steps that were made then."""
+
+    def __init__(self, recipe: Recipe, exchanges: Iterable[RecordedExchange]) -> None:
+        self._first_recipe = recipe
+        self._profile = recipe.profile()
+        self._answers = deque(exchange for exchange in exchanges if exchange.answers)
 
     async def profile(self, request: ChatRequest) -> Profile:
         return self._profile
 
-    async def ask(self, ask: Ask) -> Stream:
-        exchange = next(self._answers, None)
-        if exchange is None:
-            raise EngineError(502, "The recording holds no further reply.", "not_recorded")
+    async def ask(self, ask: Ask) -> Generation:
+        exchange = with_step(self._answers[0], ask, self._first_recipe) if self._answers else None
+        if exchange is None or exchange.step != ask.step:
+            raise StepError(502, "The recording holds no further reply.", "not_recorded")
+        self._answers.popleft()
+        self._profile = (exchange.recipe or self._first_recipe).profile()
         if exchange.failure and exchange.failure.code == OVERFLOW:  # it depended on the window, which is not recorded
             raise ProxyError(400, exchange.failure.message, OVERFLOW)
         if (exchange.status or 500) >= 300:
@@ -58,7 +66,7 @@ class RecordedSource:
         has_stop_strings = bool(ask.request.stop_strings)
         stream = Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened)
         stream.opened_is_known = not exchange.opened_unknown
-        return await stream.begin()
+        return Generation(await stream.begin(), self._profile)
 
     def failed(self, error: ProxyError) -> None:
         """A recording has nothing to learn."""
@@ -74,20 +82,11 @@ async def discard(events: list[Event]) -> None:
 async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
     header = recording.header
     request = None
-    recipe = header.recipe
-    profile = Profile(
-        tools_in_messages=recipe.written,
-        reasoning_block=recipe.thinking,
-        constrains=recipe.constrains,
-        has_n=recipe.has_n,
-        learnt=recipe.learnt_row(),
-        call_start=recipe.call_start,
-    )
     trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
     try:
         request = FRONTS[recording.request.api]().parse(recording.request.body)
         await Turn(
-            request, RecordedSource(profile, recording.exchanges), header.settings.policy(), trace, discard
+            request, RecordedSource(header.recipe, recording.exchanges), header.settings.policy(), trace, discard
         ).run()
     except ProxyError as error:
         trace.error = error

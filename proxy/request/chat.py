@@ -14,6 +14,7 @@ _GRAMMARS = (
     *("grammar", "json_schema", "structured_outputs", "regex", "ebnf"),
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
+_GRAMMAR_FORMATS = ("structural_tag", "regex_schema")
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -56,9 +57,25 @@ class ChatRequest:
         return self.answer_schema is not None and not self.declarations
 
     @property
+    def format_is_strict(self) -> bool:
+        return self._named_format.get("strict") is True
+
+    @property
+    def answer_names(self) -> frozenset[str]:
+        """The names of `response_format` in lower case. A model may write its answer as a call to one."""
+        names = (self._named_format.get("name"), (self.answer_schema or {}).get("title"))
+        return frozenset(name.lower() for name in names if isinstance(name, str) and name)
+
+    @property
+    def _named_format(self) -> Json:
+        named = (self.options.get("response_format") or {}).get("json_schema")
+        return named if isinstance(named, dict) else {}
+
+    @property
     def has_own_grammar(self) -> bool:
         """It binds from the first token, so we neither begin the reply nor constrain it."""
-        return any(self.options.get(field) for field in _GRAMMARS)
+        format_type = (self.options.get("response_format") or {}).get("type")
+        return format_type in _GRAMMAR_FORMATS or any(self.options.get(field) for field in _GRAMMARS)
 
     @property
     def continues(self) -> bool:

@@ -89,7 +89,8 @@ class Adviser:
             narrowed = f"It is in none of {', '.join(self.options.dialect)}. Leave --dialect out."
             advice = narrowed if self.options.dialect else self._add_dialect()
             return Check(False, f"The call stayed in the text: {excerpt}", advice)
-        if answer.content.strip():
+        first_had_no_content = bool(trace.attempts) and "content" not in trace.attempts[0].used
+        if answer.content.strip() and not (answer.reasoning and first_had_no_content):
             advice = f"If that is a call: {self._add_dialect()} If it is prose: {self._on_prose()}"
             return Check(False, f"No call came. The reply was: {excerpt}", advice)
         if answer.reasoning:

@@ -9,7 +9,7 @@ from proxy.config.settings import EngineOptions
 from proxy.core.events import Json, fold
 from proxy.engines.base import Engine
 from proxy.errors import ProxyError, RefusalError
-from proxy.prompt.plan import Profile
+from proxy.profile import Profile
 from proxy.prompt.remedies import remedies_for
 from proxy.request.chat import read_request
 from proxy.trace import Trace

@@ -14,7 +14,8 @@ from proxy.core.tools.validation import problem_with
 from proxy.engines.base import CHAT, Engine
 from proxy.errors import ProxyError
 from proxy.fronts.base import token_counts
-from proxy.prompt.plan import Ask, Profile
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask
 from proxy.recording.replay import discard
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
@@ -83,8 +84,8 @@ class Ways:
         except ProxyError as error:
             answer.trace.error = error.copy()
         answer.trace.seconds = time.monotonic() - started
-        answer.prompt_tokens += sum(cost.prompt for cost in answer.trace.costs)
-        answer.completion_tokens += sum(cost.completion for cost in answer.trace.costs)
+        answer.prompt_tokens += answer.trace.prompt_tokens
+        answer.completion_tokens += answer.trace.completion_tokens
         answer.has_call_in_content = self._holds_a_call(case.request, answer)
         return answer
 

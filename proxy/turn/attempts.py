@@ -2,25 +2,30 @@
 
 import time
 from collections.abc import Awaitable, Callable
-from contextlib import suppress
+from itertools import compress
 from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import Choice, Event, Hint, Json, Logprobs, Reason, Rejected
+from proxy.core.events import Call, Choice, Event, Hint, Json, Logprobs, Outcome, Reason, Rejected
 from proxy.core.judge import Judge
 from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
 from proxy.core.tools.validation import Check, check_here
-from proxy.errors import OVERFLOW, TOO_LONG, ProxyError
-from proxy.prompt.plan import Ask, Profile
+from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
-from proxy.trace import Cost, RawReply, Trace
+from proxy.trace import AttemptRecord, Cause, RawReply, Step, Trace
+from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
 from proxy.turn.checker import Checker
 from proxy.turn.policy import Policy
-from proxy.upstream.stream import Stream
+from proxy.upstream.stream import Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
 
+_LONGEST_PREFACE = 400
+"""A model that has written this many characters of content is answering in words."""
+_CHARACTERS_PER_TOKEN = 3
 _WARNINGS = {
     Hint.LONE_CLOSER: (
         "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
@@ -33,7 +38,7 @@ class ReplySource(Protocol):
     """Where replies come from: a connection to an engine, or a recording."""
 
     async def profile(self, request: ChatRequest) -> Profile: ...
-    async def ask(self, ask: Ask) -> Stream: ...
+    async def ask(self, ask: Ask) -> Generation: ...
     def failed(self, error: ProxyError) -> None: ...
     def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None: ...
 
@@ -44,16 +49,17 @@ def rules_for(
     """How the reply to an ask is read."""
     request = ask.request
     tools = request.tools.only(()) if ask.answer_only else request.tools
-    expects_call = ask.constraint is not None
+    expects_call = bool(ask.expected)
     judge = Judge(
         tools,
         results=request.results if tools.allowed else (),
         unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
         check=check,
+        answer_names=request.answer_names,
     )
     vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
     return Rules(
-        unnarrowed(vocabulary) if ask.opening(profile) else vocabulary,
+        unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
         judge,
         answer_schema=None if expects_call else request.answer_schema,
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
@@ -73,101 +79,109 @@ class Attempts:
         self._trace = trace
         self.checker = Checker(trace.warn)
         self._started = time.monotonic()
-        self._kept: list[Reply] = []
+        self._made: list[Attempt] = []
 
     def close(self) -> None:
-        """Only when the turn is over is it known how much of each reply has become content."""
-        self._trace.replies = [
-            RawReply(
-                r.raw, r.spans, "".join(r.parsed_reasoning), r.parsed_calls, r.content, r.reasoning, r.calls, r.finish
-            )
-            for r in self._kept
-        ]
+        """Completes the records, since only when the turn is over is it known which calls were sent."""
+        trace = self._trace
+        sent = {id(call) for call in (*trace.calls, *trace.events) if isinstance(call, Call)}
+        for attempt in self._made:
+            reply = attempt.reply
+            if count := sum(id(call) in sent for call in reply.calls):
+                attempt.record.use("1 call" if count == 1 else f"{count} calls")
+            if trace.detailed:
+                parsed_reasoning = "".join(reply.parsed_reasoning)
+                attempt.record.reply = RawReply(
+                    reply.raw, reply.spans, parsed_reasoning, reply.parsed_calls, reply.finish
+                )
 
-    async def read_quietly(self, ask: Ask) -> tuple[Reply, list[Event]] | None:
-        """A later attempt, of which nothing is sent until it has been judged. None if it fails."""
-        with suppress(ProxyError):
-            return await self.read_held(ask)
-        return None
+    async def profile(self, request: ChatRequest) -> Profile:
+        """Returns what is known now. A refusal may have changed it since the last attempt."""
+        return await self._source.profile(request)
 
-    async def read_held(self, ask: Ask, emit: Emit | None = None) -> tuple[Reply, list[Event]]:
-        """The events are returned. `emit` is only told that the engine has begun."""
-        events: list[Event] = []
-
-        async def keep(more: list[Event]) -> None:
-            events.extend(more)
-            if emit:
-                await emit([])
-
-        (reply,) = await self.read(ask, keep, live=False)
-        if not reply.is_only_calls and (afresh := await self._read_afresh(reply)):
-            return afresh, afresh.take()
-        return reply, events
-
-    async def _read_afresh(self, reply: Reply) -> Reply | None:
-        """A model may pass over the start that we wrote for it, and write a whole call."""
-        afresh = reply.without_our_start()
-        while afresh and afresh.step():
-            await self.checker.pause()
-        if not afresh or not afresh.is_only_calls:
-            return None
-        self._trace.fallbacks.append("The model began its call anew, so the start that was written for it was dropped.")
-        self._kept = [afresh if kept is reply else kept for kept in self._kept]
-        return afresh
-
-    async def read(self, ask: Ask, emit: Emit, *, live: bool = True, until_prose: bool = False) -> list[Reply]:
-        """With `until_prose`, the engine is stopped if the reply becomes an answer in words."""
-        stream = await self._source.ask(ask)
-        replies: list[Reply] = []
+    async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING) -> list[Attempt]:
+        """Returns an attempt for each of `ask.n` choices. Events that are not `held` go to `emit` as they come."""
         try:
-            profile = await self._source.profile(ask.request)
-            rules = rules_for(
-                ask,
-                self._policy,
-                profile,
-                live=live and self._trace.live,
-                opened_is_known=stream.opened_is_known,
-                check=self.checker.check,
-            )
-            replies = [Reply(rules, stream.opened) for _ in range(ask.n)]
-            if begun := ask.opening(profile):
-                for reply in replies:
-                    reply.begin_with(begun.text, begun.closing or "")
-            await self._follow(stream, replies, emit, until_prose=until_prose)
-            _check_room(replies, stream)
+            stream, profile = await self._source.ask(ask)
+        except StepError:
+            raise
+        except ProxyError:
+            self._trace.attempts.append(AttemptRecord(ask.cause, ask.step))
+            raise
+        attempts: list[Attempt] = []
+        try:
+            attempts = self._begin(ask, stream, profile, held)
+            await self._follow(stream, attempts, emit)
+            _check_room(attempts, stream)
+            if held is EVERYTHING:
+                await self._read_afresh(attempts[0])
         except ProxyError as error:
             self._source.failed(error)
             raise
         finally:
-            for reply in replies:
-                reply.stop_reading()
+            for attempt in attempts:
+                attempt.reply.stop_reading()
             await stream.close()
-            self._note(ask, replies, stream)
+            self._note(attempts, stream)
+        replies = [attempt.reply for attempt in attempts]
         empty = all(reply.empty for reply in replies)
         self._source.finished(ask, stream, empty=empty, cut=all(reply.finish == "length" for reply in replies))
-        return replies
+        return attempts
 
-    async def _follow(self, stream: Stream, replies: list[Reply], emit: Emit, *, until_prose: bool) -> None:
-        """Feed the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
+    def _begin(self, ask: Ask, stream: Stream, profile: Profile, held: Held) -> list[Attempt]:
+        opening = ask.opening
+        rules = rules_for(
+            ask,
+            self._policy,
+            profile,
+            live=self._trace.live and held is not EVERYTHING and ask.step is not Step.THINK,
+            opened_is_known=stream.opened_is_known,
+            check=self.checker.check,
+        )
+        attempts = []
+        for _ in range(ask.n):
+            reply = Reply(rules, opening.opened if opening else stream.opened)
+            if opening and opening.text.strip():
+                reply.begin_with(opening.text)
+            attempts.append(Attempt(ask, reply, AttemptRecord(ask.cause, ask.step, profile), held))
+        return attempts
+
+    async def _read_afresh(self, attempt: Attempt) -> None:
+        """A model may pass over the start of a call that we wrote for it, and write a whole one."""
+        reply = attempt.reply
+        first_new = new_outcomes(reply)[:1]
+        if not reply.our_start or attempt.ask.cause is Cause.STALL or any(isinstance(o, Call) for o in first_new):
+            return
+        afresh = reply.without_our_start()
+        await self.checker.run(afresh.steps())
+        if afresh.is_only_calls:
+            self._trace.fallbacks.append("The model began its call anew, so the start written for it was dropped.")
+            reply.stop_reading()
+            attempt.start_over(afresh)
+
+    async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit) -> None:
+        """Feeds the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
         trace = self._trace
+        first = attempts[0]
+        await self.checker.run(first.reply.steps())
+        has_enough = _enough_of(first, stream)
         begun = False
         stopped = False
         while not stopped and (deltas := await stream.read()):
             events: list[Event] = []
             for delta in deltas:
-                reply = replies[delta.index]
+                attempt = attempts[delta.index]
+                reply = attempt.reply
                 reply.feed(delta)
                 while reply.step():
                     await self.checker.pause()
-                unwanted = (stream.counts_as_it_goes and reply.ran_away) or (until_prose and reply.is_long_prose)
+                unwanted = (stream.counts_as_it_goes and reply.ran_away) or (has_enough and has_enough())
                 if unwanted and not reply.finish:
                     await self._end_early(reply)
-                    stopped = all(other.finish for other in replies)
-                if len(replies) > 1:
+                    stopped = all(other.reply.finish for other in attempts)
+                if len(attempts) > 1:
                     events.append(Choice(delta.index))
-                events += reply.take()
-                if delta.logprobs:
-                    events.append(Logprobs(delta.logprobs))
+                events += attempt.take(Logprobs(delta.logprobs) if delta.logprobs else None)
                 if trace.first_token is None and not delta.is_empty:
                     trace.first_token = time.monotonic() - self._started
             # The status can still tell of a reply that ends before its first token.
@@ -175,12 +189,11 @@ class Attempts:
                 begun = True
                 await emit(events)
             for delta in deltas:
-                self._check(replies[delta.index])
+                self._check(attempts[delta.index].reply)
 
     async def _end_early(self, reply: Reply) -> None:
         reply.feed(Delta(finish="stop"))
-        while reply.step():
-            await self.checker.pause()
+        await self.checker.run(reply.steps())
 
     def _check(self, reply: Reply) -> None:
         if broken := reply.broken:
@@ -192,27 +205,59 @@ class Attempts:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
 
-    def _note(self, ask: Ask, replies: list[Reply], stream: Stream) -> None:
+    def _note(self, attempts: list[Attempt], stream: Stream) -> None:
         trace = self._trace
-        if usage := stream.usage:
+        usage = stream.usage or {}
+        if usage:
             trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
-            is_second_attempt = bool(ask.more) or ask.answer_only
-            trace.costs.append(
-                Cost(_count(usage, "prompt_tokens"), _count(usage, "completion_tokens"), is_second_attempt)
-            )
         trace.extras |= stream.extras
-        for reply in replies:
-            trace.rejections += [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
-            if trace.detailed:
-                self._kept.append(reply)
+        written = _count(usage, "completion_tokens")
+        sizes = [attempt.reply.written for attempt in attempts]
+        for attempt, size in zip(attempts, sizes, strict=True):
+            if attempt is attempts[0]:
+                attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
+                attempt.record.completion_tokens = written
+            share = written * size // sum(sizes) if any(sizes) else written
+            attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
+            self._made.append(attempt)
+            trace.attempts.append(attempt.record)
+            trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
             for hint, warning in _WARNINGS.items():
-                if hint in reply.hints:
+                if hint in attempt.reply.hints and not attempt.record.is_second:
                     trace.warn(warning)
 
 
-def _check_room(replies: list[Reply], stream: Stream) -> None:
+def new_outcomes(reply: Reply) -> list[Outcome]:
+    """Returns the outcomes that the model wrote or finished in this attempt, and not those in our start of it."""
+    if not reply.our_start:
+        return reply.outcomes
+    is_new = (len(reply.our_start) <= reply.end_of(outcome) for outcome in reply.outcomes)
+    return list(compress(reply.outcomes, is_new))
+
+
+def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
+    """Returns the test of whether the engine can be stopped, for an attempt of which only a call is wanted."""
+    ask = attempt.ask
+    reply = attempt.reply
+    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK
+    if not goes_on_to_a_call:
+        return None
+    longest_content = reply.content_size + _LONGEST_PREFACE
+    known = len(reply.outcomes)
+    one_is_enough = ask.cause in (Cause.FAULTY_CALL, Cause.UNKNOWN_TOOL) or ask.request.parallel is False
+
+    def has_enough() -> bool:
+        answers_in_words = len(reply.outcomes) == known and reply.content_size > longest_content
+        # An engine that counts only at the end would leave its tokens out of the usage.
+        has_gone_past_it = one_is_enough and stream.counts_as_it_goes and len(reply.outcomes) > known + 1
+        return answers_in_words or has_gone_past_it
+
+    return has_enough
+
+
+def _check_room(attempts: list[Attempt], stream: Stream) -> None:
     """LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`."""
-    nothing_fitted = all(reply.empty and reply.finish == "length" for reply in replies)
+    nothing_fitted = all(attempt.reply.empty and attempt.reply.finish == "length" for attempt in attempts)
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
         message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
         raise ProxyError(400, message, OVERFLOW, param="messages")

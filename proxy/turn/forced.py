@@ -1,73 +1,98 @@
-"""Getting the call that `tool_choice` demands: reasoning, then the model's own words, and at last a schema."""
+"""Getting the call that `tool_choice` demands: reasoning, then a call that we begin, and at last a schema."""
 
+from contextlib import suppress
 from dataclasses import replace
 
-from proxy.core.events import Event, Logprobs, Text
+from proxy.core.mending.faults import faulty_calls
 from proxy.core.reply import Reply
-from proxy.prompt.constraint import MAX_CALLS
-from proxy.prompt.plan import Ask, Profile
-from proxy.trace import Trace
-from proxy.turn.attempts import Attempts, Emit
-from proxy.turn.reask import complaint
+from proxy.core.values.tree import Object
+from proxy.errors import StepError
+from proxy.prompt.constraint import MAX_CALLS, Constraint
+from proxy.prompt.own_words import call_opening
+from proxy.prompt.plan import Ask
+from proxy.request.chat import ChatRequest
+from proxy.trace import Cause, Step, Trace
+from proxy.turn.attempt import EVERYTHING, NOTHING, WORDS, Attempt
+from proxy.turn.attempts import Emit
+from proxy.turn.ladder import Ladder
 
-SCHEMA_AFTER_ALL = "The model did not finish the call that was begun for it, so it was held to a JSON Schema."
+
+def under_constraint(request: ChatRequest) -> Ask:
+    """Returns the ask that holds the engine to a call that `tool_choice` allows."""
+    tools = tuple(request.tools.callable)
+    constraint = Constraint(tools, or_more=request.parallel is not False)
+    return Ask(
+        request, cause=Cause.FORCED_CALL, step=Step.CONSTRAIN, reasoning="", expected=tools, constraint=constraint
+    )
 
 
 class ForcedCall:
-    """The attempts at one choice's first reply, if that must be a call."""
+    """The steps to one choice's first reply, if that must be a call."""
 
-    def __init__(self, attempts: Attempts, profile: Profile, trace: Trace, emit: Emit) -> None:
-        self._attempts = attempts
-        self._profile = profile
+    def __init__(self, ladder: Ladder, trace: Trace, emit: Emit) -> None:
+        self._ladder = ladder
         self._trace = trace
         self._emit = emit
-        self._words: list[Event] = []
-        """Text that the model wrote while it was free to think."""
 
-    async def get(self, ask: Ask) -> Reply:
-        block = self._profile.reasoning_block
-        if block and self._profile.constrains:
-            return await self._think_then_call(ask, block[1])
-        return await self._call(ask)
+    async def get(self) -> Attempt:
+        """Returns the first attempt that has a call. If the tokens run out before that, its words are still held."""
+        ladder = self._ladder
+        last_resort = under_constraint(ladder.request)
+        profile = await ladder.profile()
+        if profile.reasoning_block and profile.constrains:
+            thought = await self._think(profile.reasoning_block[1])
+            is_cut_in_reasoning = thought.reply.cut and not thought.reply.content
+            if await self._accept(thought) or is_cut_in_reasoning or ladder.is_out_of_tokens:
+                return thought
+            last_resort = replace(last_resort, reasoning=thought.reply.reasoning)
+        if begun := await self._begin(last_resort):
+            if await self._accept(begun) or ladder.is_out_of_tokens:
+                return begun
+            note = "The model did not finish the call that was begun for it, so it was held to a JSON Schema."
+            self._trace.fallbacks.append(note)
+        return await self._constrain(last_resort)
 
-    async def _think_then_call(self, ask: Ask, closer: str) -> Reply:
+    async def _think(self, closer: str) -> Attempt:
         """A call is forced from the first token, so reasoning gets a request of its own."""
-        request = ask.request
-        before = self._completion_tokens()
-        free = Ask(request, options=ask.options | {"stop": [*request.stop_strings, closer]})
-        (first,) = await self._attempts.read(free, self._emit_all_but_words, live=False, until_prose=True)
-        first.forget_stop(closer)
+        request = self._ladder.request
+        ask = Ask(request, options={"stop": [*request.stop_strings, closer]}, cause=Cause.FORCED_CALL, step=Step.THINK)
+        thought = await self._ladder.demand(ask, self._emit, WORDS)
+        thought.reply.forget_stop(closer)
         # A model that can also answer without thinking may have done so, in words.
-        answered = bool(first.content) and not first.outcomes
-        if first.calls or (first.cut and not answered):
-            await self._emit(self._words)
-            return first
-        if answered:
+        if thought.reply.content and not thought.reply.outcomes:
             self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
-        elif isinstance(limit := request.options.get("max_tokens"), int):
-            spent = self._completion_tokens() - before
-            ask = replace(ask, options=ask.options | {"max_tokens": max(1, limit - spent)})
-        return await self._call(replace(ask, reasoning=first.reasoning))
+        return thought
 
-    async def _call(self, ask: Ask) -> Reply:
-        """Only a call under a schema is safe to send live."""
-        if self._profile.call_start and not self._trace.live:
-            reply, events = await self._attempts.read_held(replace(ask, in_own_words=True), self._emit)
-            # A model that rambles on to the token limit looks like one whose call was too long.
-            stands = reply.calls or (reply.finish != "length" and not reply.content.strip())
-            if stands and not complaint(ask.request, reply):
-                await self._emit(events)
-                return reply
-            self._trace.fallbacks.append(SCHEMA_AFTER_ALL)
-        (reply,) = await self._attempts.read(ask, self._emit)
+    async def _begin(self, last_resort: Ask) -> Attempt | None:
+        """Only a call under a schema is safe to send live, so in live mode this step is left out."""
+        start = (await self._ladder.profile()).call_start
+        if start and not self._trace.live:
+            opening = call_opening(start, last_resort.expected)
+            with suppress(StepError):
+                ask = replace(last_resort, step=Step.BEGIN, opening=opening, constraint=None)
+                return await self._ladder.demand(ask, self._emit, EVERYTHING)
+        return None
+
+    async def _constrain(self, ask: Ask) -> Attempt:
+        # Text that the limit cuts off under a schema is the start of the call, and no content.
+        is_bound = (await self._ladder.profile()).constrains
+        attempt = await self._ladder.demand(ask, self._emit, WORDS if is_bound else NOTHING)
+        reply = attempt.reply
         if len(reply.calls) == MAX_CALLS and not reply.sent_calls:
             reply.drop_repeats()
-        return reply
+        if reply.calls or reply.finish != "length":
+            await self._emit(attempt.release())
+        return attempt
 
-    async def _emit_all_but_words(self, events: list[Event]) -> None:
-        self._words += [event for event in events if isinstance(event, Text | Logprobs)]
-        await self._emit([event for event in events if not isinstance(event, Text | Logprobs)])
+    async def _accept(self, attempt: Attempt) -> bool:
+        """Sends what the attempt has held, if it has a call that can be sent or mended."""
+        has_a_call = bool(attempt.reply.calls) or _has_begun_arguments(attempt.reply)
+        if has_a_call:
+            await self._emit(attempt.release())
+        return has_a_call
 
-    def _completion_tokens(self) -> int:
-        count = (self._trace.usage or {}).get("completion_tokens")
-        return count if isinstance(count, int) else 0
+
+def _has_begun_arguments(reply: Reply) -> bool:
+    """Whether an unreadable call has come so far that some of it may be sound."""
+    written = (reply.candidate_of(call).arguments for call in faulty_calls(reply))
+    return any(isinstance(arguments, Object) and arguments.pairs for arguments in written)

@@ -2,11 +2,12 @@
 
 import asyncio
 from contextlib import suppress
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 from proxy.core.events import Json
 from proxy.core.reply import Delta
 from proxy.errors import EngineError, ProxyError, refusal
+from proxy.profile import Profile
 from proxy.upstream.sse import EventSplitter, Repeats
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
@@ -191,6 +192,13 @@ class Stream:
         else:
             delta.finish = "stop"
             delta.stop = stop if reason in _OWN_ENDINGS else stop or ""
+
+
+class Generation(NamedTuple):
+    """The stream that answers one attempt, and the profile under which the engine accepted its request."""
+
+    stream: Stream
+    profile: Profile
 
 
 def _usage(prompt_tokens: int, completion_tokens: int) -> Json:

@@ -101,7 +101,7 @@ def test_logprobs_are_passed_on(engine, proxy):
 )
 def test_the_reasoning_field_is_a_setting(pair, setting, keys):
     engine, proxy = pair(reasoning_field=setting)
-    engine.script("<think>Hm.</think>", "<think>Hm.</think>")
+    engine.script(*["<think>Hm.</think>Hi."] * 2)
     assert choice(proxy.chat())["message"].keys() - {"role", "content"} == keys
     assert deltas(proxy.chat(stream=True))[1] == dict.fromkeys(keys, "Hm.")
 

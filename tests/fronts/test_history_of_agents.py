@@ -90,13 +90,13 @@ def test_the_billing_line_stays_out_of_the_prompt(engine, proxy, system):
     assert sent(engine)[0] == ("system", "Be brief.")
 
 
-def test_a_last_assistant_message_is_continued_but_not_in_a_second_attempt(pair):
+def test_a_last_assistant_message_is_continued_but_not_after_a_complaint(pair):
     engine, proxy = pair(Vllm(prompt_end=lambda body: "" if body.get("continue_final_message") else "<think>\n"))
     begun = [QUESTION, {"role": "assistant", "content": "It is"}]
     engine.script(" wet.")
     assert messages(proxy, begun).json()["content"] == [text(" wet.")]
     assert (engine.last.body["continue_final_message"], engine.last.body["add_generation_prompt"]) == (True, False)
-    engine.script(" unknown." + hermes("{oops}"), "</think>" + hermes())
+    engine.script(" unknown." + hermes("{oops}"), "No.", "</think>" + hermes())
     assert messages(proxy, begun).json()["stop_reason"] == "tool_use"
     assert "It is unknown." in engine.last.prompt and "continue_final_message" not in engine.last.body
 

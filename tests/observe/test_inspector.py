@@ -168,17 +168,18 @@ def test_the_page_shows_what_a_real_client_received(pair, page, client):
 
 def test_which_attempt_was_used_and_what_broke_its_schema(pair, page):
     engine, proxy = pair(Vllm(write_calls=as_hermes), inspect=True)
-    engine.script(hermes("{}"), ARGUMENTS)
+    engine.script(hermes('{"city": true}'), '": "Oslo"}}')
     proxy.chat()
     page.goto(f"{proxy.url}/inspect")
-    expect(page.locator("#raw em")).to_have_text(["not used", "used: 1 call"])
-    expect(page.locator("#raw .broken")).to_contain_text("{}")
+    expect(page.locator("#raw em")).to_have_text(["used: 1 call", "used: `city` of get_weather"])
+    expect(page.locator("#raw .remark")).to_contain_text("went on from the last sound point")
+    expect(page.locator("#raw .broken")).to_contain_text("true")
     assert "get_weather" in "".join(page.locator("#raw .ours").all_text_contents())
 
     engine.script("Well. " + hermes("{}"), "No.", "No.")
     proxy.chat()
     page.goto(f"{proxy.url}/inspect#{listed(proxy, 2)[0]['key']}")
-    expect(page.locator("#raw em")).to_have_text(["used: content, 1 call", "not used", "not used"])
+    expect(page.locator("#raw em")).to_have_text(["used: content, 1 call", "not used"])
     expect(page.locator("#result .broken")).to_have_text("{}")
     expect(page.locator("#turn .call")).to_have_count(0)
 
@@ -241,9 +242,9 @@ def test_after_a_restart_the_old_address_leads_to_no_other_turn(page):
 @pytest.mark.parametrize(
     ("reply", "fields", "state", "words"),
     [
-        ("", {}, "failed", "The reply is empty."),
+        ("", {}, "failed", "neither an answer nor a call"),
         (Say("<think>Let me", "length"), {}, "failed", "cut off in its reasoning"),
-        ("<think>Hm.</think>", {}, "failed", "no answer and no call"),
+        ("<think>Hm.</think>", {}, "failed", "neither an answer nor a call"),
         (Say(hermes()[:-20], "length"), {}, "failed", "cut off inside the call"),
         ("", {"messages": "Hi"}, "failed", "refused with 400: `messages`"),
         (hermes() * 2, {"parallel_tool_calls": False}, "mended", "Withheld"),

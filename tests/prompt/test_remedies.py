@@ -93,5 +93,5 @@ def test_a_model_that_answers_in_place_of_thinking_is_still_made_to_call(pair, w
 
     engine, proxy = pair(Vllm(prompt_end=opens_itself))
     engine.script(words, BARE)
-    response = proxy.chat(tool_choice="required", max_tokens=7)
-    assert (content(response), calls(response), engine.last.body["max_tokens"]) == (None, OSLO, 7)
+    response = proxy.chat(tool_choice="required")
+    assert (content(response), calls(response)) == (None, OSLO)

@@ -1,11 +1,11 @@
-"""The real engines: llama.cpp with a 2 MB model that is made here and with SmolLM2-135M, LMDeploy and Ollama."""
+"""The real engines: llama.cpp with a 2 MB model that is made here and with small real ones, LMDeploy and Ollama."""
 
 import os
 
 import pytest
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
 
-from tests.support.llamacpp import HERMES_TEMPLATE, llama_server, smollm
+from tests.support.llamacpp import HERMES_TEMPLATE, granite, llama_server, smollm
 from tests.support.lmdeploy import LLAMA, lmdeploy
 from tests.support.ollama import ollama_server
 from tests.support.parrot import write_parrot
@@ -31,12 +31,20 @@ def scripted(parrot):
 def smol(program):
     """It keeps its own template, which has no place for tools."""
     server = program("llama-server")
-    try:
-        model = smollm("135M")
-    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(f"SmolLM2-135M cannot be downloaded: {error}")
-    with llama_server(server, model, "--threads", 1) as url, in_thread(url) as proxy:
+    with llama_server(server, downloaded(lambda: smollm("135M")), "--threads", 1) as url, in_thread(url) as proxy:
         yield proxy
+
+
+@pytest.fixture(scope="session")
+def granite_weights():
+    return downloaded(granite)
+
+
+def downloaded(model):
+    try:
+        return model()
+    except (HfHubHTTPError, LocalEntryNotFoundError) as error:
+        return (pytest.fail if os.environ.get("CI") else pytest.skip)(f"A model cannot be downloaded: {error}")
 
 
 @pytest.fixture(scope="session")

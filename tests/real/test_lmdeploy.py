@@ -24,6 +24,13 @@ def test_a_second_attempt_under_a_reasoning_parser(parsing_qwen, before):
     assert calls(before(parsing_qwen).chat()) == OSLO
 
 
+def test_it_cannot_continue_so_it_is_told_and_only_the_missing_value_is_taken(quiet_qwen, before):
+    with_days = BARE.replace('"Oslo"', '"Oslo", "days": 9')
+    quiet_qwen.script("I will look:", CALL.replace("city>\nOslo", "days>\n2"), with_days)
+    assert calls(before(quiet_qwen).chat()) == [("get_weather", '{"days": 2, "city": "Oslo"}')]
+    assert "make the call now" in quiet_qwen.prompts()[1] and "is a required property" in quiet_qwen.prompts()[2]
+
+
 def test_an_answer_after_a_block_that_closes_at_once_is_no_reasoning(parsing_qwen, before):
     parsing_qwen.script("</think>Hi.")
     assert choice(before(parsing_qwen).chat())["message"] == {"role": "assistant", "content": "Hi."}

@@ -37,6 +37,11 @@ def test_a_file_of_format_version_1_opens_whole():
     assert main(["replay", str(VERSION_1)]) == 0
 
 
+@pytest.mark.parametrize("name", ["mended", "forced"])
+def test_a_recording_without_steps_replays_to_its_result(name):
+    assert main(["replay", str(VERSION_1.with_name(f"without-steps-{name}.jsonl"))]) == 0
+
+
 def saved(folder, count=1):
     return eventually(lambda: len(paths := sorted(folder.glob("*.jsonl"))) == count and paths)
 
@@ -51,6 +56,8 @@ TURNS = {
     "repaired": (Vllm, {}, [Say(list(hermes('{"city": "Oslo",}')))], {}),
     "asked again": (Vllm, {}, ["On it." + hermes("{oops}"), BARE], {}),
     "asked again in vain": (Vllm, {}, [hermes("{oops}"), Refuse(SECRET)], {}),
+    "went on": (Vllm, {}, ["On it." + hermes('{"city": Oslo}'), '": "Oslo"}}'], {}),
+    "stalled": (LlamaCpp6800, {}, ["<think>Hm.", "Now:", hermes()], {}),
     "cut off": (Vllm, {}, [Say(hermes()[:-20], "length")], {"stream": True}),
     "copied": (Vllm, {}, ["It says:\n" + hermes()], {}),
     "refused": (Vllm, {}, [Refuse(SECRET, 429)], {}),

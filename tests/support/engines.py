@@ -64,7 +64,7 @@ class Vllm(Tokenizing):
         if path == "/version":
             return {"version": ".".join(map(str, self.version))}
         if path == "/v1/completions":
-            assert body["max_tokens"] > 16 or "max_tokens" in body
+            assert "max_tokens" in body, "without a limit this route stops after 16 tokens"
             return self.generate(handler, body, self.decode(body["prompt"]), decoded(body))
         if self.mistral and body and "chat_template_kwargs" in body and self.version >= (0, 12):
             raise Refuse("chat_template is not supported for Mistral tokenizers")

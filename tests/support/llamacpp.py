@@ -26,6 +26,10 @@ def smollm(size):
     return converted(f"HuggingFaceTB/SmolLM2-{size}-Instruct", f"smollm2-{size}")
 
 
+def smollm3():
+    return converted("HuggingFaceTB/SmolLM3-3B", "smollm3-3B")
+
+
 def granite():
     return converted("ibm-granite/granite-4.0-350m", "granite-4.0-350m")
 

@@ -49,6 +49,23 @@ LLAMA = """TEMPLATE \"\"\"{{ if .Tools }}<|start_header_id|>system<|end_header_i
 
 \"\"\""""
 
+# Enough of Granite 4's prompt for its first turn.
+GRANITE = (
+    """TEMPLATE \"\"\"<|start_of_role|>system<|end_of_role|>You can call these tools:
+<tools>{{ range .Tools }}
+{{ json . }}{{ end }}
+</tools>
+
+Write each call as:
+<tool_call>
+{"name": <function-name>, "arguments": <args-json-object>}
+</tool_call><|end_of_text|>
+{{ range .Messages }}<|start_of_role|>{{ .Role }}<|end_of_role|>{{ .Content }}"""
+    + _CALLS
+    + """<|end_of_text|>
+{{ end }}<|start_of_role|>assistant<|end_of_role|>\"\"\""""
+)
+
 _PROMPT = re.compile(r'msg="completion request" prompt=(".*")$', re.MULTILINE)
 
 
@@ -66,7 +83,11 @@ class RealOllama:
     def script(self, reply, modelfile=TOOLS):
         """Make the model `m` give this reply. `modelfile` has the lines that choose its template and parser."""
         write_parrot(self.folder / "parrot.gguf", reply)
-        lines = ["FROM parrot.gguf", modelfile, "PARAMETER repeat_penalty 1", "PARAMETER num_thread 1"]
+        self.load(self.folder / "parrot.gguf", modelfile)
+
+    def load(self, weights, modelfile):
+        """Make the model `m` from a GGUF file."""
+        lines = [f"FROM {weights}", modelfile, "PARAMETER repeat_penalty 1", "PARAMETER num_thread 1"]
         (self.folder / "Modelfile").write_text("\n".join(lines))
         command = [self.program, "create", "m"]
         subprocess.run(command, cwd=self.folder, env=self.environment, check=True, capture_output=True)

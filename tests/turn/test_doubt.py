@@ -7,7 +7,7 @@ from contextlib import suppress
 import pytest
 
 from tests.support.engine import Say, chunk, sse
-from tests.support.engines import LlamaCpp6800
+from tests.support.engines import LlamaCpp6800, LmDeploy09
 from tests.support.proxy import ARGUMENTS, OSLO, calls, choice, content, deltas, eventually, hermes, streamed_text
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
@@ -22,11 +22,11 @@ KNOWN_TOOL = {
 
 
 @pytest.mark.parametrize("markup", KNOWN_TOOL.values(), ids=KNOWN_TOOL)
-def test_failed_markup_is_replaced_by_a_constrained_attempt(engine, proxy, markup):
+def test_failed_markup_is_replaced_by_a_second_attempt(pair, markup):
+    engine, proxy = pair(LmDeploy09())
     engine.script(Say(list("Looking.\n" + markup)), BARE)
     response = proxy.chat()
     assert (content(response), calls(response)) == ("Looking.", OSLO)
-    assert "get_weather" in json.dumps(engine.last.body["response_format"])
     assert "could not be used" in engine.last.body["messages"][-1]["content"]
 
 
@@ -39,7 +39,7 @@ def test_an_undeclared_call_after_prose_is_asked_for_again(engine, proxy):
 
 def test_sound_calls_stand_and_are_not_doubled_by_a_free_second_attempt(engine, proxy):
     rome = hermes('{"city": "Rome"}')
-    engine.script(hermes() + hermes(name="weather"), hermes() + rome)
+    engine.script(hermes() + hermes('{"city": "Rome"}', "lookup"), hermes() + rome)
     response = proxy.chat()
     assert (content(response), calls(response)) == (None, [*OSLO, ("get_weather", '{"city": "Rome"}')])
 

@@ -1,7 +1,5 @@
 """Forced calls and second attempts, for a template that shows how the model writes a call."""
 
-import json
-
 import pytest
 
 from tests.support.engine import Refuse, Say, as_hermes
@@ -39,12 +37,18 @@ def test_among_several_tools_the_model_chooses(pair, kind):
     assert engine.last.prompt.endswith("assistant\n<tool_call>")
 
 
-def test_a_single_call_has_its_arguments_constrained(pair, kind):
+def test_a_single_call_is_begun_and_its_end_is_left_to_the_model(pair, kind):
     engine, proxy = pair(kind(write_calls=as_hermes))
-    engine.script(ARGUMENTS)
+    engine.script(rest() + "\n" + hermes(ROME))
     assert calls(proxy.chat(tool_choice="required", parallel_tool_calls=False)) == OSLO
-    assert engine.last.prompt.endswith(BEGUN + '", "arguments": ')
-    assert schema(engine.last) == WEATHER["function"]["parameters"]
+    assert engine.last.prompt.endswith(BEGUN) and not schema(engine.last)
+
+
+def test_a_begun_call_that_breaks_its_schema_is_held_to_it_even_without_second_attempts(pair, kind):
+    engine, proxy = pair(kind(write_calls=as_hermes), reask=0)
+    engine.script(rest('{"town": "Oslo"}'), BARE)
+    assert calls(proxy.chat(tool_choice="required")) == OSLO
+    assert schema(engine.last)["required"] == ["name", "arguments"]
 
 
 def test_a_model_that_begins_anew_is_read_all_the_same(pair, kind):
@@ -54,7 +58,7 @@ def test_a_model_that_begins_anew_is_read_all_the_same(pair, kind):
     assert (content(response), calls(response), len(engine.generations)) == (None, OSLO, 1)
 
 
-@pytest.mark.parametrize("failure", ["", " is not what I need.", Say(" is", "length"), rest('{"town": "Oslo"}')])
+@pytest.mark.parametrize("failure", ["", " is not what I need.", Say(" is", "length")])
 def test_the_schema_is_the_last_resort_and_allows_several_calls(pair, kind, failure):
     engine, proxy = pair(kind(write_calls=as_hermes), reask=0)
     engine.script(failure, f"[{BARE}, {BARE.replace('Oslo', 'Rome')}]")
@@ -69,26 +73,6 @@ def test_a_begun_call_that_the_limit_cuts_leaves_no_markup(pair, kind, written):
     engine.script(Say(written, "length"), Say(BARE[:-4], "length"))
     response = proxy.chat(tool_choice="required")
     assert (content(response) or "", calls(response), choice(response)["finish_reason"]) == ("", [], "length")
-
-
-@pytest.mark.parametrize("thought", ["", "Hm.\n</think>\n\n"])
-def test_a_second_attempt_extends_the_first_prompt(pair, kind, thought):
-    prompt_end = "<|im_start|>assistant\n" + ("<think>\n" if thought else "")
-    engine, proxy = pair(kind(write_calls=as_hermes, prompt_end=prompt_end))
-    faulty = thought + hermes('{"town": "Oslo"}')
-    engine.script(faulty, ARGUMENTS)
-    assert calls(proxy.chat()) == OSLO
-    first, second = engine.generations
-    assert not schema(first)
-    assert second.prompt.startswith(f"{first.prompt}{faulty}<|im_end|>\n<|im_start|>user\nThe arguments")
-    assert second.prompt.endswith(("</think>\n\n" if thought else "assistant\n") + BEGUN + '", "arguments": ')
-
-
-def test_a_long_call_is_not_asked_for_as_escaped_json(pair, kind):
-    engine, proxy = pair(kind(write_calls=as_hermes))
-    faulty = json.dumps({"town": "Oslo " * 500})
-    engine.script(hermes(faulty), faulty, BARE)
-    assert (calls(proxy.chat()), len(engine.generations)) == ([("get_weather", faulty)], 2)
 
 
 def test_a_clients_own_grammar_is_neither_begun_nor_replaced(pair, kind):

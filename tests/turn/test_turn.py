@@ -8,7 +8,7 @@ import pytest
 from proxy.core.tools.toolset import Tool
 from proxy.prompt.constraint import Constraint
 from tests.support.engine import Engine, Refuse, Say, as_hermes, chunk, sse
-from tests.support.engines import LlamaCpp6800, Sglang, Vllm
+from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
 from tests.support.proxy import ARGUMENTS, CITY, OSLO, WEATHER, calls, choice, content, events, hermes, streamed_text
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
@@ -79,8 +79,8 @@ def test_without_constraints_a_missing_call_is_asked_for_again(pair):
 
 
 def test_none_takes_the_tools_out_of_the_prompt(engine, proxy):
-    engine.script(hermes())
-    assert content(proxy.chat(tool_choice="none")) == hermes()
+    engine.script("It rains.")
+    assert content(proxy.chat(tool_choice="none")) == "It rains."
     assert "get_weather" not in engine.last.prompt
 
 
@@ -91,42 +91,22 @@ def test_allowed_tools_admits_only_those(engine, proxy):
 
 
 @pytest.mark.parametrize(("bad", "reason"), [(UNREADABLE, "could not be used"), (OFF_SCHEMA, '"city" is a required')])
-def test_a_bad_call_is_asked_for_again_with_the_reason(engine, proxy, bad, reason):
+def test_an_engine_that_cannot_continue_is_told_the_reason_at_once(pair, bad, reason):
+    engine, proxy = pair(LmDeploy09())
     engine.script("Looking.\n" + bad, BARE)
     response = proxy.chat(tools=[WEATHER, CLOCK])
     assert (content(response), calls(response)) == ("Looking.", OSLO)
-    assert response.json()["usage"] == {"prompt_tokens": 11, "completion_tokens": 14, "total_tokens": 25}
+    usage = response.json()["usage"]
+    assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(engine.generations[0].prompt), 14)
     said, complaint = engine.last.body["messages"][-2:]
     assert bad in said["content"] and reason in complaint["content"]
     assert admits(engine.last, "get_weather", {"city": "x"}) and not admits(engine.last, "now", {})
 
 
-@pytest.mark.parametrize(
-    ("first", "more", "may_add"),
-    [
-        ('{"days": 2}', {}, False),
-        ('{"city": "Oslo", "days": "two"}', {}, False),
-        ('{"days": 2, "units": "C"}', {}, True),
-        ("{}", {}, True),
-        ('{"days": two days}', {}, True),
-        ('{"days": 2}', {"dependentRequired": {"days": ["unit"]}}, True),
-        ('{"days": 2}', {"$defs": {"Again": {"$ref": "#"}}}, True),
-    ],
-)
-def test_a_call_that_is_put_right_gains_no_optional_argument(engine, proxy, first, more, may_add):
-    properties = {"city": {"type": "string"}, "days": {"type": "integer"}, "unit": {"type": "string"}}
-    function = {"name": "get_weather", "parameters": CITY | {"properties": properties} | more}
-    engine.script(hermes(first), BARE)
-    assert calls(proxy.chat(tools=[{"type": "function", "function": function}])) == OSLO
-    assert admits(engine.last, "get_weather", {"city": "x", "days": 2, "unit": "C"}) == may_add
-    assert may_add or admits(engine.last, "get_weather", {"city": "x", "days": 2})
-
-
 def test_mended_calls_take_the_places_of_the_bad_ones(engine, proxy):
-    rome = BARE.replace("Oslo", "Rome")
-    engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + OFF_SCHEMA, f"[{BARE}, {rome}]")
+    engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + OFF_SCHEMA, *['": "Oslo"}}'] * 2)
     response = proxy.chat(tools=[WEATHER, CLOCK])
-    assert calls(response) == [*OSLO, ("now", "{}"), ("get_weather", '{"city": "Rome"}')]
+    assert calls(response) == [*OSLO, ("now", "{}"), *OSLO]
     assert content(response) == hermes("{}", "other")
 
 
@@ -141,8 +121,9 @@ FAILURES = {
 
 @pytest.mark.parametrize("second", FAILURES.values(), ids=FAILURES)
 def test_if_the_second_attempt_fails_the_first_reading_stands(engine, proxy, second):
-    engine.script(UNREADABLE, second, OFF_SCHEMA, second)
+    engine.script(UNREADABLE, second, second)
     assert choice(proxy.chat())["message"] == {"role": "assistant", "content": UNREADABLE}
+    engine.script(OFF_SCHEMA, second, second)
     assert calls(proxy.chat()) == [("get_weather", '{"town": "Oslo"}')]
 
 
@@ -171,14 +152,14 @@ def test_a_lone_call_to_no_tool_is_asked_again_without_a_constraint(engine, prox
 
 @pytest.mark.parametrize(("count", "expected"), [(0, []), (1, []), (2, OSLO)])
 def test_the_number_of_second_chances_is_a_setting(pair, count, expected):
-    engine, proxy = pair(reask=count)
+    engine, proxy = pair(LmDeploy09(), reask=count)
     engine.script(UNREADABLE, UNREADABLE, BARE)
     assert calls(proxy.chat()) == expected
     assert len(engine.generations) == count + 1
 
 
 def test_a_strict_call_is_valid_or_an_error(engine, proxy):
-    engine.script(OFF_SCHEMA, BARE, OFF_SCHEMA, OFF_SCHEMA, hermes() + OFF_SCHEMA, OFF_SCHEMA)
+    engine.script(OFF_SCHEMA, BARE, *[OFF_SCHEMA] * 3, hermes() + OFF_SCHEMA, OFF_SCHEMA, OFF_SCHEMA)
     assert calls(proxy.chat(tools=STRICT)) == OSLO
     response = proxy.chat(tools=STRICT)
     assert (response.status_code, response.json()["error"]["code"]) == (502, "invalid_tool_call")

@@ -80,7 +80,7 @@ def test_only_checks_that_are_surely_quick_run_on_the_loop(schema, size, quick):
 def test_a_slow_check_still_gives_its_verdict_or_a_warning(engine, proxy, logged, monkeypatch):
     tools = [{"function": {"name": "get_weather", "parameters": PASSWORD, "strict": True}}]
     good, bad = (hermes(json.dumps({"city": start + "a" * 2000})) for start in ("A1", ""))
-    engine.script(good, bad, bad, bad)
+    engine.script(good, bad, bad, bad, bad)
     assert len(calls(proxy.chat(tools=tools))) == 1
     assert proxy.chat(tools=tools).json()["error"]["code"] == "invalid_tool_call"
     monkeypatch.setattr("proxy.turn.checker.TIME_LIMIT", 0.001)

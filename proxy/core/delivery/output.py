@@ -69,6 +69,10 @@ class Output:
         """How many of the waiting entries can go, once it is clear that their prose is prose."""
         self._live: LiveCall | None = None
         self._repeats = 0
+        self._candidates: dict[int, tuple[Outcome, Candidate]] = {}
+        """What each outcome was read from, under its id. The outcome is kept so that the id stays its own."""
+        self.empty_opener_end: int | None = None
+        """Where the last opener ends that has no call after it."""
         self.holding = False
         """Even prose waits, since it may be the rest of the call before it."""
         self.ran_away = False
@@ -77,6 +81,12 @@ class Output:
     @property
     def _is_full(self) -> bool:
         return self._first_only and bool(self.calls)
+
+    @property
+    def _may_be_mended(self) -> bool:
+        """Whether a call that has not gone out is faulty, or failed markup still waits."""
+        unsent = self.calls[self.delivered :]
+        return any(call.problem for call in unsent) or any(isinstance(entry, Failed) for entry in self._waiting)
 
     def take(self) -> list[Event]:
         if self._live:
@@ -139,6 +149,20 @@ class Output:
     def discard(self, replaced: list[Outcome]) -> None:
         self._waiting = without(self._waiting, replaced, leave_a_gap=True)
 
+    def discard_empty_opener(self) -> None:
+        self._waiting = [None if isinstance(e, Failed) and not e.outcomes else e for e in self._waiting]
+
+    def candidate_of(self, outcome: Outcome) -> Candidate:
+        return self._candidates[id(outcome)][1]
+
+    def put_in_place_of(self, faulty: Outcome, mended: Call) -> None:
+        """Makes `mended` the outcome where `faulty` stood. Calls that have gone out live stay first."""
+        self.discard([faulty])
+        self._candidates[id(mended)] = mended, self.candidate_of(faulty)
+        self.outcomes = [mended if outcome is faulty else outcome for outcome in self.outcomes]
+        sent = set(map(id, self.calls[: self.delivered]))
+        self.calls[self.delivered :] = [o for o in self.outcomes if isinstance(o, Call) and id(o) not in sent]
+
     def finish(self) -> None:
         self._release(len(self._waiting))
         self._send_reasoning(self._reasoning_spacing.finish())
@@ -158,8 +182,9 @@ class Output:
             self.holding = False
             self._release(self._prose_until)
 
-    def retract(self, first: Mark, last: Mark, rejected: Rejected) -> None:
+    def retract(self, first: Mark, last: Mark, rejected: Rejected, candidate: Candidate) -> None:
         """All that was read between two marks was one call, which has failed."""
+        self._candidates[id(rejected)] = rejected, candidate
         gone = self.outcomes[first.outcomes : last.outcomes]
         calls_after = sum(isinstance(outcome, Call) for outcome in self.outcomes[last.outcomes :])
         end = len(self.calls) - calls_after
@@ -186,7 +211,7 @@ class Output:
         blocked = self._live or self.broken or self._is_full
         if not self.may_go_live or blocked or not isinstance(candidate.arguments, Object):
             return
-        if any(call.problem for call in self.calls[self.delivered :]):
+        if self._may_be_mended:
             return  # an earlier call may yet be replaced, and calls go out in order
         self._live = LiveCall(candidate, candidate.arguments, tool, self.calls[-1] if self.calls else None)
         if not self._live.may_be_a_repeat:
@@ -223,6 +248,7 @@ class Output:
             outcome = self._judge_live(live, live.checked(outcome, strict=strict))
         self._repeats = self._repeats + 1 if self.outcomes and same_call(self.outcomes[-1], outcome) else 1
         self.outcomes.append(outcome)
+        self._candidates[id(outcome)] = outcome, candidate
         if isinstance(outcome, Call):
             self.calls.insert(place, outcome)
         if self._repeats == MAX_REPEATS:
@@ -243,7 +269,12 @@ class Output:
         run = last_run(self.outcomes)
         for at in run:
             repeat = self.calls.pop()
-            self.outcomes[at] = rejection(repeat, Reason.REPEATED, "the model wrote the same call again and again")
+            self._withhold(at, repeat, Reason.REPEATED, "the model wrote the same call again and again")
+
+    def _withhold(self, at: int, call: Call, reason: Reason, detail: str) -> None:
+        rejected = rejection(call, reason, detail)
+        self._candidates[id(rejected)] = rejected, self.candidate_of(call)
+        self.outcomes[at] = rejected
 
     def withhold_drafts(self) -> None:
         """Every call so far stood in reasoning."""
@@ -254,7 +285,7 @@ class Output:
             if not self.calls:
                 break
             if self.outcomes[at] is self.calls[-1]:
-                self.outcomes[at] = rejection(self.calls.pop(), Reason.DRAFT, detail)
+                self._withhold(at, self.calls.pop(), Reason.DRAFT, detail)
 
     def forget(self, double: Outcome) -> None:
         self.outcomes.remove(double)

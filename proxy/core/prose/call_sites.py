@@ -106,14 +106,34 @@ class CallSites:
             return False
         stands_apart = firm and not self._position.in_sentence(start)
         if stands_apart and (yield from self._empty_section()):
+            self._output.empty_opener_end = start + len(hit.text)
             return self._position.remove(start)
         cursor.rewind(start)
+        if firm and (stands_apart or self._position.after_sentence(start)) and (yield from self._last_openers(start)):
+            return True
         if (yield from self._garbled(start, known_marker=firm)):
             return True
         cursor.rewind(start + len(hit.text))
         if stands_apart:
             self._output.hints.add(Hint.UNREAD_MARKUP)
         return False
+
+    def _last_openers(self, start: int) -> Reading[bool]:
+        """Reads openers with which the model ends its turn. They wait, since a later attempt may bring their call."""
+        cursor = self._cursor
+        end = start
+        for _ in range(_MAX_EMPTY_MARKERS):
+            if not (yield from cursor.take(self._vocabulary.call_openers)):
+                break
+            end = cursor.at
+            yield from cursor.spaces()
+        ends_the_turn = end > start and (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
+        cursor.rewind(end if ends_the_turn else start)
+        if ends_the_turn:
+            self._output.empty_opener_end = end
+            self._output.failed(cursor.text(start), [])
+            self._position.after_prose = True
+        return ends_the_turn
 
     def _empty_section(self) -> Reading[bool]:
         """After an opener: consume the closers that follow with no call between, or the end if calls came before."""

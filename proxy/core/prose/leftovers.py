@@ -24,7 +24,6 @@ _ENDS_AS_A_CALL = re.compile(r"""(?:}|\)\s*+]|["']\))[\s}\])]*+\Z""")
 _BRACKET = re.compile(r"""[{}]|\(|(?<=["'\]])\)|\)(?=\s*+])|(\))""")
 _QUOTE = re.compile(r'\\.|(")')
 _INLINE_CODE = re.compile(r"(?<!`)`[^`\n]{1,200}+`(?!`)")
-_FAILED = (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
 _TAIL = 200
 
 
@@ -33,6 +32,7 @@ class _Host:
     """The call to which leftovers would belong."""
 
     outcome: Outcome
+    candidate: Candidate
     start: int
     first: Mark
     holds_a_call: bool
@@ -77,7 +77,7 @@ class Leftovers:
     def follow(self, candidate: Candidate, outcome: Outcome, block: Block) -> None:
         """`outcome` is the newest of the output."""
         self._last = candidate
-        failed = isinstance(outcome, Rejected) and outcome.reason in _FAILED
+        failed = isinstance(outcome, Rejected) and outcome.is_failed_call
         if self._host or not (failed or isinstance(outcome, Call)):
             return
         may_be_cut_short = candidate.problem is not None or bool(candidate.tags)
@@ -85,7 +85,7 @@ class Leftovers:
         mark = self._output.mark()
         leads = candidate is block.candidates[0]
         start = block.start if leads else candidate.start
-        self._host = _Host(outcome, start, Mark(mark.outcomes - 1, mark.waiting), holds_a_call, leads)
+        self._host = _Host(outcome, candidate, start, Mark(mark.outcomes - 1, mark.waiting), holds_a_call, leads)
         self._output.holding = True
 
     def _holds_an_opener(self, candidate: Candidate) -> bool:
@@ -197,7 +197,8 @@ class Leftovers:
         output = self._output
         if host and host.last:
             rejected = self._rejection(host)
-            output.retract(host.first, host.last, rejected)
+            host.candidate.ended_early = True
+            output.retract(host.first, host.last, rejected, host.candidate)
             later = []
             while output.spans and output.spans[-1].start >= host.start:
                 later.append(output.spans.pop())

@@ -109,6 +109,9 @@ class Position:
     def in_sentence(self, start: int) -> bool:
         return self._cursor.text(start - 1, start) == " " and not self.follows_markup(start)
 
+    def after_sentence(self, start: int) -> bool:
+        return self._cursor.text(start - 2, start) in (". ", ": ", "! ")
+
     def mentioned(self, start: int) -> Reading[bool]:
         """Whether the marker just read stands in a sentence like a word, with a space or punctuation after it."""
         following = (yield from self._cursor.peek()) if self.in_sentence(start) else ""

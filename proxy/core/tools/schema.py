@@ -21,7 +21,8 @@ _KINDS = {
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
 _MAX_BRANCHES = 1000
-_GAP = re.compile(r"(?<=\w)[ _-](?=\w)")
+_GAP = re.compile(r"(?<=\w)[ _-](?=[^\W\d])|(?<=[^\W\d])[ _-](?=\w)")
+"""A separator between words. Between two digits it has a meaning: `1-2` is not `12`."""
 
 
 def resolve(root: object, reference: object) -> Any:
@@ -132,6 +133,11 @@ class Schema:
                 if isinstance(choice, str):
                     spellings[_folded(choice)].add(choice)
         return spellings
+
+    @property
+    def has_string_choices(self) -> bool:
+        """Whether the only strings that it allows are those of an enum."""
+        return not self.takes_any_string and bool(self._spellings)
 
     def choice_like(self, text: str) -> str | None:
         """The one string of an enum that `text` is, if need be without letter case and the gaps between words."""

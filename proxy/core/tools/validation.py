@@ -3,11 +3,13 @@
 import json
 import math
 import re
-from collections.abc import Callable, Generator
+from collections.abc import Callable, Generator, Iterable, Iterator
+from enum import StrEnum
 from graphlib import CycleError, TopologicalSorter
+from itertools import islice
 from operator import itemgetter
 from threading import Lock
-from typing import Any, TypeVar
+from typing import Any, NamedTuple, TypeVar
 
 import jsonschema_rs
 from cachetools import LRUCache, cached
@@ -25,6 +27,7 @@ _MAPS = ("properties", "patternProperties", "dependentSchemas")
 _ORDINARY_WORK = 1000
 _MAX_WORK = 200_000
 _MAX_PROBLEM = 300
+_MAX_VIOLATIONS = 64
 _CACHED_CHARACTERS = 1 << 20
 """A compiled schema takes many times the room of its text."""
 _SMALLEST_ENTRY = 2048
@@ -39,6 +42,26 @@ _QUICK_PATTERNS = 16
 _QUICK_REPETITIONS = 1000
 _QUICK_TEXT_FOR_PATTERNS = 10_000
 _QUICK_TEXT_FOR_BACKTRACKING = 300
+
+
+Path = tuple[str | int, ...]
+"""The keys and indexes that lead to one value of the arguments."""
+
+
+class Kind(StrEnum):
+    """What is the matter with the value at a path."""
+
+    WRONG = "wrong"
+    MISSING = "missing"
+    UNWANTED = "unwanted"
+
+
+class Violation(NamedTuple):
+    """One place at which a value breaks its schema, and how."""
+
+    path: Path
+    kind: Kind
+    reason: str
 
 
 def _bounded_cache(function: Callable[..., T]) -> Callable[..., T]:
@@ -78,19 +101,62 @@ def check_here(text: str, schema: object) -> Generator[None, None, str | None]:
 def problem_with(text: str, schema: object) -> str | None:
     """How the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be checked."""
     try:
-        value = json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
+        value = _parsed(text)
     except (ValueError, RecursionError):
         return "it is not valid JSON"
-    schema_text = json.dumps(schema)
-    validator = _compile(schema_text) if _affordable(schema_text, value) else None
     try:
-        if validator is not None:
+        if validator := _validator(schema, value):
             validator.validate(value)
     except jsonschema_rs.ValidationError as error:
-        place = "".join(f"/{step}" for step in error.instance_path)
-        message = error.message if len(error.message) < _MAX_PROBLEM else "…" + error.message[-_MAX_PROBLEM:]
-        return f"{place}: {message}" if place else message
+        return _reason(error)
     return None
+
+
+def violations_in(text: str, schema: object) -> list[Violation]:
+    """Returns the first places at which valid JSON breaks the schema. Its time grows with their number."""
+    value = _parsed(text)
+    validator = _validator(schema, value)
+    return list(islice(_violations(validator.iter_errors(value)), _MAX_VIOLATIONS)) if validator else []
+
+
+def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
+    for error in errors:
+        path = tuple(error.instance_path)
+        if key := getattr(error.kind, "property", None):
+            yield Violation((*path, key), Kind.MISSING, _reason(error))
+        elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
+            keys = error.kind.unexpected
+            yield from (Violation((*path, key), Kind.UNWANTED, _reason(error)) for key in keys)
+        elif branch := _meant_branch(error):
+            yield from _violations(branch)
+        else:
+            yield Violation(path, Kind.WRONG, _reason(error))
+
+
+def _meant_branch(error: Any) -> list[Any] | None:
+    """Returns the errors of the only alternative of an `anyOf` or `oneOf` that takes a value of this type."""
+
+    def refuses_the_type(inner: Any) -> bool:
+        return bool(inner.instance_path == error.instance_path and inner.kind.name == "type")
+
+    branches = [errors for errors in getattr(error.kind, "context", ()) if not any(map(refuses_the_type, errors))]
+    return branches[0] if len(branches) == 1 else None
+
+
+def _reason(error: Any) -> str:
+    place = "".join(f"/{step}" for step in error.instance_path)
+    message: str = error.message if len(error.message) < _MAX_PROBLEM else "…" + error.message[-_MAX_PROBLEM:]
+    return f"{place}: {message}" if place else message
+
+
+def _parsed(text: str) -> Any:
+    return json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
+
+
+def _validator(schema: object, value: object) -> Any:
+    """Returns the compiled schema, or None if it cannot be compiled or would take too long on this value."""
+    schema_text = json.dumps(schema)
+    return _compile(schema_text) if _affordable(schema_text, value) else None
 
 
 def _mended(match: re.Match[str]) -> str:

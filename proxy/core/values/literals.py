@@ -14,7 +14,7 @@ from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.values.strings import Quotes, StringReader
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, Repairs, Slice, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, Place, Repairs, Slice, String, UnreadableError, Value
 from proxy.core.values.words import literal, skip_comment, skip_comments_ahead
 
 Attach = Callable[[Value], object]
@@ -78,13 +78,16 @@ class LiteralReader:
 
         def pair() -> Reading[None]:
             before = self._repairs.count
+            node.places.append(place := Place(cursor.at))
             key = yield from self._key()
+            place.key = key
             self._last_key = key
             yield from self._blank()
             if not (yield from cursor.accept(self._assigners(opener))):
                 raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
             yield from self._blank()
             yield from self.value(partial(attach, key))
+            place.end = cursor.at
             node.note(key, self._repairs, before)
 
         yield from self._members(opener, pair)
@@ -93,7 +96,12 @@ class LiteralReader:
 
     def _array(self, node: Array, opener: str) -> Reading[None]:
         node.source = Slice(self._cursor, self._cursor.at)
-        commas = yield from self._members(opener, partial(self.value, node.items.append))
+
+        def item() -> Reading[None]:
+            node.starts.append(self._cursor.at)
+            return self.value(node.items.append)
+
+        commas = yield from self._members(opener, item)
         if opener == "(":
             self._repairs.add("python_literal")
             if node.items and not commas:

@@ -13,7 +13,7 @@ from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.tools.schema import Schema
 from proxy.core.values.tag_doubts import name_in, runs_into_its_value, tag_doubts
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, Repairs, String, UnreadableError, Value, same_value
+from proxy.core.values.tree import MAX_DEPTH, Array, Object, Place, Repairs, String, UnreadableError, Value, same_value
 
 _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
 _CDATA_OPENER = markers("<![CDATA[")
@@ -98,12 +98,14 @@ class TagReader:
         unseen = set(schema.keys)
         values: dict[str, Value] = {}
         while not (yield from self._call_ends()):
+            node.places.append(place := Place(self._cursor.at))
             hit = yield from self._cursor.take(self._openers)
             if hit is None:
                 raise UnreadableError("text stands between two parameters")
             key = attribute(hit, self._row)
             if hit.name.strip() not in schema.keys and runs_into_its_value(hit.name):
                 raise UnreadableError("a parameter's tag is not closed")
+            place.key = key
             unseen.discard(key)
             before = self._repairs.count
             # A repeated key is read aside, so that live mode does not send it.
@@ -117,6 +119,7 @@ class TagReader:
             node.note(key, self._repairs, before)
             if not same_value(values.setdefault(key, pairs[-1][1]), pairs[-1][1]):
                 raise UnreadableError(f"the parameter {key[:100]!r} has two different values")
+            place.end = place.start + len(self._cursor.text(place.start).rstrip())
         if self._swallowed & unseen:
             raise UnreadableError("a value holds the tag of a parameter that the call lacks")
         node.done = True

@@ -70,12 +70,23 @@ class Slice:
 
 
 @dataclass(slots=True)
+class Place:
+    """Where one pair of an object stands in the reply. `key` and `end` are None until the reader has got that far."""
+
+    start: int
+    key: str | None = None
+    end: int | None = None
+
+
+@dataclass(slots=True)
 class Array:
     """A list. Its `source` is used where the schema wants the text."""
 
     items: list["Value"] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False
+    starts: list[int] = field(default_factory=list)
+    """Where each item starts in the reply, if the list is written in brackets."""
 
 
 @dataclass(slots=True)
@@ -87,6 +98,8 @@ class Object:
     done: bool = False
     repaired: list[tuple[str, str]] = field(default_factory=list)
     """Each repair that was made inside a pair, with that pair's key."""
+    places: list[Place] = field(default_factory=list)
+    """Where each pair stands, including a last one that could not be read."""
 
     def note(self, key: str, repairs: Repairs, since: int) -> None:
         if repairs.count > since:
@@ -128,6 +141,8 @@ class Candidate:
     cut: bool = False
     stopped_by_opener: bool = False
     """Another call's opener came before its own end."""
+    ended_early: bool = False
+    """The text after it goes on with its syntax, so its last value may be longer than it was read."""
     bare: bool = False
     """No marker says that this is a call, so only its place in the reply can."""
     listed: bool = False

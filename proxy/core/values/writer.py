@@ -99,6 +99,9 @@ def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Piec
                 repairs.add("type")
             yield from write(spelled, schema, repairs, depth)
             return
+    if schema.has_string_choices:
+        yield from _choice(value, schema, repairs)
+        return
     yield '"'
     written = 0
     while written < len(value.parts) or not value.done:
@@ -106,6 +109,16 @@ def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Piec
         written += len(parts)
         yield escaped("".join(parts)) if parts else None
     yield '"'
+
+
+def _choice(value: String, schema: Schema, repairs: Repairs) -> Pieces:
+    """Writes a value of an enum as the schema spells it: `"home delivery"` becomes `"Home Delivery"`."""
+    while not value.done:
+        yield None
+    choice = schema.choice_like(value.text) or value.text
+    if choice != value.text:
+        repairs.add("choice")
+    yield f'"{escaped(choice)}"'
 
 
 def _stays_a_string(value: String, schema: Schema) -> bool:

@@ -50,7 +50,7 @@ function attempt(reply, index, all) {
     ...reply.parsed_calls.map((call) => block(`Call to ${call.name}, as the engine parsed it`, "parsed", call.text)),
   ].filter(Boolean);
   const heading = element("h4", "", [name, " ", verdict]);
-  return element("div", "attempt", [heading, ...(parts.length ? parts : [remark("It was empty.")])]);
+  return element("div", "attempt", [heading, ...(reply.why ? [remark(reply.why)] : []), ...(parts.length ? parts : [remark("It was empty.")])]);
 }
 
 function received({ kind, label, text, problem }) {

@@ -1,0 +1,222 @@
+"""What the client gets when a real model makes the second attempts. llama-server must be on the PATH.
+
+python -m bench.second_attempts slips [--count 16]        a right answer with one fault is the first reply
+python -m bench.second_attempts own [--count 30]          the model's own faults, sampled at a high temperature
+python -m bench.second_attempts forced [--count 30]       one forced call, beside llama.cpp alone
+
+With --other DIR, the toolmend in that checkout gets the same first replies. The questions are those of bench.berkeley.
+"""
+
+import argparse
+import json
+import random
+import shutil
+import subprocess
+from collections import Counter, defaultdict
+from contextlib import ExitStack
+from itertools import product
+
+import httpx
+import jsonschema_rs
+
+from bench import berkeley
+from tests.support.llamacpp import granite, llama_server, smollm
+from tests.support.proxy import hermes, in_process
+from tests.support.relay import Relay
+
+MODELS = {"granite": granite, "smollm2-1.7b": lambda: smollm("1.7B")}
+SAMPLES_PER_QUESTION = 8
+FAULTS_PER_QUESTION = 3
+RESULTS = ("right", "wrong", "invalid", "lost")
+
+
+def written(name, arguments):
+    return hermes(json.dumps(arguments, ensure_ascii=False), name)
+
+
+def last_key(arguments, kind):
+    return next((key for key in reversed(arguments) if type(arguments[key]) is kind), None)
+
+
+def lost_quote(name, arguments):
+    key = last_key(arguments, str)
+    return key and written(name, arguments | {key: "@"}).replace('"@"', json.dumps(arguments[key])[:-1])
+
+
+def lost_comma(name, arguments):
+    key = json.dumps(list(arguments)[-1])
+    return written(name, arguments).replace(f", {key}:", f" {key}:")
+
+
+def words_for_a_number(name, arguments):
+    key = last_key(arguments, int)
+    return key and written(name, arguments | {key: f"about {arguments[key]}"})
+
+
+SLIPS = {
+    "lost quote": lost_quote,
+    "lost comma": lost_comma,
+    "lost argument": lambda name, arguments: written(name, dict(list(arguments.items())[:-1])),
+    "words for a number": words_for_a_number,
+    "misspelt name": lambda name, arguments: written(f"do_{name}", arguments),
+}
+STALLS = {"announced": "I will do that now:", "lone opener": "<tool_call>", "empty": ""}
+
+
+def questions(group):
+    """Each short question's request, and its right calls with their required arguments alone."""
+    name = f"BFCL_v4_{berkeley.GROUPS[group]}"
+    for question, answer in zip(berkeley.lines_of(name), berkeley.lines_of(f"possible_answer/{name}"), strict=True):
+        body = berkeley.body_of(question, "auto") | {"temperature": 0, "max_tokens": 300}
+        required = body["tools"][0]["function"]["parameters"].get("required", [])
+        right = [
+            (tool.replace(".", "_"), {key: values[0] for key, values in accepted.items() if key in required and values})
+            for call in answer["ground_truth"]
+            for tool, accepted in call.items()
+        ]
+        if len(json.dumps(body["tools"])) < 900 and len(right) <= 3:
+            yield body | {"expected": list(map(berkeley.expected_call, answer["ground_truth"]))}, right
+
+
+def plain_questions(group, seed):
+    """Those whose calls have two or more arguments, all of them scalars, in a seeded order."""
+    plain = [
+        (body, right)
+        for body, right in questions(group)
+        if all(len(arguments) > 1 and {*map(type, arguments.values())} <= {str, int, float} for _, arguments in right)
+    ]
+    return random.Random(seed).sample(plain, len(plain))
+
+
+def turn(url, body):
+    """What became of the turn, and its output tokens. A call is `invalid` if it breaks its tool's schema."""
+    request = {key: value for key, value in body.items() if key not in ("id", "expected")}
+    answer = httpx.post(f"{url}/v1/chat/completions", json=request, timeout=900, trust_env=False).json()
+    made = answer["choices"][0]["message"].get("tool_calls") or [] if "choices" in answer else []
+    calls = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in made]
+    schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body["tools"]}
+    expected = body["expected"]
+    is_met = (
+        any(name == one["name"] and jsonschema_rs.is_valid(one["schema"], arguments) for name, arguments in calls)
+        for one in expected
+    )
+    if len(calls) < len(expected):
+        result = "lost"
+    elif len(calls) == len(expected) and all(is_met):
+        result = "right"
+    else:
+        result = "wrong" if all(jsonschema_rs.is_valid(schemas[name], value) for name, value in calls) else "invalid"
+    return result, (answer.get("usage") or {}).get("completion_tokens", 0), calls
+
+
+class Bench:
+    def __init__(self, relay, proxies):
+        self.relay, self.proxies = relay, proxies
+        self.counts = defaultdict(Counter)
+
+    def run(self, kind, body, first_reply):
+        for name, proxy in self.proxies.items():
+            self.relay.script(*([] if first_reply is None else [first_reply]))
+            self.count(f"{kind}, {name}", turn(proxy.url, body), first_reply, len(self.relay.generations))
+
+    def count(self, row, outcome, first_reply, generations):
+        result, tokens, calls = outcome
+        self.counts[row].update({result: 1, "generations": generations, "tokens": tokens})
+        print(f"  {row}: {result} in {generations}: {first_reply!r} gave {json.dumps(calls)}", flush=True)
+
+    def report(self):
+        for row, counts in self.counts.items():
+            print(f"{row}: " + ", ".join(f"{counts[key]} {key}" for key in (*RESULTS, "generations", "tokens")))
+
+
+def slips(bench, options):
+    """Each slip falls on the last call, and half of its questions need several calls."""
+    for kind, spoil in SLIPS.items():
+        for group in ("single", "parallel"):
+            spoilt = (
+                (body, [*(written(*call) for call in right[:-1]), text])
+                for body, right in plain_questions(group, f"{kind}{options.seed}")
+                if (text := spoil(*right[-1]))
+            )
+            for (body, texts), _ in zip(spoilt, range(options.count // 2), strict=False):
+                bench.run(kind, body, "\n".join(texts))
+    for (body, _), (kind, text) in product(plain_questions("single", options.seed)[: options.count], STALLS.items()):
+        bench.run(kind, body, text)
+
+
+def own(bench, options):
+    """A sample needs mending if toolmend asks again for it. It is then the first reply for each toolmend."""
+    found = 0
+    for body, _ in plain_questions("single", options.seed):
+        faults = {}
+        for seed in range(SAMPLES_PER_QUESTION):
+            hot = body | {"temperature": options.temperature, "seed": seed, "top_k": 0, "top_p": 1, "min_p": 0.001}
+            if len(faults) < FAULTS_PER_QUESTION and (text := bench.relay.sample(bench.proxies["this"], hot)):
+                faults[text] = hot
+        for text, hot in faults.items():
+            bench.run("own faults", hot, text)
+        found += len(faults)
+        if found >= options.count:
+            return
+
+
+class SamplingRelay(Relay):
+    only_one = False
+
+    def sample(self, proxy, body):
+        """The model's own first reply, if toolmend wants a second attempt at it."""
+        self.script()
+        self.only_one = True
+        turn(proxy.url, body | {"max_tokens": 100})
+        self.only_one = False
+        return self.written[0] if len(self.generations) > 1 else None
+
+    def route(self, handler, path, body):
+        if self.only_one and self.generations and path == "/completion":
+            self.generations.append(handler.seen)
+            return handler.json({"error": {"message": "Only the first reply is wanted."}}, 429)
+        return super().route(handler, path, body)
+
+
+def forced(bench, options):
+    """The last argument is a string, which a constraint that ends too early lets run on."""
+    fitting = (
+        body for body, ((_, arguments),) in plain_questions("single", options.seed) if ends_in_a_string(arguments)
+    )
+    for body, _ in zip(fitting, range(options.count), strict=False):
+        body |= {"tool_choice": "required", "parallel_tool_calls": False}
+        bench.count("forced, llama.cpp alone", turn(options.engine, body), None, 1)
+        bench.run("forced", body, None)
+
+
+def ends_in_a_string(arguments):
+    return isinstance(list(arguments.values())[-1], str)
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=["slips", "own", "forced"])
+    parser.add_argument("--count", type=int, default=16, help="turns of each kind")
+    parser.add_argument("--model", choices=MODELS, default="granite")
+    parser.add_argument("--engine", help="the URL of a llama-server that runs already")
+    parser.add_argument("--other", help="a checkout of another version of toolmend")
+    parser.add_argument("--temperature", type=float, default=1.5, help="for the model's own faults")
+    parser.add_argument("--seed", default="1")
+    options = parser.parse_args()
+    berkeley.FOLDER.mkdir(parents=True, exist_ok=True)
+    with ExitStack() as stack:
+        if not options.engine:
+            options.engine = stack.enter_context(llama_server(shutil.which("llama-server"), MODELS[options.model]()))
+        relay = stack.enter_context(SamplingRelay(options.engine))
+        folders = {"this": None} | ({"other": options.other} if options.other else {})
+        proxies = {
+            name: stack.enter_context(in_process(relay.url, cwd=folder, stderr=subprocess.DEVNULL))
+            for name, folder in folders.items()
+        }
+        bench = Bench(relay, proxies)
+        {"slips": slips, "own": own, "forced": forced}[options.what](bench, options)
+    bench.report()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,55 @@
+"""What is known of one model on one engine. Probes fill it, prompts follow it, and each attempt's record keeps it."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy.core.dialects.table import Dialect
+from proxy.core.learning.call_start import CallStart
+
+RAW_CHAT = "raw chat"
+PARSED_CHAT = "parsed chat"
+
+Ids = Literal["any", "mistral", "kimi"]
+"""The form of call ids that a model needs."""
+
+
+@dataclass(frozen=True)
+class Profile:
+    """What is known of one model on one engine, for one kind of request."""
+
+    route: str = PARSED_CHAT
+    tools_in_messages: bool = False
+    opened: str | None = None
+    """The reasoning opener in which the prompt ends."""
+    reasoning_block: tuple[str, str] | None = None
+    """The model's reasoning block, whoever opens it, if it is known to have one."""
+    ids: Ids = "any"
+    constrains: bool = False
+    """A call can be forced by a JSON Schema."""
+    has_n: bool = True
+    reasoning_field: str | None = "reasoning_content"
+    opened_is_known: bool = False
+    engine_reads_reasoning: bool = False
+    """On its chat route the engine takes reasoning off itself, so content never starts inside a block."""
+    model_thinks: bool = True
+    """False if the engine says that it does not."""
+    one_call_a_turn: bool = False
+    chat_route: str = ""
+    """The route that is left if the engine, or a gateway before it, refuses the others."""
+    version: tuple[int, ...] = ()
+    learnt: Dialect | None = None
+    """The row that the template taught, if no other reads it."""
+    continues: bool = False
+    """The engine can go on from text that we add to the prompt."""
+    call_start: CallStart | None = None
+    """Set only if the prompt can be continued, and shows the tools as the template does."""
+    shows_calls: bool = True
+    """False if the template drops past calls, so that they are written into the content."""
+    shows_results: bool = True
+    knows_tools: bool = True
+    """False if the model's own template has no place for tools, so that it may never have been trained for them."""
+
+    @property
+    def writes_calls(self) -> bool:
+        """Whether the prompt shows calls in our form."""
+        return self.tools_in_messages or not self.shows_calls

@@ -1,0 +1,35 @@
+"""The migration of exchanges that do not name their step.
+
+Their second attempts never went on from a faulty value. They wrote the whole call again, after a start that the
+recording does not hold: the tool's name, and for a single call the text up to its arguments.
+"""
+
+from proxy import jsonio
+from proxy.prompt.plan import Ask
+from proxy.recording.format import Recipe, RecordedExchange
+from proxy.trace import Cause, Step
+
+
+def with_step(exchange: RecordedExchange, ask: Ask, recipe: Recipe) -> RecordedExchange:
+    """Returns the exchange as the answer to this ask, if it names no step and could have been that answer."""
+    if exchange.step is not None or ask.step is Step.CONTINUE:
+        return exchange
+    start = _start_of_the_call(ask, recipe)
+    if ask.step is Step.BEGIN and ask.opening:
+        start = start.removeprefix(ask.opening.text)
+    first_event = [f"data: {jsonio.text({'choices': [{'delta': {'content': start}}]})}\n\n"] if start else []
+    is_ndjson = "".join(exchange.response[:1]).startswith("{")
+    lines = [line.removeprefix("data: ") for line in first_event] if is_ndjson else first_event
+    return exchange.model_copy(update={"step": ask.step, "response": lines + exchange.response})
+
+
+def _start_of_the_call(ask: Ask, recipe: Recipe) -> str:
+    start = recipe.call_start
+    was_begun = ask.step is Step.BEGIN or ask.cause is Cause.FAULTY_CALL
+    if not start or not was_begun:
+        return ""
+    if len(ask.expected) > 1 or start.before_name is None:
+        return start.opener
+    is_single = ask.cause is Cause.FAULTY_CALL or ask.request.parallel is False
+    before_arguments = start.around_arguments[0] if is_single and start.around_arguments else ""
+    return start.before_name + ask.expected[0].name + before_arguments

@@ -1,0 +1,84 @@
+"""A reply that is nothing but a call, although `tool_choice` is `none`. It is asked for again in words.
+
+Such a request is read without tools, so that its text stays untouched. A second reading, with the tools, only says
+for how long that text must wait.
+"""
+
+from dataclasses import replace
+
+from proxy.core.events import Event, Text
+from proxy.core.mending.faults import failed_calls
+from proxy.core.reply import Delta, Reply
+from proxy.core.rules import Rules
+from proxy.prompt.plan import Ask
+from proxy.request.chat import ChatRequest
+from proxy.trace import Cause, Step
+from proxy.turn.attempt import WORDS, Attempt
+from proxy.turn.attempts import Emit
+from proxy.turn.ladder import Ladder
+
+_IN_WORDS = "You cannot call a tool now. Answer in words."
+
+
+def forbids_calls(request: ChatRequest) -> bool:
+    """Whether the client has tools, and wants words. A format or a grammar leaves the model no room for a call."""
+    is_free = request.answer_schema is None and not request.has_own_grammar and not request.continues
+    return bool(request.tools.by_name) and not request.tools.allowed and is_free
+
+
+class CallWatch:
+    """Passes one reply's events on, but holds its content while that could be nothing but call markup."""
+
+    def __init__(self, rules: Rules, ladder: Ladder, emit: Emit) -> None:
+        tools = rules.judge.tools
+        self._rules = replace(rules, judge=replace(rules.judge, tools=tools.only(tools.by_name)))
+        self._reading = Reply(self._rules, None)
+        self._ladder = ladder
+        self._emit = emit
+        self._held: list[Event] = []
+
+    async def emit(self, events: list[Event]) -> None:
+        if not self._reading.content_size:
+            words = [event for event in events if isinstance(event, WORDS)]
+            self._held += words
+            events = [event for event in events if not isinstance(event, WORDS)]
+            await self._read(self._reading, Delta("".join(event.text for event in words if isinstance(event, Text))))
+        if self._reading.content_size:
+            events += self._take()
+        await self._emit(events)
+
+    async def settle(self, first: Attempt) -> Attempt:
+        """Returns the attempt whose words the client gets, and sends those that were held."""
+        await self.emit(first.close())
+        await self._read(self._reading, Delta(finish=first.reply.finish, stop=first.reply.stop))
+        self._reading.stop_reading()
+        second = None
+        if self._held and _is_only_call_markup(self._reading):
+            complaints = (first.complaint(_IN_WORDS),)
+            ask = Ask(first.ask.request, cause=Cause.FORBIDDEN_CALL, step=Step.COMPLAIN, complaints=complaints)
+            second = await self._ladder.climb([ask], self._use)
+        if second is None:
+            await self._emit(self._take())
+            return first
+        first.record.used.remove("content")
+        await self._emit(second.release())
+        return second
+
+    async def _use(self, second: Attempt) -> Attempt | None:
+        second.close()
+        reading = Reply(self._rules, None)
+        await self._read(reading, Delta(second.reply.content, finish=second.reply.finish))
+        return second if reading.content.strip() and not reading.outcomes else None
+
+    async def _read(self, reading: Reply, delta: Delta) -> None:
+        reading.feed(delta)
+        await self._ladder.checker.run(reading.steps())
+
+    def _take(self) -> list[Event]:
+        events = self._held
+        self._held = []
+        return events
+
+
+def _is_only_call_markup(reading: Reply) -> bool:
+    return bool(reading.calls or failed_calls(reading)) and not reading.content.strip()

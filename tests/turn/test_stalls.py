@@ -1,0 +1,105 @@
+"""Replies with which the model ends its turn too early, and calls where only words are allowed."""
+
+import pytest
+
+from tests.support.engine import Say, as_hermes
+from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
+from tests.support.proxy import OSLO, calls, choice, content, deltas, hermes, streamed_text
+
+CONTINUING = [Vllm, Sglang, LlamaCpp6800]
+START = "<|im_start|>assistant\n"
+
+
+@pytest.mark.parametrize("kind", CONTINUING)
+@pytest.mark.parametrize(
+    ("prompt_end", "first", "goes_on_after"),
+    [
+        (START, "", START + "\n"),
+        (START + "<think>\n", "Hm.", "<think>\nHm.\n</think>\n\n"),
+        (START, "<think>Hm.", "<think>\nHm.\n</think>\n\n"),
+        (START, "<think>Hm.</think>", "<think>\nHm.\n</think>\n\n"),
+    ],
+)
+def test_after_nothing_or_only_reasoning_the_model_goes_on(pair, kind, prompt_end, first, goes_on_after):
+    engine, proxy = pair(kind(write_calls=as_hermes, prompt_end=prompt_end))
+    engine.script(first, "Looking.\n" + hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response)) == ("Looking.", OSLO)
+    assert choice(response)["message"].get("reasoning_content") == ("Hm." if first else None)
+    assert engine.last.prompt.endswith(goes_on_after)
+    assert not engine.last.body.keys() & {"response_format", "json_schema"}
+
+
+@pytest.mark.parametrize("kind", CONTINUING)
+@pytest.mark.parametrize(
+    ("first", "goes_on_after", "rest", "text"),
+    [
+        ("I will look:", "I will look:\n", "One moment.\n" + hermes() + "\nDone.", "I will look:"),
+        ("**Next:** \n", "**Next:**\n", hermes(), "**Next:** \n"),
+        ("Looking.\n<tool_call>\n", "Looking.\n<tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
+        ("Looking. <tool_call>", "Looking. <tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
+        ("<tool_call>\n</tool_call>", START + "<tool_call>", hermes().removeprefix("<tool_call>"), None),
+    ],
+)
+def test_only_the_announced_call_is_taken_from_a_continuation(pair, kind, first, goes_on_after, rest, text):
+    engine, proxy = pair(kind(write_calls=as_hermes))
+    engine.script(first, rest)
+    response = proxy.chat()
+    assert (content(response), calls(response), choice(response)["finish_reason"]) == (text, OSLO, "tool_calls")
+    assert engine.last.prompt.endswith(goes_on_after)
+
+
+@pytest.mark.parametrize("first", ["", "I will look:"])
+def test_an_engine_that_cannot_continue_is_told_at_once(pair, first):
+    engine, proxy = pair(LmDeploy09())
+    engine.script(first, hermes())
+    assert calls(proxy.chat()) == OSLO
+    assert engine.last.body["messages"][-1]["role"] == "user" and "response_format" not in engine.last.body
+
+
+def test_an_announced_call_is_mended_too(engine, proxy):
+    engine.script("I will look:", hermes('{"city": Oslo}'), '": "Oslo"}}')
+    assert calls(proxy.chat()) == OSLO
+
+
+@pytest.mark.parametrize(("first", "later"), [("", ""), ("The cities are:", "Oslo and Rome.")])
+@pytest.mark.parametrize("reask", [0, 1])
+def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, later, reask):
+    engine, proxy = pair(reask=reask)
+    engine.script(first, later, later, hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response), len(engine.generations)) == (first, [], 1 + 2 * reask)
+    assert "ended its turn" in logged(response)["warnings"][-1]
+    assert proxy.metric("toolmend_stalls_total") == 1
+
+
+@pytest.mark.parametrize(
+    ("first", "fields"),
+    [
+        ("Which city?", {}),
+        ("Write <tool_call>", {}),
+        (Say("I will look:", "length"), {}),
+        (Say("I will look:", end={"stop_reason": "X"}), {"stop": ["X"]}),
+        (hermes() + "\nAnd then:", {}),
+        ("I will look:", {"tools": None}),
+        ("", {"tool_choice": "none"}),
+    ],
+)
+def test_other_endings_are_no_stall(engine, proxy, first, fields):
+    engine.script(first, hermes())
+    assert proxy.chat(**fields).status_code == 200 and len(engine.generations) == 1
+
+
+@pytest.mark.parametrize("call", [hermes(), '{"name": "get_weather", "arguments": {}}', hermes("{oops}")])
+def test_under_none_a_reply_that_is_only_a_call_is_asked_for_in_words(engine, proxy, call):
+    engine.script(Say(list(call)), "It rains.")
+    assert streamed_text(proxy.chat(tool_choice="none", stream=True)) == "It rains."
+    engine.script(call, call)
+    assert content(proxy.chat(tool_choice="none")) == call
+
+
+@pytest.mark.parametrize("text", ["Like this:\n" + hermes(), hermes() + "\nThat is the form.", "It rains a lot."])
+def test_under_none_a_reply_with_words_streams_untouched(engine, proxy, text):
+    engine.script(Say(list(text)))
+    response = proxy.chat(tool_choice="none", stream=True)
+    assert (streamed_text(response), len(engine.generations), "tool_calls" in str(deltas(response))) == (text, 1, False)
