@@ -15,6 +15,8 @@ import sys
 import zipfile
 from collections import Counter
 
+import jsonschema_rs
+
 from tests.support.llamacpp import MODELS, granite, llama_server
 from tests.support.proxy import command
 
@@ -45,11 +47,24 @@ def requests(group: str, count: int, tool_choice: str) -> list[dict]:
     ]
 
 
+def with_json_types(functions: list[dict]) -> list[dict]:
+    pattern = r'"type": "(dict|float|tuple|any)"'
+    return json.loads(re.sub(pattern, lambda found: f'"type": "{TYPES[found[1]]}"', json.dumps(functions)))
+
+
+def is_right(calls: list[tuple[str, object]], expected: list[dict]) -> bool:
+    """Whether these are the expected calls, in any order."""
+
+    def is_made(one: dict) -> bool:
+        named = (arguments for name, arguments in calls if name.replace(".", "_") == one["name"])
+        return any(jsonschema_rs.is_valid(one["schema"], arguments) for arguments in named)
+
+    return len(calls) == len(expected) and all(map(is_made, expected))
+
+
 def body_of(question: dict, tool_choice: str) -> dict:
-    text = re.sub(
-        r'"type": "(dict|float|tuple|any)"', lambda m: f'"type": "{TYPES[m[1]]}"', json.dumps(question["function"])
-    )
-    tools = [{"type": "function", "function": f | {"name": f["name"].replace(".", "_")}} for f in json.loads(text)]
+    functions = with_json_types(question["function"])
+    tools = [{"type": "function", "function": f | {"name": f["name"].replace(".", "_")}} for f in functions]
     named = {"type": "function", "function": {"name": tools[0]["function"]["name"]}}
     return {
         "id": question["id"],

@@ -3,6 +3,7 @@
 python -m bench.second_attempts slips [--count 16]        a right answer with one fault is the first reply
 python -m bench.second_attempts own [--count 30]          the model's own faults, sampled at a high temperature
 python -m bench.second_attempts forced [--count 30]       one forced call, beside llama.cpp alone
+python -m bench.second_attempts irrelevant [--count 40]   questions that no tool fits
 
 With --other DIR, the toolmend in that checkout gets the same first replies. The questions are those of bench.berkeley.
 """
@@ -13,7 +14,9 @@ import random
 import shutil
 import subprocess
 from collections import Counter, defaultdict
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from functools import partial
 from itertools import product
 
 import httpx
@@ -25,8 +28,10 @@ from tests.support.proxy import hermes, in_process
 from tests.support.relay import Relay
 
 MODELS = {"granite": granite, "smollm2-1.7b": lambda: smollm("1.7B")}
-SAMPLES_PER_QUESTION = 8
-FAULTS_PER_QUESTION = 3
+OPENER = "<tool_call>"
+SAMPLES = 8
+FAULTS_PER_QUESTION = 4
+SLOTS = ("-np", SAMPLES, "--kv-unified")
 RESULTS = ("right", "wrong", "invalid", "lost")
 
 
@@ -96,13 +101,9 @@ def turn(url, body):
     calls = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in made]
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body["tools"]}
     expected = body["expected"]
-    is_met = (
-        any(name == one["name"] and jsonschema_rs.is_valid(one["schema"], arguments) for name, arguments in calls)
-        for one in expected
-    )
     if len(calls) < len(expected):
         result = "lost"
-    elif len(calls) == len(expected) and all(is_met):
+    elif berkeley.is_right(calls, expected):
         result = "right"
     else:
         result = "wrong" if all(jsonschema_rs.is_valid(schemas[name], value) for name, value in calls) else "invalid"
@@ -145,37 +146,52 @@ def slips(bench, options):
 
 
 def own(bench, options):
-    """A sample needs mending if toolmend asks again for it. It is then the first reply for each toolmend."""
+    """Each sample that toolmend wants to ask again for is then the first reply for every toolmend."""
     found = 0
-    for body, _ in plain_questions("single", options.seed):
-        faults = {}
-        for seed in range(SAMPLES_PER_QUESTION):
-            hot = body | {"temperature": options.temperature, "seed": seed, "top_k": 0, "top_p": 1, "min_p": 0.001}
-            if len(faults) < FAULTS_PER_QUESTION and (text := bench.relay.sample(bench.proxies["this"], hot)):
-                faults[text] = hot
-        for text, hot in faults.items():
-            bench.run("own faults", hot, text)
-        found += len(faults)
+    for seed, (body, _) in enumerate(plain_questions("single", options.seed)):
+        hot = {"temperature": options.temperature, "seed": seed * SAMPLES, "top_k": 20, "top_p": 1, "min_p": 0}
+        faulty = [text for text in samples(bench, body, hot) if needs_mending(bench, body, text)][:FAULTS_PER_QUESTION]
+        for text in faulty:
+            bench.run("own faults", body | {"temperature": 0.7, "seed": seed, "max_tokens": 120}, text)
+        found += len(faulty)
         if found >= options.count:
             return
 
 
-class SamplingRelay(Relay):
-    only_one = False
+def first_request(bench, body):
+    """The prompt that toolmend sends for a question, and the special tokens that it has llama.cpp keep."""
+    bench.relay.script("No.")
+    turn(bench.proxies["this"].url, body)
+    return {key: bench.relay.last.body[key] for key in ("prompt", "preserved_tokens")}
 
-    def sample(self, proxy, body):
-        """The model's own first reply, if toolmend wants a second attempt at it."""
-        self.script()
-        self.only_one = True
-        turn(proxy.url, body | {"max_tokens": 100})
-        self.only_one = False
-        return self.written[0] if len(self.generations) > 1 else None
 
-    def route(self, handler, path, body):
-        if self.only_one and self.generations and path == "/completion":
-            self.generations.append(handler.seen)
-            return handler.json({"error": {"message": "Only the first reply is wanted."}}, 429)
-        return super().route(handler, path, body)
+def complete(bench, request, **fields):
+    return bench.relay.http.post("/completion", json=request | fields).json()
+
+
+def samples(bench, body, sampling):
+    """Whole replies to toolmend's own prompt, all written at once. Only their opener is given, so that they call."""
+    request = first_request(bench, body)
+    replies = complete(bench, request, **sampling, prompt=request["prompt"] + OPENER, n_predict=60, n_cmpl=SAMPLES)
+    return dict.fromkeys(OPENER + reply["content"] for reply in replies if reply["stop_type"] == "eos")
+
+
+def needs_mending(bench, body, text):
+    bench.relay.script(text, *["No."] * 4)
+    turn(bench.proxies["this"].url, body)
+    return len(bench.relay.generations) > 1
+
+
+def irrelevant(bench, options):
+    """No tool fits these questions, so every call is `wrong`. Each toolmend gets the same first replies."""
+    bodies = berkeley.requests("irrelevant", options.count, "auto")
+    prompts = [first_request(bench, body) for body in bodies]
+    for temperature in (0, 1):
+        sampling = {"temperature": temperature, "seed": 1}
+        with ThreadPoolExecutor(SAMPLES) as pool:
+            texts = list(pool.map(partial(complete, bench, **sampling, n_predict=400), prompts))
+        for body, reply in zip(bodies, texts, strict=True):
+            bench.run(f"irrelevant at {temperature}", body | sampling, reply["content"])
 
 
 def forced(bench, options):
@@ -195,26 +211,28 @@ def ends_in_a_string(arguments):
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["slips", "own", "forced"])
+    parser.add_argument("what", choices=["slips", "own", "forced", "irrelevant"])
     parser.add_argument("--count", type=int, default=16, help="turns of each kind")
     parser.add_argument("--model", choices=MODELS, default="granite")
     parser.add_argument("--engine", help="the URL of a llama-server that runs already")
     parser.add_argument("--other", help="a checkout of another version of toolmend")
-    parser.add_argument("--temperature", type=float, default=1.5, help="for the model's own faults")
+    parser.add_argument("--temperature", type=float, default=3, help="for the model's own faults")
     parser.add_argument("--seed", default="1")
     options = parser.parse_args()
     berkeley.FOLDER.mkdir(parents=True, exist_ok=True)
     with ExitStack() as stack:
         if not options.engine:
-            options.engine = stack.enter_context(llama_server(shutil.which("llama-server"), MODELS[options.model]()))
-        relay = stack.enter_context(SamplingRelay(options.engine))
+            options.engine = stack.enter_context(
+                llama_server(shutil.which("llama-server"), MODELS[options.model](), *SLOTS)
+            )
+        relay = stack.enter_context(Relay(options.engine))
         folders = {"this": None} | ({"other": options.other} if options.other else {})
         proxies = {
             name: stack.enter_context(in_process(relay.url, cwd=folder, stderr=subprocess.DEVNULL))
             for name, folder in folders.items()
         }
         bench = Bench(relay, proxies)
-        {"slips": slips, "own": own, "forced": forced}[options.what](bench, options)
+        {"slips": slips, "own": own, "forced": forced, "irrelevant": irrelevant}[options.what](bench, options)
     bench.report()
 
 

@@ -43,6 +43,10 @@ class Profile:
     """The engine can go on from text that we add to the prompt."""
     call_start: CallStart | None = None
     """Set only if the prompt can be continued, and shows the tools as the template does."""
+    calls_are_unmarked: bool = False
+    """The template writes calls with no marker."""
+    turn_header: str = ""
+    """The marker with which the template begins the user's turn."""
     shows_calls: bool = True
     """False if the template drops past calls, so that they are written into the content."""
     shows_results: bool = True

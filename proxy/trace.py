@@ -17,6 +17,7 @@ class Cause(StrEnum):
     FORCED_CALL = "forced_call"
     FAULTY_CALL = "faulty_call"
     UNKNOWN_TOOL = "unknown_tool"
+    DOUBT = "doubt"
     STALL = "stall"
     FORBIDDEN_CALL = "forbidden_call"
     FORMAT = "format"

@@ -68,6 +68,7 @@ class Reason(StrEnum):
     INVENTED_RESULT = "invented_result"
     REPEATED = "repeated"
     DRAFT = "draft"
+    IN_DOUBT = "in_doubt"
 
 
 @dataclass(frozen=True, slots=True)

@@ -20,5 +20,11 @@ class Rules:
     """JSON at the start is a call, and needs no marker."""
     may_start_in_reasoning: bool = False
     """It is not known whether the prompt has opened a reasoning block."""
+    only_dialects: bool = False
+    """A call counts only in a dialect of the vocabulary, and not by its tool's name and parameters."""
+    calls_are_unmarked: bool = False
+    """The model's template writes calls with no marker, as Llama 3's does."""
+    turn_header: str = ""
+    """The marker with which the model's template begins the user's turn, if it has one."""
     first_only: bool = False
     live: bool = False

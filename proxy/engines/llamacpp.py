@@ -1,5 +1,6 @@
 """llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens."""
 
+from proxy.core.dialects.vocabulary import header_tokens
 from proxy.core.events import Json
 from proxy.engines.base import Engine, format_schema, inline_data, with_reasoning_as_message, with_template_options
 from proxy.engines.probes import GRACE, Facts
@@ -55,6 +56,8 @@ class LlamaCpp(Engine):
         whole, opened = self.continuation(plan, prompt)
         body = _completion(plan.body, whole, [inline_data(part) for part in ask.request.media])
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
+        if ask.request.declarations:  # without its header, a turn that the model invents would look like its own words
+            body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
         download = await link.open("/completion", body)
         stream = await Stream(download, opened=opened).begin()
         stream.prompt = prompt

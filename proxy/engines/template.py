@@ -85,6 +85,8 @@ class Template:
             learnt=self.lesson.row,
             continues=continues,
             call_start=self.lesson.call_start if continues else None,
+            calls_are_unmarked=bool(self.lesson.call_start and self.lesson.call_start.is_unmarked),
+            turn_header=self.lesson.turn_header,
             opened=self.opened,
             opened_is_known=True,
             reasoning_block=self.reasoning_block,

@@ -50,6 +50,7 @@ _REJECTIONS = {
     Reason.INVENTED_RESULT: "Withheld",
     Reason.REPEATED: "Withheld",
     Reason.DRAFT: "Withheld",
+    Reason.IN_DOUBT: "In doubt",
     Reason.SCHEMA: "Broke its schema",
 }
 _CAUSES = {
@@ -57,6 +58,7 @@ _CAUSES = {
     Cause.FORCED_CALL: "A call was demanded",
     Cause.FAULTY_CALL: "A call was unreadable or broke its schema",
     Cause.UNKNOWN_TOOL: "A call named no tool that may be called",
+    Cause.DOUBT: "Some text looked like a call",
     Cause.STALL: "The model had ended its turn too early",
     Cause.FORBIDDEN_CALL: "The reply was a call although tool_choice is none",
     Cause.FORMAT: "The answer did not fit response_format",

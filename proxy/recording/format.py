@@ -68,6 +68,8 @@ class Recipe(_Part):
     learnt: Json | None = None
     call_start: StoredCallStart | None = None
     continues: bool | None = None
+    unmarked_calls: bool | None = None
+    turn_header: str | None = None
 
     @classmethod
     def of(cls, profile: Profile, engine: str) -> "Recipe":
@@ -81,6 +83,8 @@ class Recipe(_Part):
             learnt=write_dialect(profile.learnt) if profile.learnt else None,
             call_start=StoredCallStart(**vars(profile.call_start)) if profile.call_start else None,
             continues=profile.continues,
+            unmarked_calls=profile.calls_are_unmarked,
+            turn_header=profile.turn_header,
         )
 
     def profile(self) -> Profile:
@@ -94,6 +98,8 @@ class Recipe(_Part):
             learnt=self.learnt_row(),
             call_start=CallStart(start.opener, start.before_name, start.around_user) if start else None,
             continues=bool(self.continues or start),
+            calls_are_unmarked=bool(self.unmarked_calls),
+            turn_header=self.turn_header or "",
         )
 
     def learnt_row(self) -> Dialect | None:

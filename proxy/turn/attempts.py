@@ -65,6 +65,8 @@ def rules_for(
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
         expects_call=expects_call,
         may_start_in_reasoning=not opened_is_known,
+        calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
+        turn_header=profile.turn_header,
         first_only=request.parallel is False,
         live=live and request.n == 1,
     )
@@ -239,7 +241,7 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
     """Returns the test of whether the engine can be stopped, for an attempt of which only a call is wanted."""
     ask = attempt.ask
     reply = attempt.reply
-    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK
+    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK or ask.cause is Cause.DOUBT
     if not goes_on_to_a_call:
         return None
     longest_content = reply.content_size + _LONGEST_PREFACE

@@ -4,7 +4,7 @@ What was sound is never generated again: text that was sent stays, and so do sou
 """
 
 from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text, rejection
-from proxy.core.mending.faults import failed_calls
+from proxy.core.mending.faults import doubts, failed_calls
 from proxy.core.mending.stalls import announced_call, is_silent
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask
@@ -12,6 +12,7 @@ from proxy.trace import Trace
 from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit, rules_for
+from proxy.turn.doubts import meant_calls
 from proxy.turn.failed_calls import FailedCalls
 from proxy.turn.faulty_calls import CallMender
 from proxy.turn.forbidden import CallWatch, forbids_calls
@@ -73,6 +74,8 @@ class ChoiceRun:
         self._sent = len(first.reply.sent_calls)
         if may_stall:
             await self._end_the_stall(first)
+        if not second and self._ladder.reask:
+            await self._settle_doubts(first)
         if second:
             first = await self._add(first, second)
         elif any(not first.reply.rules.judge.is_answer(first.reply.candidate_of(c)) for c in failed_calls(first.reply)):
@@ -85,17 +88,30 @@ class ChoiceRun:
             await self._close(first, release=bool(self._held))
 
     async def _end_the_stall(self, first: Attempt) -> None:
+        if self.calls:
+            return
         cut = announced_call(first.reply)
         second = await announced_calls(first, cut, self._ladder) if cut and self._ladder.reask else None
-        if second:
-            await CallMender(second, self._ladder, self._trace).run()
-        if second and second.reply.calls:
+        if await self._take_calls(second):
             first.reply.discard_empty_opener()
-            self.calls = list(second.reply.calls)
-            self._last = second
         elif cut or (is_silent(first.reply) and not self._held):
             self._trace.stalls += 1
             self._trace.warn(_ANNOUNCED if cut else _SILENT)
+
+    async def _settle_doubts(self, first: Attempt) -> None:
+        in_doubt = doubts(first.reply)
+        if in_doubt and await self._take_calls(await meant_calls(first, in_doubt, self._ladder)):
+            called = {None, *(call.name for call in self.calls)}
+            first.reply.discard([doubt for doubt in in_doubt if doubt.name in called])
+
+    async def _take_calls(self, second: Attempt | None) -> bool:
+        """Makes a second attempt's calls the choice's, once they are mended. Returns False if it has none."""
+        if second:
+            await CallMender(second, self._ladder, self._trace).run()
+        if second and second.reply.calls:
+            self.calls = list(second.reply.calls)
+            self._last = second
+        return bool(self.calls)
 
     async def _add(self, first: Attempt, second: Attempt) -> Attempt:
         """Sends a second attempt that takes the place of failed markup. Returns it, for the words that it may hold."""

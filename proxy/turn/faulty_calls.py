@@ -68,6 +68,9 @@ class CallMender:
     def _steps(self, fault: Fault, profile: Profile) -> Iterator[Ask]:
         first = self._first
         ask = replace(first.ask, cause=Cause.FAULTY_CALL, reasoning=first.finished_reasoning, constraint=None)
+        if profile.constrains:
+            # A value that was sampled by bad luck is best replaced by the likeliest one.
+            ask = replace(ask, options=ask.options | {"temperature": 0})
         sound_text = first.opening(fault.cut.offset, fault.cut.added) if fault.cut else None
         if sound_text and self._may_continue:
             yield replace(ask, step=Step.CONTINUE, opening=sound_text)
@@ -84,7 +87,7 @@ class CallMender:
             opening = call_opening(profile.call_start, told.expected)
             yield replace(told, step=Step.COMPLAIN, reasoning="", opening=opening)
         else:
-            yield replace(told, step=Step.COMPLAIN, reasoning=None)
+            yield replace(told, step=Step.COMPLAIN, reasoning=None, options=first.ask.options)
 
     def _may_be_constrained(self, fault: Fault) -> bool:
         is_promised = self._ladder.request.forced or fault.tool.strict

@@ -7,7 +7,7 @@ for how long that text must wait.
 from dataclasses import replace
 
 from proxy.core.events import Event, Text
-from proxy.core.mending.faults import failed_calls
+from proxy.core.mending.faults import doubts, failed_calls
 from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
 from proxy.prompt.plan import Ask
@@ -81,4 +81,4 @@ class CallWatch:
 
 
 def _is_only_call_markup(reading: Reply) -> bool:
-    return bool(reading.calls or failed_calls(reading)) and not reading.content.strip()
+    return bool(reading.calls or failed_calls(reading) or doubts(reading)) and not reading.content.strip()

@@ -3,13 +3,14 @@
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Fragment, Started
-from proxy.core.mending.faults import failed_calls, faulty_calls
+from proxy.core.mending.faults import doubts, failed_calls, faulty_calls
 from proxy.core.mending.stalls import announced_call, is_silent
 from proxy.core.reply import Delta, Reply
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
 from proxy.request.chat import read_request
 from proxy.turn.attempts import rules_for
+from proxy.turn.forbidden import forbids_calls
 from proxy.turn.policy import Policy
 from tests.support.cases import Reading, declare, prompt_end
 
@@ -64,7 +65,11 @@ def read_case(case, pieces, **options):
             delta = Delta(piece.get("content") or "", reasoning, piece.get("tool_calls"))
             events += feed(reply, delta)
     events += feed(reply, Delta(finish="length" if case.get("finish") == "length" else "stop"))
-    asked_again = bool(faulty_calls(reply) or failed_calls(reply) or announced_call(reply) or is_silent(reply))
+    asked_again = bool(
+        faulty_calls(reply) or failed_calls(reply) or doubts(reply) or announced_call(reply) or is_silent(reply)
+    )
+    if forbids_calls(request_of(case)):
+        asked_again = read_case(case | {"request": {}}, pieces).reply.is_only_calls
     events += reply.close() + reply.calls[len(reply.sent_calls) :]
     calls = [(call.name, call.arguments) for call in reply.calls]
     return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again)

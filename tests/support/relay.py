@@ -11,17 +11,12 @@ GENERATING = ("/completion", "/api/generate", "/v1/completions", "/v1/chat/compl
 
 
 class Relay(Engine):
-    """`script` sets the first reply. Without one, the model writes that too, and `written` keeps it."""
+    """`script` sets the first reply. Without one, the model writes that too."""
 
     def __init__(self, engine_url):
         super().__init__()
-        self.http = httpx.Client(base_url=engine_url, timeout=900, trust_env=False)
-        self.written = []
-        """The text of each of llama.cpp's generations."""
-
-    def script(self, *replies):
-        super().script(*replies)
-        self.written = []
+        limits = httpx.Limits(max_keepalive_connections=0)  # llama.cpp closes a connection after a stream
+        self.http = httpx.Client(base_url=engine_url, timeout=900, trust_env=False, limits=limits)
 
     def route(self, handler, path, body):
         is_probe = b"Hello." in handler.seen.raw
@@ -35,14 +30,9 @@ class Relay(Engine):
             handler.send_header("content-type", response.headers.get("content-type", "text/plain"))
             handler.send_header("transfer-encoding", "chunked")
             handler.end_headers()
-            pieces = []
             with suppress(ConnectionError):  # the proxy may stop the engine early
                 for piece in response.iter_bytes():
-                    pieces.append(piece)
                     handler.send(piece)
-            if path == "/completion":
-                lines = [line for line in b"".join(pieces).split(b"\n")[:-1] if line.startswith(b"data: ")]
-                self.written.append("".join(json.loads(line[6:]).get("content", "") for line in lines))
             return handler.send(b"")
 
 

@@ -134,7 +134,7 @@ def test_if_the_second_attempt_fails_the_first_reading_stands(engine, proxy, sec
         UNREADABLE.replace("</tool_call>", "That is the form."),
         "So:\n" + hermes(name="other") + "\nShall I?",
         Say(UNREADABLE, "length"),
-        "`" + BARE,
+        "So: `" + BARE,
     ],
 )
 def test_examples_and_cut_off_replies_are_not_asked_again(engine, proxy, reply):

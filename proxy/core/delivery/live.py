@@ -12,7 +12,7 @@ from proxy.core.values.writer import write
 class LiveCall:
     """One call that may go out live. It follows the tree of its arguments as the reader fills it."""
 
-    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool, previous: Call | None) -> None:
+    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool, previous: list[Call]) -> None:
         self.candidate = candidate
         self.name = tool.name
         self.deferred: list[Event] = []
@@ -23,21 +23,20 @@ class LiveCall:
         self._pieces = _pieces(arguments, tool)
         self._known: list[str] = []
         self._sent = 0
-        self._repeated = previous.arguments if previous and previous.name == tool.name else None
-        """The arguments of the call before, for as long as this one may be the same again."""
+        self._repeated = [call.arguments for call in previous if call.name == tool.name]
+        """The arguments of the calls before, for as long as this one may be the same again."""
         self._matched = 0
 
     @property
     def may_be_a_repeat(self) -> bool:
-        return self._repeated is not None
+        return bool(self._repeated)
 
     def follow(self) -> None:
         """Take what has become certain since the last time."""
         try:
             while (piece := next(self._pieces, None)) is not None:
                 self._known.append(piece)
-                if self._repeated is not None and not self._repeated.startswith(piece, self._matched):
-                    self._repeated = None
+                self._repeated = [earlier for earlier in self._repeated if earlier.startswith(piece, self._matched)]
                 self._matched += len(piece)
         except UnreadableError:
             pass  # the verdict will say so

@@ -6,7 +6,7 @@ It is told what each stretch of the reply is, and reads none of it.
 from dataclasses import dataclass, replace
 
 from proxy.core.delivery.live import LiveCall
-from proxy.core.delivery.repeats import MAX_REPEATS, last_run, same_call
+from proxy.core.delivery.repeats import LONGEST_CYCLE, Cycles, last_run
 from proxy.core.delivery.spacing import Spacing
 from proxy.core.delivery.waiting import Entry, Failed, is_prose, without
 from proxy.core.events import (
@@ -25,6 +25,7 @@ from proxy.core.events import (
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object
 
+_PROSE_AFTER_A_DOUBT = 400
 _AFTER_THE_END = "it came after the model had run past its turn"
 
 
@@ -68,7 +69,9 @@ class Output:
         self._prose_until = 0
         """How many of the waiting entries can go, once it is clear that their prose is prose."""
         self._live: LiveCall | None = None
-        self._repeats = 0
+        self._cycles = Cycles()
+        self._patience = 0
+        """How many more characters of prose wait behind a doubt."""
         self._candidates: dict[int, tuple[Outcome, Candidate]] = {}
         """What each outcome was read from, under its id. The outcome is kept so that the id stays its own."""
         self.empty_opener_end: int | None = None
@@ -97,6 +100,10 @@ class Output:
 
     def add_content(self, text: str) -> None:
         self.released += len(text)
+        self._patience -= len(text)
+        if self._patience > 0:
+            self._waiting.append(text)
+            return
         if self.outcomes and not text.isspace():
             self.settled = len(self.outcomes)
             if not self.holding:
@@ -136,6 +143,11 @@ class Output:
     def failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Markup that becomes content, unless a second attempt replaces its outcomes."""
         self._waiting.append(Failed(markup, outcomes))
+
+    def add_doubt(self, candidate: Candidate, doubt: Rejected) -> None:
+        """Text that may have been meant as a call. It waits, with a little prose after it, for a second attempt."""
+        self.failed(doubt.raw, [self.decide(candidate, doubt)])
+        self._patience = _PROSE_AFTER_A_DOUBT
 
     def _release(self, count: int) -> None:
         for entry in self._waiting[:count]:
@@ -213,7 +225,7 @@ class Output:
             return
         if self._may_be_mended:
             return  # an earlier call may yet be replaced, and calls go out in order
-        self._live = LiveCall(candidate, candidate.arguments, tool, self.calls[-1] if self.calls else None)
+        self._live = LiveCall(candidate, candidate.arguments, tool, self.calls[-LONGEST_CYCLE:])
         if not self._live.may_be_a_repeat:
             self._announce(self._live)
 
@@ -234,6 +246,7 @@ class Output:
 
     def decide(self, candidate: Candidate, outcome: Outcome, *, strict: bool = False) -> Outcome:
         """Record a candidate's outcome. A live call is finished only by `confirm`."""
+        self._patience = 0
         if self.ran_away:
             outcome = Rejected(Reason.REPEATED, outcome.name, _AFTER_THE_END, outcome.dialect, outcome.raw)
         elif isinstance(outcome, Call) and self._is_full:
@@ -246,12 +259,11 @@ class Output:
         elif live and live.candidate is candidate:
             place = self.delivered
             outcome = self._judge_live(live, live.checked(outcome, strict=strict))
-        self._repeats = self._repeats + 1 if self.outcomes and same_call(self.outcomes[-1], outcome) else 1
         self.outcomes.append(outcome)
         self._candidates[id(outcome)] = outcome, candidate
         if isinstance(outcome, Call):
             self.calls.insert(place, outcome)
-        if self._repeats == MAX_REPEATS:
+        if self._cycles.runs_away(outcome):
             self.drop_repeats()
             self.ran_away = True
         return self.outcomes[-1]
@@ -267,9 +279,9 @@ class Output:
     def drop_repeats(self) -> None:
         """The reply ends in a loop, if it ends in repeats. Only the first of them was meant."""
         run = last_run(self.outcomes)
-        for at in run:
+        for at in reversed(run):
             repeat = self.calls.pop()
-            self._withhold(at, repeat, Reason.REPEATED, "the model wrote the same call again and again")
+            self._withhold(at, repeat, Reason.REPEATED, "the model wrote the same calls again and again")
 
     def _withhold(self, at: int, call: Call, reason: Reason, detail: str) -> None:
         rejected = rejection(call, reason, detail)

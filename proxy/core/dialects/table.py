@@ -87,6 +87,12 @@ def _dsml(prefix: str, *ends: str) -> Dialect:
 
 OBJECT, NAMED_JSON, TAGS, KEY_VALUE, EXPRESSION = Shape
 FENCE = "```"
+TURN_HEADERS = (
+    *("<|im_start|>user", "<|im_start|>system", "<|im_user|>", "<|user|>", "<｜User｜>", "<|USER_TOKEN|>"),
+    *("<|start_header_id|>user", "<|header_start|>user", "<|start_of_role|>user", "<|start|>user"),
+    *("<start_of_turn>user", "<|turn>user"),
+)
+"""How common templates begin a turn that is not the model's. A template that can be rendered also teaches its own."""
 _TOOL_CALL = _tag("tool_call")
 _FUNCTION = ("<function = {name}>", "</function>")
 _PARAMETER = ("<parameter = {name}>", "</parameter>")
@@ -172,7 +178,7 @@ DIALECTS = (
                    thinking=(_tag("ifm|think"), _tag("ifm|think_fast"), _tag("ifm|think_faster")),
                    ends=("<|ifm|im_end|>",)), "ifm|{}"),
     Dialect("pythonic", EXPRESSION, "Llama 3.2, Llama 4, ToolACE, Gemma 3", bare=True,
-            wrappers=(("<|python_start|>", "<|python_end|>"),), ends=("<end_of_turn>",)),
+            wrappers=(("<|python_start|>", "<|python_end|>"),), ends=("<end_of_turn>", "<eos>")),
     Dialect("lfm2", EXPRESSION, "LFM2, LFM2.5", wrappers=(("<|tool_call_start|>", "<|tool_call_end|>"),),
             results=("<|tool_response_start|>",)),
     Dialect("olmo3", EXPRESSION, "OLMo 3", wrappers=(_tag("function_calls"),)),

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from functools import cached_property, lru_cache
 
 from proxy.core.dialects.harmony import HEADER_OPENERS, HEADER_TOKENS, MESSAGE_ENDS, NEXT_RECIPIENT
-from proxy.core.dialects.table import DIALECTS, FENCE, Dialect
+from proxy.core.dialects.table import DIALECTS, FENCE, TURN_HEADERS, Dialect
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import CALL_WORD, NAME, Markers, markers
 
@@ -172,6 +172,11 @@ def _wrapper(opener: str, rows: tuple[Dialect, ...]) -> Wrapper:
     owners = tuple(row for row in rows if opener in dict(row.wrappers))
     closers = frozenset(closer for row in owners for start, closer in row.wrappers if start == opener and closer)
     return Wrapper(opener, closers, owners)
+
+
+def header_tokens(learnt: str) -> list[str]:
+    """Returns the special tokens with which a turn's header may begin, the template's own included."""
+    return sorted({token for header in (*TURN_HEADERS, learnt) for token in _tokens(header)})
 
 
 def _tokens(template: str) -> list[str]:

@@ -9,7 +9,7 @@ from proxy.core.dialects.table import Dialect, Pair, Shape
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.dialects.well_formed import DialectError, check_dialect
 from proxy.core.judge import Judge
-from proxy.core.learning.call_start import CallStart, call_start
+from proxy.core.learning.call_start import CallStart, call_start, turn_header
 from proxy.core.learning.renderings import (
     ANSWER,
     NAME,
@@ -34,6 +34,7 @@ class Lesson:
     row: Dialect | None = None
     reasoning_block: Pair | None = None
     call_start: CallStart | None = None
+    turn_header: str = ""
 
 
 @lru_cache(maxsize=64)
@@ -45,8 +46,8 @@ def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
         if not turns.call or _reads_calls(turns, vocabulary):
             reads_calls.append(row)
             if _reads_the_rest(turns, vocabulary, renderings.question):
-                return Lesson(row, turns.reasoning_block, call_start(turns))
-    return Lesson(reads_calls[0], None, call_start(turns)) if reads_calls else Lesson()
+                return Lesson(row, turns.reasoning_block, call_start(turns), turn_header(turns))
+    return Lesson(reads_calls[0], None, call_start(turns), turn_header(turns)) if reads_calls else Lesson()
 
 
 def _candidates(turns: Turns) -> Iterator[Dialect | None]:
@@ -80,7 +81,7 @@ def _tokens(*markers: str) -> tuple[str, ...]:
 
 
 def _read(text: str, vocabulary: Vocabulary, opened: str | None = None) -> Reply:
-    reply = Reply(Rules(vocabulary, Judge(Toolset([Tool(NAME, PARAMETERS)]))), opened)
+    reply = Reply(Rules(vocabulary, Judge(Toolset([Tool(NAME, PARAMETERS)])), only_dialects=True), opened)
     reply.feed(Delta(text, finish="stop"))
     while reply.step():
         pass

@@ -14,6 +14,7 @@ from proxy.core.markup.context import Context
 from proxy.core.markup.envelope import LABEL_KEYS, NAME_KEYS
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import ABOUT_CALLS
+from proxy.core.values.tag_doubts import name_in
 from proxy.core.values.tree import Candidate
 
 _PROBLEM = "its markup is garbled: a tag, a bracket or a quote is missing or misspelt"
@@ -76,6 +77,13 @@ def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> R
     if not ends_as_markup or not _speaks_of_a_tool(context, before + markup, known_marker=known_marker):
         return None
     return Candidate("", start, cursor.at, tool_named_in(context, before + markup), problem=_PROBLEM, cut=cut)
+
+
+def skip_headless_call(context: Context) -> Reading[bool]:
+    """Moves past parameter tags and a call's closers. False unless the first tag names a declared parameter."""
+    tag = yield from context.cursor.take(context.vocabulary.parameter_openers)
+    is_declared = tag is not None and any(name_in(tag.name) in tool.schema.keys for tool in context.tools.callable)
+    return is_declared and (yield from _skip_to_end(context))
 
 
 def _skip_to_end(context: Context) -> Reading[bool]:

@@ -75,6 +75,15 @@ def failed_calls(reply: Reply) -> list[Rejected]:
     return [outcome for outcome in reply.trailing_outcomes if isinstance(outcome, Rejected) and outcome.is_failed_call]
 
 
+def doubts(reply: Reply) -> list[Rejected]:
+    """Returns the text that may have been meant as calls, if the model has ended its turn without any real one."""
+    if reply.cut or reply.calls:
+        return []
+    return [
+        outcome for outcome in reply.outcomes if isinstance(outcome, Rejected) and outcome.reason is Reason.IN_DOUBT
+    ]
+
+
 def schema_fault(reply: Reply, call: Call, violations: list[Violation]) -> Fault:
     """Returns the fault of a call that could be read, and breaks its schema at these places."""
     tool = reply.rules.judge.tools.by_name[call.name]

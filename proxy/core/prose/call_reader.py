@@ -6,7 +6,7 @@ It knows no shape of a call: that is for `markup/`.
 from dataclasses import dataclass, field
 
 from proxy.core.delivery.output import Output, with_markup
-from proxy.core.delivery.repeats import MAX_REPEATS, same_call
+from proxy.core.delivery.repeats import Cycles
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.judge import Judge
@@ -60,13 +60,13 @@ class CallReader:
         """Read a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
         found = Found(block)
         self._certain = found if certain else None
-        repeats = 0
+        cycles = Cycles()
+        runs_away = False
         try:
-            while repeats < MAX_REPEATS and (candidate := (yield from block.next(recipient))):
+            while not runs_away and (candidate := (yield from block.next(recipient))):
                 recipient = None
                 outcome = yield from self._verdict(candidate)
-                repeated = bool(found.outcomes) and same_call(found.outcomes[-1], outcome) and not candidate.bare
-                repeats = repeats + 1 if repeated else 1
+                runs_away = cycles.runs_away(outcome) and not candidate.bare
                 found.outcomes.append(outcome)
                 if self.output.is_live(candidate):
                     self._decide(found)
@@ -83,15 +83,20 @@ class CallReader:
 
     def read_garbled(self, *, known_marker: bool, before: str = "") -> Reading[Found | None]:
         """Read markup in which no block found a call."""
-        block = self.block()
+        start = self._cursor.at
         candidate = yield from read_garbled(self.context, known_marker=known_marker, before=before)
-        return None if candidate is None else (yield from self.failed(block, candidate))
+        return None if candidate is None else (yield from self.judged(start, candidate.end, [candidate]))
 
-    def failed(self, block: Block, candidate: Candidate) -> Reading[Found]:
-        """A block that is nothing but this candidate, which no reader could read."""
-        block.candidates.append(candidate)
-        block.end = candidate.end
-        return Found(block, [(yield from self._verdict(candidate))])
+    def judged(self, start: int, end: int, candidates: list[Candidate]) -> Reading[Found]:
+        """Returns a block of candidates that another reader has found, with their outcomes."""
+        block = self.block()
+        block.start = start
+        block.end = end
+        block.candidates = candidates
+        found = Found(block)
+        for candidate in candidates:
+            found.outcomes.append((yield from self._verdict(candidate)))
+        return found
 
     def _begin(self, candidate: Candidate) -> None:
         """The arguments of a call start. In live mode it goes out, after those before it."""

@@ -13,8 +13,10 @@ from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, LIST_OPENER, ends_reply
 from proxy.core.events import Hint, Reason, Rejected, Span
 from proxy.core.markup.arguments import declared_name
+from proxy.core.markup.garbled import skip_headless_call
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.position import Position
+from proxy.core.prose.unmarked_sites import UnmarkedSites
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, markers
@@ -42,12 +44,36 @@ class CallSites:
         self._vocabulary = rules.vocabulary
         self._output = output
         self._position = position
+        self._unmarked = UnmarkedSites(cursor, rules, self.reader, position)
         self._owed: set[str] = set()
         """Closers of wrappers that were left open. They are markup even after other text."""
         self._searched_until = 0
         """No garbled call starts before here."""
 
     def at_start(self, start: int) -> Reading[bool]:
+        """A call before any prose."""
+        if (yield from self._known_start(start)):
+            return True
+        self._cursor.rewind(start)
+        if (yield from self._cursor.sees(JSON_START)):
+            return (yield from self._unmarked_call(start))
+        return (yield from self.at_line_start())
+
+    def at_line_start(self) -> Reading[bool]:
+        """A call that starts a line with no marker at all. One that starts with a marker comes to `marker`."""
+        cursor = self._cursor
+        start = cursor.at
+        has_marker = (yield from cursor.peek()) in ("<", "[", "{") and (
+            yield from cursor.sees(self._vocabulary.in_prose)
+        )
+        return not has_marker and (yield from self._unmarked_call(start))
+
+    def _unmarked_call(self, start: int) -> Reading[bool]:
+        """If there is none, the cursor is back at `start`."""
+        found = yield from self._unmarked.read(start, self.answer_closer)
+        return found if isinstance(found, bool) else self._settle(found)
+
+    def _known_start(self, start: int) -> Reading[bool]:
         """A call that starts with JSON, a list, a fence or its tool's name."""
         cursor = self._cursor
         if (yield from declared_name(cursor, self._rules.judge.tools)):
@@ -71,7 +97,7 @@ class CallSites:
             markers('{ "', *sorted(vocabulary.parameter_leads | vocabulary.separators))
         )
         cursor.rewind(start)
-        if (yield from self._block(start)):
+        if (yield from self._block(start)) or (yield from self._unmarked_call(start)):
             return True
         return arguments_follow is not None and (yield from self._garbled(start, known_marker=True))
 
@@ -99,7 +125,7 @@ class CallSites:
         cursor = self._cursor
         firm = hit.template in self._vocabulary.firm_openers
         cursor.rewind(start)
-        if (yield from self._block(start)):
+        if (yield from self._block(start)) or (not firm and (yield from self._unmarked_call(start))):
             return True
         cursor.rewind(start + len(hit.text))
         if not (firm or hit.template == INVENTED_OPENER) or (yield from self._position.mentioned(start)):
@@ -153,11 +179,40 @@ class CallSites:
         """`function=get_weather>⏎<parameter=city>`: the name has gone out as prose, but the rest need not."""
         cursor = self._cursor
         word = _LAST_WORD.search(cursor.text(start - _LOOK_BACK, start))
-        if word is None or self._position.in_sentence(start) or not self._rules.judge.tools.find(word[1]):
+        if self._position.in_sentence(start):
             return False
+        if word is None or not self._rules.judge.tools.find(word[1]):
+            return (yield from self._headless_call(hit, start))
         cursor.rewind(start)
         if (yield from self._garbled(start, known_marker=True, before=f"{word[1]} ")):
             return True
+        cursor.rewind(start + len(hit.text))
+        return False
+
+    def _headless_call(self, hit: Hit, start: int) -> Reading[bool]:
+        """`<parameter=city>Oslo</parameter></function>`: a declared parameter, and closers that nothing has opened."""
+        cursor = self._cursor
+        if self._output.outcomes or start < self._searched_until or not self._position.starts_line(start):
+            return False
+        cursor.rewind(start)
+        if (yield from skip_headless_call(self.reader.context)):
+            return self._unmarked.doubt(start, None)
+        self._searched_until = cursor.at
+        cursor.rewind(start + len(hit.text))
+        return False
+
+    def in_open_fence(self, hit: Hit, start: int) -> Reading[bool]:
+        """A call in a code fence is an example, but one that ends the reply while the fence is open is in doubt."""
+        cursor = self._cursor
+        position = self._position
+        may_be_a_call = hit.template in self._vocabulary.firm_openers and start >= self._searched_until
+        if not may_be_a_call or self._output.outcomes or not (position.in_fence(start) and position.starts_line(start)):
+            return False
+        cursor.rewind(start)
+        found = yield from self.reader.read(self.reader.block(), certain=False)
+        if found.all_calls and (yield from cursor.lookahead(ends_reply(cursor, self._vocabulary))) and not cursor.cut:
+            return self._unmarked.doubt(start, found.outcomes[0].name)
+        self._searched_until = cursor.at
         cursor.rewind(start + len(hit.text))
         return False
 
@@ -184,8 +239,13 @@ class CallSites:
             found = yield from self.reader.read(self.reader.block(), certain=False)
             if found.all_calls:
                 return self._settle(found)
+        return (yield from self.run_away(start, "the model went on to invent the tool's result"))
+
+    def run_away(self, start: int, detail: str) -> Reading[bool]:
+        """The model's turn ended at `start`, and what it has invented after that is withheld. Always True."""
+        cursor = self._cursor
+        output = self._output
         self.reader.leftovers.finish()
-        detail = "the model went on to invent the tool's result"
         output.outcomes.append(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""))
         output.gap()
         output.ran_away = True
@@ -203,12 +263,12 @@ class CallSites:
         yield from cursor.spaces()
         if (yield from cursor.sees(self._vocabulary.call_openers)):
             return  # Muse writes whole markup in the frame
-        block = self.reader.block()
+        start = cursor.at
         if end := (yield from cursor.until(self._vocabulary.endings)):
             cursor.unread(end)
         problem = "the message's body is not an object of arguments"
-        candidate = Candidate(row.name, block.start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
-        self._settle((yield from self.reader.failed(block, candidate)))
+        candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
+        self._settle((yield from self.reader.judged(start, cursor.at, [candidate])))
 
     def _block(self, start: int, quote: str = "") -> Reading[bool]:
         """Read call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
@@ -232,6 +292,10 @@ class CallSites:
             cursor.rewind(block.end)
         if stands and self._settle(found):
             return True
+        end = cursor.at
+        if block.end > block.start and (yield from self._unmarked_call(start)):
+            return True
+        cursor.rewind(end)
         if block.end > block.start:  # it is text, and is not searched again
             self._position.content(cursor.text(start))
             return True

@@ -6,8 +6,11 @@ This follows the reply through what may stand before any prose, through prose, a
 messages. It hands reasoning to `reasoning.py` and call markup to `call_sites.py`, and reads neither itself.
 """
 
+import re
+
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, Header, read_header
+from proxy.core.dialects.table import TURN_HEADERS
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, LIST_OPENER, ReasoningBlock, ends_reply
 from proxy.core.events import Hint
 from proxy.core.prose.call_sites import JSON_START, CallSites
@@ -17,6 +20,9 @@ from proxy.core.prose.reasoning import ReasoningReader
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
+
+_LINE_BREAK = "\n"
+_BLANK = re.compile(r"\s*")
 
 
 class Extractor:
@@ -37,13 +43,16 @@ class Extractor:
         self._seeks_calls = self._has_tools
         """False also within a message that is addressed to the user."""
         self._reasoning_until = -1
+        self._turn_headers = {*TURN_HEADERS, rules.turn_header} - {""} if self._has_tools else set()
+        self._in_prose = rules.vocabulary.in_prose.with_more(_LINE_BREAK, *self._turn_headers)
+        self._in_prose_after_call = rules.vocabulary.in_prose_after_call.with_more(_LINE_BREAK, *self._turn_headers)
 
     @property
     def _markers(self) -> Markers:
         vocabulary = self._vocabulary
         if not self._seeks_calls:
             return vocabulary.in_plain_prose
-        return vocabulary.in_prose_after_call if self._output.outcomes else vocabulary.in_prose
+        return self._in_prose_after_call if self._output.outcomes else self._in_prose
 
     def read(self, opened: str | None) -> Reading[None]:
         """`opened` is the opener of the reasoning block in which the prompt ends."""
@@ -72,7 +81,10 @@ class Extractor:
             self._leftovers.check(cursor.at, None)
             return False
         start = cursor.at - len(hit.text)
-        if not (yield from self._markup(hit, start)):
+        if hit.template == _LINE_BREAK:
+            position.content(hit.text + (yield from cursor.run(_BLANK)))
+            yield from self._calls.at_line_start()
+        elif not (yield from self._markup(hit, start)):
             position.content(cursor.text(start))
         return True
 
@@ -90,6 +102,9 @@ class Extractor:
         if blank := (yield from cursor.spaces()):
             self._output.add_content(blank)
         start = cursor.at
+        if self._has_tools and not start and (yield from self._leading_end_token()):
+            return position.remove(start)
+        cursor.rewind(start)
         hit = yield from cursor.take(self._vocabulary.at_start)
         if hit and (yield from self._opening_marker(hit, start, blank)):
             return True
@@ -102,6 +117,12 @@ class Extractor:
         if (yield from cursor.sees(JSON_START)) and (yield from pass_json(cursor, position.content)):
             position.pass_over()
         return False
+
+    def _leading_end_token(self) -> Reading[bool]:
+        """`<eos>Room 12 is free.` With a space after it, the token is the subject of a sentence."""
+        token = yield from self._cursor.take(self._vocabulary.turn_ends)
+        is_only_an_end = token is not None and token.template not in self._vocabulary.openers | self._turn_headers
+        return is_only_an_end and (yield from self._cursor.peek()) != " "
 
     def _opening_marker(self, hit: Hit, start: int, blank: str) -> Reading[bool]:
         """`<think>`, a `</think>` that closes nothing, or the `<answer>` directly after reasoning."""
@@ -127,15 +148,23 @@ class Extractor:
             return position.remove(start)
         if template in vocabulary.results and self._seeks_calls and (yield from self._calls.result(hit, start)):
             return True
+        if template in self._turn_headers and (yield from self._begins_a_turn(start)):
+            return (yield from self._calls.run_away(start, "the model went on to write the next turn itself"))
         if template in vocabulary.ends or template in vocabulary.frames or template == self._calls.answer_closer:
             return (yield from self._boundary(hit, start))
         if position.quoted(start):
-            return False
+            return self._seeks_calls and (yield from self._calls.in_open_fence(hit, start))
         if template in vocabulary.reasoning_blocks:
             return (yield from self._empty_block_at_the_end(hit, start))
         if template in vocabulary.reasoning_closers and not self._output.reasoning:
             yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
+
+    def _begins_a_turn(self, start: int) -> Reading[bool]:
+        """Whether the header just read is meant, and is not quoted, a word of a sentence or the start of a string."""
+        position = self.position
+        in_a_string = self._cursor.text(start - 1, start) in ('"', "'") or (yield from self._cursor.peek()) == "\\"
+        return not (position.quoted(start) or in_a_string or (yield from position.mentioned(start)))
 
     def _boundary(self, hit: Hit, start: int) -> Reading[bool]:
         """An end token with text after it, or a frame's token."""
@@ -183,6 +212,7 @@ class Extractor:
         before_call = hit.template == self._calls.answer_closer and (yield from cursor.sees(vocabulary.call_openers))
         before_result = self._output.calls and (yield from cursor.sees(vocabulary.result_openers))
         following = yield from cursor.sees(vocabulary.endings)
+        before_result = before_result or (yield from cursor.sees(markers(*sorted(self._turn_headers))))
         before_frame = following and following.template in vocabulary.frames
         return bool(before_call or before_result or before_frame)
 

@@ -69,6 +69,8 @@ class Leftovers:
         host = self._host
         if host and host.last and self._is_open:
             host.holds_a_call = True  # its leftovers have begun, and have not come to a closer
+        if host and host.candidate.problem:
+            host.holds_a_call = True  # nothing shows for sure where a call ends that cannot be read
         if host and host.holds_a_call:
             return False
         self.finish()
@@ -133,6 +135,7 @@ class Leftovers:
             left_over = self._brackets_go_on(stretch, stray_closer, cut=hit is None and self._cursor.cut)
         # After a call that has failed anyway, whatever ends in a closer is more of it.
         has_failed = host.last is not None or (self._last.problem is not None and self._output.holding)
+        has_failed |= host.candidate.problem is not None and host.holds_a_call and bool(stretch.strip())
         left_over = left_over or (stray_closer and has_failed)
         self._from = at + (len(hit.text) if hit else 0)
         self._touches_the_call = False

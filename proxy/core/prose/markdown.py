@@ -19,21 +19,21 @@ class Quoting:
 
     def __init__(self) -> None:
         self.inline = ""
-        self._fence = ""
+        self.fence = ""
         self._blockquote = False
         self._line_is_blank = True
         self._may_be_fence = False
 
     @property
     def quoted(self) -> bool:
-        return bool(self.inline or self._fence or self._blockquote)
+        return bool(self.inline or self.fence or self._blockquote)
 
     def feed(self, text: str) -> None:
         first, *lines = text.split("\n")
         self._continue_line(first)
         for line in lines:
             if self.inline and self._may_be_fence:
-                self._fence = self.inline
+                self.fence = self.inline
             self.inline = ""
             self._blockquote = False
             self._line_is_blank = True
@@ -44,12 +44,12 @@ class Quoting:
         if starts_line:
             text = text.lstrip()
             self._line_is_blank = not text
-        if self._fence:
+        if self.fence:
             closer = _FENCE.match(text) if starts_line else None
-            if closer and closer[1].startswith(self._fence):
-                self._fence = ""
+            if closer and closer[1].startswith(self.fence):
+                self.fence = ""
         elif starts_line and (tildes := _TILDES.match(text)):
-            self._fence = tildes[0]
+            self.fence = tildes[0]
         elif starts_line and _BLOCKQUOTE.match(text):
             self._blockquote = True
         elif not self._blockquote:

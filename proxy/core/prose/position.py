@@ -15,6 +15,8 @@ from proxy.core.scan.markers import Hit, markers
 _NO_SPACE_OR_BACKTICK = re.compile(r"[^\s`]*")
 _BLOCK_INDENT = re.compile(r"\n[ \t\r]*\n(?: {4}|\t)[ \t]*\Z")
 _REST_OF_LINE = re.compile(r"[^\r\n]*")
+_LINE_START = re.compile(r"\n {0,3}\Z")
+_QUOTATION_MARKS = tuple("\"'“”‘’«»")
 _NEAR = 64
 
 
@@ -108,6 +110,18 @@ class Position:
 
     def in_sentence(self, start: int) -> bool:
         return self._cursor.text(start - 1, start) == " " and not self.follows_markup(start)
+
+    def starts_line(self, start: int) -> bool:
+        """Whether only markup, or less indentation than a code block has, stands before this place in its line."""
+        return not self.after_prose or bool(_LINE_START.search(self._cursor.text(start - 4, start)))
+
+    def in_fence(self, at: int) -> bool:
+        return self.quoted(at) and bool(self._quoting.fence)
+
+    def between_quotes(self, start: int) -> Reading[bool]:
+        """Whether the marker just read has a quotation mark directly before it, and one directly after it."""
+        is_opened = self._cursor.text(start - 1, start) in _QUOTATION_MARKS
+        return is_opened and (yield from self._cursor.peek()) in (*_QUOTATION_MARKS, "\\")
 
     def after_sentence(self, start: int) -> bool:
         return self._cursor.text(start - 2, start) in (". ", ": ", "! ")

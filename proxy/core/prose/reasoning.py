@@ -13,6 +13,8 @@ from proxy.core.prose.position import Position
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 
+_MISSPELT_CLOSERS = ("</thinking>", "</thought>", "</reasoning>")
+
 
 class ReasoningReader:
     """Reads one block to its end. `signs` are the markers at which it looks up."""
@@ -24,7 +26,9 @@ class ReasoningReader:
         self._output = calls.output
         self._position = position
         self._kind = kind
-        self._signs = signs
+        self._signs = signs.with_more(*_MISSPELT_CLOSERS)
+        self._next_closer: int | None = None
+        """Where the search for the block's closer has found one; -1 if there is none."""
         self._drafts: list[Found] = []
         """Calls that nothing but whitespace has followed so far."""
 
@@ -96,6 +100,16 @@ class ReasoningReader:
             self._calls.accept(found, after_prose=True)
         return first
 
+    def _closes_later(self) -> Reading[bool]:
+        """Whether the block's own closer is still to come. Each stretch of the reply is searched once."""
+        cursor = self._cursor
+        if self._next_closer is None or 0 <= self._next_closer < cursor.at:
+            mark = cursor.at
+            hit = yield from cursor.until(markers(*sorted(self._kind.closers)))
+            self._next_closer = cursor.at - len(hit.text) if hit else -1
+            cursor.rewind(mark)
+        return self._next_closer >= 0
+
     def _ends(self, hit: Hit, start: int) -> Reading[bool]:
         """Whether the marker just read ends the block. The opener of another frame is then left unread."""
         position = self._position
@@ -107,10 +121,20 @@ class ReasoningReader:
             self._cursor.rewind(start)
             return True
         own = template in kind.closers
+        is_other_closer = template in self._vocabulary.reasoning_closers or template in _MISSPELT_CLOSERS
+        if is_other_closer and not own and not kind.frame and kind.closers:
+            # Another dialect's closer ends the block, if the model never writes the right one.
+            is_meant = not position.quoted(start) and not position.in_sentence(start)
+            return is_meant and not (yield from self._closes_later()) and not self._cursor.cut
         other_frame = kind.frame and template in self._vocabulary.frames and template != kind.opener
         if not own and not other_frame:
             return False
         if position.in_inline_code(start) and (yield from position.backtick_follows()):
+            return False
+        may_be_quoted = (
+            own and not kind.frame and (position.in_fence(start) or (yield from position.between_quotes(start)))
+        )
+        if may_be_quoted and ((yield from self._closes_later()) or self._cursor.cut):
             return False
         if not own and (position.quoted(start) or position.in_sentence(start)):
             return False

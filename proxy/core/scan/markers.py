@@ -92,6 +92,9 @@ class Markers:
         starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
         self._start = re.compile("|".join(starts) or "(?!)")
 
+    def with_more(self, *templates: str) -> "Markers":
+        return _with_more(self, frozenset(templates))
+
     def absent(self, text: str) -> bool:
         """Whether no marker can start anywhere in the text, whatever stands before it."""
         return self._start.search(text) is None
@@ -133,6 +136,11 @@ class Markers:
                 return at
             at += 1
         return len(text)
+
+
+@lru_cache(maxsize=256)
+def _with_more(known: Markers, more: frozenset[str]) -> Markers:
+    return Markers({*known._templates, *more})
 
 
 @lru_cache(maxsize=1024)

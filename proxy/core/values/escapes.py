@@ -1,6 +1,6 @@
 r"""What the backslashes of one string mean. It does not know where the string ends.
 
-    "a\tb"    'printf \033'    "\bfoo\b\s*"    "src\utils\new.py"
+    "a\tb"    'printf \033'    "\bfoo\b\s*"    "C:\users\new.py"
 
 Valid escapes read as their language reads them. An invalid one shows that the model left at least one backslash
 unescaped, and then the others may be meant as written too. Where that cannot be told, the string is unreadable.
@@ -8,6 +8,7 @@ unescaped, and then the others may be meant as written too. Where that cannot be
 
 import re
 import unicodedata
+from bisect import bisect_right
 from contextlib import suppress
 
 from proxy.core.scan.cursor import Cursor, Reading
@@ -26,36 +27,21 @@ _RARELY_MEANT = re.compile(r"\\[bfav/0-7]")
 """Beside an invalid escape these are a word boundary, `\\frac`, a folder or a group, and no control characters."""
 _LAYOUT = ("\\n", "\\r", "\\t")
 _BACKSLASH = "\\\\"
+_RAW_LITERAL = re.compile(r"""(?<=[(=, ])r(?:'[^'\n]{1,200}+'|\\"[^"\n]{1,200}+")""")
 _DRIVE = re.compile(r"[A-Za-z]:\\")
-_PATH_OR_PATTERN = re.compile(
-    r"(?:path|file|filename|dir|directory|folder|cwd|pattern|regexp?|glob)s?\Z", re.IGNORECASE
-)
 
-# In the outline of a string, ⏎ ␍ ⇥ stand for its \n \r \t, ⧵ for an escaped backslash, and ✗ for one that stays.
-_OUTLINE = {"\\n": "⏎", "\\r": "␍", "\\t": "⇥", _BACKSLASH: "⧵"}
-_NOT_SOURCE = re.compile(
-    r"""
-      ␍(?!⏎)                                     # \ref, \repo
-    | [^⏎⇥\n]⇥                                   # \text: a real tab indents a line
-    | [ ]⏎[a-z]                                  # a \newline
-    | ✗[^\s"'()\[\]{};,]{0,64}[⏎␍⇥]              # me\new, \s+\n
-    | ⧵(?![A-Za-z])                              # two backslashes, or one?
-    """,
-    re.VERBOSE,
-)
-_INNER_LITERAL = re.compile(r"""(?<![\w"'])[rbf]?(["'])(?!\1)(?:(?!\1).){1,200}+\1""")
-_WORD_ESCAPE = re.compile(r"✗[a-z]{3}")
-_BREAK_IN_A_WORD = re.compile(r"⏎[a-z]")
+
+def _lies_in(edges: list[int], at: int) -> bool:
+    return bisect_right(edges, at) % 2 == 1
 
 
 class Escapes:
     """Reads the escapes of one string, and decides at its end what those mean that had two readings."""
 
-    def __init__(self, cursor: Cursor, key: str, *, python: bool) -> None:
+    def __init__(self, cursor: Cursor, *, python: bool) -> None:
         self.invalid = False
         self._cursor = cursor
         self._start = cursor.at
-        self._key = key
         self._simple = _PYTHON if python else _JSON
         self._python = python
         self._read: list[tuple[int, int, str | None]] = []
@@ -69,10 +55,6 @@ class Escapes:
     def _head(self) -> str:
         return self._cursor.text(self._start, self._start + 3)
 
-    @property
-    def _is_path_or_pattern(self) -> bool:
-        return self.in_drive_path or bool(_PATH_OR_PATTERN.search(self._key))
-
     def read(self) -> Reading[tuple[str, bool]]:
         """After a backslash: what the escape means, and whether the rest of the string can still change that."""
         cursor = self._cursor
@@ -82,40 +64,35 @@ class Escapes:
             cursor.rewind(start + 1)
             self.invalid = True
         self._read.append((start, cursor.at, meaning))
-        may_change = len(self._read) == 1 and self._is_path_or_pattern
+        may_change = len(self._read) == 1 and self.in_drive_path
         may_change |= meaning is not None and bool(_RARELY_MEANT.match(cursor.text(start)))
         return "\\" if meaning is None else meaning, may_change
 
     def reread(self, end: int) -> str:
-        """The text of a string that holds an invalid escape and stops at `end`."""
-        spellings = {self._cursor.text(start, stop) for start, stop, _ in self._read}
-        if spellings.isdisjoint(_OUTLINE) or (not self.in_drive_path and self._is_source(end)):
-            return self._text(end, {})
-        if _BACKSLASH not in spellings and self._is_path_or_pattern:
-            return self._text(end, {escape: escape for escape in _LAYOUT})
-        raise UnreadableError("a string has an invalid escape, so its other backslashes have two readings")
-
-    def _text(self, end: int, instead: dict[str, str], kept: str = "\\") -> str:
-        """`instead` overrules the meaning of some escapes. `kept` stands for a backslash that stays."""
+        """Returns the text of a string that holds an invalid escape and stops at `end`."""
+        text = self._cursor.text(self._start, end)
+        escapes = [(start - self._start, stop - self._start, meaning) for start, stop, meaning in self._read]
+        unescaped = self._unescaped_stretches(text, [start for start, _, meaning in escapes if meaning is None])
         pieces = []
-        at = self._start
-        for start, stop, meaning in self._read:
-            spelling = self._cursor.text(start, stop)
-            if meaning is None or _RARELY_MEANT.match(spelling):
-                meaning = kept + spelling[1:]
-            pieces += [self._cursor.text(at, start), instead.get(spelling, meaning)]
+        at = 0
+        for start, stop, meaning in escapes:
+            spelling = text[start:stop]
+            if _lies_in(unescaped, start):
+                is_layout = spelling in _LAYOUT and not self.in_drive_path
+                if is_layout or spelling == _BACKSLASH or (spelling == "\\" and text[stop : stop + 1] == "'"):
+                    raise UnreadableError("a string has an invalid escape, so its backslashes have two readings")
+                meaning = spelling if spelling in _LAYOUT or _RARELY_MEANT.match(spelling) else meaning
+            pieces += [text[at:start], spelling if meaning is None else meaning]
             at = stop
-        return "".join([*pieces, self._cursor.text(at, end)])
+        return "".join([*pieces, text[at:]])
 
-    def _is_source(self, end: int) -> bool:
-        """Whether this is text in lines with a stray escape in it, as a program with a pattern is."""
-        outline = self._text(end, _OUTLINE, kept="✗")
-        in_lines = ("⏎" in outline or "\n" in outline) and " " in outline
-        # \section{A}\newpage: where escapes are words, a line break that starts one may be one too.
-        like_latex = _WORD_ESCAPE.search(outline) and _BREAK_IN_A_WORD.search(outline)
-        # sed 's/\(a\)/\1\n/': a quoted literal does not span lines.
-        break_in_literal = any("⏎" in literal[0] for literal in _INNER_LITERAL.finditer(outline))
-        return in_lines and not (like_latex or break_in_literal or _NOT_SOURCE.search(outline))
+    def _unescaped_stretches(self, text: str, invalid: list[int]) -> list[int]:
+        """Returns the starts and ends of the stretches in which the model has not escaped its backslashes.
+
+        Python's `r'\\d+'` says so itself. Without one around every invalid escape, it may be so anywhere.
+        """
+        raw_literals = [edge for found in _RAW_LITERAL.finditer(text) for edge in found.span()]
+        return raw_literals if all(_lies_in(raw_literals, at) for at in invalid) else [0, len(text)]
 
     def _meaning(self) -> Reading[str | None]:
         cursor = self._cursor

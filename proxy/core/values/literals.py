@@ -48,7 +48,6 @@ class LiteralReader:
         self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
         self._open: list[str] = []
         """The containers that are open: their opening brackets, or _ARGUMENTS."""
-        self._last_key = ""
 
     def value(self, attach: Attach) -> Reading[None]:
         cursor = self._cursor
@@ -81,7 +80,6 @@ class LiteralReader:
             node.places.append(place := Place(cursor.at))
             key = yield from self._key()
             place.key = key
-            self._last_key = key
             yield from self._blank()
             if not (yield from cursor.accept(self._assigners(opener))):
                 raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
@@ -206,7 +204,6 @@ class LiteralReader:
             self._repairs.add("python_literal")
         quotes = Quotes(
             opener if is_delimiter else opener.lstrip("r"),
-            key=self._last_key,
             python=native or opener != '"',
             raw=not is_delimiter and opener.startswith("r"),
             delimiter=is_delimiter,

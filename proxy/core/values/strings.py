@@ -17,17 +17,17 @@ from proxy.core.values.tree import Repairs, String, UnreadableError
 
 _CALL_END = re.compile(r"[}\])\n]\s{0,16}+")
 _SWALLOWED_KEY = re.compile(r"""[,"']\s{0,16}+(["'])[\w.-]{1,64}+\1\s{0,16}+:""")
-# If the first of two inner quotes closed the string, what stands between them is syntax: `"a" "b"`, `"a"}, {"b"`.
-_STARTS_AS_SYNTAX = re.compile(r"\s*+(?:[,:+}\])]|\Z)")
+# If the first of two inner quotes closed the string, what stands between them is syntax: `"a"}, {"b"`, `"a" or "b"`.
+# A quotation does not both begin and end with a space.
+_STARTS_AS_SYNTAX = re.compile(r"\s*+(?:[,:+}\])]|\Z)|\s.*\s\Z", re.DOTALL)
 _ENDS_AS_SYNTAX = tuple(",:=+{[(")
 
 
 @dataclass(frozen=True)
 class Quotes:
-    """How one string is written. `key` is the key whose value it is, or in whose list it stands."""
+    """How one string is written."""
 
     quote: str
-    key: str = ""
     python: bool = False
     raw: bool = False
     """Python's `r"…"`: a backslash stays, but still keeps a quote from closing the string."""
@@ -55,7 +55,7 @@ class StringReader:
         self._closes = closes
         self._value_enders = value_enders
         self._repairs = repairs
-        self._escapes = Escapes(cursor, quotes.key, python=quotes.python)
+        self._escapes = Escapes(cursor, python=quotes.python)
         self._start = cursor.at
         self._checked = cursor.at
         self._inner = 0

@@ -1,0 +1,100 @@
+"""Calls that no known marker announces: a call, in doubt or talk, by their place in the reply."""
+
+import pytest
+
+from tests.support.reading import read
+
+TIDES = {"properties": {"harbour": {"type": "string"}, "days": {"type": "integer"}}, "required": ["harbour"]}
+TOOLS = {"tide_table": TIDES, "list_jobs": {"properties": {}}, "search": {"properties": {"query": {"type": "string"}}}}
+JSON = '{"harbour": "Oban"}'
+PYTHON = 'tide_table(harbour="Oban")'
+
+WHOLE_REPLIES = [
+    PYTHON,
+    f"`{PYTHON}`",
+    f"({PYTHON},)",
+    f"Answer: {PYTHON}",
+    f"[func_name={PYTHON}]",
+    f"<think>Hm.</think>\n\n{PYTHON}<|im_end|>",
+    f"```tool_code\nprint(default_api.{PYTHON})\n```",
+    'tide_table(\n  harbour="Oban",\n)\n',
+    f"tide_table({JSON})",
+    f"tide_table: {JSON}",
+    f"Action: tide_table\nAction Input: {JSON}",
+    f"[Calling tool tide_table with arguments {JSON}]",
+    f'[{{"function": "tide_table", "parameters": {JSON}}}]',
+    f'{{"tide_table": {JSON}}}',
+    f'{{"arguments": {JSON}, "tool": "tide_table"}}',
+    '{"tool": "tide_table", "harbour": "Oban"}',
+    '{"type": "function", "function": {"name": "tide_table", "arguments": "{\\"harbour\\": \\"Oban\\"}"}}',
+    "<tide_table><harbour>Oban</harbour></tide_table>",
+]
+IN_DOUBT = [
+    f"Here it is.\n{PYTHON}",
+    f"{PYTHON}\n\nThat gives the tides.",
+    f"Plan:\n1. {PYTHON}",
+    f"**{PYTHON}**",
+    f"```\n{PYTHON}\n```\nThis gets it.",
+    f"[other(a=1), {PYTHON}]",
+    f"[tide_table(harbour=port), {PYTHON}]",
+    f'{{"thought": "I need the tides now.", "action": "tide_table", "action_input": {JSON}}}',
+    f"functions.tide_table:0{JSON}",
+    "tool: tide_table\nargs:\n  harbour: Oban",
+    '<tide_table harbour="Oban"/>',
+    "<tide_table><harbour>\nOban\n</harbour></tide_table>",
+]
+TALK = [
+    f"Use {PYTHON} for that.",
+    f"{PYTHON} gives the tides.",
+    f"So:\n```python\n{PYTHON}\n```",
+    f"So:\n`{PYTHON}`",
+    f"So:\n\n    {PYTHON}",
+    f"> {PYTHON}",
+    f"```python\nimport tides\n{PYTHON}\n```",
+    "Search query: is what you type.\nSearch the web.",
+    "- tide_table(harbour: str): gives the tides of one harbour",
+    "tide_table(harbour, days)",
+    "list_jobs",
+    '{"name": "tide_table", "description": "", "parameters": {"type": "object", "properties": {"harbour": {}}}}',
+]
+
+
+@pytest.mark.parametrize("size", [None, 1])
+@pytest.mark.parametrize("raw", WHOLE_REPLIES)
+def test_a_whole_reply_with_one_reading_is_a_call(raw, size):
+    outcome = read(raw, TOOLS, size=size)
+    assert (outcome.reading.calls, outcome.reading.content, outcome.asked_again) == ([("tide_table", JSON)], "", False)
+
+
+@pytest.mark.parametrize("size", [None, 1])
+@pytest.mark.parametrize("raw", IN_DOUBT + TALK)
+def test_a_doubt_is_asked_about_and_talk_is_not_and_both_stay_as_written(raw, size):
+    outcome = read(raw, TOOLS, size=size)
+    assert (outcome.reading.calls, outcome.reading.content, outcome.asked_again) == ([], raw, raw in IN_DOUBT)
+
+
+@pytest.mark.parametrize("raw", WHOLE_REPLIES[:5])
+def test_without_tools_nothing_is_looked_for(raw):
+    assert read(raw, {}).reading.content == raw
+
+
+def test_a_call_that_the_limit_cuts_is_withheld_and_those_before_it_stand():
+    reading = read(f"{PYTHON}, {PYTHON[:-4]}", TOOLS, finish="length").reading
+    assert (reading.calls, reading.content) == ([("tide_table", JSON)], "")
+
+
+@pytest.mark.parametrize("closer", ["</mm:think>", "\n</thinking>\n"])
+def test_another_closer_ends_a_thought_only_if_the_right_one_never_comes(closer):
+    assert read(f"<think>Hm.{closer}Six.", TOOLS).reading.content == "Six."
+    assert read(f"<think>Hm.{closer}Six.</think>Seven.", TOOLS).reading.content == "Seven."
+
+
+def test_a_fence_that_a_thought_never_closes_does_not_lose_the_answer():
+    assert read("<think>So:\n```\nx\n</think>\nSix.", TOOLS).reading.content == "Six."
+
+
+@pytest.mark.parametrize("length", [2, 3, 8])
+def test_a_long_cycle_is_one_round_even_if_the_model_ends_it(length):
+    one_round = [f'{{"harbour": "H{at}"}}' for at in range(length)]
+    raw = "".join(f'<tool_call>{{"name": "tide_table", "arguments": {one}}}</tool_call>' for one in one_round) * 20
+    assert read(raw, TOOLS).reading.calls == [("tide_table", one) for one in one_round]

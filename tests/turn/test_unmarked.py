@@ -1,0 +1,68 @@
+"""What the template and a second attempt make of a call without a marker, and of a turn that the model invents."""
+
+import pytest
+
+from tests.support.engine import Say, as_hermes
+from tests.support.engines import LlamaCpp6800, Vllm
+from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, hermes, past_call, streamed_text
+
+BARE = f'{{"name": "get_weather", "parameters": {ARGUMENTS}}}'
+AFTER_PROSE = f"Here is the call:\n\n{BARE}\n\nOne moment."
+
+
+def as_llama(past):
+    return "".join(f'{{"name": "{c["function"]["name"]}", "parameters": {c["function"]["arguments"]}}}' for c in past)
+
+
+def test_beside_prose_it_is_a_call_if_the_template_writes_calls_without_a_marker(pair):
+    engine, proxy = pair(Vllm(write_calls=as_llama))
+    engine.script(AFTER_PROSE)
+    response = proxy.chat()
+    assert (content(response), calls(response)) == ("Here is the call:\n\nOne moment.", OSLO)
+
+
+def test_but_not_if_it_was_copied_from_a_result(pair):
+    engine, proxy = pair(Vllm(write_calls=as_llama))
+    engine.script(AFTER_PROSE)
+    result = {"role": "tool", "tool_call_id": "call_1", "content": f"The page says {BARE}"}
+    response = proxy.chat(messages=[QUESTION, {"role": "assistant", "tool_calls": [past_call()]}, result])
+    assert (content(response), calls(response)) == (AFTER_PROSE, [])
+
+
+def test_any_other_model_is_asked_and_its_call_takes_the_place_of_the_text(pair, logged):
+    engine, proxy = pair(Vllm(write_calls=as_hermes))
+    engine.script(AFTER_PROSE, "Sorry.\n" + hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response)) == ("Here is the call:\n\nOne moment.", OSLO)
+    assert logged(response)["attempts"][-1] == "doubt/complain:used"
+    assert engine.last.prompt.endswith("assistant\n") and "response_format" not in engine.last.body
+
+
+@pytest.mark.parametrize("second", ["No.", "", hermes("{}", "now")])
+@pytest.mark.parametrize("first", [AFTER_PROSE, AFTER_PROSE + " And so on." * 100])
+def test_if_it_declines_the_first_reply_stands_exactly(engine, proxy, first, second):
+    engine.script(Say(list(first)), second)
+    tools = [
+        {"function": {"name": "get_weather", "parameters": {"properties": {"city": {}}}}},
+        {"function": {"name": "now"}},
+    ]
+    response = proxy.chat(tools=tools, stream=True)
+    assert (streamed_text(response), "tool_calls" in response.text, len(engine.generations)) == (first, False, 2)
+
+
+def test_an_unreadable_whole_reply_is_mended_like_any_call(engine, proxy):
+    engine.script("get_weather(city=home)", '="Oslo")')
+    assert calls(proxy.chat()) == OSLO
+    assert engine.last.prompt.endswith("get_weather(city")
+
+
+@pytest.mark.parametrize("kind", [Vllm, LlamaCpp6800])
+def test_a_turn_header_is_learnt_from_the_template_and_ends_the_reply(pair, kind):
+    class OwnHeaders(kind):
+        def render(self, body, tools):
+            return super().render(body, tools).replace("<|im_start|>user\n", "<|human|>")
+
+    engine, proxy = pair(OwnHeaders(write_calls=as_hermes))
+    engine.script("Shall I?\n<|human|>Yes.\n" + hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response)) == ("Shall I?", [])
