@@ -1,7 +1,7 @@
 """JSON in and out, quickly and without loss.
 
 orjson does the ordinary work. It turns an integer beyond 64 bits into a float and refuses half a surrogate pair, so
-those documents go through `json`.
+those documents go through `json`. So do large ones: orjson reserves about ten times their size, and crashes without.
 """
 
 import json
@@ -12,6 +12,10 @@ from typing import Any
 import orjson
 
 MAX_NESTING = 128
+MAX_VALUES = 1_000_000
+"""The most that a client may send. A parsed value takes up to forty times the room of its text."""
+LARGE = 4 << 20
+_SLICE = 1 << 18
 
 
 class _NotFinite(float):
@@ -27,16 +31,34 @@ class Verbatim:
 
 def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
     """Raises ValueError for what is not JSON, or is nested too deeply."""
-    with suppress(orjson.JSONDecodeError):
-        value = orjson.loads(data)
-        if _largest_float(value, nesting) < 2.0**63:
-            return value
+    if len(data) <= LARGE:
+        with suppress(orjson.JSONDecodeError):
+            value = orjson.loads(data)
+            if _largest_float(value, nesting) < 2.0**63:
+                return value
     try:
         value = json.loads(data, parse_constant=_NotFinite, parse_float=_float)
     except RecursionError:
         raise ValueError(f"it is nested more than {nesting} deep") from None
     _largest_float(value, nesting)
     return value
+
+
+def count_values(data: bytes) -> int:
+    """Returns about how many values JSON text holds, without parsing it. It stops counting past `MAX_VALUES`."""
+    count = 0
+    in_string = False
+    escape = b""
+    for start in range(0, len(data), _SLICE):
+        piece = (escape + data[start : start + _SLICE]).replace(b"\\\\", b"").replace(b'\\"', b"")
+        escape = b"\\" if piece.endswith(b"\\") else b""
+        parts = piece.split(b'"')
+        outside = b"".join(parts[in_string::2])
+        in_string ^= len(parts) % 2 == 0
+        count += sum(map(outside.count, (b",", b"[", b"{")))
+        if count > MAX_VALUES:
+            break
+    return count
 
 
 def _largest_float(value: object, nesting: int) -> float:
@@ -59,11 +81,11 @@ def _float(text: str) -> float:
     return _NotFinite(number) if abs(number) == float("inf") else number
 
 
-def dumps(value: object) -> bytes:
-    try:
-        return orjson.dumps(value, default=_fragment)
-    except orjson.JSONEncodeError:
-        return json.dumps(value, separators=(",", ":"), default=lambda verbatim: json.loads(verbatim.text)).encode()
+def dumps(value: object, *, is_large: bool = False) -> bytes:
+    if not is_large:
+        with suppress(orjson.JSONEncodeError):
+            return orjson.dumps(value, default=_fragment)
+    return json.dumps(value, separators=(",", ":"), default=lambda verbatim: json.loads(verbatim.text)).encode()
 
 
 def _fragment(verbatim: Verbatim) -> orjson.Fragment:

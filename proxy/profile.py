@@ -47,6 +47,8 @@ class Profile:
     """The template writes calls with no marker."""
     turn_header: str = ""
     """The marker with which the template begins the user's turn."""
+    boundary_tokens: frozenset[str] = frozenset()
+    """The control tokens that the template writes between two turns."""
     shows_calls: bool = True
     """False if the template drops past calls, so that they are written into the content."""
     shows_results: bool = True

@@ -147,6 +147,8 @@ class Trace:
     extras: Json = field(default_factory=dict)
     """Fields that the engine added to its response."""
     error: ProxyError | None = None
+    has_neutralised_tokens: bool = False
+    """Control tokens in the messages were made text, so a copy of one in the reply must be restored."""
     client_left: bool = False
     first_token: float | None = None
     seconds: float = 0.0

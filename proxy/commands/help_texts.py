@@ -46,7 +46,7 @@ _PLACEHOLDERS = {
     "ADDRESS": ("host",),
     "ORIGIN": ("cors_origin",),
     "NUMBER": ("temperature",),
-    "SIZE": ("max_body", "max_held", "record_limit"),
+    "SIZE": ("max_body", "body_memory", "max_held", "record_limit"),
     "N": ("reask", "max_streams", "concurrency", "repeats", "tolerate"),
 }
 

@@ -3,6 +3,7 @@ import sys
 
 from proxy.config.settings import ServeOptions, is_loopback
 from proxy.observe import log
+from proxy.turn.check_pool import POOL
 from proxy.web.app import create_app
 from proxy.web.open_files import make_room
 from proxy.web.server import Server, listen
@@ -46,6 +47,7 @@ def run(options: ServeOptions) -> int:
         log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})
     if not options.api_key and not is_loopback(options.host):
         log.logger.warning("there is no --api-key, so whoever reaches this port can use the engine")
+    POOL.warm_up()
     _tune_process()
     server.serve_until_stopped()
     return 0

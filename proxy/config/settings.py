@@ -196,6 +196,9 @@ class ServeOptions(Configured, ModelOptions):
     )
     client_idle_timeout: Seconds = Field(75, description="Seconds for which a client's idle connection is kept.")
     max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
+    body_memory: Size = Field(
+        ByteSize(512 * MIB), description="The memory that all request bodies in progress may take."
+    )
     max_streams: int = Field(1024, gt=0, description="The most requests in progress at once.")
     keep_alive: Seconds = Field(10, description="Seconds of silence after which a stream gets an empty event.")
     drain_delay: float = Field(0, ge=0, le=3600, description="Seconds after SIGTERM in which requests are still taken.")

@@ -34,9 +34,17 @@ class Detector:
         self.probes = probes or Probes()
         self._vocabulary = vocabulary
         self._named = ENGINES.get(name)
+        self._last_listed: tuple[bytes, Engine] | None = None
 
     async def engine(self, facts: Facts) -> Engine:
-        engine = await facts.if_on_offer("engine", self.detect)
+        """A gateway may show each key other models, or none, so each key finds out for itself."""
+        key = facts.clients_key
+        engine = await facts.if_on_offer(("engine", key), self.detect, common=not key)
+        if engine and engine.models:
+            self._last_listed = key, engine
+        elif self._last_listed and self._last_listed[0] != key and (engine is None or type(engine) is Engine):
+            facts.fallbacks.append("The engine lists no models for this key, so it was told by another key's list.")
+            return self._last_listed[1]
         if engine is None:
             facts.fallbacks.append("The engine refused to list its models, so it could not be told by them.")
         return engine or (self._named or Engine)(self._vocabulary, [])

@@ -5,6 +5,7 @@ be had, the caller hears why, and must take a route that is right either way or 
 """
 
 import asyncio
+import hashlib
 import time
 from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
@@ -27,7 +28,7 @@ _GRACE_IN_DOUBT = 5.0
 _RECHECK_EVERY = 1.0
 _LONGEST_PROBE = 60.0
 _MAX_ENTRIES = 512
-_ONE_CLIENTS_OWN = (401, 403, 404, 429)
+_ONE_CLIENTS_OWN = (400, 401, 403, 404, 429)
 _NOT_ON_OFFER = (400, 403, 404, 405, 422, 500, 501)
 
 
@@ -134,6 +135,12 @@ class Facts:
         self._probes = probes
         self._link = link
         self._recheck = recheck
+
+    @property
+    def clients_key(self) -> bytes:
+        """A digest of the key that this request brings for the engine. Empty if every request has the same one."""
+        credentials = b"" if self._link.upstream.api_key else self._link.credentials
+        return credentials and hashlib.sha256(credentials).digest()
 
     async def get(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float = PATIENCE) -> T:
         """Raises the probe's error, or a 503 once the probe has run for `patience` seconds. It then goes on."""

@@ -144,8 +144,6 @@ class EngineSource:
 
     def failed(self, error: ProxyError) -> None:
         """An attempt has ended in an error."""
-        for key in self._link.keys:
-            error.message = error.message.replace(key.decode(), "[key]")
         self._link.note_failure(error)
         if error.code == "engine_unreachable":  # it may come back with other flags
             self._detector.probes.doubt()
@@ -182,6 +180,9 @@ class EngineSource:
                 plan = await self._plan(ask, profile)
                 self._last_plan = plan
                 self._planned = plan.profile
+                if plan.has_neutralised_tokens and not self._trace.has_neutralised_tokens:
+                    self._trace.has_neutralised_tokens = True
+                    self._trace.fallbacks.append("A message holds the model's control tokens, which were made text.")
                 if ask.opening and not plan.profile.continues:
                     raise StepError(502, "The engine cannot go on from the start of a reply.", "engine_failed")
                 try:

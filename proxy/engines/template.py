@@ -87,6 +87,7 @@ class Template:
             call_start=self.lesson.call_start if continues else None,
             calls_are_unmarked=bool(self.lesson.call_start and self.lesson.call_start.is_unmarked),
             turn_header=self.lesson.turn_header,
+            boundary_tokens=self.lesson.boundary_tokens,
             opened=self.opened,
             opened_is_known=True,
             reasoning_block=self.reasoning_block,

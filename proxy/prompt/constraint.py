@@ -7,16 +7,16 @@ arguments forbids that token, so that the last string runs on: `"Chicago"` becom
 import json
 import re
 from dataclasses import dataclass, replace
-from typing import Any
+from functools import partial
 
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed, resolve
+from proxy.core.tools.subschemas import with_subschemas
 from proxy.core.tools.toolset import Tool
 
 MAX_CALLS = 8
 """A constrained list of calls must end, since a small model would repeat itself to the token limit."""
-_MAPS_OF_SCHEMAS = ("properties", "patternProperties", "dependentSchemas")
-_DATA = ("const", "enum", "default", "examples")
+_DEEPEST_INLINED = 8
 _ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
 _PLAIN = {"type", "title", "description", "properties", "required", "additionalProperties", *_ROOT_ONLY}
 _INTO_THE_ROOT = re.compile(r'"\$ref": "#("|/properties/)')
@@ -97,25 +97,18 @@ class _Definitions:
         return schema | {"$defs": self.schemas} if self.schemas else schema
 
     def adopt(self, root: Json) -> Json:
-        adopted: Json = self._moved(root, root)
+        adopted = self._moved(root, root)
         while self._pending:
             target = self._pending.pop()
             self.schemas[self._names[id(target)]] = self._moved(target, root)
         return adopted
 
-    def _moved(self, node: object, root: Json) -> Any:
-        if not isinstance(node, dict):
-            return [self._moved(item, root) for item in node] if isinstance(node, list) else node
-        moved: Json = {}
-        for key, value in node.items():
-            if key == "$ref":
-                # A remote reference is left out: an engine might fetch it.
-                moved |= self._reference(target) if isinstance(target := resolve(root, value), dict) else {}
-            elif key in _MAPS_OF_SCHEMAS and isinstance(value, dict):
-                moved[key] = {name: self._moved(schema, root) for name, schema in value.items()}
-            elif key not in _ROOT_ONLY:
-                moved[key] = value if key in _DATA else self._moved(value, root)
-        return moved
+    def _moved(self, schema: Json, root: Json) -> Json:
+        own = {key: value for key, value in schema.items() if key not in (*_ROOT_ONLY, "$ref")}
+        # A remote reference is left out: an engine might fetch it.
+        target = resolve(root, schema.get("$ref"))
+        reference = self._reference(target) if isinstance(target, dict) else {}
+        return reference | with_subschemas(own, partial(self._moved, root=root))
 
     def _reference(self, target: Json) -> Json:
         if id(target) not in self._names:
@@ -124,18 +117,17 @@ class _Definitions:
         return {"$ref": f"#/$defs/{self._names[id(target)]}"}
 
 
-def inlined(root: Json, limit: int = 200) -> Any:
+def inlined(root: Json, limit: int = 200) -> Json:
     """The schema with up to `limit` local references written out, for an engine that drops `$ref`."""
     budget = iter(range(limit))
 
-    def expand(node: object, inside: tuple[object, ...]) -> Any:
-        if not isinstance(node, dict):
-            return [expand(item, inside) for item in listed(node)] if isinstance(node, list) else node
-        reference = node.get("$ref")
+    def expand(schema: Json, inside: tuple[object, ...]) -> Json:
+        reference = schema.get("$ref")
         target = resolve(root, reference)
-        may_go_deeper = reference not in inside and len(inside) < 8
+        may_go_deeper = reference not in inside and len(inside) < _DEEPEST_INLINED
         if isinstance(target, dict) and may_go_deeper and next(budget, None) is not None:
-            return expand(target | {key: value for key, value in node.items() if key != "$ref"}, (*inside, reference))
-        return {key: value if key in (*_DATA, *_ROOT_ONLY) else expand(value, inside) for key, value in node.items()}
+            return expand(target | {key: value for key, value in schema.items() if key != "$ref"}, (*inside, reference))
+        own = {key: value for key, value in schema.items() if key not in _ROOT_ONLY}
+        return schema | with_subschemas(own, partial(expand, inside=inside))
 
     return expand(root, ())

@@ -8,6 +8,7 @@ from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
 from proxy.core.tools.toolset import Tool
 from proxy.profile import Profile
+from proxy.prompt.boundaries import COMMON, MISTRALS, as_text, neutralised
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.own_words import Complaint, Opening, complaints_text, reasoning_text
@@ -64,6 +65,7 @@ class Plan:
     profile: Profile
     body: Json
     tools: list[Json]
+    has_neutralised_tokens: bool = False
     tokenized: Json = field(default_factory=dict)
     """The engine's tokens for it, kept from counting them to sending them."""
 
@@ -116,7 +118,8 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
     if request.has_tools_and_format and not ask.answer_only:
         del body["response_format"]
-    body["messages"] = _messages(ask, profile, remedies)
+    safe = _with_text_as_text(ask, profile)
+    body["messages"] = _messages(safe, profile, remedies)
     if Remedy.NO_USAGE not in remedies:
         body["stream_options"] = request.stream_options | {"include_usage": True}
     if ask.n > 1:
@@ -127,7 +130,19 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         constraint = replace(ask.constraint, or_more=False) if one_is_safer else ask.constraint
         schema = constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
-    return Plan(ask, profile, body, [] if profile.tools_in_messages else request.declarations)
+    tools = [] if profile.tools_in_messages else request.declarations
+    return Plan(safe, profile, body, tools, has_neutralised_tokens=safe.request is not ask.request)
+
+
+def _with_text_as_text(ask: Ask, profile: Profile) -> Ask:
+    """A last message that the model is to go on from is the client's own prompt, and stays. Reasons quote values."""
+    request = ask.request
+    tokens = COMMON | profile.boundary_tokens | (MISTRALS if profile.ids == "mistral" else frozenset())
+    history = request.messages[:-1] if request.continues else request.messages
+    if (changed := neutralised(history, tokens)) is not history:
+        request = replace(request, messages=changed + request.messages[len(history) :])
+    complaints = tuple(replace(one, reason=as_text(one.reason, tokens)) for one in ask.complaints)
+    return replace(ask, request=request, complaints=complaints)
 
 
 def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:

@@ -10,6 +10,7 @@ from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
 from proxy.core.values.tree import Object, Repairs, UnreadableError
 from proxy.core.values.writer import write
+from proxy.errors import BadRequestError
 from proxy.request.fields import Fields
 from proxy.request.media import content_of, text_of_file, text_part
 
@@ -124,8 +125,11 @@ def _arguments(arguments: object) -> str:
     text = arguments if isinstance(arguments, str) else jsonio.text(arguments)
     if text.strip() in ("", "null"):
         return "{}"
+    data = text.encode(errors="surrogatepass")
+    if len(data) > jsonio.MAX_VALUES and jsonio.count_values(data) > jsonio.MAX_VALUES:
+        raise BadRequestError("messages", f"has a call with more than {jsonio.MAX_VALUES:,} values in its arguments")
     try:
-        if isinstance(jsonio.loads(text.encode(errors="surrogatepass")), dict):
+        if isinstance(jsonio.loads(data), dict):
             return text
     except ValueError:
         pass

@@ -75,11 +75,11 @@ def rules_for(
 class Attempts:
     """Runs one turn's attempts, and notes each in the trace. It does not know why one is made."""
 
-    def __init__(self, source: ReplySource, policy: Policy, trace: Trace) -> None:
+    def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace) -> None:
         self._source = source
         self._policy = policy
         self._trace = trace
-        self.checker = Checker(trace.warn)
+        self.checker = Checker(request, trace.warn)
         self._started = time.monotonic()
         self._made: list[Attempt] = []
 

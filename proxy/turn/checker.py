@@ -1,58 +1,45 @@
-"""Schema checks that pause no other stream. One that may be slow runs in a process of its own, which can be ended.
+"""The schema checks of one turn. They pause no other stream, and a strict schema is never left unchecked.
 
-Run as a module, this is that process: it reads the name of a check, a text and a schema, and writes the result.
+A check that is provably cheap runs in place. Every other runs in a worker, under a cap on time and memory.
 """
 
 import asyncio
 import json
-import os
-import subprocess
-import sys
 from collections.abc import Callable, Generator
-from concurrent.futures import ThreadPoolExecutor
-from pathlib import Path
 from typing import Any, TypeVar
 
+from proxy.core.events import Json
 from proxy.core.scan.cursor import Reading
-from proxy.core.tools.validation import Kind, Violation, is_quick, problem_with, violations_in
+from proxy.core.tools.validation import Kind, Violation, is_cheap
+from proxy.errors import ProxyError
+from proxy.request.chat import ChatRequest
+from proxy.turn import check_worker
+from proxy.turn.check_pool import POOL
 
 T = TypeVar("T")
 
-TIME_LIMIT = 10.0
-_WAITERS = ThreadPoolExecutor(2, "checker")
-"""Each waits for one process, so no more than these run at once."""
-_CHECKS: dict[str, Callable[[str, object], object]] = {"problem": problem_with, "violations": violations_in}
-_FEW_VALUES = 1000
+_FEW_VALUES = 200
 """Each value may be a violation, and listing those takes far longer than finding the first."""
 
 
 class Checker:
-    """The checks of one turn. `warn` hears of one that had to be given up."""
+    """Checks values against one request's schemas. `warn` hears of what could not be checked."""
 
-    def __init__(self, warn: Callable[[str], None]) -> None:
+    def __init__(self, request: ChatRequest, warn: Callable[[str], None]) -> None:
+        self._request = request
         self._warn = warn
-        self._running: asyncio.Task[Any] | None = None
+        self._running: asyncio.Task[Json] | None = None
 
     async def problem(self, text: str, schema: object) -> str | None:
         return await self.run(self.check(text, schema))
 
     async def violations(self, text: str, schema: object) -> list[Violation]:
-        if is_quick(text, schema) and text.count(",") < _FEW_VALUES:
-            return violations_in(text, schema)
-        found = await self._elsewhere("violations", text, schema)
+        found = await self.run(self._result("violations", text, schema, may_be_cheap=text.count(",") < _FEW_VALUES))
         return [Violation(tuple(path), Kind(kind), reason) for path, kind, reason in found or ()]
 
     def check(self, text: str, schema: object) -> Generator[None, None, str | None]:
         """For the core, which cannot await. Whoever steps the reading must `pause` between two steps."""
-        if is_quick(text, schema):
-            return problem_with(text, schema)
-        task = asyncio.create_task(self._elsewhere("problem", text, schema))
-        self._running = task
-        while not task.done():
-            yield
-        self._running = None
-        problem: str | None = task.result()
-        return problem
+        return self._result("problem", text, schema)
 
     async def pause(self) -> None:
         await (self._running or asyncio.sleep(0))
@@ -67,22 +54,28 @@ class Checker:
                 return result
             await self.pause()
 
-    async def _elsewhere(self, check: str, text: str, schema: object) -> Any:
-        try:
-            return await asyncio.get_running_loop().run_in_executor(_WAITERS, _in_a_process, check, text, schema)
-        except (subprocess.SubprocessError, OSError):
-            self._warn(f"A check against a schema did not end within {TIME_LIMIT:g} s, so the value was not checked.")
-            return None
+    def _result(self, check: str, text: str, schema: object, *, may_be_cheap: bool = True) -> Reading[Any]:
+        schema_text = json.dumps(schema)
+        if may_be_cheap and is_cheap(text, schema_text):
+            answer: Json = check_worker.answer(check, text, schema_text)
+        else:
+            self._running = task = asyncio.create_task(POOL.answer(check, text, schema_text))
+            while not task.done():
+                yield
+            self._running = None
+            answer = task.result()
+        if "cause" in answer:
+            self._give_up(schema, answer["cause"], is_passing=answer.get("passing", False))
+        elif answer["flaws"]:
+            self._warn("A schema has a malformed keyword, such as a pattern. All of it but that keyword was checked.")
+        return answer.get("result")
 
-
-def _in_a_process(check: str, text: str, schema: object) -> Any:
-    environment = os.environ | {"PYTHONPATH": str(Path(__file__).parents[2])}
-    command = [sys.executable, "-P", "-m", __name__]
-    task = json.dumps([check, text, schema]).encode()
-    done = subprocess.run(command, input=task, env=environment, capture_output=True, timeout=TIME_LIMIT, check=True)
-    return json.loads(done.stdout)
-
-
-if __name__ == "__main__":
-    name, *arguments = json.load(sys.stdin)
-    json.dump(_CHECKS[name](*arguments), sys.stdout)
+    def _give_up(self, schema: object, cause: str, *, is_passing: bool) -> None:
+        request = self._request
+        strict = (tool.name for tool in request.tools.by_name.values() if tool.strict and tool.parameters is schema)
+        what = next((f"The call to the strict tool {name}" for name in strict), None)
+        if request.format_is_strict and schema is request.answer_schema:
+            what = "The answer in the strict response_format"
+        if what:
+            raise ProxyError(503 if is_passing else 400, f"{what} cannot be checked: {cause}.", "schema_not_checked")
+        self._warn(f"A value was not checked, because {cause}.")

@@ -28,7 +28,7 @@ class Turn:
         self._policy = policy
         self._trace = trace
         self._emit = partial(_emit_and_keep, trace, emit) if trace.detailed else emit
-        self._attempts = Attempts(source, policy, trace)
+        self._attempts = Attempts(request, source, policy, trace)
 
     async def run(self) -> None:
         try:

@@ -14,6 +14,7 @@ from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, refusal
 from proxy.trace import Exchange, Trace
+from proxy.upstream.keys import KeyMask
 from proxy.upstream.transport import Transport
 
 Headers = list[tuple[bytes, bytes]]
@@ -21,6 +22,8 @@ Headers = list[tuple[bytes, bytes]]
 _RETRY_PAUSE = 0.1
 _MAX_ERROR_BODY = 1 << 20
 _MAX_JSON_BODY = 256 << 20
+IDENTITY = (b"accept-encoding", b"identity")
+"""Without it a server may choose any coding, and we decode none."""
 _JSON = (b"content-type", b"application/json")
 
 
@@ -70,7 +73,8 @@ class Upstream:
         except httpx.TransportError as error:
             raise _failure(error) from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        return Download(response.status_code, response.headers.raw, response.stream, self._idle_timeout)
+        mask = KeyMask(headers, response.status_code)
+        return Download(response.status_code, response.headers.raw, response.stream, self._idle_timeout, mask)
 
     async def _send_at_most_twice(self, request: httpx.Request) -> httpx.Response:
         try:
@@ -92,6 +96,8 @@ def _failure(error: httpx.TransportError) -> EngineError:
         return EngineError(
             502, "The engine cannot be reached. Check --upstream, and that it runs.", "engine_unreachable"
         )
+    if isinstance(error, httpx.RemoteProtocolError):
+        return EngineError(502, f"The engine's response is not valid HTTP: {error}", "engine_failed")
     return EngineError(502, "The connection to the engine broke before its reply was complete.", "engine_failed")
 
 
@@ -102,9 +108,12 @@ class Download:
     of all CPU.
     """
 
-    def __init__(self, status: int, headers: Headers, stream: httpx.AsyncByteStream, idle_timeout: float) -> None:
+    def __init__(
+        self, status: int, headers: Headers, stream: httpx.AsyncByteStream, idle_timeout: float, mask: KeyMask
+    ) -> None:
         self.status = status
-        self.headers = [(name.lower(), value) for name, value in headers]
+        self.headers = [(name.lower(), value if status < 300 else mask.masked(value)) for name, value in headers]
+        self._mask = mask if mask.has_key else None
         self.exchange: Exchange | None = None
         self._stream = stream
         self._next = aiter(stream).__anext__
@@ -120,6 +129,12 @@ class Download:
         else:
             self._timer = asyncio.get_running_loop().call_later(self._idle_timeout - waited, self._check_idle)
 
+    @property
+    def may_be_masked(self) -> bool:
+        """Whether a key may be masked in the body, so that its length is no longer the one that was announced."""
+        is_text = self.status >= 300 or "json" in self.header(b"content-type")
+        return self._mask is not None and is_text
+
     def header(self, name: bytes) -> str:
         return dict(self.headers).get(name, b"").decode("latin-1")
 
@@ -133,8 +148,13 @@ class Download:
         except httpx.TransportError as error:
             raise _idle(self._idle_timeout) if self._giving_up else _failure(error) from None
         self._waiting_since = None
+        if self._mask:
+            ready = self._mask.add(data)
+            if data and not ready:
+                return await self.read()
+            data = ready
         if self.exchange:
-            self.exchange.response.append(data)
+            self.exchange.response.append(self._mask.masked(data) if self._mask else data)
         return data
 
     async def whole(self, limit: int) -> bytes:
@@ -161,6 +181,7 @@ class Link:
         """The `Server` header of the last response."""
         self.answered_in_json = False
         self.last_exchange: Exchange | None = None
+        self._is_large = trace is not None and trace.size > jsonio.LARGE
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
     def aside(self) -> "Link":
@@ -188,7 +209,8 @@ class Link:
         if self._exchanges is not None:
             self._exchanges.append(exchange)
             self.last_exchange = exchange
-        headers, data = (self.headers, b"") if body is None else ([*self.headers, _JSON], jsonio.dumps(body))
+        headers = [*self.headers, IDENTITY] if body is None else [*self.headers, IDENTITY, _JSON]
+        data = b"" if body is None else await self._encoded(body)
         download = await self.upstream.send(exchange.method, path.encode(), headers, data)
         exchange.status = download.status
         self.server = download.header(b"server")
@@ -197,6 +219,11 @@ class Link:
         if download.status >= 300:
             raise await self._refusal(download)
         return download
+
+    async def _encoded(self, body: Json) -> bytes:
+        if self._is_large:
+            await asyncio.sleep(0.001)  # encoding cannot be interrupted, so other requests get their turn first
+        return jsonio.dumps(body, is_large=self._is_large)
 
     async def json(self, path: str, body: Json | None = None) -> Json:
         """For a route that only answers a question, so that it may be asked again if the connection closes."""
@@ -219,10 +246,6 @@ class Link:
 
     async def _refusal(self, download: Download) -> RefusalError:
         data = await download.whole(_MAX_ERROR_BODY)
-        for key in self.keys:
-            data = data.replace(key, b"[key]")
-        if download.exchange:
-            download.exchange.response = [data]
         try:
             body = jsonio.loads(data)
         except ValueError:
@@ -231,9 +254,3 @@ class Link:
             body = f"The engine redirects with HTTP {download.status}. Set --upstream to its final address."
         retry = download.header(b"retry-after")
         return refusal(download.status, body, {"retry-after": retry} if retry else None)
-
-    @property
-    def keys(self) -> list[bytes]:
-        """Some gateways quote the key that they refuse. A very short one is a placeholder, and could match a word."""
-        keys = (value.split(b" ")[-1] for name, value in self.headers if name == b"authorization")
-        return [key for key in keys if len(key) >= 8]

@@ -4,14 +4,20 @@ httpx's own transport parses in Python, which costs more for each token than all
 """
 
 import asyncio
+import re
+import socket
 import ssl
 from typing import Self, cast
 
+import aiohappyeyeballs
 import httptools
 import httpx
 
 # Engines close an idle connection after 5 s, and reuse close to that moment fails.
 _KEEP_CONNECTIONS = 2.0
+_IDLE_TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
+_NEXT_ADDRESS_AFTER = 0.25
+_WITHOUT_A_BODY = (204, 304)
 _MAX_UNREAD = 64 << 10
 _MAX_HEAD = 1 << 20
 
@@ -31,7 +37,7 @@ class _Response(httpx.AsyncByteStream):
         self._waiter: asyncio.Future[None] | None = None
         self._pieces: list[bytes] = []
         self._unread = 0
-        self._failure: str | None = None
+        self._failure: httpx.TransportError | None = None
 
     def on_message_begin(self) -> None:
         if self.is_complete:
@@ -45,8 +51,10 @@ class _Response(httpx.AsyncByteStream):
     def on_headers_complete(self) -> None:
         assert self._parser
         if (status := self._parser.get_status_code()) >= 200:
+            if status > 599:
+                raise ValueError(f"there is no status {status}")
             self.status = status
-            self.is_complete = not self._has_body
+            self.is_complete = not self._has_body or status in _WITHOUT_A_BODY
 
     def on_body(self, body: bytes) -> None:
         self._pieces.append(body)
@@ -67,12 +75,13 @@ class _Response(httpx.AsyncByteStream):
         self._unread += len(data)
         try:
             self._parser.feed_data(data)
-        except (httptools.HttpParserError, httptools.HttpParserUpgrade):
-            return self.end("The response is not HTTP.")
+        except (httptools.HttpParserError, httptools.HttpParserUpgrade) as error:
+            # The parser's reasons quote nothing of the response. One of our own is the context of its error.
+            return self.end(httpx.RemoteProtocolError(f"{error.__context__ or error}."))
         if self.is_complete:
             return self.end(None)
         if not self.status and self._unread > _MAX_HEAD:
-            return self.end("The response's headers do not end.")
+            return self.end(httpx.RemoteProtocolError("its headers do not end."))
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
         elif self._pieces and self._unread > _MAX_UNREAD:
@@ -83,22 +92,31 @@ class _Response(httpx.AsyncByteStream):
     def ends_with_connection(self) -> bool:
         return bool(self.status) and dict(self.headers).keys().isdisjoint((b"content-length", b"transfer-encoding"))
 
-    def end(self, failure: str | None) -> None:
+    def end(self, failure: httpx.TransportError | None) -> None:
         """No more will come. What has come can still be read."""
         if self._parser is None:
             return
         self._parser = None  # it refers to this response, which could then not be freed
         self._failure = None if self.is_complete else failure
-        self._connection.release(reuse=self.keeps_connection and failure is None)
+        self._connection.release(keep=self._time_to_keep() if self.keeps_connection and failure is None else 0)
         if self._waiter and not self._waiter.done():
             self._waiter.set_result(None)
+
+    def _time_to_keep(self) -> float:
+        """A server may say how long it keeps an idle connection. Half of that leaves time for a request to arrive."""
+        announced = _IDLE_TIMEOUT.search(dict(self.headers).get(b"keep-alive", b""))
+        return min(_KEEP_CONNECTIONS, int(announced[1]) / 2) if announced else _KEEP_CONNECTIONS
 
     async def head(self) -> None:
         while not self.status:
             if self._parser is None:
-                raise httpx.ReadError(self._failure or "")
+                raise self._take_failure() or httpx.ReadError("The connection closed.")
             self._waiter = self._loop.create_future()
             await self._waiter
+
+    def _take_failure(self) -> httpx.TransportError | None:
+        """Returns a copy to raise. Its traceback would otherwise tie this response to itself."""
+        return self._failure and type(self._failure)(str(self._failure))
 
     def __aiter__(self) -> Self:
         return self
@@ -106,7 +124,7 @@ class _Response(httpx.AsyncByteStream):
     async def __anext__(self) -> bytes:
         while not self._pieces:
             if self._parser is None:
-                raise httpx.ReadError(self._failure) if self._failure else StopAsyncIteration
+                raise self._take_failure() or StopAsyncIteration
             self._waiter = self._loop.create_future()
             await self._waiter
         if self._unread > _MAX_UNREAD and self._parser:
@@ -117,7 +135,7 @@ class _Response(httpx.AsyncByteStream):
         return data
 
     async def aclose(self) -> None:
-        self.end("The response was closed.")
+        self.end(httpx.ReadError("The response was closed."))
 
 
 class _Connection(asyncio.Protocol):
@@ -149,17 +167,22 @@ class _Connection(asyncio.Protocol):
         if timer := self._idle.pop(self, None):
             timer.cancel()
         if response := self._response:
-            response.end(None if exc is None and response.ends_with_connection else "The connection closed.")
+            is_its_end = exc is None and response.ends_with_connection
+            response.end(None if is_its_end else httpx.ReadError("The connection closed."))
 
-    def release(self, *, reuse: bool) -> None:
+    def release(self, *, keep: float) -> None:
         self._response = None
         # An engine may answer before it has read the whole request.
         is_clean = not self.transport.is_closing() and not self.transport.get_write_buffer_size()
-        if reuse and is_clean:
+        if keep and is_clean:
             self.transport.resume_reading()
-            self._idle[self] = asyncio.get_running_loop().call_later(_KEEP_CONNECTIONS, self.transport.close)
+            self._idle[self] = asyncio.get_running_loop().call_later(keep, self.transport.close)
         else:
             self.transport.abort()
+
+
+async def _addresses(host: str, port: int) -> list[aiohappyeyeballs.AddrInfoType]:
+    return list(await asyncio.get_running_loop().getaddrinfo(host, port, type=socket.SOCK_STREAM))
 
 
 class Transport(httpx.AsyncBaseTransport):
@@ -195,8 +218,16 @@ class Transport(httpx.AsyncBaseTransport):
         port = url.port or (443 if self._tls else 80)
         try:
             async with asyncio.timeout(self._connect_timeout):
+                host = url.raw_host.decode()
+                addresses = await _addresses(host, port)
+                # uvloop tries a name's addresses one after the other, so a silent first one would take all the time.
+                opened = await aiohappyeyeballs.start_connection(addresses, happy_eyeballs_delay=_NEXT_ADDRESS_AFTER)
+                opened.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
                 _, connection = await loop.create_connection(
-                    lambda: _Connection(self._idle), url.raw_host.decode(), port, ssl=self._tls
+                    lambda: _Connection(self._idle),
+                    sock=opened,
+                    ssl=self._tls,
+                    server_hostname=host if self._tls else None,
                 )
         except TimeoutError:
             raise httpx.ConnectTimeout("No connection was made in time.") from None

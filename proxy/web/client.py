@@ -7,14 +7,13 @@ import asyncio
 import re
 import secrets
 import time
-from collections.abc import Awaitable, Callable, Coroutine, Iterable
+from collections.abc import AsyncIterator, Awaitable, Callable, Coroutine, Iterable
 from typing import Any
 
 from starlette.types import Receive, Scope, Send
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.errors import ProxyError
 from proxy.upstream.http import Headers
 from proxy.web.cors import Cors
 
@@ -22,15 +21,10 @@ HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer tr
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
 _ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
-_BODY_TIME = 300.0
 
 
 class ClientLeftError(Exception):
     pass
-
-
-def _too_large(limit: int) -> ProxyError:
-    return ProxyError(413, f"The request body is larger than {limit} bytes (--max-body).", "body_too_large")
 
 
 class Client:
@@ -66,34 +60,28 @@ class Client:
         """Those that still hold where toolmend writes the request and reads the response."""
         return [(name, value) for name, value in self.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
 
-    async def body(self, limit: int) -> bytes:
-        if int(self.headers.get(b"content-length", 0)) > limit:
-            raise _too_large(limit)
-        parts = []
-        size = 0
+    async def body(self) -> AsyncIterator[bytes]:
         more = True
-        try:
-            async with asyncio.timeout(_BODY_TIME):
-                while more:
-                    message = await self._receive()
-                    if message["type"] == "http.disconnect":
-                        raise ClientLeftError
-                    parts.append(message.get("body", b""))
-                    size = size + len(parts[-1])
-                    more = message.get("more_body", False)
-                    if size > limit:
-                        raise _too_large(limit)
-        except TimeoutError:
-            raise ProxyError(408, f"The body did not arrive within {_BODY_TIME:g} s.", "body_timeout") from None
-        return b"".join(parts)
+        while more:
+            message = await self._receive()
+            if message["type"] == "http.disconnect":
+                raise ClientLeftError
+            more = message.get("more_body", False)
+            yield message.get("body", b"")
 
     async def start(self, status: int, headers: Iterable[tuple[bytes, bytes]]) -> None:
         self.started = True
         self.status = status
-        if self._cors.is_on:  # an engine's own may allow every page
-            headers = [header for header in headers if header[0] != b"access-control-allow-origin"]
-        identified = [*headers, *self._cors.headers(self.headers), (b"x-request-id", self.id.encode())]
+        # An engine's own CORS headers may allow every page.
+        own = [header for header in headers if not header[0].startswith(b"access-control-")]
+        identified = [*own, *self._cors.headers(self.headers), (b"x-request-id", self.id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": identified})
+
+    async def answer_preflight(self) -> None:
+        headers = [*self._cors.preflight(self.headers), *self._cors.headers(self.headers)]
+        self.started = True
+        await self._send({"type": "http.response.start", "status": 204, "headers": headers})
+        await self.write(b"", last=True)
 
     def write(self, data: bytes, *, last: bool = False) -> Awaitable[None]:
         self._last_write = time.monotonic()

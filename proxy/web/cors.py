@@ -1,4 +1,4 @@
-"""Which web pages may call the API. It only adds headers to the start of a response, so a token costs nothing."""
+"""Which web pages may call the API. It looks only at a request's and a response's head, so a token costs nothing."""
 
 from proxy.errors import ProxyError
 from proxy.upstream.http import Headers
@@ -6,19 +6,28 @@ from proxy.upstream.http import Headers
 _VARY = (b"vary", b"origin")
 
 
+def forbidden_origin() -> ProxyError:
+    return ProxyError(403, "Pages of this origin may not call the API. Name it in --cors-origin.", "forbidden")
+
+
 class Cors:
     """The origins of `--cors-origin`. Keys travel in headers, so cookies are never allowed."""
 
     def __init__(self, origins: list[str]) -> None:
-        self.is_on = bool(origins)
+        self._is_on = bool(origins)
         self._origins = {origin.encode() for origin in origins}
 
     def allows(self, request: dict[bytes, bytes]) -> bool:
         return b"origin" in request and not self._origins.isdisjoint((request[b"origin"], b"*"))
 
+    def is_foreign_page(self, request: dict[bytes, bytes]) -> bool:
+        """Whether a web page has sent the request, and is not allowed to. Desktop apps have schemes of their own."""
+        scheme = request.get(b"origin", b"").partition(b":")[0].strip().lower()
+        return scheme in (b"http", b"https", b"null") and not self.allows(request)
+
     def headers(self, request: dict[bytes, bytes]) -> Headers:
         if not self.allows(request):
-            return [_VARY] if self.is_on else []
+            return [_VARY] if self._is_on else []
         return [
             _VARY,
             (b"access-control-allow-origin", request[b"origin"]),
@@ -26,12 +35,12 @@ class Cors:
         ]
 
     def is_preflight(self, method: str, request: dict[bytes, bytes]) -> bool:
-        return self.is_on and method == "OPTIONS" and b"access-control-request-method" in request
+        return method == "OPTIONS" and b"access-control-request-method" in request
 
     def preflight(self, request: dict[bytes, bytes]) -> Headers:
         """SDKs send many headers of their own, so whichever are asked for are allowed."""
         if not self.allows(request):
-            raise ProxyError(403, "Pages of this origin may not call the API. See --cors-origin.", "forbidden")
+            raise forbidden_origin()
         return [
             (b"access-control-allow-methods", request[b"access-control-request-method"]),
             (b"access-control-allow-headers", request.get(b"access-control-request-headers", b"")),

@@ -1,5 +1,6 @@
 """The inspector's routes. They show prompts, so they are guarded like the API, and may load nothing from outside."""
 
+import re
 from importlib.resources import files
 
 from fastapi import APIRouter, Depends, Request, Response
@@ -10,6 +11,7 @@ from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector, Kept
 from proxy.web.service import Service
 
+_HOST = re.compile(r"(\[[\da-f:]+\]|[\w.]+)(?::\d+)?")
 _HEADERS = {
     "content-security-policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; img-src data:; "
@@ -24,11 +26,17 @@ def _file(name: str, media_type: str) -> Response:
     return Response((files("proxy.web") / "page" / name).read_bytes(), media_type=media_type, headers=_HEADERS)
 
 
+def _is_own_host(sent: list[str]) -> bool:
+    """It takes the header as it was sent. Starlette's URL has the socket's address in the place of an odd host."""
+    host = _HOST.fullmatch(sent[0].lower()) if len(sent) == 1 else None
+    return host is not None and is_loopback(host[1].strip("[]"))
+
+
 def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
     async def guard(request: Request) -> None:
         service.authorize(dict(request.scope["headers"]), browser=True)
         # Any web page can point a name of its own at loopback, and would then be let in.
-        if service.options.api_key is None and not is_loopback(request.url.hostname or ""):
+        if service.options.api_key is None and not _is_own_host(request.headers.getlist("host")):
             raise ProxyError(403, "Without --api-key, open the inspector at localhost or 127.0.0.1.", "forbidden")
 
     def kept(key: str) -> Kept:

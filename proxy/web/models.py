@@ -22,7 +22,6 @@ class Model:
         self.options = options
         self.policy = options.policy()
         self.backend = options.backend(self.policy)
-        self.open_streams = 0
 
     def addressed(self, request: ChatRequest) -> ChatRequest:
         """With the name that the engine knows."""
@@ -43,6 +42,8 @@ class Models:
         # Brackets stand for themselves, as in Claude Code's `claude-opus[1m]`.
         self._patterns = [(alias.replace("[", "[[]"), model) for alias, model in aliases.items() if "*" in alias]
         self._max_streams = options.max_streams
+        self._open_streams = {model.options.upstream: 0 for model in self.all}
+        """For each engine, however many tables name it."""
 
     def _match(self, name: str | None) -> Model | None:
         if not name:
@@ -63,15 +64,17 @@ class Models:
     @contextmanager
     def using(self, model: Model) -> Iterator[None]:
         """An engine that hangs collects requests, and must not take the last places from the others."""
-        is_crowded = sum(one.open_streams for one in self.all) + 1 > _CROWDED * self._max_streams
-        if is_crowded and model.open_streams + 1 > max(1, self._max_streams / len(self.all)):
-            message = "This model has its share of the requests that may be in progress (--max-streams). Try again."
+        streams = self._open_streams
+        engine = model.options.upstream
+        is_crowded = sum(streams.values()) + 1 > _CROWDED * self._max_streams
+        if is_crowded and streams[engine] + 1 > max(1, self._max_streams / len(streams)):
+            message = "This engine has its share of the requests that may be in progress (--max-streams). Try again."
             raise ProxyError(503, message, "too_many_streams", headers={"retry-after": "1"})
-        model.open_streams += 1
+        streams[engine] += 1
         try:
             yield
         finally:
-            model.open_streams -= 1
+            streams[engine] -= 1
 
     async def close(self) -> None:
         for model in self.all:

@@ -1,8 +1,8 @@
 """Every other route under /v1 goes to the engine of its model, and back."""
 
-import asyncio
 import re
 from contextlib import suppress
+from functools import partial
 from urllib.parse import unquote_to_bytes
 
 from starlette.types import Scope
@@ -11,7 +11,8 @@ from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import BadRequestError
 from proxy.trace import Trace
-from proxy.upstream.http import Download
+from proxy.upstream.http import IDENTITY
+from proxy.web.bodies import worked_on
 from proxy.web.client import HOP_BY_HOP, Client
 from proxy.web.models import Model
 from proxy.web.side_route import SideRoute
@@ -20,7 +21,9 @@ _LEAVES = re.compile(rb"(?:^|[/\\])\.\.(?:$|[/\\;?#])|[\x00-\x1f]")
 _URL_TEXT = re.compile(rb"[!\"$-~]*")
 _SET_HERE = HOP_BY_HOP | {b"date", b"server", b"x-request-id"}
 _DECODINGS = 4
-_MODEL = re.compile(rb'(?<!\\)("model":\s*)"(?:[^"\\]|\\.)*"')
+_MODEL = re.compile(rb'(?<!\\)("model":\s{0,64})"(?:[^"\\]|\\.){0,900}+"')
+_LONGEST_MODEL_FIELD = 2048
+_WITHOUT_A_BODY = (204, 304)
 _FORM_FIELD = re.compile(rb'; name="model"\r\n(?:[^\r\n]{1,200}\r\n){0,4}\r\n([^\r\n]{0,1000})\r\n')
 _JSON_OR_EVENTS = re.compile("json|event-stream")
 
@@ -37,21 +40,42 @@ def _target(scope: Scope) -> bytes:
     return target
 
 
-def _with_model(data: bytes, name: str) -> bytes:
-    """In a line of JSON, whose strings cannot hold a bare quote."""
-    return _MODEL.sub(lambda found: found[1] + jsonio.dumps(name), data, count=1)
+class _Renaming:
+    """Puts the client's name for the model into each line of JSON that passes, and holds only the end of a line."""
+
+    def __init__(self, name: str) -> None:
+        self._name = jsonio.dumps(name)
+        self._held = b""
+        self._line_is_done = False
+
+    def add(self, data: bytes) -> bytes:
+        """Returns what can be sent now. No data means the end."""
+        ready = []
+        lines = (self._held + data).splitlines(keepends=True)
+        self._held = b""
+        for line in lines:
+            if not self._line_is_done:  # a string of JSON cannot hold a bare quote, so this finds only a key
+                line, count = _MODEL.subn(lambda found: found[1] + self._name, line, count=1)
+                self._line_is_done = bool(count)
+            if line.endswith((b"\n", b"\r")):
+                self._line_is_done = False
+            elif data and not self._line_is_done:
+                self._held = line[-_LONGEST_MODEL_FIELD:]
+                line = line[:-_LONGEST_MODEL_FIELD]
+            ready.append(line)
+        return b"".join(ready)
 
 
 class _Body:
     """A request's body, JSON or a form, and the model that it names."""
 
-    def __init__(self, data: bytes, content_type: bytes) -> None:
+    def __init__(self, data: bytes, *, is_form: bool) -> None:
         self.data = data
         self.model: str | None = None
         self._json: Json | None = None
-        self._field = _FORM_FIELD.search(data) if content_type.startswith(b"multipart/") else None
-        if self._field:
-            self.model = self._field[1].decode(errors="replace")
+        self._field = _FORM_FIELD.search(data) if is_form else None
+        if is_form:
+            self.model = self._field[1].decode(errors="replace") if self._field else None
             return
         with suppress(ValueError):
             document = jsonio.loads(data)
@@ -62,7 +86,7 @@ class _Body:
     def naming(self, model: str) -> bytes:
         if self._field:
             return self.data[: self._field.start(1)] + model.encode() + self.data[self._field.end(1) :]
-        return jsonio.dumps((self._json or {}) | {"model": model})
+        return jsonio.dumps((self._json or {}) | {"model": model}, is_large=len(self.data) > jsonio.LARGE)
 
 
 class Passthrough(SideRoute):
@@ -70,10 +94,11 @@ class Passthrough(SideRoute):
 
     async def _answer(self, client: Client, trace: Trace) -> None:
         target = _target(client.scope)
-        data = await client.body(self._service.options.max_body)
+        is_form = client.headers.get(b"content-type", b"").startswith(b"multipart/")
+        data = await self._service.bodies.read(client, to_parse=self._service.models.depend_on_name and not is_form)
         name = None
         if self._service.models.depend_on_name:
-            body = await asyncio.to_thread(_Body, data, client.headers.get(b"content-type", b""))
+            body = await worked_on(data, partial(_Body, is_form=is_form))
             name = body.model
         model = self._service.models.find(name)
         trace.known_model = model.name
@@ -81,7 +106,7 @@ class Passthrough(SideRoute):
         if name is None or engines_name is None or engines_name == name:
             name = None
         else:
-            data = await asyncio.to_thread(body.naming, engines_name)
+            data = await worked_on(data, lambda _: body.naming(engines_name))
         with self._service.models.using(model):
             await client.attend(_relay(client, model, target, data, trace, clients_name=name))
 
@@ -91,32 +116,19 @@ async def _relay(
 ) -> None:
     upstream = model.backend.upstream
     headers = upstream.link(client.forwarded_headers()).headers
-    if clients_name is not None:
-        headers = [header for header in headers if header[0] != b"accept-encoding"]
+    must_read_it = clients_name is not None or upstream.api_key is not None
+    if must_read_it or b"accept-encoding" not in client.headers:
+        headers = [*(header for header in headers if header[0] != b"accept-encoding"), IDENTITY]
     download = await upstream.send(client.scope["method"], target, headers, body)
     try:
         trace.finish = f"{download.status // 100}xx"
-        passed = [header for header in download.headers if header[0] not in _SET_HERE]
         is_text = _JSON_OR_EVENTS.search(download.header(b"content-type")) and not download.header(b"content-encoding")
-        if clients_name is not None and is_text:
-            await client.start(download.status, [header for header in passed if header[0] != b"content-length"])
-            await _copy_renaming(download, client, clients_name)
-        else:
-            await client.start(download.status, passed)
-            while data := await download.read():
-                await client.write(data)
+        renaming = _Renaming(clients_name) if clients_name is not None and is_text else None
+        keeps_length = not (renaming or download.may_be_masked or download.status in _WITHOUT_A_BODY)
+        dropped = _SET_HERE if keeps_length else _SET_HERE | {b"content-length"}
+        await client.start(download.status, [header for header in download.headers if header[0] not in dropped])
+        while data := await download.read():
+            await client.write(renaming.add(data) if renaming else data)
     finally:
         await download.close()
-    await client.write(b"", last=True)
-
-
-async def _copy_renaming(download: Download, client: Client, name: str) -> None:
-    unfinished: list[bytes] = []
-    while data := await download.read():
-        whole, newline, rest = data.rpartition(b"\n")
-        if newline:
-            lines = b"".join([*unfinished, whole, newline]).splitlines(keepends=True)
-            await client.write(b"".join(_with_model(line, name) for line in lines))
-            unfinished = []
-        unfinished.append(rest)
-    await client.write(_with_model(b"".join(unfinished), name))
+    await client.write(renaming.add(b"") if renaming else b"", last=True)

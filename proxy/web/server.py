@@ -4,6 +4,7 @@ import asyncio
 import select
 import signal
 import socket
+import sys
 import threading
 import time
 from collections.abc import Callable, Iterator
@@ -14,6 +15,7 @@ import uvicorn
 from starlette.types import ASGIApp
 
 from proxy.config.files import UsageError
+from proxy.observe.log import logger
 from proxy.web.open_files import accept_within
 
 _BACKLOG = 2048
@@ -29,7 +31,9 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """On SIGTERM it calls `drain`, takes requests for `delay` seconds more, then gives open ones `timeout` seconds."""
+    """On SIGTERM or SIGHUP it calls `drain`, takes requests for `delay` seconds more, and then gives open ones
+    `timeout` seconds.
+    """
 
     def __init__(
         self,
@@ -72,7 +76,7 @@ class Server(uvicorn.Server):
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._drain()
         if self._stop_at is None:
-            self._stop_at = time.monotonic() + (self._delay if sig == signal.SIGTERM else 0)
+            self._stop_at = time.monotonic() + (0 if sig == signal.SIGINT else self._delay)
         elif sig == signal.SIGINT:
             self.should_exit = self.force_exit = True
 
@@ -84,6 +88,7 @@ class Server(uvicorn.Server):
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
         """uvicorn would drop connections whose request has not been read yet, and a balancer does not resend a POST."""
         if self._stop_at is not None:
+            logger.info("shutting down")
             deadline = time.monotonic() + _GRACE
             while select.select([self._listener], [], [], 0)[0] and time.monotonic() < deadline:
                 await asyncio.sleep(0)  # each round accepts from the backlog
@@ -97,6 +102,10 @@ class Server(uvicorn.Server):
         await super().shutdown(sockets)
 
     def serve_until_stopped(self) -> None:
+        in_main_thread = threading.current_thread() is threading.main_thread()
+        # Under nohup the signal is ignored, and must stay so.
+        if in_main_thread and sys.platform != "win32" and signal.getsignal(signal.SIGHUP) is not signal.SIG_IGN:
+            signal.signal(signal.SIGHUP, self.handle_exit)
         self.run([self._listener])
 
     @contextmanager

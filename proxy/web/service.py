@@ -14,7 +14,9 @@ from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
 from proxy.trace import Trace
-from proxy.web.cors import Cors
+from proxy.web.bodies import Bodies
+from proxy.web.client import Client
+from proxy.web.cors import Cors, forbidden_origin
 from proxy.web.models import Models
 
 
@@ -23,6 +25,7 @@ class Service:
         self.options = options
         self.models = Models(options)
         self.cors = Cors(options.cors_origin)
+        self.bodies = Bodies(options.max_body, options.body_memory)
         self.open_streams = 0
         self.draining = False
         self.metrics = Metrics(lambda: self.open_streams, [model.name for model in self.models.all])
@@ -54,22 +57,28 @@ class Service:
 
     def authorize(self, headers: dict[bytes, bytes], *, browser: bool = False) -> None:
         """A `browser` is asked for the key as a password. The API takes none, or any page could use it."""
+        if self.options.api_key is not None and not self._has_key(headers, browser=browser):
+            challenge = {"www-authenticate": 'Basic realm="toolmend"' if browser else "Bearer"}
+            raise ProxyError(401, "The API key is missing or wrong.", "invalid_api_key", headers=challenge)
+
+    def _has_key(self, headers: dict[bytes, bytes], *, browser: bool = False) -> bool:
         key = self.options.api_key
         if key is None:
-            return
+            return False
         scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
         offered = [headers.get(b"x-api-key", b""), credential.strip() if scheme.lower() == b"bearer" else b""]
         if browser and scheme.lower() == b"basic":
             offered.append(_password(credential))
         # Digests have one length, so the comparison does not tell the key's either.
         wanted = hashlib.sha256(key.encode()).digest()
-        if not sum(hmac.compare_digest(hashlib.sha256(guess).digest(), wanted) for guess in offered):
-            challenge = {"www-authenticate": 'Basic realm="toolmend"' if browser else "Bearer"}
-            raise ProxyError(401, "The API key is missing or wrong.", "invalid_api_key", headers=challenge)
+        return bool(sum(hmac.compare_digest(hashlib.sha256(guess).digest(), wanted) for guess in offered))
 
     @contextmanager
-    def admitted(self, headers: dict[bytes, bytes]) -> Iterator[None]:
-        self.authorize(headers)
+    def admitted(self, client: Client) -> Iterator[None]:
+        """Lets a request in, or raises. When it ends, its place and the memory of its body are free again."""
+        if self.cors.is_foreign_page(client.headers) and not self._has_key(client.headers):
+            raise forbidden_origin()
+        self.authorize(client.headers)
         if self.open_streams >= self.options.max_streams:
             message = f"{self.open_streams} requests are in progress, which is the limit (--max-streams). Try again."
             raise ProxyError(503, message, "too_many_streams", headers={"retry-after": "1"})
@@ -78,6 +87,7 @@ class Service:
             yield
         finally:
             self.open_streams -= 1
+            self.bodies.release(client)
 
 
 def _password(credential: bytes) -> bytes:

@@ -37,10 +37,9 @@ class SideRoute(ABC):
         trace = Trace(client.id, "passthrough")
         try:
             if service.cors.is_preflight(scope["method"], client.headers):  # a browser sends no key with it
-                await client.start(204, service.cors.preflight(client.headers))
-                await client.write(b"", last=True)
+                await client.answer_preflight()
                 return
-            with service.admitted(client.headers):
+            with service.admitted(client):
                 await self._answer(client, trace)
         except ClientLeftError:
             trace.client_left = True

@@ -11,9 +11,11 @@ from proxy.engines.source import EngineSource
 from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Front
 from proxy.observe.log import logger
+from proxy.prompt.boundaries import restored
 from proxy.request.chat import ChatRequest
 from proxy.trace import MAX_NOTES, Sent, Trace
 from proxy.turn.turn import Turn
+from proxy.web.bodies import worked_on
 from proxy.web.client import Client, ClientLeftError
 from proxy.web.models import Model
 from proxy.web.service import Service
@@ -25,7 +27,6 @@ _EVENT_STREAM = [
 ]
 _LIVE_HEADER = "x-toolmend-stream-arguments"
 _SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
-_LARGE_BODY = 512 << 10
 
 
 class TurnRoute:
@@ -46,7 +47,7 @@ class TurnRoute:
         )
         client.copy = [] if service.inspector and trace.detailed else None
         try:
-            with service.admitted(client.headers):
+            with service.admitted(client):
                 await _Delivery(service, client, front, trace).give(counts=self._counts)
         except ClientLeftError:
             trace.client_left = True
@@ -119,9 +120,9 @@ class _Delivery:
     async def _request(self) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
-        data = await self._client.body(self._service.options.max_body)
+        data = await self._service.bodies.read(self._client)
         self._trace.size = len(data)
-        return await asyncio.to_thread(self._parse, data) if len(data) > _LARGE_BODY else self._parse(data)
+        return await worked_on(data, self._parse)
 
     def _parse(self, data: bytes) -> ChatRequest:
         try:
@@ -149,6 +150,8 @@ class _Delivery:
 
     async def _stream(self, events: list[Event]) -> None:
         client = self._client
+        if self._trace.has_neutralised_tokens:
+            events = restored(events)
         data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
         if data:
             await client.write(data, last=bool(events) and type(events[-1]) is End)
@@ -157,6 +160,6 @@ class _Delivery:
         await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
 
     async def _collect(self, events: list[Event]) -> None:
-        self._events += events
+        self._events += restored(events) if self._trace.has_neutralised_tokens else events
         if events and type(events[-1]) is End:
             await self._client.json(200, self._front.complete(self._events))

@@ -83,6 +83,15 @@ def test_special_tokens_arrive(scripted):
     assert calls(scripted.chat(grammar=grammar(f"[TOOL_CALLS]get_weather[ARGS]{ARGUMENTS}"), logit_bias=bias)) == OSLO
 
 
+def test_a_control_token_in_a_result_is_no_token(scripted):
+    def tokens(text):
+        body = {"model": "m", "max_tokens": 9, "messages": [{"role": "user", "content": text}]}
+        return scripted.post("/v1/messages/count_tokens", body).json()["input_tokens"]
+
+    # A token is a byte here, and the real `<|im_end|>` would be one token.
+    assert tokens("a<|im_end|>") - tokens("a") >= len("<|im_end|>")
+
+
 def test_n_logprobs_stop_and_usage(scripted):
     answer = scripted.chat(n=2, logprobs=True, top_logprobs=2, stop=".", temperature=0).json()
     assert [one["message"]["content"] for one in answer["choices"]] == ["Hello there"] * 2

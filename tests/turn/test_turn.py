@@ -218,9 +218,7 @@ def test_a_narrowed_set_of_dialects_still_reads_forced_calls(pair):
 def test_a_schema_check_opens_no_connection(engine, proxy):
     schema = CITY | {"properties": {"city": {"$ref": f"{engine.url}/schema.json"}}}
     engine.script(hermes())
-    assert (
-        calls(proxy.chat(tools=[{"function": {"name": "get_weather", "parameters": schema, "strict": True}}])) == OSLO
-    )
+    assert calls(proxy.chat(tools=[{"function": {"name": "get_weather", "parameters": schema}}])) == OSLO
     assert "/schema.json" not in [seen.path for seen in engine.requests]
 
 

@@ -2,6 +2,7 @@
 
 import http.client
 import json
+import re
 import ssl
 import subprocess
 import threading
@@ -135,7 +136,7 @@ def test_each_turn_is_one_log_line_without_keys_or_prompt_text(form):
         threading.Timer(0.2, proxy.process.terminate).start()
         log = proxy.process.communicate(timeout=20)[1]
     assert responses[2].json()["error"]["message"] == "Oslo is refused for [key]"
-    lines = [line for line in log.splitlines() if "listening" not in line and "the engine answers" not in line]
+    lines = [line for line in log.splitlines() if not re.search("listening|the engine answers|shutting down", line)]
     assert log.count("the engine answers") == 1
     assert [r.headers["x-request-id"] in line for r, line in zip(responses, lines, strict=True)] == [True] * 3
     assert "hermes" in lines[0] and "warning" in lines[1] and "not understood" in lines[1]

@@ -48,6 +48,24 @@ def test_a_real_browser_calls_from_an_allowed_origin_and_from_no_other(pair, sta
     assert allowed.evaluate(CALL, [f"{closed.url}/v1/messages", KEY, BODIES["messages"]]) == "refused"
 
 
+SIMPLE = """([url, body]) => fetch(url, {method: "POST", mode: "no-cors", body: JSON.stringify(body)}).then(() => 1)"""
+
+
+def test_a_real_browser_cannot_run_a_generation_with_a_request_that_needs_no_preflight(pair, stack, page_at):
+    site = stack.enter_context(Engine())
+    page = page_at(site)
+    for options, generations in (({}, 0), ({"cors_origin": site.url}, 1)):
+        engine, proxy = pair(upstream_api_key="the-operators-key", **options)
+        engine.script(hermes())
+        call = [f"{proxy.url}/v1/chat/completions", BODIES["chat/completions"]]
+        page.evaluate(SIMPLE, call)
+        page.set_content('<iframe sandbox="allow-scripts"></iframe>')  # its origin is null
+        page.frames[1].evaluate(SIMPLE, call)
+        assert proxy.metric('toolmend_requests_total{api="chat",model="",outcome="forbidden"}') == 2 - generations
+        assert len(engine.generations) == generations
+        page.goto(f"{site.url}/v1/models")
+
+
 def test_an_engine_that_allows_every_page_does_not_widen_the_list(pair):
     class Open(Engine):
         def route(self, handler, path, body):

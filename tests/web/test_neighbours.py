@@ -1,7 +1,6 @@
 """One turn must not hurt the others."""
 
 import gc
-import json
 import os
 import resource
 import socket
@@ -10,13 +9,11 @@ import threading
 
 import pytest
 
-from proxy.core.tools.validation import is_quick
 from tests.support.engine import Refuse, Say, chunk, sse
 from tests.support.engines import Vllm
 from tests.support.proxy import ARGUMENTS, OSLO, calls, eventually, hermes, in_process, second_turn
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
-PASSWORD = {"properties": {"city": {"type": "string", "pattern": "(?=.*[A-Z])(?=.*\\d).{8,}"}}}
 ENDINGS = {
     "prose": ["It rains."],
     "call": ["<think>Hm.</think>" + hermes()],
@@ -61,30 +58,6 @@ def test_a_standard_error_that_nobody_reads_stalls_nothing():
         threading.Thread(target=lambda: lines.extend(iter(log.readline, b"")), daemon=True).start()
         eventually(lambda: proxy.post("/v1/chat/completions", {}) and b"lines were dropped" in b"".join(lines))
         proxy.process.kill()
-
-
-@pytest.mark.parametrize(
-    ("schema", "size", "quick"),
-    [
-        (PASSWORD, 20, True),
-        (PASSWORD, 50_000, False),
-        ({"properties": {"city": {"type": "string"}}}, 1_000_000, True),
-        ({"properties": {"city": {"pattern": "(?:a{900}){900}"}}}, 20, False),
-        ({"properties": {str(key): {"type": "string"} for key in range(5000)}}, 20, False),
-    ],
-)
-def test_only_checks_that_are_surely_quick_run_on_the_loop(schema, size, quick):
-    assert is_quick(json.dumps({"city": "a" * size}), schema) is quick
-
-
-def test_a_slow_check_still_gives_its_verdict_or_a_warning(engine, proxy, logged, monkeypatch):
-    tools = [{"function": {"name": "get_weather", "parameters": PASSWORD, "strict": True}}]
-    good, bad = (hermes(json.dumps({"city": start + "a" * 2000})) for start in ("A1", ""))
-    engine.script(good, bad, bad, bad, bad)
-    assert len(calls(proxy.chat(tools=tools))) == 1
-    assert proxy.chat(tools=tools).json()["error"]["code"] == "invalid_tool_call"
-    monkeypatch.setattr("proxy.turn.checker.TIME_LIMIT", 0.001)
-    assert "was not checked" in logged(proxy.chat(tools=tools))["warnings"][0]
 
 
 def test_streams_past_a_hard_limit_of_open_files_get_the_503():

@@ -10,7 +10,6 @@ from proxy.core.learning.turns import Turns
 from proxy.core.mending.names import JOINS_THE_NAME
 
 _NO_MARKER = re.compile(r"""[\s\[{]*(?:"\w+)?""")
-_TURN_HEADER = re.compile(r"(?:<[^<>{}\s]{2,40}>|\[[A-Z_]{4,40}\])\w{0,16}")
 
 
 @dataclass(frozen=True)
@@ -27,12 +26,6 @@ class CallStart:
     def is_unmarked(self) -> bool:
         """Whether a call begins with nothing but JSON or a list, as Llama 3's does."""
         return bool(_NO_MARKER.fullmatch(self.opener))
-
-
-def turn_header(turns: Turns) -> str:
-    """Returns the control token that begins the user's turn, with the role after it. Empty if there is none."""
-    header = _TURN_HEADER.match(turns.to_user.removeprefix(turns.end).lstrip())
-    return header[0] if header and header[0] not in turns.to_model + turns.call else ""
 
 
 def call_start(turns: Turns) -> CallStart | None:

@@ -9,7 +9,8 @@ from proxy.core.dialects.table import Dialect, Pair, Shape
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.dialects.well_formed import DialectError, check_dialect
 from proxy.core.judge import Judge
-from proxy.core.learning.call_start import CallStart, call_start, turn_header
+from proxy.core.learning.boundaries import boundary_tokens, turn_header
+from proxy.core.learning.call_start import CallStart, call_start
 from proxy.core.learning.renderings import (
     ANSWER,
     NAME,
@@ -35,19 +36,28 @@ class Lesson:
     reasoning_block: Pair | None = None
     call_start: CallStart | None = None
     turn_header: str = ""
+    boundary_tokens: frozenset[str] = frozenset()
 
 
 @lru_cache(maxsize=64)
 def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
     turns = Turns(renderings, known)
+    return replace(
+        _about_replies(turns, renderings, known),
+        turn_header=turn_header(turns),
+        boundary_tokens=boundary_tokens(turns, known),
+    )
+
+
+def _about_replies(turns: Turns, renderings: Renderings, known: Vocabulary) -> Lesson:
     reads_calls: list[Dialect | None] = []
     for row in _candidates(turns):
         vocabulary = Vocabulary((*known.table, row), frozenset()) if row else known
         if not turns.call or _reads_calls(turns, vocabulary):
             reads_calls.append(row)
             if _reads_the_rest(turns, vocabulary, renderings.question):
-                return Lesson(row, turns.reasoning_block, call_start(turns), turn_header(turns))
-    return Lesson(reads_calls[0], None, call_start(turns), turn_header(turns)) if reads_calls else Lesson()
+                return Lesson(row, turns.reasoning_block, call_start(turns))
+    return Lesson(reads_calls[0], None, call_start(turns)) if reads_calls else Lesson()
 
 
 def _candidates(turns: Turns) -> Iterator[Dialect | None]:

@@ -9,7 +9,7 @@ from urllib.parse import unquote
 
 from proxy.core.events import Json
 
-_KINDS = {
+KINDS = {
     **{kind: kind for kind in ("string", "integer", "number", "boolean", "null", "array", "object")},
     "str": "string",
     "int": "integer",
@@ -60,7 +60,7 @@ class _Branch:
 def _branch(schema: Json, inherited: list[Any] | None) -> _Branch:
     choices = [schema["const"]] if "const" in schema else listed(schema.get("enum")) or inherited
     named = listed(schema.get("type")) or [schema.get("type")]
-    kinds = {_KINDS[name.lower()] for name in named if isinstance(name, str) and name.lower() in _KINDS}
+    kinds = {KINDS[name.lower()] for name in named if isinstance(name, str) and name.lower() in KINDS}
     kinds = kinds or {_KIND_OF.get(type(choice), "null") for choice in choices or ()}
     kinds = kinds or {kind for keyword, kind in _IMPLIED.items() if keyword in schema}
     return _Branch(schema, frozenset(kinds), choices)

@@ -1,11 +1,13 @@
-"""Checking a value against a client's JSON Schema, which never opens a connection and always ends."""
+"""Checking a value against a client's JSON Schema. It never opens a connection.
+
+A hostile schema can make a check take any time and any memory. A server runs here only what `is_cheap` allows.
+"""
 
 import json
-import math
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
+from contextlib import suppress
 from enum import StrEnum
-from graphlib import CycleError, TopologicalSorter
 from itertools import islice
 from operator import itemgetter
 from threading import Lock
@@ -14,34 +16,34 @@ from typing import Any, NamedTuple, TypeVar
 import jsonschema_rs
 from cachetools import LRUCache, cached
 
-from proxy.core.tools.schema import listed, resolve
+from proxy.core.tools.drafts import modernised
+from proxy.core.tools.subschemas import all_schemas
 
 T = TypeVar("T")
 Check = Callable[[str, object], Generator[None, None, str | None]]
 
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..|[\ud800-\udfff]", re.IGNORECASE)
-_SAME_VALUE = ("anyOf", "oneOf", "allOf", "not", "if", "then", "else", "dependentSchemas")
-_INNER_VALUE = ("properties", "patternProperties", "additionalProperties", "items", "prefixItems", "contains")
-_MAPS = ("properties", "patternProperties", "dependentSchemas")
-_ORDINARY_WORK = 1000
-_MAX_WORK = 200_000
 _MAX_PROBLEM = 300
 _MAX_VIOLATIONS = 64
+_MAX_FLAWS = 32
 _CACHED_CHARACTERS = 1 << 20
 """A compiled schema takes many times the room of its text."""
 _SMALLEST_ENTRY = 2048
 
-_PATTERN = re.compile(r'"pattern": "((?:[^"\\]|\\.)*+)"')
-_BACKTRACKS = re.compile(r"\(\?(?!:)|\\\\[1-9kpP]|[*+?}]\+")
-_COUNT = re.compile(r"\{(?:\d*,)?(\d{1,9})")
-_QUICK_SCHEMA = 50_000
-_QUICK_TEXT = 2_000_000
-_QUICK_WORK = 20_000_000
-_QUICK_PATTERNS = 16
-_QUICK_REPETITIONS = 1000
-_QUICK_TEXT_FOR_PATTERNS = 10_000
-_QUICK_TEXT_FOR_BACKTRACKING = 300
+_LINEAR_KEYWORDS = frozenset({
+    "additionalProperties", "anyOf", "const", "enum", "exclusiveMaximum", "exclusiveMinimum", "items", "maxItems",
+    "maxLength", "maxProperties", "maximum", "minItems", "minLength", "minProperties", "minimum", "nullable",
+    "prefixItems", "properties", "required", "type",
+})  # fmt: skip
+"""With only these, each part of a schema looks at each part of a value a bounded number of times."""
+_CHEAP_SCHEMA = 20_000
+_CHEAP_WORK = 5_000_000
+_CHEAP_UNIONS = 32
+
+
+class UncheckableError(Exception):
+    """A value cannot be checked against this schema. The message says why, and quotes none of the schema."""
 
 
 Path = tuple[str | int, ...]
@@ -75,21 +77,17 @@ def _bounded_cache(function: Callable[..., T]) -> Callable[..., T]:
     return lambda *arguments: sized(*arguments)[1]
 
 
-def is_quick(text: str, schema: object) -> bool:
-    """Whether a check surely takes no more than some milliseconds. One cannot be interrupted once it has begun."""
-    schema_text = json.dumps(schema)
-    if len(schema_text) > _QUICK_SCHEMA or len(text) > _QUICK_TEXT:
-        return False
-    if (text.count(",") + 1) * len(schema_text) > _QUICK_WORK or '"patternProperties"' in schema_text:
-        return False
-    patterns = _PATTERN.findall(schema_text)
-    repetitions = sum(math.prod(max(1, int(count)) for count in _COUNT.findall(pattern)) for pattern in patterns)
-    if len(patterns) > _QUICK_PATTERNS or repetitions > _QUICK_REPETITIONS:
-        return False
-    # (?=.*[A-Z])(?=.*\d).{8,} takes seconds on 50 KB.
-    if any(map(_BACKTRACKS.search, patterns)):
-        return len(text) <= _QUICK_TEXT_FOR_BACKTRACKING
-    return not patterns or len(text) <= _QUICK_TEXT_FOR_PATTERNS
+def is_cheap(text: str, schema_text: str) -> bool:
+    """Whether a check takes some milliseconds at most, whatever the schema and the value hold."""
+    is_small = len(schema_text) <= _CHEAP_SCHEMA and len(text) * len(schema_text) <= _CHEAP_WORK
+    return is_small and _is_linear(schema_text)
+
+
+@_bounded_cache
+def _is_linear(schema_text: str) -> bool:
+    schemas = list(all_schemas(modernised(json.loads(schema_text))))
+    has_few_unions = sum("anyOf" in schema for schema in schemas) <= _CHEAP_UNIONS
+    return has_few_unions and all(schema.keys() <= _LINEAR_KEYWORDS for schema in schemas)
 
 
 def check_here(text: str, schema: object) -> Generator[None, None, str | None]:
@@ -99,24 +97,34 @@ def check_here(text: str, schema: object) -> Generator[None, None, str | None]:
 
 
 def problem_with(text: str, schema: object) -> str | None:
-    """How the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be checked."""
+    """Returns how the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be checked."""
+    with suppress(UncheckableError):
+        return first_problem(text, json.dumps(schema))
+    return None
+
+
+def first_problem(text: str, schema_text: str) -> str | None:
+    """As `problem_with`, but it raises UncheckableError."""
     try:
         value = _parsed(text)
     except (ValueError, RecursionError):
         return "it is not valid JSON"
     try:
-        if validator := _validator(schema, value):
-            validator.validate(value)
+        _compiled(schema_text).validator.validate(value)
     except jsonschema_rs.ValidationError as error:
         return _reason(error)
     return None
 
 
-def violations_in(text: str, schema: object) -> list[Violation]:
+def violations_in(text: str, schema_text: str) -> list[Violation]:
     """Returns the first places at which valid JSON breaks the schema. Its time grows with their number."""
-    value = _parsed(text)
-    validator = _validator(schema, value)
-    return list(islice(_violations(validator.iter_errors(value)), _MAX_VIOLATIONS)) if validator else []
+    errors = _compiled(schema_text).validator.iter_errors(_parsed(text))
+    return list(islice(_violations(errors), _MAX_VIOLATIONS))
+
+
+def flaws_in(schema_text: str) -> int:
+    """Returns how many keywords of a schema are malformed, and are left out of its checks."""
+    return _compiled(schema_text).flaws
 
 
 def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
@@ -153,12 +161,6 @@ def _parsed(text: str) -> Any:
     return json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
 
 
-def _validator(schema: object, value: object) -> Any:
-    """Returns the compiled schema, or None if it cannot be compiled or would take too long on this value."""
-    schema_text = json.dumps(schema)
-    return _compile(schema_text) if _affordable(schema_text, value) else None
-
-
 def _mended(match: re.Match[str]) -> str:
     """The validator cannot take half a surrogate pair."""
     return match[1] or "\ufffd"
@@ -172,63 +174,45 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
-@_bounded_cache
-def _compile(text: str) -> Any:
-    try:
-        return jsonschema_rs.validator_for(
-            json.loads(text), offline=True, validate_formats=False, pattern_options=_PATTERNS
-        )
-    except (ValueError, jsonschema_rs.ReferencingError):
-        return None
-
-
-def _affordable(schema: str, value: object) -> bool:
-    """References can make a check loop, or double its work at each level of the value."""
-    if '"$ref"' not in schema:
-        return True
-    level = [value]
-    depth = 0
-    size = 1
-    while level := [inner for node in level for inner in (node.values() if isinstance(node, dict) else listed(node))]:
-        depth = depth + 1
-        size = size + len(level)
-    work = _work_per_value(schema, depth)
-    return work <= _ORDINARY_WORK or work * size <= _MAX_WORK
+class _Compiled(NamedTuple):
+    validator: Any
+    flaws: int
 
 
 @_bounded_cache
-def _work_per_value(text: str, depth: int) -> float:
-    """The most subschemas that can be applied on the way to one value at this depth."""
-    root = json.loads(text)
-    beside: dict[int, list[int]] = {}
-    below: dict[int, list[int]] = {}
-    queue = [root]
-    while queue:
-        node = queue.pop()
-        if isinstance(node, dict) and id(node) not in beside:
-            same = [resolve(root, node.get("$ref")), *_under(node, _SAME_VALUE)]
-            inner = _under(node, _INNER_VALUE)
-            beside[id(node)] = [id(schema) for schema in same if isinstance(schema, dict)]
-            below[id(node)] = [id(schema) for schema in inner if isinstance(schema, dict)]
-            queue += same + inner
-    try:
-        order = list(TopologicalSorter(beside).static_order())
-    except CycleError:
-        return float("inf")
-    work = dict.fromkeys(order, 0)
-    for _ in range(depth + 1):
-        deeper = work
-        work = {}
-        for key in order:
-            work[key] = (
-                1 + sum(map(work.__getitem__, beside[key])) + max(map(deeper.__getitem__, below[key]), default=0)
+def _compiled(schema_text: str) -> _Compiled:
+    """One malformed keyword does not switch off the others: the compiler says where it is, and it is taken out."""
+    schema = json.loads(_HALF_PAIR.sub(_mended, schema_text))
+    schema = modernised(schema) if isinstance(schema, dict) else schema
+    for flaws in range(_MAX_FLAWS):
+        try:
+            validator = jsonschema_rs.Draft202012Validator(
+                schema, offline=True, validate_formats=False, pattern_options=_PATTERNS
             )
-    return work[id(root)]
+        except jsonschema_rs.ValidationError as error:
+            if error.kind.name == "$ref":
+                break
+            _take_out(schema, error.instance_path)
+        except jsonschema_rs.ReferencingError:
+            break
+        except ValueError:
+            raise UncheckableError("its schema cannot be compiled") from None
+        else:
+            return _Compiled(validator, flaws)
+    else:
+        raise UncheckableError(f"its schema has more than {_MAX_FLAWS} malformed keywords")
+    raise UncheckableError("its schema has a `$ref` to something that is not in the schema itself")
 
 
-def _under(schema: dict[str, Any], keywords: tuple[str, ...]) -> list[Any]:
-    found: list[Any] = []
-    for keyword in keywords:
-        value = schema.get(keyword)
-        found += value.values() if keyword in _MAPS and isinstance(value, dict) else listed(value) or [value]
-    return found
+def _take_out(schema: Any, path: list[str | int]) -> None:
+    """An item of a list of schemas keeps its place, as a schema that allows anything."""
+    try:
+        *steps, last = path
+        for step in steps:
+            schema = schema[step if isinstance(schema, list) else str(step)]
+        if isinstance(schema, list) and steps[-1] != "required":
+            schema[int(last)] = True
+        else:
+            del schema[last if isinstance(schema, list) else str(last)]
+    except (LookupError, TypeError, ValueError):
+        raise UncheckableError("its schema cannot be compiled") from None

@@ -2,9 +2,21 @@ import json
 
 import pytest
 
-from proxy.core.tools.validation import problem_with
+from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in, is_cheap, problem_with
+from proxy.prompt.constraint import inlined
 
-DOUBLING = {"$defs": {f"d{n}": {"allOf": [{"$ref": f"#/$defs/d{n + 1}"}] * 2} for n in range(60)} | {"d60": {}}}
+COUNT = {"count": {"type": "integer"}}
+FLAWED = {
+    "null description": {"description": None},
+    "examples as a string": {"examples": "a"},
+    "draft 7 items": {"items": [{"type": "string"}], "additionalItems": False},
+    "draft 4 bound": {"minimum": 0, "exclusiveMinimum": True},
+    "draft 3 required": {"required": True},
+    "hyphen in a class": {"pattern": r"^[\w-.]+$"},
+    "Python's type": {"type": "float"},
+    "no type of JSON": {"type": "any"},
+}
+MALFORMED = {"pattern": {"pattern": "("}, "bound": {"minimum": "1"}, "schema": "string", "union": {"anyOf": [1, {}]}}
 
 
 def test_a_problem_names_its_place():
@@ -18,19 +30,47 @@ def test_a_pattern_that_backtracks_without_end_gets_a_verdict(pattern):
     assert problem_with(json.dumps("a" * 5000 + "!"), {"pattern": pattern}) is not None
 
 
+@pytest.mark.parametrize("name", FLAWED | MALFORMED)
+def test_a_flaw_in_one_keyword_leaves_the_rest_checked(name):
+    schema = json.dumps({"$schema": "draft-04", "properties": {"other": (FLAWED | MALFORMED)[name], **COUNT}})
+    assert "is not of type" in first_problem('{"count": "many"}', schema)
+    assert (first_problem('{"count": 1}', schema), flaws_in(schema)) == (None, name in MALFORMED)
+
+
 @pytest.mark.parametrize(
-    "schema",
-    [{"type": "nonsense"}, {"pattern": "("}, {"$ref": "#/missing"}, {"$ref": "#"}, DOUBLING | {"$ref": "#/$defs/d0"}],
+    ("schema", "good", "bad"),
+    [
+        (FLAWED["draft 7 items"], ["a"], ["a", "b"]),
+        (FLAWED["draft 4 bound"], 1, 0),
+        (FLAWED["hyphen in a class"], "a-b.c", "a b"),
+        ({"type": "string", "enum": ["a"], "nullable": True}, None, "b"),
+        ({"dependencies": {"a": ["b"]}}, {"a": 1, "b": 2}, {"a": 1}),
+        ({"properties": {"default": {"type": "int"}}}, {"default": 1}, {"default": "a"}),
+    ],
 )
-def test_a_schema_that_cannot_be_compiled_finds_no_problem(schema):
-    assert problem_with('"a"', schema) is None
+def test_an_older_form_keeps_its_meaning(schema, good, bad):
+    assert [problem_with(json.dumps(value), schema) is None for value in (good, bad)] == [True, False]
 
 
-def test_a_recursive_union_is_checked_unless_the_value_would_make_that_endless():
-    schema = {"anyOf": [{"properties": {"a": {"$ref": "#"}}, "required": [key]} for key in "xy"]}
-    shallow, deep = ('{"a": ' * depth + "1" + "}" * depth for depth in (8, 50))
-    assert problem_with(shallow, schema) is not None
-    assert problem_with(deep, schema) is None
+@pytest.mark.parametrize("reference", ["#/missing", "http://127.0.0.1:1/schema.json"])
+def test_a_reference_that_leads_nowhere_makes_a_schema_uncheckable(reference):
+    with pytest.raises(UncheckableError, match="ref"):
+        first_problem("1", json.dumps({"$ref": reference}))
+
+
+@pytest.mark.parametrize(
+    ("inner", "size", "cheap"),
+    [
+        ({"anyOf": [{"type": "string", "description": "a pattern"}, {"type": "null"}]}, 1000, True),
+        ({"type": "string"}, 1_000_000, False),
+        ({"pattern": "a"}, 1, False),
+        ({"$ref": "#"}, 1, False),
+        ({"unevaluatedProperties": False}, 1, False),
+        ({"a keyword of tomorrow": 1}, 1, False),
+    ],
+)
+def test_only_a_small_schema_of_known_linear_keywords_is_cheap(inner, size, cheap):
+    assert is_cheap(json.dumps({"a": "a" * size}), json.dumps({"properties": {"a": inner}})) is cheap
 
 
 def test_a_recursive_tree_is_checked_at_any_depth():
@@ -41,3 +81,9 @@ def test_a_recursive_tree_is_checked_at_any_depth():
 def test_half_a_surrogate_pair_is_checked_like_any_text():
     schema = {"properties": {"a": {"type": "string"}}, "required": ["b"]}
     assert problem_with('{"a": "\\ud83d"}', schema) == '"b" is a required property'
+
+
+def test_a_property_named_like_a_keyword_is_inlined_and_a_default_is_not():
+    reference = {"$ref": "#/$defs/N"}
+    schema = {"properties": {"default": reference}, "default": reference, "$defs": {"N": {"type": "integer"}}}
+    assert inlined(schema) == schema | {"properties": {"default": {"type": "integer"}}}

@@ -1,0 +1,59 @@
+"""Masking the key that a request was sent with, in the engine's response. Some gateways quote a key that they refuse.
+
+Every response passes through here, so no error, no passed-on body and no recording is masked anywhere else.
+"""
+
+import json
+import re
+from collections.abc import Iterable
+from urllib.parse import quote
+
+_MASK = b"[key]"
+_ERROR = re.compile(rb'"(?:error|detail)"\s{0,4}:|"(?:object|type)"\s{0,4}:\s{0,4}"error"|(?:^|\n)error:')
+_LONGEST_SIGN = 32
+_SHORTEST_KEY = 6
+"""A shorter one is a placeholder such as `EMPTY`, and would match ordinary words."""
+
+
+class KeyMask:
+    """Masks one response as it arrives. A model's own text is left alone: a client's key may be an ordinary word."""
+
+    def __init__(self, request_headers: Iterable[tuple[bytes, bytes]], status: int) -> None:
+        keys = [
+            value.partition(b" ")[2].strip() or value for name, value in request_headers if name == b"authorization"
+        ]
+        self._spellings = sorted(
+            {one for key in keys if len(key) >= _SHORTEST_KEY for one in _spellings(key)}, key=len
+        )[::-1]
+        self._is_error = status >= 300
+        self._last = b""
+        self._held = b""
+
+    @property
+    def has_key(self) -> bool:
+        return bool(self._spellings)
+
+    def masked(self, data: bytes) -> bytes:
+        for spelling in self._spellings:
+            data = data.replace(spelling, _MASK)
+        return data
+
+    def add(self, data: bytes) -> bytes:
+        """Returns what can be passed on now. In an error, an end that may begin a key waits. No data means the end."""
+        if not self._is_error:
+            joined = self._last + data
+            self._last = data[-_LONGEST_SIGN:] if len(data) >= _LONGEST_SIGN else joined[-_LONGEST_SIGN:]
+            self._is_error = (b"error" in joined or b"detail" in joined) and _ERROR.search(joined) is not None
+            if not self._is_error:
+                return data
+        ready = self.masked(self._held + data)
+        sizes = (size for key in self._spellings for size in range(1, len(key)) if ready.endswith(key[:size]))
+        end = len(ready) - (max(sizes, default=0) if data else 0)
+        self._held = ready[end:]
+        return ready[:end]
+
+
+def _spellings(key: bytes) -> set[bytes]:
+    text = key.decode("latin-1")
+    in_json = json.dumps(text)[1:-1]
+    return {key, in_json.encode(), in_json.replace("/", "\\/").encode(), quote(key, safe="").encode()}

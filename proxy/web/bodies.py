@@ -1,0 +1,118 @@
+"""Reading request bodies, within one budget for the memory that all bodies in progress take."""
+
+import asyncio
+from collections import Counter
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+from typing import TypeVar
+
+from proxy import jsonio
+from proxy.errors import BadRequestError, ProxyError
+from proxy.web.client import Client
+
+T = TypeVar("T")
+
+WAIT = 5.0
+_THREAD = ThreadPoolExecutor(1, "bodies")
+_BODY_TIME = 300.0
+_COPIES = 4
+"""At its peak a large body is held as it came, parsed, rendered, and encoded again for the engine."""
+_COPIES_OF_SMALL = 2
+"""Small bodies are parsed and encoded one at a time, so only what stays of each counts."""
+_BYTES_PER_VALUE = 100
+_UNASKED = 128 << 10
+"""So much is read before the budget is asked, so that a client that sends slowly holds none of it."""
+_SMALL = 512 << 10
+_LARGE_COST = 8 << 20
+_SHARE_OF_LARGE = 7 / 8
+"""The rest is kept for ordinary requests, which large ones must not shut out."""
+
+
+async def worked_on(data: bytes, work: Callable[[bytes], T]) -> T:
+    """Returns `work(data)`. Large bodies take turns in one thread, so that no two are at their peak at once."""
+    if len(data) <= _SMALL:
+        return work(data)
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, work, data)
+
+
+class Bodies:
+    """The bodies in progress. Each counts against the budget until `release`."""
+
+    def __init__(self, max_body: int, budget: int) -> None:
+        self._max_body = max_body
+        self._budget = budget
+        self._held: Counter[Client] = Counter()
+        self._total = 0
+        self._freed = asyncio.Event()
+
+    async def read(self, client: Client, *, to_parse: bool = True) -> bytes:
+        """Returns a request's whole body. If it is `to_parse`, there is room for that too."""
+        size = int(client.headers.get(b"content-length", 0))
+        self._check_size(size)
+        if size > _UNASKED:
+            await self._reserve(client, _cost_of_bytes(size))
+        data = await self._receive(client)
+        cost = _cost_of_bytes(len(data))
+        if to_parse:
+            cost = await worked_on(data, _cost_of_json)
+        await self._reserve(client, cost)
+        return data
+
+    def release(self, client: Client) -> None:
+        if held := self._held.pop(client, 0):
+            self._total -= held
+            self._freed.set()
+
+    async def _receive(self, client: Client) -> bytes:
+        parts = []
+        size = 0
+        try:
+            async with asyncio.timeout(_BODY_TIME):
+                async for part in client.body():
+                    parts.append(part)
+                    size += len(part)
+                    self._check_size(size)
+                    if size > _UNASKED:  # a chunked body does not tell its size
+                        await self._reserve(client, _cost_of_bytes(size))
+        except TimeoutError:
+            raise ProxyError(408, f"The body did not arrive within {_BODY_TIME:g} s.", "body_timeout") from None
+        return b"".join(parts)
+
+    def _check_size(self, size: int) -> None:
+        if size > self._max_body:
+            message = f"The request body is larger than {self._max_body} bytes (--max-body)."
+            raise ProxyError(413, message, "body_too_large")
+
+    async def _reserve(self, client: Client, cost: int) -> None:
+        """Raises a client's share to `cost`. A body that costs more than there is runs with no other large one."""
+        room = int(self._budget * _SHARE_OF_LARGE) if cost > _LARGE_COST else self._budget
+        more = min(cost, room) - self._held[client]
+        if more <= 0:
+            return
+        limit = self._budget if cost >= room else room
+        if self._total + more > limit:
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WAIT):
+                    while self._total + more > limit:
+                        self._freed.clear()
+                        await self._freed.wait()
+        if self._total + more > limit:
+            message = "The request bodies in progress take all the memory that they may (--body-memory). Try again."
+            raise ProxyError(503, message, "too_many_bodies", headers={"retry-after": "2"})
+        self._held[client] += more
+        self._total += more
+
+
+def _cost_of_bytes(size: int) -> int:
+    return size * (_COPIES if size > _SMALL else _COPIES_OF_SMALL)
+
+
+def _cost_of_json(data: bytes) -> int:
+    """Python keeps a whole string in up to four bytes a character, if a single one needs that."""
+    is_large = len(data) > _SMALL
+    values = jsonio.count_values(data) if is_large else sum(map(data.count, (b",", b"[", b"{")))
+    if values > jsonio.MAX_VALUES:
+        raise BadRequestError(None, f"The body has more than {jsonio.MAX_VALUES:,} JSON values, which is the limit.")
+    is_wide = not data.isascii() or b"\\u" in data
+    return _cost_of_bytes(len(data)) * (2 if is_wide else 1) + values * _BYTES_PER_VALUE
