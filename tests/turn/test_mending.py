@@ -114,6 +114,12 @@ def test_a_value_is_mended_in_every_dialect(continuing, dialect, first):
     assert received(proxy.chat(tools=[PAY])) == [first | {"amount": 100}]
 
 
+def test_a_call_in_which_the_model_ended_its_turn_gets_the_rest_of_its_arguments(continuing):
+    engine, proxy = continuing
+    engine.script(pay(ALICE).partition("100")[0], '": 100, "currency": "EUR"' + END)
+    assert received(proxy.chat(tools=[PAY])) == [ALICE]
+
+
 def test_a_model_that_repeats_its_fault_is_told_and_held_to_the_whole_call(continuing):
     engine, proxy = continuing
     faulty = pay(ALICE | {"amount": "lots"})

@@ -79,7 +79,7 @@ async def test_a_response_too_many_is_nobodys_answer():
 )
 async def test_what_is_cut_short_or_not_http_is_an_error(response):
     async with answering(response, closes=True) as (upstream, connections):
-        with pytest.raises(EngineError, match="broke|not valid HTTP"):
+        with pytest.raises(EngineError, match=r"broke|not valid HTTP"):
             await fetch(upstream)
     assert len(connections) == 1
 

@@ -49,8 +49,11 @@ def misnamed(reply: Reply, call: Rejected) -> Reading[Misnamed | None]:
     if call.reason is not Reason.UNKNOWN_TOOL or unchecked is None:
         return None
     keys = loads(unchecked.arguments).keys()
-    tools = [tool for tool in reply.rules.judge.tools.callable if keys <= tool.schema.keys]
-    alike = [tool for tool in tools if _is_spelt_alike(name[:_LONGEST_NAME], tool.name)]
+    allowed = reply.rules.judge.tools.callable
+    tools = [tool for tool in allowed if keys <= tool.schema.keys]
+    # A model that misspells the name may misspell a key too.
+    near = [tool for tool in allowed if 2 * len(keys & tool.schema.keys) > len(keys) or not keys]
+    alike = [tool for tool in near if _is_spelt_alike(name[:_LONGEST_NAME], tool.name)]
     meant = {}
     # No arguments at all show no tool.
     for tool in (alike or (tools if keys else []))[:_MAX_TOOLS]:

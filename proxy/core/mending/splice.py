@@ -124,6 +124,8 @@ def _with_unread_pairs(fault: Fault, answer: Json, unread_at: int) -> Json | Non
     sound = dict(pairs[:unread_at]) | later
     named = {key for key in fault.tool.schema.keys - sound.keys() if _names_key(markup, key)}
     required = set(map(str, listed(fault.tool.parameters.get("required"))))
+    # Where the model never got to its arguments, or to their end, nothing says which optional ones it meant.
+    is_unfinished = not markup.rstrip().endswith(tuple("}])>")) or not (sound or named)
     taken = {}
     for key, value in answer.items():
         if key in sound:
@@ -131,7 +133,7 @@ def _with_unread_pairs(fault: Fault, answer: Json, unread_at: int) -> Json | Non
         is_copy = _is_copied_from(markup, value)
         if key in named - damaged and not is_copy and not _names_key(inside, key):
             return None
-        if key in damaged | named | required or is_copy:
+        if key in damaged | named | required or is_copy or is_unfinished:
             taken[key] = value
     if any(not _names_key(dumps([*sound.values(), *taken.values()]), key) for key in named - taken.keys()):
         return None
