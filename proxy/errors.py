@@ -98,6 +98,8 @@ def own_words(message: str, fields: Iterable[str] = ()) -> str:
 def refusal(status: int, body: object, headers: dict[str, str] | None = None) -> RefusalError:
     """An engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
     error = body
+    if isinstance(body, dict) and isinstance(body.get("error"), str) and isinstance(body.get("code"), int):
+        status = _djls_status(body["code"], body["error"])
     for key in ("detail", "error"):  # LMDeploy 0.6 has one inside the other
         if isinstance(error, dict) and (key == "error" or not error.keys() & {"error", "message"}):
             error = error.get(key) or error
@@ -121,6 +123,14 @@ def refusal(status: int, body: object, headers: dict[str, str] | None = None) ->
         headers=headers,
         details=fields,
     )
+
+
+def _djls_status(code: int, words: str) -> int:
+    """DJL answers 424 both for a request that it cannot use and for its own failure, and hides vLLM's 400 in a 500."""
+    if code == 424:
+        return 400 if words.lower().startswith("input parsing failed") else 502
+    inner = re.search(r"\bcode=(4\d\d)\)", words)
+    return int(inner[1]) if inner else code
 
 
 def _status_of(code: object, kind: object) -> int:

@@ -5,6 +5,8 @@ from typing import Literal
 
 from proxy.core.dialects.table import Dialect
 from proxy.core.learning.call_start import CallStart
+from proxy.core.learning.schemas import Features
+from proxy.core.learning.turns import USUAL_GAPS, Gaps
 
 RAW_CHAT = "raw chat"
 PARSED_CHAT = "parsed chat"
@@ -23,6 +25,7 @@ class Profile:
     """The reasoning opener in which the prompt ends."""
     reasoning_block: tuple[str, str] | None = None
     """The model's reasoning block, whoever opens it, if it is known to have one."""
+    reasoning_gaps: Gaps = USUAL_GAPS
     ids: Ids = "any"
     constrains: bool = False
     """A call can be forced by a JSON Schema."""
@@ -47,6 +50,14 @@ class Profile:
     """The template writes calls with no marker."""
     turn_header: str = ""
     """The marker with which the template begins the user's turn."""
+    turn_end: str = ""
+    """The token with which the template ends the model's turn."""
+    own_stops: tuple[str, ...] = ()
+    """The engine's stop strings for this model, if a request's stop strings would replace them."""
+    adds_first_token: bool = False
+    """The engine puts the tokenizer's first token before a raw prompt, even if the prompt has it."""
+    shown_of_schemas: Features | None = None
+    """What the template shows of a tool's schema. None if it shows all, or if that is not known."""
     boundary_tokens: frozenset[str] = frozenset()
     """The control tokens that the template writes between two turns."""
     shows_calls: bool = True

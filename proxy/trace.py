@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from enum import StrEnum
 
 from proxy.core.events import Call, Event, Json, Rejected, Span
-from proxy.errors import ProxyError
+from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 
 MAX_NOTES = 10
@@ -155,6 +155,8 @@ class Trace:
 
     @property
     def outcome(self) -> str:
+        if isinstance(self.error, RefusalError) and self.error.status >= 500:
+            return "engine_failed"
         return self.error.label if self.error else "client_left" if self.client_left else self.finish or "ok"
 
     @property

@@ -26,5 +26,7 @@ class Rules:
     """The model's template writes calls with no marker, as Llama 3's does."""
     turn_header: str = ""
     """The marker with which the model's template begins the user's turn, if it has one."""
+    turn_end: str = ""
+    """The token with which that template ends the model's turn. An engine stops at it only if it is not spelt out."""
     first_only: bool = False
     live: bool = False

@@ -89,6 +89,9 @@ class Engine:
         self.vocabulary = vocabulary
         self.models = models
 
+    def take_over(self, earlier: "Engine") -> None:
+        """Keeps the state of the recipe that this one replaces. Each new list of models makes a new recipe."""
+
     def probed_model(self, request: ChatRequest) -> tuple[str | None, bool]:
         """The name with which to probe, and whether it is the engine's own and not only a client's word."""
         listed = self.listing(request.model).get("id")
@@ -130,7 +133,7 @@ class Engine:
         """A prompt that we have rendered, with what we add to it, and the reasoning opener in which it then ends."""
         if plan.body.get("continue_final_message"):
             prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
-        opened = self.vocabulary_of(plan).opened_by(prompt)
+        opened = self.vocabulary_of(plan).opened_by(prompt.rstrip().removesuffix(_unfinished_thought(plan)))
         block = (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
         return prompt + plan.added(opened, block), None if plan.reply_start(opened, block) else opened
 
@@ -176,6 +179,13 @@ class Engine:
         stream.opened_is_known = settled or profile.opened_is_known
         stream.top_logprobs = plan.body.get("top_logprobs") or 0
         return await stream.begin()
+
+
+def _unfinished_thought(plan: Plan) -> str:
+    """Returns the reasoning of a last message that has nothing else. A prompt that ends in it has its block open."""
+    last = plan.ask.request.messages[-1]
+    is_only_a_thought = last["role"] == "assistant" and not last["content"] and "tool_calls" not in last
+    return str(last.get("reasoning", "")).strip() if is_only_a_thought else ""
 
 
 def _up_to(last_message: str, prompt: str) -> str:

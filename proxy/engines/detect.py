@@ -7,6 +7,7 @@ from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
 from proxy.engines.base import CHAT, Engine
+from proxy.engines.djl import Djl
 from proxy.engines.llamacpp import LlamaCpp
 from proxy.engines.lmdeploy import LmDeploy
 from proxy.engines.ollama import Ollama
@@ -15,13 +16,6 @@ from proxy.engines.sglang import Sglang
 from proxy.engines.vllm import Vllm
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError
 from proxy.upstream.http import Link
-
-
-class Djl(Engine):
-    """DJL needs no recipe of its own: its bare JSON lines and finish reasons are read from any engine."""
-
-    name = "djl"
-
 
 ENGINES = {engine.name: engine for engine in (Vllm, LlamaCpp, LmDeploy, Sglang, Ollama, Djl, Engine)}
 _NO_API = "Something answers at the engine's URL, but it has no OpenAI API there. Check the port and the path."
@@ -34,6 +28,7 @@ class Detector:
         self.probes = probes or Probes()
         self._vocabulary = vocabulary
         self._named = ENGINES.get(name)
+        self._latest: Engine | None = None
         self._last_listed: tuple[bytes, Engine] | None = None
 
     async def engine(self, facts: Facts) -> Engine:
@@ -57,7 +52,11 @@ class Detector:
             if error.status not in (400, 404, 405):
                 raise
         kind = self._named or await _kind(link, models)
-        return kind(self._vocabulary, models)
+        engine = kind(self._vocabulary, models)
+        if self._latest:
+            engine.take_over(self._latest)
+        self._latest = engine
+        return engine
 
 
 async def check_health(link: Link) -> None:

@@ -1,12 +1,18 @@
 """llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens."""
 
-from proxy.core.dialects.vocabulary import header_tokens
+from dataclasses import replace
+from functools import partial
+from urllib.parse import urlencode
+
+from proxy.core.dialects.vocabulary import Vocabulary, header_tokens
 from proxy.core.events import Json
 from proxy.engines.base import Engine, format_schema, inline_data, with_reasoning_as_message, with_template_options
-from proxy.engines.probes import GRACE, Facts
-from proxy.engines.template import learn, template_options
-from proxy.errors import OddAnswerError, RefusalError
-from proxy.profile import RAW_CHAT, Profile
+from proxy.engines.checkpoints import Checkpoints
+from proxy.engines.probes import GRACE, PATIENCE, Facts
+from proxy.engines.router import Places
+from proxy.engines.template import TIME_TO_LOAD, learn, template_options
+from proxy.errors import EngineError, OddAnswerError, RefusalError
+from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import IMAGE, MEDIA
@@ -18,67 +24,135 @@ _TRANSLATED = (
     *("messages", "chat_template_kwargs", "reasoning_effort", "stream_options", "max_tokens", "stop"),
     *("response_format", "logprobs", "top_logprobs"),
 )
+_CHOOSE_THE_CACHE = ("model", "id_slot", "lora")
 _FIELDS = ["content", "stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"]
 
 
 class LlamaCpp(Engine):
-    """The recipe for `llama-server`."""
+    """The recipe for `llama-server`, with one model or as a router for several."""
 
     name = "llamacpp"
 
-    _build: str | None = None
+    def __init__(self, vocabulary: Vocabulary, models: list[Json]) -> None:
+        super().__init__(vocabulary, models)
+        self._build: str | None = None
+        self._is_router = any("status" in entry for entry in models)
+        self._checkpoints = Checkpoints()
+        self._places = Places()
+
+    def take_over(self, earlier: Engine) -> None:
+        if isinstance(earlier, LlamaCpp):
+            self._checkpoints = earlier._checkpoints
+            self._places = earlier._places
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
-        # Only the chat route fetches an image's URL.
-        route = COMPLETION if all(map(inline_data, request.media)) else RAW_CHAT
-        profile = Profile(route, ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
-        self._build = (await _props(facts)).get("build_info")
-        template = await learn(self, facts, request, _render_by_options)
-        return template.applied_to(profile, continues=route == COMPLETION) if template else profile
+        server = await _server_props(facts)
+        self._build = server.get("build_info")
+        self._places.size = server.get("max_instances", 0)
+        profile = Profile(_route(request), ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
+        if profile.route == PARSED_CHAT:
+            profile = replace(profile, chat_route=PARSED_CHAT, engine_reads_reasoning=True)
+        patience = TIME_TO_LOAD if self._is_router else PATIENCE
+        template = await learn(self, facts, request, self._render_by_options, patience=patience)
+        return template.applied_to(profile, continues=profile.route == COMPLETION) if template else profile
 
     def lacks(self, model: str) -> bool:
         """With one model it takes any name."""
         return len(self.models) > 1 and super().lacks(model)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
-        return (await _props(facts)).get("n_ctx") or None
+        return (await self._model_props(facts, model)).get("n_ctx") or None
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
-        lacking = (await _props(facts)).get("lacking", ())
-        return MEDIA.difference(lacking)
+        return MEDIA.difference((await self._model_props(facts, request.model)).get("lacking", ()))
+
+    async def _model_props(self, facts: Facts, model: str | None) -> Json:
+        """A router tells them only for a model that is loaded, and is not to load one for that."""
+        if not self._is_router:
+            return await _server_props(facts)
+        name = self.listing(model).get("id")
+        probe = partial(_props_if_loaded, str(name))
+        return (await facts.if_at_hand(("llama.cpp props", name), probe, patience=GRACE) if name else None) or {}
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        if plan.profile.route == RAW_CHAT:
-            body = with_reasoning_as_message(plan) | {"reasoning_format": "none"}
+        async with self._places.held_for(plan.body.get("model")):
+            if plan.profile.route == COMPLETION:
+                return await self._complete(link, plan)
+            body = with_reasoning_as_message(plan)
+            if plan.profile.route == RAW_CHAT:
+                body = body | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
-        ask = plan.ask
-        prompt = await _render(link, plan.body, plan.tools)
+
+    async def _complete(self, link: Link, plan: Plan) -> Stream:
+        request = plan.ask.request
+        prompt = await self._render(link, plan.body, plan.tools)
         whole, opened = self.continuation(plan, prompt)
-        body = _completion(plan.body, whole, [inline_data(part) for part in ask.request.media])
+        body = _completion(plan.body, whole, [inline_data(part) for part in request.media])
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
-        if ask.request.declarations:  # without its header, a turn that the model invents would look like its own words
+        if request.declarations:  # without its header, a turn that the model invents would look like its own words
             body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
-        download = await link.open("/completion", body)
-        stream = await Stream(download, opened=opened).begin()
+        head = _head(plan, prompt)
+        fields = {key: body[key] for key in _CHOOSE_THE_CACHE if key in body}
+        read_beforehand = await self._checkpoints.make(link, self.listing(request.model), head, fields)
+        stream = Stream(await link.open("/completion", body), opened=opened)
+        stream.read_beforehand = read_beforehand
         stream.prompt = prompt
         stream.opened_is_known = True
         if self._build:
             stream.extras["system_fingerprint"] = self._build  # as its chat route gives it
-        return stream
+        if not read_beforehand:
+            stream.if_nothing_was_cached = partial(self._checkpoints.forget, self.listing(request.model), head)
+        return await stream.begin()
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
-        end = (await link.json("/props")).get("eos_token")
+        query = f"?{urlencode({'model': chat.get('model')})}" if self._is_router else ""
+        end = (await link.json(f"/props{query}")).get("eos_token")
         only_ok = {"prompt": "Say ok.", "grammar": 'root ::= "ok"', "preserved_tokens": [end], "n_predict": 16}
         return "/completion", chat | only_ok
 
     async def count(self, link: Link, plan: Plan) -> int:
         if plan.ask.request.media:
             return await super().count(link, plan)
-        body = template_options(plan.body) | {
-            "content": await _render(link, plan.body, plan.tools),
-            "add_special": True,
-        }
+        prompt = await self._render(link, plan.body, plan.tools)
+        body = template_options(plan.body) | {"content": prompt, "add_special": True}
         return len((await link.json("/tokenize", body)).get("tokens") or ())
+
+    async def _render(self, link: Link, body: Json, tools: list[Json]) -> str:
+        if not tools:
+            return await self._apply_template(link, body)
+        try:
+            return await self._apply_template(link, body, tools=tools, tool_choice="none")
+        except RefusalError as error:
+            if error.status not in (400, 500):
+                raise
+            return await self._render_by_options(link, body, tools)
+
+    async def _render_by_options(self, link: Link, body: Json, tools: list[Json]) -> str:
+        """Given this way, tools reach the template alone: build 6800 neither compiles them nor adds a prompt."""
+        return await self._apply_template(link, with_template_options(body, tools=tools) if tools else body)
+
+    async def _apply_template(self, link: Link, body: Json, **more: object) -> str:
+        async with self._places.held_for(body.get("model")):
+            answer = await link.json("/apply-template", template_options(body) | {"messages": body["messages"]} | more)
+        if not isinstance(answer.get("prompt"), str):
+            raise OddAnswerError("/apply-template")
+        return str(answer["prompt"])
+
+
+def _route(request: ChatRequest) -> str:
+    if not all(map(inline_data, request.media)):  # only the chat route fetches an image's URL
+        return RAW_CHAT
+    # On `/completion` a format binds from the first token, so that the model cannot think.
+    return PARSED_CHAT if request.only_answers_in_format and not request.continues else COMPLETION
+
+
+def _head(plan: Plan, prompt: str) -> str:
+    """Returns the prompt up to a question that has just been asked. Empty if it has none, or is not to be cached."""
+    request = plan.ask.request
+    is_new_question = request.messages[-1]["role"] == "user" and not plan.ask.complaints
+    is_cached_as_text = plan.body.get("cache_prompt") is not False and not request.media
+    header = plan.profile.turn_header
+    return prompt.rpartition(header)[0] if header and is_new_question and is_cached_as_text else ""
 
 
 def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
@@ -96,38 +170,24 @@ def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
     return body
 
 
-async def _props(facts: Facts) -> Json:
-    return await facts.if_at_hand("llama.cpp props", _read_props, patience=GRACE) or {}
+async def _server_props(facts: Facts) -> Json:
+    return await facts.if_at_hand("llama.cpp props", partial(_props, "/props"), patience=GRACE) or {}
 
 
-async def _read_props(link: Link) -> Json:
-    props = await link.json("/props")
+async def _props_if_loaded(model: str, link: Link) -> Json:
+    try:
+        return await _props(f"/props?{urlencode({'model': model, 'autoload': 'false'})}", link)
+    except RefusalError as error:
+        # Unlike a refusal, this error is not remembered: the next request may find the model loaded.
+        raise EngineError(503, error.message, "engine_not_known") from None
+
+
+async def _props(path: str, link: Link) -> Json:
+    props = await link.json(path)
     modalities = props.get("modalities") or {}
     return {
         "build_info": props.get("build_info"),
+        "max_instances": int(props.get("max_instances") or 0),
         "n_ctx": int((props.get("default_generation_settings") or {}).get("n_ctx") or 0),
         "lacking": [IMAGE if name == "vision" else name for name, has in modalities.items() if not has],
     }
-
-
-async def _render(link: Link, body: Json, tools: list[Json]) -> str:
-    if not tools:
-        return await _apply_template(link, body)
-    try:
-        return await _apply_template(link, body, tools=tools, tool_choice="none")
-    except RefusalError as error:
-        if error.status not in (400, 500):
-            raise
-        return await _render_by_options(link, body, tools)
-
-
-async def _render_by_options(link: Link, body: Json, tools: list[Json]) -> str:
-    """Given this way, tools reach the template alone: build 6800 neither compiles their schemas nor adds a prompt."""
-    return await _apply_template(link, with_template_options(body, tools=tools) if tools else body)
-
-
-async def _apply_template(link: Link, body: Json, **more: object) -> str:
-    answer = await link.json("/apply-template", template_options(body) | {"messages": body["messages"]} | more)
-    if not isinstance(answer.get("prompt"), str):
-        raise OddAnswerError("/apply-template")
-    return str(answer["prompt"])

@@ -4,7 +4,7 @@ Its own routes are used because only they can be told not to cut a prompt that i
 """
 
 import re
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from functools import partial
 
 from proxy import jsonio
@@ -12,12 +12,13 @@ from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
 from proxy.engines.base import Engine, format_schema, inline_data, thinking_switch, with_reasoning_as_message
 from proxy.engines.probes import GRACE, Facts
-from proxy.engines.template import Template, learn
+from proxy.engines.template import CONTROL_TOKEN, TIME_TO_LOAD, Template, learn
 from proxy.errors import OddAnswerError
 from proxy.profile import PARSED_CHAT, Profile
-from proxy.prompt.constraint import inlined
+from proxy.prompt.declarations import inlined
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
+from proxy.request.fields import Fields
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -28,16 +29,27 @@ _HAS_RAW_ROUTE = (0, 12, 6)
 """From here on it renders without generating, and takes `truncate`."""
 _KEEPS_CONTROL_TOKENS = (0, 24)
 """The last version that was seen to. In 0.33 the raw route asks its runner to keep none."""
-_ABOUT_TOOLS = re.compile("tool|function", re.IGNORECASE)
-_UNCUT = {"truncate": False, "shift": False}
+_RUNS_LLAMA_SERVER = (0, 30)
+"""From here on `shift` is a launch option, and the raw route leaves a renderer's first token in the prompt."""
+_FIRST_TOKENS = ("〈|EOS|〉", "<|begin_of_text|>", "<BOS_TOKEN>", "<|startoftext|>")
+"""What Ollama's renderers begin a prompt with. It takes `<bos>` off by itself."""
+_STOP = re.compile(r'^stop\s+(".*")$', re.MULTILINE)
 _RAW = {"raw": True, "think": False}
 """The prompt decides whether the model thinks. `think` would only set a parser on its reply."""
-_SAMPLING = ("temperature", "top_p", "seed", "frequency_penalty", "presence_penalty")
+_SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty")
 _OPENAI_DEFAULTS = {"temperature": 1.0, "top_p": 1.0}
 """What Ollama's own OpenAI route sets, whatever the model's file says."""
 _MEDIA = {"vision": IMAGE, "audio": "audio"}
-_TIME_TO_LOAD = 600.0
-"""Rendering loads the model."""
+
+
+@dataclass(frozen=True)
+class _Shown:
+    """What `/api/show` tells of a model."""
+
+    capabilities: frozenset[str]
+    is_remote: bool
+    stops: tuple[str, ...]
+    adds_first_token: bool
 
 
 class Ollama(Engine):
@@ -53,39 +65,49 @@ class Ollama(Engine):
         return next((entry for entry in self.models if entry.get("id") in (model, f"{model}:latest")), {})
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
-        model, listed = self.probed_model(request)
+        options = Fields(request.options).object("options").data
         version = await facts.if_on_offer("ollama version", _version) or ()
-        shown = await facts.if_on_offer(("ollama", model), partial(_capabilities, model), common=listed)
+        shown = await self._shown(facts, request)
         # On its chat routes a model thinks before a schema binds, so a forced call needs no step of its own for that.
         profile = Profile(
-            tools_in_messages=shown is not None and "tools" not in shown,
+            tools_in_messages=shown is not None and "tools" not in shown.capabilities,
             ids=self.ids(request),
             constrains=True,
             has_n=False,
             reasoning_field="reasoning",
             engine_reads_reasoning=True,
             chat_route=PARSED_CHAT,
-            model_thinks=shown is None or "thinking" in shown,
+            model_thinks=shown is None or "thinking" in shown.capabilities,
+            version=version,
+            own_stops=shown.stops if shown else (),
         )
         if shown is None or version < _HAS_RAW_ROUTE or not all(map(inline_data, request.media)):
             return profile
         profile = replace(profile, route=OWN_CHAT)
         needs_raw_route = request.declarations or request.continues
-        if not needs_raw_route or request.media or "remote" in shown:
+        if not needs_raw_route or request.media or shown.is_remote:
             return profile
-        template = await learn(self, facts, request, partial(_render, profile), patience=_TIME_TO_LOAD)
-        if template is None or (version[:2] > _KEEPS_CONTROL_TOKENS and _calls_in_control_tokens(template)):
+        if effort := _effort(request.options):
+            request = replace(request, options=request.options | {"reasoning_effort": effort})
+        template = await learn(self, facts, request, partial(_render, profile, options), patience=TIME_TO_LOAD)
+        if template is None:
             return profile
-        return replace(template.applied_to(profile, continues=True), route=GENERATE)
+        if version[:2] > _KEEPS_CONTROL_TOKENS and _writes_control_tokens(template):
+            return replace(profile, shown_of_schemas=template.shown_of_schemas)
+        adds_first_token = shown.adds_first_token and version >= _RUNS_LLAMA_SERVER
+        return replace(template.applied_to(profile, continues=True), route=GENERATE, adds_first_token=adds_first_token)
+
+    async def _shown(self, facts: Facts, request: ChatRequest) -> _Shown | None:
+        model, listed = self.probed_model(request)
+        return await facts.if_on_offer(("ollama", model), partial(_show, model), common=listed)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
         loaded = await facts.if_at_hand("ollama windows", _windows, patience=GRACE) or {}
         return loaded.get(str(model)) or loaded.get(f"{model}:latest")
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
-        model, listed = self.probed_model(request)
-        shown = await facts.if_on_offer(("ollama", model), partial(_capabilities, model), common=listed)
-        return MEDIA if shown is None else frozenset(kind for name, kind in _MEDIA.items() if name in shown)
+        shown = await self._shown(facts, request)
+        return frozenset(_MEDIA[name] for name in _MEDIA.keys() & shown.capabilities) if shown else MEDIA
 
     def warning(self, profile: Profile) -> str | None:
         if profile.route != PARSED_CHAT:
@@ -104,15 +126,17 @@ class Ollama(Engine):
         return await self.chat(link, plan, body | ({"tools": _plain_tools(plan.tools)} if plan.tools else {}))
 
     async def _generate(self, link: Link, plan: Plan) -> Stream:
-        prompt = await _render(plan.profile, link, plan.body, plan.tools)
+        prompt = await _render(plan.profile, plan.body.get("options") or {}, link, plan.body, plan.tools)
         whole, opened = self.continuation(plan, prompt)
+        if plan.profile.adds_first_token:
+            whole = whole.removeprefix(next(filter(whole.startswith, _FIRST_TOKENS), ""))
         stream = await self._native(link, plan, "/api/generate", {"prompt": whole} | _RAW)
         stream.opened = opened
         stream.prompt = prompt
         return stream
 
     async def _native(self, link: Link, plan: Plan, path: str, fields: Json) -> Stream:
-        download = await link.open(path, fields | _generation(plan.body))
+        download = await link.open(path, fields | _generation(plan.profile, plan.body))
         stream = Stream(download, has_stop_strings=bool(plan.ask.request.stop_strings))
         stream.opened_is_known = True
         stream.extras["system_fingerprint"] = "fp_ollama"  # as its OpenAI route gives it
@@ -129,17 +153,30 @@ async def _windows(link: Link) -> dict[str, int]:
     return {model["name"]: int(model.get("context_length") or 0) for model in loaded}
 
 
-async def _capabilities(model: str | None, link: Link) -> frozenset[str]:
+async def _show(model: str | None, link: Link) -> _Shown:
     shown = await link.json("/api/show", {"model": model})
-    return frozenset([*shown["capabilities"], *(["remote"] if shown.get("remote_host") else [])])
+    return _Shown(
+        frozenset(shown["capabilities"]),
+        is_remote=bool(shown.get("remote_host")),
+        stops=tuple(jsonio.loads(quoted.encode()) for quoted in _STOP.findall(shown.get("parameters") or "")),
+        adds_first_token=(shown.get("model_info") or {}).get("tokenizer.ggml.add_bos_token") is True,
+    )
 
 
-def _calls_in_control_tokens(template: Template) -> bool:
-    return template.reasoning_block == HARMONY_REASONING or any(map(_ABOUT_TOOLS.search, template.control_tokens))
+def _writes_control_tokens(template: Template) -> bool:
+    """Whether the model marks calls or reasoning with tokens that a raw route may drop."""
+    return template.reasoning_block == HARMONY_REASONING or bool(CONTROL_TOKEN.search(template.lesson.markup))
 
 
-async def _render(profile: Profile, link: Link, body: Json, tools: list[Json]) -> str:
-    fields = _chat(profile, body, [] if profile.tools_in_messages else tools) | {"model": body.get("model")} | _UNCUT
+def _uncut(profile: Profile) -> Json:
+    """As a launch option, `shift` would restart the model whenever another client has used it."""
+    return {"truncate": False} | ({"shift": False} if profile.version < _RUNS_LLAMA_SERVER else {})
+
+
+async def _render(profile: Profile, options: Json, link: Link, body: Json, tools: list[Json]) -> str:
+    """Rendering loads the model, so it needs the client's `options`: another `num_ctx` would load it again."""
+    fields = _chat(profile, body, [] if profile.tools_in_messages else tools) | _uncut(profile)
+    fields |= {"model": body.get("model"), "options": options}
     answer = await link.json("/api/chat", fields | {"_debug_render_only": True, "stream": False})
     prompt = (answer.get("_debug_info") or {}).get("rendered_template")
     if not isinstance(prompt, str):
@@ -156,9 +193,14 @@ def _chat(profile: Profile, body: Json, tools: list[Json]) -> Json:
     return fields if think is None else fields | {"think": think}
 
 
+def _effort(body: Json) -> str | None:
+    """Ollama's OpenAI route takes it in two forms."""
+    return body.get("reasoning_effort") or Fields(body).object("reasoning").get("effort", str)
+
+
 def _think(profile: Profile, body: Json) -> bool | str | None:
     """A model that does not think refuses any wish that it should."""
-    effort = body.get("reasoning_effort") or (body.get("chat_template_kwargs") or {}).get("reasoning_effort")
+    effort = _effort(body) or (body.get("chat_template_kwargs") or {}).get("reasoning_effort")
     switch = thinking_switch(body)
     if switch is False or effort == "none":
         return False
@@ -187,17 +229,20 @@ def _call(call: Json) -> Json:
     return {"id": call["id"], "function": {"name": call["function"]["name"], "arguments": arguments}}
 
 
-def _generation(body: Json) -> Json:
-    """The fields that Ollama's OpenAI route takes, in the words of its own routes."""
-    options = _OPENAI_DEFAULTS | {key: body[key] for key in _SAMPLING if body.get(key) is not None}
+def _generation(profile: Profile, body: Json) -> Json:
+    """Returns a chat request's fields in the words of Ollama's own routes. OpenAI's names overrule `options`."""
+    options: Json = _OPENAI_DEFAULTS | (body.get("options") or {})
+    options |= {key: body[key] for key in _SAMPLING if body.get(key) is not None}
     if stop := body.get("stop"):
-        options["stop"] = [stop] if isinstance(stop, str) else stop
+        options["stop"] = [*([stop] if isinstance(stop, str) else stop), *options.get("stop", profile.own_stops)]
     if "max_tokens" in body:
         options["num_predict"] = body["max_tokens"]
-    fields = {key: body[key] for key in ("model", "logprobs", "top_logprobs") if body.get(key) is not None}
+    fields = {
+        key: body[key] for key in ("model", "keep_alive", "logprobs", "top_logprobs") if body.get(key) is not None
+    }
     if schema := format_schema(body):
         fields["format"] = schema
-    return fields | _UNCUT | {"options": options, "stream": True}
+    return fields | _uncut(profile) | {"options": options, "stream": True}
 
 
 def _plain_tools(tools: list[Json]) -> list[Json]:

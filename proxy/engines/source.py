@@ -21,9 +21,9 @@ from proxy.prompt.plan import Ask, Plan, for_request, make_plan
 from proxy.prompt.remedies import (
     MEDIA_STEPS,
     Remedy,
-    is_about_media,
     last_resorts,
     names_an_option,
+    refuses_media,
     remedies_for,
     remedies_for_history,
 )
@@ -217,7 +217,7 @@ class EngineSource:
         if not is_missing(error) or error.is_overflow or _ABOUT_LENGTH.search(words):
             return False
         about_the_request = error.status in _ABOUT_THE_REQUEST
-        if about_the_request and is_about_media(words) and self._less_media(request):
+        if about_the_request and refuses_media(error.status, words) and self._less_media(request):
             return True
         if about_the_request and await self._remedy(remedies_for(words), ask, refused):
             return True
@@ -226,7 +226,8 @@ class EngineSource:
             return True
         if unexplained and await self._recipe_changed(request):
             return True
-        if unexplained and self._less_media(request):
+        # A template for text alone fails on a list of parts, in words that name no media.
+        if unexplained and error.status < 500 and last_resorts(words) and self._less_media(request):
             return True
         # The chat route renders the same template, and would fail in the same way.
         if unexplained and await self._remedy(last_resorts(words), ask, refused):
@@ -293,7 +294,7 @@ def _blame_own_media(error: ProxyError, request: ChatRequest) -> None:
     if not kinds or error.is_overflow or error.status not in _ABOUT_THE_REQUEST:
         return
     words = own_words(error.message)
-    if is_about_media(words) or last_resorts(words):
+    if refuses_media(error.status, words) or last_resorts(words):
         cause = _OWN_MEDIA.format(kind=plain_word(kinds[0]), verb="did not")
         error.message = f"`messages` {cause} The engine says: {error.message}"
         error.status = 400

@@ -12,8 +12,10 @@ from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_prompt
 from proxy.core.dialects.table import Pair
 from proxy.core.dialects.vocabulary import Vocabulary, unnarrowed, with_row
 from proxy.core.events import Json
+from proxy.core.learning import schemas
 from proxy.core.learning.lesson import Lesson, lesson_of
 from proxy.core.learning.renderings import CONVERSATIONS, TOOLS, Renderings
+from proxy.core.learning.schemas import Features
 from proxy.core.scan.markers import markers
 from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.engines.probes import PATIENCE, Facts
@@ -40,17 +42,22 @@ _TOOL_TURN: list[Json] = [
 # Words in a message with which some templates switch reasoning on or off.
 _SWITCH = re.compile(r"/no_?think\b|/think\b|detailed thinking o(?:n|ff)")
 _OFF = re.compile(r"/no|off")
-_CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
+CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
 _MAX_CONTROL_TOKENS = 200
+TIME_TO_LOAD = 600.0
+"""The patience for a rendering that may have to load the model."""
 _LONG_OPTIONS = 512
 
 
 def template_options(options: Json) -> Json:
-    """The fields that decide a prompt. Chat routes hand `reasoning_effort` to the template; rendering routes do not."""
+    """Returns the fields that decide a prompt. Only chat routes hand `reasoning_effort` to the template by themselves.
+
+    An effort does not switch thinking on here, since on llama.cpp that would overrule the operator's `--reasoning off`.
+    """
     keys = ("model", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message")
-    body = {key: options[key] for key in (*keys, "documents") if options.get(key) is not None}
+    body = {key: options[key] for key in (*keys, "documents", "reasoning_effort") if options.get(key) is not None}
     if effort := options.get("reasoning_effort"):
-        implied = {"reasoning_effort": effort, "enable_thinking": effort != "none"}
+        implied = {"reasoning_effort": effort} | ({"enable_thinking": False} if effort == "none" else {})
         body["chat_template_kwargs"] = implied | body.get("chat_template_kwargs", {})
     return body
 
@@ -73,6 +80,7 @@ class Template:
     control_tokens: frozenset[str]
     """Those that its prompt holds, by which some families of models are told."""
     lesson: Lesson
+    shown_of_schemas: Features | None
 
     def applied_to(self, profile: Profile, *, continues: bool) -> Profile:
         """`continues` says whether the engine can go on from text that we add to the prompt."""
@@ -86,7 +94,10 @@ class Template:
             continues=continues,
             call_start=self.lesson.call_start if continues else None,
             calls_are_unmarked=bool(self.lesson.call_start and self.lesson.call_start.is_unmarked),
+            reasoning_gaps=self.lesson.reasoning_gaps,
+            shown_of_schemas=self.shown_of_schemas,
             turn_header=self.lesson.turn_header,
+            turn_end=self.lesson.turn_end,
             boundary_tokens=self.lesson.boundary_tokens,
             opened=self.opened,
             opened_is_known=True,
@@ -214,9 +225,15 @@ async def _probe(known: Vocabulary, lesson: Lesson, stand_in: StandIn, render: R
         opened=opened,
         reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
         ids=ids_for(prompt),
-        control_tokens=frozenset(_CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
+        control_tokens=frozenset(CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
         lesson=lesson,
+        shown_of_schemas=await _shown_of_schemas(stand_in, render, link) if tools and _NAME in prompt else None,
     )
+
+
+async def _shown_of_schemas(stand_in: StandIn, render: Render, link: Link) -> Features | None:
+    prompt = await _unless_refused(render(link, stand_in.body(), schemas.TOOLS))
+    return schemas.PLAINEST if prompt is None else schemas.shown_features(prompt)
 
 
 def _block_of(lesson: Lesson, stand_in: StandIn, prompt: str) -> Pair | None:

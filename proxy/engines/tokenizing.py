@@ -26,6 +26,8 @@ class TokenizingEngine(Engine):
 
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
         fields = template_options(body) | {"messages": body["messages"]}
+        if fields.pop("reasoning_effort", None):  # on these engines' chat routes an effort switches thinking on
+            fields["chat_template_kwargs"] = {"enable_thinking": True} | fields["chat_template_kwargs"]
         fields |= {key: body[key] for key in self.rendered_from if body.get(key) is not None}
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 

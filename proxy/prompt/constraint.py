@@ -11,14 +11,12 @@ from functools import partial
 
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed, resolve
-from proxy.core.tools.subschemas import with_subschemas
+from proxy.core.tools.subschemas import ROOT_ONLY, with_subschemas
 from proxy.core.tools.toolset import Tool
 
 MAX_CALLS = 8
 """A constrained list of calls must end, since a small model would repeat itself to the token limit."""
-_DEEPEST_INLINED = 8
-_ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
-_PLAIN = {"type", "title", "description", "properties", "required", "additionalProperties", *_ROOT_ONLY}
+_PLAIN = {"type", "title", "description", "properties", "required", "additionalProperties", *ROOT_ONLY}
 _INTO_THE_ROOT = re.compile(r'"\$ref": "#("|/properties/)')
 
 
@@ -104,7 +102,7 @@ class _Definitions:
         return adopted
 
     def _moved(self, schema: Json, root: Json) -> Json:
-        own = {key: value for key, value in schema.items() if key not in (*_ROOT_ONLY, "$ref")}
+        own = {key: value for key, value in schema.items() if key not in (*ROOT_ONLY, "$ref")}
         # A remote reference is left out: an engine might fetch it.
         target = resolve(root, schema.get("$ref"))
         reference = self._reference(target) if isinstance(target, dict) else {}
@@ -115,19 +113,3 @@ class _Definitions:
             self._names[id(target)] = f"d{len(self._names)}"
             self._pending.append(target)
         return {"$ref": f"#/$defs/{self._names[id(target)]}"}
-
-
-def inlined(root: Json, limit: int = 200) -> Json:
-    """The schema with up to `limit` local references written out, for an engine that drops `$ref`."""
-    budget = iter(range(limit))
-
-    def expand(schema: Json, inside: tuple[object, ...]) -> Json:
-        reference = schema.get("$ref")
-        target = resolve(root, reference)
-        may_go_deeper = reference not in inside and len(inside) < _DEEPEST_INLINED
-        if isinstance(target, dict) and may_go_deeper and next(budget, None) is not None:
-            return expand(target | {key: value for key, value in schema.items() if key != "$ref"}, (*inside, reference))
-        own = {key: value for key, value in schema.items() if key not in _ROOT_ONLY}
-        return schema | with_subschemas(own, partial(expand, inside=inside))
-
-    return expand(root, ())

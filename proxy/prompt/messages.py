@@ -23,6 +23,7 @@ When a function fits the question, output only the calls, in this format, with n
 ]</tool_call>"""
 # Without this, a small model repeats its call.
 _AFTER_RESULTS = "Use this result to go on. If it answers the question, tell me what it says, in plain words."
+_QUESTION = {"role": "user", "content": "Go on."}
 
 
 @dataclass(frozen=True)
@@ -40,6 +41,8 @@ class Style:
     alternating: bool = False
     """The template takes only user and assistant messages, in turn."""
     leading_system_only: bool = False
+    needs_a_question: bool = False
+    """The template fails on a history with no user message, as agents leave one after they have summed it up."""
 
 
 def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
@@ -59,6 +62,8 @@ def styled(messages: list[Json], tools: list[Json], style: Style, instruction: s
     system = [*messages[:head], *({"role": "system", "content": note} for note in notes if note)]
     system = _merged(system, ("system",))
     rest = messages[head:]
+    if style.needs_a_question and all(message["role"] != "user" for message in rest):
+        rest = [_QUESTION, *rest]
     if style.alternating:
         rest = [*system, *rest]
         system = []

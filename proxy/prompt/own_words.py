@@ -9,6 +9,7 @@ from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
 from proxy.core.learning.call_start import CallStart
+from proxy.core.learning.turns import Gaps
 from proxy.core.tools.toolset import Tool
 
 
@@ -45,8 +46,10 @@ def call_opening(start: CallStart, tools: tuple[Tool, ...]) -> Opening:
     return Opening(start.before_name + tools[0].name)
 
 
-def reasoning_text(opened: str | None, block: Pair | None, reasoning: str | None, *, may_call: bool = False) -> str:
-    """What is added to a prompt so that the reply starts after finished reasoning."""
+def reasoning_text(
+    opened: str | None, block: Pair | None, gaps: Gaps, reasoning: str | None, *, may_call: bool = False
+) -> str:
+    """Returns what is added to a prompt so that the reply starts after finished reasoning."""
     if reasoning is None or block is None:
         return ""
     opener, closer = block
@@ -54,16 +57,16 @@ def reasoning_text(opened: str | None, block: Pair | None, reasoning: str | None
         return opener + reasoning + (closer.partition("<|channel|>")[0] if may_call else closer)
     if closer[-1].isalnum():  # it ends inside the next message's header
         return ("" if opened else opener) + reasoning + closer
-    start = "" if opened else opener + "\n"
-    return f"{start}{reasoning}\n{closer}\n\n"
+    start = "" if opened else opener + gaps.after_opener
+    return start + reasoning + gaps.before_closer + closer + gaps.after_closer
 
 
 def complaints_text(
-    opened: str | None, block: Pair | None, complaints: tuple[Complaint, ...], around_user: Pair
+    opened: str | None, block: Pair | None, gaps: Gaps, complaints: tuple[Complaint, ...], around_user: Pair
 ) -> str:
     """Returns the complaints as turns of the prompt. It ends as the prompt did, so `opened` holds after it too."""
     to_user, to_model = around_user
     return "".join(
-        reasoning_text(opened, block, complaint.reasoning) + complaint.raw + to_user + complaint.reason + to_model
-        for complaint in complaints
+        reasoning_text(opened, block, gaps, one.reasoning) + one.raw + to_user + one.reason + to_model
+        for one in complaints
     )

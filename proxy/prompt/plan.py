@@ -10,6 +10,7 @@ from proxy.core.tools.toolset import Tool
 from proxy.profile import Profile
 from proxy.prompt.boundaries import COMMON, MISTRALS, as_text, neutralised
 from proxy.prompt.constraint import Constraint
+from proxy.prompt.declarations import with_whole_schemas
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.own_words import Complaint, Opening, complaints_text, reasoning_text
 from proxy.prompt.remedies import Remedy
@@ -87,12 +88,14 @@ class Plan:
         """What follows a rendered prompt that ends in `opened`."""
         start = self.profile.call_start
         around_user = start.around_user if start else None
-        earlier = complaints_text(opened, block, self.ask.complaints, around_user) if around_user else ""
+        gaps = self.profile.reasoning_gaps
+        earlier = complaints_text(opened, block, gaps, self.ask.complaints, around_user) if around_user else ""
         return earlier + self.reply_start(opened, block)
 
     def reply_start(self, opened: str | None, block: Pair | None) -> str:
         opening = self.ask.opening
-        reasoning = reasoning_text(opened, block, self.ask.reasoning, may_call=opening is not None)
+        gaps = self.profile.reasoning_gaps
+        reasoning = reasoning_text(opened, block, gaps, self.ask.reasoning, may_call=opening is not None)
         return reasoning + (opening.text if opening else "")
 
 
@@ -130,7 +133,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         constraint = replace(ask.constraint, or_more=False) if one_is_safer else ask.constraint
         schema = constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
-    tools = [] if profile.tools_in_messages else request.declarations
+    tools = [] if profile.tools_in_messages else with_whole_schemas(request.declarations, profile.shown_of_schemas)
     return Plan(safe, profile, body, tools, has_neutralised_tokens=safe.request is not ask.request)
 
 
@@ -156,6 +159,7 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
         one_call_a_turn=profile.one_call_a_turn or Remedy.ONE_CALL_A_TURN in remedies,
         alternating=Remedy.ALTERNATING in remedies,
         leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
+        needs_a_question=Remedy.A_QUESTION in remedies,
     )
     note = ""
     if request.calls_or_answers_in_format:

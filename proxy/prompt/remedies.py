@@ -16,6 +16,7 @@ class Remedy(StrEnum):
     MISTRAL_IDS = "mistral_ids"
     LEADING_SYSTEM_ONLY = "leading_system_only"
     ALTERNATING = "alternating"
+    A_QUESTION = "a_question"
     TOOLS_IN_MESSAGES = "tools_in_messages"
     NO_USAGE = "no_usage"
     FREE_CHOICE = "free_choice"
@@ -34,6 +35,8 @@ _WORDS = {
     Remedy.MISTRAL_IDS: r"\bids?\b.*(length.{0,4} 9|\b9 (char|alpha))",
     # Qwen 3.5: "System message must be at the beginning."
     Remedy.LEADING_SYSTEM_ONLY: r"system message.*(beginning|first|start)|role 'system' after",
+    # Qwen 3.5: "No user query found in messages."
+    Remedy.A_QUESTION: r"no user (query|message)",
     # Gemma 2: "Conversation roles must alternate user/assistant/user/assistant/..."
     Remedy.ALTERNATING: r"must alternate|system role not supported",
     Remedy.TOOLS_IN_MESSAGES: r"does not support tools|--enable-auto-tool-choice|--tool-call-parser|requires --jinja",
@@ -45,7 +48,12 @@ _WORDS = {
 }
 _ABOUT_THE_TEMPLATE = re.compile(r"template|jinja|preprocess|while executing|generate parser", re.IGNORECASE)
 _LAST_RESORTS = [Remedy.MISTRAL_IDS, Remedy.TOOLS_IN_MESSAGES, Remedy.ALTERNATING]
-_ABOUT_MEDIA = re.compile(r"image|audio|video|multi.?modal|modalit|vision|mmproj|media|(content|part).{0,20}type", re.I)
+_ABOUT_MEDIA = re.compile(
+    r"(?<![a-z])(images?|audios?|videos?|multi.?modal\w*|modalit\w+|vision|mmproj|media"
+    r"|(content|part).{0,20}types?)(?![a-z])",
+    re.IGNORECASE,
+)
+_CANNOT_TAKE = re.compile(r"(not|n't|only) support|unsupported|\bnot an? \w+.?\w* model|missing data required", re.I)
 MEDIA_STEPS: tuple[Callable[[str, Place], bool], ...] = (
     lambda kind, place: kind != IMAGE,
     lambda kind, place: place is Place.EARLIER,
@@ -54,7 +62,13 @@ MEDIA_STEPS: tuple[Callable[[str, Place], bool], ...] = (
 """What is left out after each refusal. A model that takes one image keeps the one that it has just asked for."""
 
 
-def is_about_media(words: str) -> bool:
+def refuses_media(status: int, words: str) -> bool:
+    """Whether a refusal shows that the engine does not take the request's media.
+
+    A 500 may pass, as "out of memory while encoding an image" does, so it must say that in plain words.
+    """
+    if status >= 500:
+        return bool(_ABOUT_MEDIA.search(words) and _CANNOT_TAKE.search(words))
     return bool(_ABOUT_MEDIA.search(words))
 
 
@@ -68,6 +82,7 @@ def remedies_for_history(messages: list[Json]) -> list[Remedy]:
     roles = [message["role"] for message in messages]
     neighbours = list(pairwise(roles))
     reasons = {
+        Remedy.A_QUESTION: "user" not in roles,
         Remedy.ONE_CALL_A_TURN: any(len(message.get("tool_calls", ())) > 1 for message in messages),
         Remedy.LEADING_SYSTEM_ONLY: any(before != role == "system" for before, role in neighbours),
         Remedy.ALTERNATING: any(before == role in ("user", "assistant") for before, role in neighbours),

@@ -70,6 +70,7 @@ class Recipe(_Part):
     continues: bool | None = None
     unmarked_calls: bool | None = None
     turn_header: str | None = None
+    turn_end: str | None = None
 
     @classmethod
     def of(cls, profile: Profile, engine: str) -> "Recipe":
@@ -85,6 +86,7 @@ class Recipe(_Part):
             continues=profile.continues,
             unmarked_calls=profile.calls_are_unmarked,
             turn_header=profile.turn_header,
+            turn_end=profile.turn_end,
         )
 
     def profile(self) -> Profile:
@@ -100,6 +102,7 @@ class Recipe(_Part):
             continues=bool(self.continues or start),
             calls_are_unmarked=bool(self.unmarked_calls),
             turn_header=self.turn_header or "",
+            turn_end=self.turn_end or "",
         )
 
     def learnt_row(self) -> Dialect | None:

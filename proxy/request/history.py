@@ -18,6 +18,7 @@ _ROLES = {"developer": "system", "function": "tool"}
 _SDK_ONLY = ("parsed", "refusal", "annotations", "audio", "function_call", "cache_control", "provider_specific_fields")
 _REWRITTEN = ("content", "tool_calls", "reasoning", "reasoning_content", *_SDK_ONLY)
 _MAX_REPAIRED = 20_000
+_NO_REPLY = {"role": "assistant", "content": ""}
 _NO_RESULT = "[This call has no result yet.]"
 
 
@@ -27,6 +28,9 @@ def read_messages(request: Fields) -> list[Json]:
         message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
         for at, message in enumerate(request.need("messages", list))
     ]
+    # opencode ends a history so. A template would take it for a reply that is finished, or leave out its header.
+    if messages[1:] and messages[-1] == _NO_REPLY and not request.data.get("continue_final_message"):
+        messages.pop()
     return _in_call_order(messages) if any("tool_calls" in message for message in messages) else messages
 
 

@@ -67,6 +67,7 @@ def rules_for(
         may_start_in_reasoning=not opened_is_known,
         calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
         turn_header=profile.turn_header,
+        turn_end=profile.turn_end,
         first_only=request.parallel is False,
         live=live and request.n == 1,
     )

@@ -1,6 +1,7 @@
 """One generation, as deltas in our own form, whichever route it comes from."""
 
 import asyncio
+from collections.abc import Callable
 from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
@@ -41,6 +42,9 @@ class Stream:
         self._usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
+        self.read_beforehand = 0
+        """Prompt tokens that we had the engine read just before, and that it therefore reports as cached."""
+        self.if_nothing_was_cached: Callable[[], None] | None = None
         self.finish_reason: str | None = None
         """The last one, in the engine's own word."""
         self._body = body
@@ -52,6 +56,8 @@ class Stream:
         self._failure: ProxyError | None = None
         self._over = False
         self._repeats: Repeats | None = None
+        self._may_end_unannounced = False
+        """Ollama ends a reply that repeats one token by closing its stream in good order, with no last event."""
 
     @property
     def usage(self) -> Json | None:
@@ -109,6 +115,9 @@ class Stream:
                 self._failure = EngineError(502, "The engine sent an event of an unknown shape.", "engine_failed")
         if not deltas and self._failure:
             raise self._failure
+        if not deltas and self._unfinished and self._may_end_unannounced:
+            deltas.append(Delta(""))
+            self._finish(deltas[0], "repetition", None)
         if not deltas and self._unfinished:
             raise EngineError(502, "The engine's reply ended without a finish reason.", "engine_failed")
         return deltas
@@ -158,6 +167,8 @@ class Stream:
     def _llamacpp(self, event: Json) -> Delta:
         """An event of llama.cpp's own `/completion`."""
         delta = Delta(_text(event.get("content")))
+        if (timings := event.get("timings")) and (moved := min(self.read_beforehand, timings.get("cache_n", 0))):
+            timings |= {"cache_n": timings["cache_n"] - moved, "prompt_n": timings.get("prompt_n", 0) + moved}
         if "tokens_predicted" in event or event["stop"]:
             self._usage = _llamacpp_usage(event)
         if not event["stop"]:
@@ -167,11 +178,14 @@ class Stream:
             return delta
         if "timings" in event:
             self.extras["timings"] = event["timings"]
+            if self.if_nothing_was_cached and event["timings"].get("cache_n") == 0:
+                self.if_nothing_was_cached()
         self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
         return delta
 
     def _ollama(self, event: Json) -> Delta:
         """An event of Ollama's own `/api/generate` or `/api/chat`. Each of the latter's calls is whole."""
+        self._may_end_unannounced = True
         message = event.get("message") or {"content": event.get("response"), "thinking": event.get("thinking")}
         delta = Delta(_text(message.get("content")), _text(message.get("thinking")), message.get("tool_calls"))
         if tokens := event.get("logprobs"):

@@ -18,6 +18,12 @@ def turn_header(turns: Turns) -> str:
     return "" if header in turns.to_model + turns.call else header
 
 
+def turn_end(turns: Turns, known: Vocabulary) -> str:
+    """Returns the token that ends the model's turn. Empty if it ends only a message, or is also a tag of HTML."""
+    is_ambiguous = turns.end in known.message_ends or turns.end == "</s>" or turns.end in turns.call
+    return turns.end if _TOKEN.fullmatch(turns.end) and not is_ambiguous else ""
+
+
 def boundary_tokens(turns: Turns, known: Vocabulary) -> frozenset[str]:
     """Returns the tokens around a user's message, but for those of a reasoning block that the prompt opens."""
     of_reasoning = {*known.reasoning_blocks, *known.reasoning_closers, *(turns.reasoning_block or ())}

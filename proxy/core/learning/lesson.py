@@ -9,7 +9,7 @@ from proxy.core.dialects.table import Dialect, Pair, Shape
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.dialects.well_formed import DialectError, check_dialect
 from proxy.core.judge import Judge
-from proxy.core.learning.boundaries import boundary_tokens, turn_header
+from proxy.core.learning.boundaries import boundary_tokens, turn_end, turn_header
 from proxy.core.learning.call_start import CallStart, call_start
 from proxy.core.learning.renderings import (
     ANSWER,
@@ -22,7 +22,7 @@ from proxy.core.learning.renderings import (
     arguments,
 )
 from proxy.core.learning.rows import LEARNT, rows_for, template
-from proxy.core.learning.turns import MARKER, Turns
+from proxy.core.learning.turns import MARKER, USUAL_GAPS, Gaps, Turns
 from proxy.core.reply import Delta, Reply
 from proxy.core.rules import Rules
 from proxy.core.tools.toolset import Tool, Toolset
@@ -35,7 +35,11 @@ class Lesson:
     row: Dialect | None = None
     reasoning_block: Pair | None = None
     call_start: CallStart | None = None
+    reasoning_gaps: Gaps = USUAL_GAPS
+    markup: str = ""
+    """A sample of what the model writes around reasoning, an answer and a call."""
     turn_header: str = ""
+    turn_end: str = ""
     boundary_tokens: frozenset[str] = frozenset()
 
 
@@ -44,7 +48,10 @@ def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
     turns = Turns(renderings, known)
     return replace(
         _about_replies(turns, renderings, known),
+        reasoning_gaps=turns.reasoning_gaps,
+        markup="".join((*(turns.reasoning_block or ()), turns.before_answer, turns.call)),
         turn_header=turn_header(turns),
+        turn_end=turn_end(turns, known),
         boundary_tokens=boundary_tokens(turns, known),
     )
 

@@ -7,6 +7,7 @@ It knows where the sentinels stand, and no shape of a call.
 
 import re
 from itertools import takewhile
+from typing import NamedTuple
 
 from proxy.core.dialects.table import Pair
 from proxy.core.dialects.vocabulary import Vocabulary
@@ -33,6 +34,21 @@ def shared_start(one: str, other: str) -> str:
     return "".join(pair[0] for pair in takewhile(lambda pair: pair[0] == pair[1], zip(one, other, strict=False)))
 
 
+def _leading_space(text: str) -> str:
+    return text[: len(text) - len(text.lstrip())]
+
+
+class Gaps(NamedTuple):
+    """The whitespace of a reasoning block."""
+
+    after_opener: str
+    before_closer: str
+    after_closer: str
+
+
+USUAL_GAPS = Gaps("\n", "\n", "\n\n")
+
+
 class Turns:
     """What one template writes for the model. A part that it does not render is empty."""
 
@@ -56,6 +72,15 @@ class Turns:
     def to_user(self) -> str:
         """What ends the model's turn and begins the user's."""
         return self._after_answer.removeprefix(self.after_answer)
+
+    @property
+    def reasoning_gaps(self) -> Gaps:
+        """The whitespace that the template writes around reasoning, or the usual one if it shows no reasoning."""
+        before, found, after = self._renderings.reasoning.partition(REASONING)
+        if not found or not self.reasoning_block:
+            return USUAL_GAPS
+        after_closer = after.partition(self.reasoning_block[1])[2]
+        return Gaps(before[len(before.rstrip()) :], _leading_space(after), _leading_space(after_closer))
 
     def _tail(self, rendering: str, last_value: str) -> str:
         return self._renderings.after_prompt(rendering).partition(last_value)[2].partition(RESULT)[0]

@@ -44,14 +44,16 @@ class Extractor:
         """False also within a message that is addressed to the user."""
         self._reasoning_until = -1
         self._turn_headers = {*TURN_HEADERS, rules.turn_header} - {""} if self._has_tools else set()
-        self._in_prose = rules.vocabulary.in_prose.with_more(_LINE_BREAK, *self._turn_headers)
-        self._in_prose_after_call = rules.vocabulary.in_prose_after_call.with_more(_LINE_BREAK, *self._turn_headers)
+        turn_end = {rules.turn_end} - {""}
+        more = (_LINE_BREAK, *self._turn_headers, *turn_end)
+        self._in_plain_prose = rules.vocabulary.in_plain_prose.with_more(*turn_end)
+        self._in_prose = rules.vocabulary.in_prose.with_more(*more)
+        self._in_prose_after_call = rules.vocabulary.in_prose_after_call.with_more(*more)
 
     @property
     def _markers(self) -> Markers:
-        vocabulary = self._vocabulary
         if not self._seeks_calls:
-            return vocabulary.in_plain_prose
+            return self._in_plain_prose
         return self._in_prose_after_call if self._output.outcomes else self._in_prose
 
     def read(self, opened: str | None) -> Reading[None]:
@@ -144,11 +146,12 @@ class Extractor:
         if template not in (LIST_OPENER, ENVELOPE_OPENER) and self._leftovers.check(start, hit):
             position.pass_over()
             return True
-        if template in vocabulary.ends and (yield from position.trails(hit, start)):
+        ends_the_turn = template == self._rules.turn_end
+        if (ends_the_turn or template in vocabulary.ends) and (yield from position.trails(hit, start)):
             return position.remove(start)
         if template in vocabulary.results and self._seeks_calls and (yield from self._calls.result(hit, start)):
             return True
-        if template in self._turn_headers and (yield from self._begins_a_turn(start)):
+        if (ends_the_turn or template in self._turn_headers) and (yield from self._is_meant(start)):
             return (yield from self._calls.run_away(start, "the model went on to write the next turn itself"))
         if template in vocabulary.ends or template in vocabulary.frames or template == self._calls.answer_closer:
             return (yield from self._boundary(hit, start))
@@ -160,8 +163,8 @@ class Extractor:
             yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
 
-    def _begins_a_turn(self, start: int) -> Reading[bool]:
-        """Whether the header just read is meant, and is not quoted, a word of a sentence or the start of a string."""
+    def _is_meant(self, start: int) -> Reading[bool]:
+        """Whether the token just read is meant, and is not quoted, a word of a sentence or the start of a string."""
         position = self.position
         in_a_string = self._cursor.text(start - 1, start) in ('"', "'") or (yield from self._cursor.peek()) == "\\"
         return not (position.quoted(start) or in_a_string or (yield from position.mentioned(start)))

@@ -8,6 +8,7 @@ from typing import Any
 
 from proxy.core.events import Json
 
+ROOT_ONLY = ("$defs", "definitions", "$schema", "$id")
 _ONE_OR_A_LIST = frozenset({
     "additionalItems", "additionalProperties", "allOf", "anyOf", "contains", "contentSchema", "else", "if", "items",
     "not", "oneOf", "prefixItems", "propertyNames", "then", "unevaluatedItems", "unevaluatedProperties",

@@ -3,7 +3,7 @@ import json
 import pytest
 
 from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in, is_cheap, problem_with
-from proxy.prompt.constraint import inlined
+from proxy.prompt.declarations import inlined
 
 COUNT = {"count": {"type": "integer"}}
 FLAWED = {

@@ -1,0 +1,64 @@
+"""The prompt cache of a recurrent or hybrid model on llama.cpp, which can go back only to a checkpoint.
+
+The chat route makes a checkpoint before the last question, and `/completion` has no field for that. But every request
+leaves one near its end. So the head of a prompt, up to its last question, is first sent alone.
+"""
+
+import hashlib
+from collections import OrderedDict
+
+from proxy.core.events import Json
+from proxy.upstream.http import Link
+
+_SHORTEST_HEAD = 2000
+"""In characters. A shorter head is read faster than a second request is made."""
+_MOST_HEADS = 4096
+_PROBES = tuple("Hello there. " * 4 + f"{word} " * 24 for word in ("one", "two"))
+
+
+class Checkpoints:
+    """The heads that one engine has been sent. It changes no prompt, so a wrong entry costs only time."""
+
+    def __init__(self) -> None:
+        self._goes_back_freely: dict[str, bool] = {}
+        self._heads: OrderedDict[bytes, None] = OrderedDict()
+
+    async def make(self, link: Link, model: Json, head: str, fields: Json) -> int:
+        """Returns how many tokens the engine has read to make a checkpoint after `head`.
+
+        A head is sent only once. The engine may hold more than the head by then, and would drop that.
+        """
+        digest = _digest(model, head)
+        if len(head) < _SHORTEST_HEAD or digest in self._heads or not await self._are_needed(link, model):
+            return 0
+        self._heads[digest] = None
+        if len(self._heads) > _MOST_HEADS:
+            self._heads.popitem(last=False)
+        return int((await _read(link, fields | {"prompt": head})).get("prompt_n") or 0)
+
+    def forget(self, model: Json, head: str) -> None:
+        """The engine has lost the checkpoint after this head."""
+        self._heads.pop(_digest(model, head), None)
+
+    async def _are_needed(self, link: Link, model: Json) -> bool:
+        """Of two prompts that begin alike, a model that needs checkpoints reuses nothing."""
+        name = _name(model)
+        if name not in self._goes_back_freely:
+            timings = [await _read(link.aside(), {"model": model.get("id"), "prompt": prompt}) for prompt in _PROBES]
+            self._goes_back_freely[name] = timings[-1].get("cache_n") != 0
+        return not self._goes_back_freely[name]
+
+
+def _name(model: Json) -> str:
+    """An alias may stand for other weights after a restart."""
+    return f"{model.get('id')} {(model.get('meta') or {}).get('n_params')}"
+
+
+def _digest(model: Json, head: str) -> bytes:
+    return hashlib.sha256(f"{model.get('id')} {head}".encode(errors="replace")).digest()
+
+
+async def _read(link: Link, body: Json) -> Json:
+    """Has a prompt read without a reply, and returns the engine's timings."""
+    answer = await link.json("/completion", body | {"n_predict": 0, "response_fields": ["timings"]})
+    return dict(answer.get("timings") or {})
