@@ -1,11 +1,15 @@
 import subprocess
+from datetime import UTC, datetime, timedelta
 
+import httpx
 import pytest
 
 from tests.support.ollama import PLAIN, QWEN3_5, QWEN3_CODER, THINKING, TOOLS
+from tests.support.parrot import write_parrot
 from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, WEATHER, calls, choice, command, content, eventually, hermes
 
 XML = "<tool_call>\n<function=get_weather>\n<parameter=city>\nOslo\n</function>\n</tool_call>"
+ROME = '{"city": "Rome"}'
 LONG = [
     {"role": "user", "content": "The task."},
     *[{"role": role, "content": "x" * 900} for role in ("assistant", "user") * 3],
@@ -85,3 +89,30 @@ def test_a_turn_on_the_raw_route_replays_also_when_redacted(ollama, before, tmp_
     eventually(lambda: list(tmp_path.glob("*.jsonl")))
     for flags in (["--redact"], []):
         subprocess.run(command("replay", tmp_path, *flags), check=True, capture_output=True)
+
+
+def test_a_forced_call_keeps_the_modelfiles_stop_strings(ollama, before):
+    ollama.script(f"{hermes()}<|user|>Do Rome.{hermes(ROME)}", THINKING + '\nPARAMETER stop "<|user|>"')
+    assert calls(before(ollama).chat(tool_choice="required", temperature=0)) == OSLO
+
+
+def test_options_and_keep_alive_reach_ollama(ollama, before):
+    ollama.script("It rains all day.")
+    response = before(ollama).chat(temperature=0, options={"num_ctx": 2048, "stop": ["all"]}, keep_alive="3h")
+    assert content(response).strip() == "It rains"
+    loaded = httpx.get(f"{ollama.url}/api/ps", trust_env=False).json()["models"][0]
+    assert loaded["context_length"] == 2048
+    assert datetime.fromisoformat(loaded["expires_at"]) - datetime.now(UTC) > timedelta(hours=2)
+
+
+def test_an_effort_of_none_may_be_nested(ollama, before):
+    ollama.script("It rains.", THINKING)
+    assert content(before(ollama).chat(temperature=0, reasoning={"effort": "none"})) == "It rains."
+    assert ollama.prompts()[-1].endswith("<think>\n\n</think>\n\n")
+
+
+def test_a_reply_that_ollama_ends_for_repeating_is_cut_off(ollama, before):
+    write_parrot(ollama.folder / "stutter.gguf", "Well, no", repeats_last=True)
+    ollama.load(ollama.folder / "stutter.gguf", TOOLS)
+    response = before(ollama).chat(temperature=0)
+    assert choice(response)["finish_reason"] == "length" and content(response).startswith("Well, nonono")

@@ -11,6 +11,8 @@ from tests.support.proxy import bare_environment, eventually, free_port, started
 from tests.support.to_gguf import convert
 
 HERMES_TEMPLATE = Path(__file__).with_name("hermes.jinja")
+THINKING_TEMPLATE = HERMES_TEMPLATE.with_name("thinking.jinja")
+TERSE_TEMPLATE = HERMES_TEMPLATE.with_name("terse.jinja")
 MODELS = Path(__file__).parents[2] / ".cache" / "models"
 
 
@@ -40,13 +42,23 @@ def grammar(text):
 
 
 @contextmanager
-def llama_server(program, model, *flags):
+def llama_server(program, model, *flags, log=subprocess.DEVNULL):
+    """With a folder for `model`, it runs as a router for the models in it."""
     port = free_port()
-    arguments = [program, "-m", model, "--jinja", "-c", 8192, "-np", 1, "--host", "127.0.0.1", "--port", port, *flags]
+    source = "--models-dir" if Path(model).is_dir() else "-m"
+    arguments = [program, source, model, "--jinja", "-c", 8192, "-np", 1, "--host", "127.0.0.1", "--port", port, *flags]
     environment = bare_environment(Path(model).parent) | {"LLAMA_SERVER_SLOTS_DEBUG": "1"}  # /slots shows prompts
-    with started(
-        list(map(str, arguments)), port, env=environment, stdout=subprocess.DEVNULL, stderr=subprocess.DEVNULL
-    ):
+    with started(list(map(str, arguments)), port, env=environment, stdout=log, stderr=log) as process:
         url = f"http://127.0.0.1:{port}"
         eventually(lambda: httpx.get(f"{url}/health", trust_env=False).status_code == 200, 120)
-        yield url
+        try:
+            yield url
+        finally:
+            if source == "--models-dir":  # so that it ends its models' servers
+                process.terminate()
+                process.wait(30)
+
+
+def last_prompt(url):
+    """Needs `--slots`."""
+    return eventually(lambda: httpx.get(f"{url}/slots", trust_env=False).json()[0]["prompt"])

@@ -38,7 +38,7 @@ def cut(text: str, done: tuple[str, ...] = ()) -> tuple[str, ...] | None:
     return None
 
 
-def write_parrot(target: Path, reply: str, control: Sequence[str] = ()) -> int:
+def write_parrot(target: Path, reply: str, control: Sequence[str] = (), *, repeats_last: bool = False) -> int:
     """Write the model and return the reply's length in tokens. `control` adds special tokens."""
     pieces = cut(reply)
     if not pieces:
@@ -55,6 +55,8 @@ def write_parrot(target: Path, reply: str, control: Sequence[str] = ()) -> int:
     scores[chain[0], : len(alphabet) + len(special)] = 1
     for last, following in pairwise(chain):
         scores[following, last] = 1
+    if repeats_last:
+        scores[chain[-2], chain[-2]] = 2
 
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_block_count(1)

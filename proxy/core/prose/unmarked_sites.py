@@ -54,6 +54,9 @@ class UnmarkedSites:
         if run.clear and is_meant:
             self._own_outcomes += len(run.candidates)
             return (yield from self._reader.judged(run.start, run.end, run.candidates))
+        if tool.schema.keys and not signs.saw_a_parameter:  # `run()` in a program shows a name and nothing more
+            cursor.rewind(start)
+            return False
         return self.doubt(start, tool.name)
 
     def _may_stand_at(self, start: int) -> bool:
