@@ -34,6 +34,11 @@ services:
       TOOLMEND_API_KEY: ${TOOLMEND_API_KEY:-}
     ports:
       - ${PUBLISH_ON:-127.0.0.1:8787}:8787
+    # So that `down` stops toolmend first, and the engine can finish the open streams.
+    depends_on:
+      vllm: &engine-if-chosen {condition: service_started, required: false}
+      llamacpp: *engine-if-chosen
+      lmdeploy: *engine-if-chosen
     # Longer than --drain-timeout, so that open streams can finish.
     stop_grace_period: 130s
     read_only: true
@@ -42,14 +47,16 @@ services:
 
   vllm:
     <<: [*engine, *gpu]
-    image: vllm/vllm-openai:${VLLM_TAG:-v0.35.0}
+    # The empty name is the profile that is active when none is given.
+    profiles: ["", vllm]
+    image: vllm/vllm-openai:${VLLM_TAG:-v0.32.0}
     # The longest window that fits the GPU. The model's own 40,960 tokens do not fit 16 GB.
     command: ["${MODEL:-Qwen/Qwen3-4B}", "--max-model-len", "${MAX_MODEL_LEN:-auto}", "--port", "8000"]
 
   llamacpp:
     <<: *engine
     profiles: [llamacpp]
-    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server-b9294}
+    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server-b9222}
     command: ["-hf", "${MODEL:-Qwen/Qwen3-4B-GGUF}", "--jinja", "--host", "0.0.0.0", "--port", "8000"]
     healthcheck:
       test: ["CMD", "curl", "-f", "http://127.0.0.1:8000/health"]

@@ -47,12 +47,16 @@ def output(*command, **options):
 
 @pytest.mark.parametrize("profile", ["", "llamacpp", "lmdeploy"])
 def test_compose_publishes_only_the_proxy_and_only_on_loopback(program, profile):
-    config = output(program("docker-compose"), "--profile", profile, "config", "--format", "json", cwd=ROOT)
+    config = output(
+        program("docker-compose"), *(["--profile", profile] if profile else []), "config", "--format", "json", cwd=ROOT
+    )
     services = json.loads(config)["services"]
     ports = [(name, port["host_ip"]) for name, service in services.items() for port in service.get("ports", [])]
     assert ports == [("toolmend", "127.0.0.1")]
     assert read_options(["serve"], services["toolmend"]["environment"])[1].upstream == "http://engine:8000"
     engine = services[profile or "vllm"]
+    assert services.keys() == {"toolmend", profile or "vllm"}
+    assert (profile or "vllm") in services["toolmend"]["depends_on"]
     assert engine["networks"]["default"]["aliases"] == ["engine"] and "8000" in engine["command"]
     assert re.search(r":\D*\d", engine["image"]), "the tag must name a version"
 

@@ -19,7 +19,7 @@ groups:
         for: 15m
         labels: {severity: warning}
         annotations:
-          summary: "In over 2% of the turns of {{ $labels.model }}, a call failed and so did the second attempt."
+          summary: "{{ $labels.model }} has more than 2 failed second attempts for every 100 turns."
           description: See what the model wrote, with --inspect or --record.
 
       - alert: ToolmendAtCapacity

@@ -5,6 +5,7 @@ leaves one near its end. So the head of a prompt, up to its last question, is fi
 """
 
 import hashlib
+import secrets
 from collections import OrderedDict
 
 from proxy.core.events import Json
@@ -13,7 +14,7 @@ from proxy.upstream.http import Link
 _SHORTEST_HEAD = 2000
 """In characters. A shorter head is read faster than a second request is made."""
 _MOST_HEADS = 4096
-_PROBES = tuple("Hello there. " * 4 + f"{word} " * 24 for word in ("one", "two"))
+_SHARED_START = "Hello there. " * 4
 
 
 class Checkpoints:
@@ -44,7 +45,9 @@ class Checkpoints:
         """Of two prompts that begin alike, a model that needs checkpoints reuses nothing."""
         name = _name(model)
         if name not in self._goes_back_freely:
-            timings = [await _read(link.aside(), {"model": model.get("id"), "prompt": prompt}) for prompt in _PROBES]
+            # Each ends in its own way: with such a model, build 9222 aborts on a prompt that it has just read.
+            prompts = [_SHARED_START + secrets.token_hex(32) for _ in range(2)]
+            timings = [await _read(link.aside(), {"model": model.get("id"), "prompt": prompt}) for prompt in prompts]
             self._goes_back_freely[name] = timings[-1].get("cache_n") != 0
         return not self._goes_back_freely[name]
 

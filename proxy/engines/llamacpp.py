@@ -151,8 +151,10 @@ def _head(plan: Plan, prompt: str) -> str:
     request = plan.ask.request
     is_new_question = request.messages[-1]["role"] == "user" and not plan.ask.complaints
     is_cached_as_text = plan.body.get("cache_prompt") is not False and not request.media
-    header = plan.profile.turn_header
-    return prompt.rpartition(header)[0] if header and is_new_question and is_cached_as_text else ""
+    if not (plan.profile.turn_header and is_new_question and is_cached_as_text):
+        return ""
+    # With the header it is longer than the last turn. Build 9222 aborts on a prompt that has nothing new.
+    return "".join(prompt.rpartition(plan.profile.turn_header)[:2])
 
 
 def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:

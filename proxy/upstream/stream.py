@@ -142,7 +142,7 @@ class Stream:
         if usage := event.get("usage"):
             self._usage = dict(usage)
             self.counts_as_it_goes |= any(not choice.get("finish_reason") for choice in event.get("choices") or ())
-        if "prompt_text" in event:
+        if event.get("prompt_text"):
             self.prompt = self.prompt or _text(event["prompt_text"])
         for choice in event.get("choices") or ():
             part = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}

@@ -30,6 +30,7 @@ ENGINES = {
     "ollama 0.9": (Ollama09, {}, "ollama", CHAT),
     "ollama, model without tools": (Ollama09, {"template_has_tools": False}, "ollama", CHAT),
     "djl": (Djl, {}, "djl", CHAT),
+    "djl, template without tools": (Djl, {"template_has_tools": False}, "djl", CHAT),
     "generic": (Engine, {}, "generic", CHAT),
 }
 IMAGE = [{"type": "text", "text": "Where?"}, {"type": "image_url", "image_url": {"url": "http://127.0.0.1:1/a.png"}}]

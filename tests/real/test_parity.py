@@ -137,7 +137,7 @@ def test_as_many_prompt_tokens_are_reused_as_by_llamacpp_alone(program, tmp_path
     write_recurrent(model) if is_recurrent else write_parrot(model, "It rains.")
 
     def reused(client, system):
-        questions = ["first " * 130, "second " * 110, "second " * 110, "second " * 110 + "and more"]
+        questions = ["first " * 130, "second " * 110, "second " * 110 + "and more"]
         chats = ([{"role": "system", "content": system}, {"role": "user", "content": text}] for text in questions)
         answers = (client.chat({"content-type": "application/json"}, messages=chat, temperature=0) for chat in chats)
         return [answer.json()["usage"]["prompt_tokens_details"]["cached_tokens"] for answer in answers]

@@ -174,17 +174,32 @@ class Ollama09(Engine):
 
 
 class Djl(Engine):
+    """Rolling batch with a tool parser, as recordings/djl shows it."""
+
     def route(self, handler, path, body):
         if path == "/v1/models":
             raise Refuse("Not Found", 404)
         return {} if path == "/ping" else super().route(handler, path, body)
 
+    def error(self, refusal):
+        return {"code": refusal.status, "error": refusal.message}
+
     def chat(self, handler, body):
-        reply = self.next_reply(handler, self.render(body, body.get("tools")))
-        choice = {"index": 0, "delta": {"content": reply.pieces}, "logprobs": [{"content": []}]}
+        tool_choice = body.get("tool_choice", "auto" if body.get("tools") else "none")
+        if tool_choice == "required":
+            raise Refuse('Input Parsing failed. tool_choice = "required" is not supported!', 424)
+        prompt = self.render(body, body.get("tools"))
+        if not body.get("stream"):
+            return handler.json({"usage": {"prompt_tokens": len(prompt)}})
+        text = self.next_reply(handler, prompt).pieces
+        choice = {
+            "index": 0,
+            "delta": {"content": text if tool_choice == "none" else ""},
+            "logprobs": [{"content": []}],
+        }
         handler.start("application/jsonlines")
         handler.send(json.dumps({"choices": [choice | {"finish_reason": "eos_token"}]}).encode() + b"\n\n")
-        handler.send(b"")
+        return handler.send(b"")
 
 
 class LlamaCpp6800(Engine):

@@ -8,6 +8,7 @@ from collections.abc import Iterator
 from itertools import count
 
 from proxy.core.events import Json
+from proxy.core.tools.schema import listed
 from proxy.core.tools.subschemas import all_schemas
 
 Features = frozenset[str]
@@ -84,7 +85,7 @@ def hidden_part(parameters: Json, shown: Features) -> Json:
     if not hidden:
         return {}
     part: Json = {"properties": hidden}
-    if required := [name for name in parameters.get("required") or () if isinstance(name, str) and name in hidden]:
+    if required := [name for name in listed(parameters.get("required")) if isinstance(name, str) and name in hidden]:
         part["required"] = required
     if any("$ref" in schema for schema in all_schemas(part)):
         part |= {key: parameters[key] for key in ("$defs", "definitions") if key in parameters}
