@@ -23,13 +23,18 @@ def _repeated(head: str, unit: str, tail: str = "") -> Callable[[int], str]:
     return lambda size: head + unit * (size // len(unit)) + tail
 
 
+def _numbered(call: str) -> Callable[[int], str]:
+    """Calls that repeat would end the reply early, so each gets a number in the place of `N`."""
+    return lambda size: "".join(call.replace("N", f"{number:06}") for number in range(size // (len(call) + 5)))
+
+
 HOSTILE = {
     "prose": _repeated("", "The café is open, so read it. "),
     "one long JSON argument": _repeated(_JSON + '"', "for row in rows:\\n    print(row)\\n", '"}}</tool_call>'),
     "one long tag value": _repeated(_TAG, "for row in rows:\n    print(row)\n", _TAG_END),
     "many small values": _repeated(_JSON + '"", "list": [', '1, "a", ', "2]}}</tool_call>"),
-    "many calls": _repeated("", _JSON + '"a"}}</tool_call>' + _JSON + '"b"}}</tool_call>'),
-    "many unclosed calls": _repeated("", '<function=write>{}<function=write>{"text": "a"}'),
+    "many calls": _numbered(_JSON + '"N"}}</tool_call>'),
+    "many unclosed calls": _numbered('<function=write>{"text": "N"}'),
     "repeated openers": _repeated("", "<tool_call>"),
     "repeated openers in reasoning": _repeated("<think>", _TAG + "x "),
     "repeated unclosed values": _repeated("", _TAG + "x</function> and "),
@@ -37,7 +42,7 @@ HOSTILE = {
     "inner quotes": _repeated(_JSON + '"', 'a "b", ', 'c"}}</tool_call>'),
     "invalid escapes": _repeated(_JSON + '"', "x = find('\\d')\\n", '"}}</tool_call>'),
     "repeated leftovers": _repeated(_JSON + '"a"}}', 'x"}}</tool_call>'),
-    "many calls with leftovers": _repeated("", _JSON + '"a"}}b"}}</tool_call>'),
+    "many calls with leftovers": _numbered(_JSON + '"N"}}b"}}</tool_call>'),
     "repeated garbled calls": _repeated("", "<tool_call>write text "),
     "repeated invented tags": _repeated("", "<toolcall>write\n"),
     "one call in a loop": _repeated("", _JSON + '"a"}}</tool_call>'),

@@ -80,7 +80,7 @@ def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, ki
         ('{"to": "Alice" "amount": 7}', '"Alice", "amount', '": 8', {"to": "Alice", "amount": 7}),
         ('{"to": Alice, "amount": 7}', '{"to', '": "Alice", "amount": 8', {"to": "Alice", "amount": 7}),
         ('{"to": "A "li, "amount": 7}', '{"to', '": "A \\"li"', {"to": 'A "li', "amount": 7}),
-        ('{"amount": 7, "name": "Alice"}', '"Alice", "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
+        ('{"amount": 7, "name": "Alice"}', '7, "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
         ('{"amount": 7, "to": "A"}}lice"}', '7, "to', '": "A}}lice"', {"amount": 7, "to": "A}}lice"}),
         (
             '{"to": "A", "amount": 1, "stops": [{"city": "Oslo", "nights": "two"}, {"city": "Rome"}]}',
@@ -178,6 +178,12 @@ def test_only_an_empty_value_or_a_forbidden_key_may_be_left_out(complaining, fir
     engine, proxy = complaining
     engine.script(pay(ALICE | first), bare(ALICE | answer))
     assert received(proxy.chat(tools=[CLOSED])) == [ALICE | expected]
+
+
+def test_an_optional_null_is_not_given_a_value(complaining):
+    engine, proxy = complaining
+    engine.script(pay(ALICE | {"note": None}), bare(ALICE | {"note": "Made up."}))
+    assert calls(proxy.chat(tools=[PAY])) == [("pay", json.dumps(ALICE))]
 
 
 def test_garbled_markup_is_not_replaced_by_other_values(complaining):

@@ -92,7 +92,7 @@ def schema_fault(reply: Reply, call: Call, violations: list[Violation]) -> Fault
     text = text_around(reply, call)
     # Going on from a key would make the model write a value for it.
     may_go = any(may_be_left_out(violation, arguments) for violation in violations)
-    cuts = [] if text is None or may_go else [_cut_for(violation, candidate, text) for violation in violations]
+    cuts = [] if text is None or may_go else [_cut_for(one, candidate, text, tool) for one in violations]
     first = min(filter(None, cuts), key=lambda cut: cut.offset) if cuts and all(cuts) else None
     reasons = "; ".join(list(dict.fromkeys(violation.reason for violation in violations))[:_MAX_REASONS])
     reason = f"The arguments for {call.name} do not fit its schema: {reasons}."
@@ -129,7 +129,7 @@ def after_key(place: Place, text: str) -> Cut | None:
     return None if lead is None else Cut(place.start + len(lead) + len(place.key or ""))
 
 
-def _cut_for(violation: Violation, candidate: Candidate, text: str) -> Cut | None:
+def _cut_for(violation: Violation, candidate: Candidate, text: str, tool: Tool) -> Cut | None:
     """Returns the last cut on the way to a violation. Not every dialect tells where its nested values stand."""
     node: Value | None = candidate.arguments
     cut = None
@@ -137,7 +137,8 @@ def _cut_for(violation: Violation, candidate: Candidate, text: str) -> Cut | Non
         if isinstance(node, Object) and isinstance(step, str):
             place = next((place for place in node.places if place.key == step), None)
             if place is None:
-                return _new_key(node, step, text, tags=bool(candidate.tags)) or cut
+                misnamed = _for_undeclared_key(node, step, text, tool) if node is candidate.arguments else None
+                return misnamed or _new_key(node, step, text, tags=bool(candidate.tags)) or cut
             cut = after_key(place, text) or cut
             node = dict(node.pairs).get(step)
         elif isinstance(node, Array) and isinstance(step, int) and step < len(node.starts):
@@ -146,6 +147,16 @@ def _cut_for(violation: Violation, candidate: Candidate, text: str) -> Cut | Non
         else:
             break
     return cut
+
+
+def _for_undeclared_key(arguments: Object, key: str, text: str, tool: Tool) -> Cut | None:
+    """Returns a cut with a missing key in the place of the first undeclared one.
+
+    After `"type": "soup"`, a model that is asked for `dish_type` thinks that it must say something else.
+    """
+    place = next((place for place in arguments.places if place.key not in tool.schema.keys), None)
+    lead = lead_of(place, text) if place else None
+    return None if place is None or lead is None else Cut(place.start, lead + key)
 
 
 def _new_key(node: Object, key: str, text: str, *, tags: bool) -> Cut | None:

@@ -47,8 +47,18 @@ def spliced(fault: Fault, answer: Json) -> Json | None:
     arguments = deepcopy(fault.arguments)
     if not _keeps_order_of_lists(fault, answer):
         return None
-    taken = (_take(violation, arguments, answer, fault.tool.schema) for violation in fault.violations)
+    unset = _unset_options(fault)
+    arguments = {key: value for key, value in arguments.items() if (key,) not in unset}
+    violations = (violation for violation in fault.violations if violation.path not in unset)
+    taken = (_take(violation, arguments, answer, fault.tool.schema) for violation in violations)
     return arguments if all(taken) else None
+
+
+def _unset_options(fault: Fault) -> set[Path]:
+    """Returns the optional arguments that are faulty for being null. A model that is asked for one invents it."""
+    required = listed(fault.tool.parameters.get("required"))
+    nulls: set[Path] = {(key,) for key, value in fault.arguments.items() if value is None and key not in required}
+    return nulls & fault.paths
 
 
 def _keeps_order_of_lists(fault: Fault, answer: Json) -> bool:
