@@ -4,7 +4,7 @@ COPY pyproject.toml constraints.txt README.md ./
 COPY proxy proxy
 COPY recordings recordings
 RUN python -m venv /opt/toolmend \
- && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt . \
+ && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt ".[redis]" \
  && /opt/toolmend/bin/pip uninstall --yes pip
 
 FROM python:3.12-slim

@@ -3,6 +3,7 @@
 #   docker compose up                                          vLLM, on a GPU
 #   docker compose --profile llamacpp up toolmend llamacpp     llama.cpp
 #   docker compose --profile lmdeploy up toolmend lmdeploy     LMDeploy, on a GPU
+#   TOOLMEND_STORE=redis://valkey docker compose --profile vllm --profile store up     vLLM and Valkey
 
 x-engine: &engine
   restart: unless-stopped
@@ -32,13 +33,16 @@ services:
     environment:
       TOOLMEND_UPSTREAM: http://engine:8000
       TOOLMEND_API_KEY: ${TOOLMEND_API_KEY:-}
+      TOOLMEND_STORE: ${TOOLMEND_STORE:-memory}
+    networks: [default, store]
     ports:
       - ${PUBLISH_ON:-127.0.0.1:8787}:8787
-    # So that `down` stops toolmend first, and the engine can finish the open streams.
+    # So that `down` stops toolmend first, and open streams can still finish and be stored.
     depends_on:
-      vllm: &engine-if-chosen {condition: service_started, required: false}
-      llamacpp: *engine-if-chosen
-      lmdeploy: *engine-if-chosen
+      vllm: &if-chosen {condition: service_started, required: false}
+      llamacpp: *if-chosen
+      lmdeploy: *if-chosen
+      valkey: *if-chosen
     # Longer than --drain-timeout, so that open streams can finish.
     stop_grace_period: 130s
     read_only: true
@@ -66,6 +70,18 @@ services:
     profiles: [lmdeploy]
     image: openmmlab/lmdeploy:${LMDEPLOY_TAG:-v0.18.0-cu12.8}
     command: ["lmdeploy", "serve", "api_server", "${MODEL:-Qwen/Qwen3-4B}", "--server-port", "8000"]
+
+  # Stored responses then outlast a restart of toolmend. Only toolmend can reach it, and it writes nothing to disk.
+  valkey:
+    profiles: [store]
+    image: valkey/valkey:${VALKEY_TAG:-9.1.0}
+    restart: unless-stopped
+    command: [valkey-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru]
+    networks: [store]
+
+networks:
+  store:
+    internal: true
 
 volumes:
   models:

@@ -81,6 +81,11 @@ def send(port: int, number: int, result: str = "") -> bool:
             if kind == "left":
                 return response.status == 200
             text = response.read().decode()
+        if (made := re.search(r"resp_\w+", text)) and kind in ("prose", "call", "again"):
+            connection.request("GET", f"/v1/responses/{made[0]}/input_items")
+            with connection.getresponse() as response:
+                if f"kind:{kind} {number}" not in response.read().decode():
+                    return False
     return KINDS[kind][1] in text or (stream and kind in ("prose", "cut") and response.status == 200)
 
 
@@ -106,6 +111,7 @@ def soak(requests: int) -> tuple[dict[str, float], dict[str, float], int]:
     port = free_port()
     with MixedEngine() as engine, ThreadPoolExecutor(8) as pool:
         command = [sys.executable, "-c", PROXY, "serve", "--upstream", engine.url, "--port", str(port)]
+        command += ["--store-memory", "4MiB"]  # the run's responses fill it several times over
         with started(command, port, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process, process.stdout:
             right = list(pool.map(lambda number: send(port, number), range(requests // 10)))
             warm = measure(process)

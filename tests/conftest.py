@@ -25,6 +25,7 @@ HOW_TO_GET = {
     "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
     "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",
     "prometheus": "micromamba install -p .cache/tools -c conda-forge prometheus",
+    "valkey-server": "micromamba install -p .cache/tools -c conda-forge valkey-server",
     "check-http-route": "scripts/gateway-schema",
     "chromium": "apt-get install chromium",
 }

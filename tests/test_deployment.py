@@ -63,7 +63,8 @@ def test_compose_publishes_only_the_proxy_and_only_on_loopback(program, profile)
 
 def test_the_manifests_fit_their_schemas_and_our_settings(program, tmp_path):
     rendered = output(program("kubectl"), "kustomize", ROOT / "deploy/kubernetes")
-    objects = {one["kind"]: one for one in yaml.safe_load_all(rendered)}
+    everything = list(yaml.safe_load_all(rendered))
+    objects = {one["kind"]: one for one in everything if one["metadata"]["name"].startswith("toolmend")}
     route = json.dumps(objects.pop("HTTPRoute"))
     output(program("check-http-route"), input=route)
     with pytest.raises(subprocess.CalledProcessError):
@@ -81,6 +82,40 @@ def test_the_manifests_fit_their_schemas_and_our_settings(program, tmp_path):
     assert objects["Service"]["spec"]["selector"] == pod["metadata"]["labels"]
     annotations = objects["Ingress"]["metadata"]["annotations"]
     assert annotations["nginx.ingress.kubernetes.io/proxy-body-size"] == f"{options.max_body >> 20}m"
+
+
+def test_the_manifests_store_starts_with_its_arguments_and_serves_toolmend(program):
+    rendered = yaml.safe_load_all(output(program("kubectl"), "kustomize", ROOT / "deploy/kubernetes"))
+    objects = {(one["kind"], one["metadata"]["name"]): one for one in rendered}
+    service, deployment = (objects[kind, "response-store"] for kind in ("Service", "Deployment"))
+    for one in (service, deployment):
+        kubernetes_validate.validate(one, "1.34", strict=True)
+    store_pod, our_pod = deployment["spec"]["template"], objects["Deployment", "toolmend"]["spec"]["template"]
+    assert service["spec"]["selector"] == store_pod["metadata"]["labels"] != our_pod["metadata"]["labels"]
+
+    port = free_port()
+    variables = {variable["name"]: variable.get("value") for variable in our_pod["spec"]["containers"][0]["env"]}
+    assert list(variables).index("STORE_PASSWORD") < list(variables).index("TOOLMEND_STORE")
+    url = variables["TOOLMEND_STORE"].replace("response-store:6379", f"127.0.0.1:{port}")
+    arguments = [word.replace("$(STORE_PASSWORD)", "abc") for word in store_pod["spec"]["containers"][0]["args"]]
+    store = [program("valkey-server"), *arguments, "--bind", "127.0.0.1", "--port", str(port)]
+    with (
+        started(store, port, stdout=subprocess.DEVNULL),
+        Vllm() as engine,
+        in_process(engine.url, "--store", url.replace("$(STORE_PASSWORD)", "abc")) as proxy,
+    ):
+        engine.script("Fine.")
+        assert proxy.post("/v1/responses", {"input": "Hi."}).json()["store"] is True
+
+
+def test_compose_has_a_store_that_only_toolmend_can_reach(program):
+    profiles = ("--profile", "vllm", "--profile", "store")
+    environment = os.environ | {"TOOLMEND_STORE": "redis://valkey"}
+    config = output(program("docker-compose"), *profiles, "config", "--format", "json", cwd=ROOT, env=environment)
+    services = json.loads(config)["services"]
+    assert {name for name, service in services.items() if "store" in service["networks"]} == {"toolmend", "valkey"}
+    assert "ports" not in services["valkey"] and "valkey" in services["toolmend"]["depends_on"]
+    assert read_options(["serve"], services["toolmend"]["environment"])[1].store == "redis://valkey"
 
 
 def test_the_sidecar_patch_adds_toolmend_to_an_engines_pod(program, tmp_path):

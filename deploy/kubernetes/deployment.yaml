@@ -8,8 +8,12 @@ spec:
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
+  selector:
+    matchLabels: &labels
+      app.kubernetes.io/name: toolmend
   template:
     metadata:
+      labels: *labels
       annotations:
         prometheus.io/scrape: "true"
         prometheus.io/port: "8787"
@@ -48,6 +52,13 @@ spec:
                   name: toolmend
                   key: upstream-api-key
                   optional: true
+            - name: STORE_PASSWORD
+              valueFrom:
+                secretKeyRef:
+                  name: toolmend
+                  key: store-password
+            - name: TOOLMEND_STORE
+              value: redis://:$(STORE_PASSWORD)@response-store:6379
           volumeMounts:
             - {name: config, mountPath: /etc/toolmend, readOnly: true}
           startupProbe:

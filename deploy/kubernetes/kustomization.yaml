@@ -4,16 +4,17 @@ kind: Kustomization
 resources:
   - deployment.yaml
   - service.yaml
+  - store.yaml
   # Keep the one of these two that your cluster has.
   - ingress.yaml
   - http-route.yaml
   - autoscaler.yaml
   - disruption-budget.yaml
 
+# Not in selectors, where the store's pod would then pass for a toolmend.
 labels:
   - pairs:
       app.kubernetes.io/name: toolmend
-    includeSelectors: true
 
 # Set newName to where you pushed the image.
 images:

@@ -3,6 +3,8 @@ kind: Service
 metadata:
   name: toolmend
 spec:
+  selector:
+    app.kubernetes.io/name: toolmend
   ports:
     - name: http
       port: 80

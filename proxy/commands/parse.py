@@ -15,10 +15,10 @@ from proxy.errors import ProxyError
 from proxy.fronts import FRONTS, Chat
 from proxy.observe.explanations import REPAIRS
 from proxy.recording.format import Recipe, RecordedExchange
-from proxy.recording.replay import RecordedSource, discard
+from proxy.recording.replay import RecordedSource
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
-from proxy.turn.turn import Turn
+from proxy.turn.turn import Turn, discard
 
 _QUESTION = [{"role": "user", "content": ""}]
 

@@ -25,6 +25,8 @@ from proxy.core.dialects.table import DIALECTS
 from proxy.core.learning.rows import LEARNT
 from proxy.engines.backend import Backend
 from proxy.engines.source import Overrides
+from proxy.store.base import Store
+from proxy.store.memory import MemoryStore
 from proxy.turn.policy import Policy
 from proxy.upstream.http import Upstream
 
@@ -45,6 +47,27 @@ def _key(key: str) -> str:
     if not key or not key.isascii() or not key.isprintable():
         raise ValueError("must be printable ASCII, and not empty")
     return key
+
+
+def _store(store: str) -> str:
+    store = store.strip()
+    if store in ("memory", "off"):
+        return store
+    if not store.startswith(("redis://", "rediss://")):
+        raise ValueError("must be memory, off, or a URL such as redis://127.0.0.1:6379")
+    try:
+        _shared_store(store, 1)
+    except ImportError:
+        raise ValueError("needs the redis library. Install toolmend with its extra, as toolmend[redis]") from None
+    except (ValueError, TypeError):
+        raise ValueError("is not a URL that Redis takes. Percent-encode a password, and check the port") from None
+    return store
+
+
+def _shared_store(url: str, max_age: float) -> Store:
+    from proxy.store.shared import SharedStore  # its library is optional
+
+    return SharedStore(url, max_age)
 
 
 def _certificates(path: Path) -> Path:
@@ -199,6 +222,13 @@ class ServeOptions(Configured, ModelOptions):
     body_memory: Size = Field(
         ByteSize(512 * MIB), description="The memory that all request bodies in progress may take."
     )
+    store: Annotated[str, AfterValidator(_store)] = Field(
+        "memory", repr=False, description="Where responses are stored: memory, off, or a redis:// or rediss:// URL."
+    )
+    store_memory: Size = Field(ByteSize(128 * MIB), description="The memory that stored responses may take.")
+    store_age: Seconds = Field(
+        604800, le=1e9, description="Seconds for which a stored response is kept after its last use."
+    )
     max_streams: int = Field(1024, gt=0, description="The most requests in progress at once.")
     keep_alive: Seconds = Field(10, description="Seconds of silence after which a stream gets an empty event.")
     drain_delay: float = Field(0, ge=0, le=3600, description="Seconds after SIGTERM in which requests are still taken.")
@@ -209,6 +239,13 @@ class ServeOptions(Configured, ModelOptions):
     record_only: Literal["all", "trouble"] = Field("all", description="Which turns are recorded.")
     record_limit: Size = Field(ByteSize(256 * MIB), description="The size of that folder at which recording stops.")
     inspect: bool = Field(False, description="Serve a page of recent turns at /inspect.")
+
+    def opened_store(self) -> Store | None:
+        if self.store == "off":
+            return None
+        if self.store == "memory":
+            return MemoryStore(self.store_memory, self.store_age)
+        return _shared_store(self.store, self.store_age)
 
     @model_validator(mode="after")
     def _inspector_is_guarded(self) -> Self:

@@ -1,6 +1,7 @@
 """Anthropic's Messages API."""
 
 from collections.abc import Sequence
+from dataclasses import replace
 
 from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Reasoning, Started, Text
@@ -29,6 +30,7 @@ class Messages(Front):
 
     def parse(self, body: object) -> ChatRequest:
         request = read_request(translate(Fields(body), self.left_out), media_follows_results=True)
+        request = replace(request, only_fills_cache=request.options.get("max_tokens") == 0)
         self._message: Json = {
             "id": new_id("msg_"),
             "type": "message",

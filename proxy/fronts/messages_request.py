@@ -4,7 +4,8 @@ import re
 
 from proxy.core.events import Json
 from proxy.errors import BadRequestError
-from proxy.fronts.tools import LeftOut, function_tool, named_choice
+from proxy.fronts.messages_tools import CHANGES, Tools
+from proxy.fronts.tools import LeftOut, named_choice
 from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
 
@@ -28,8 +29,12 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
         raise fields.wrong("mcp_servers", "is not supported. Declare the servers' tools in `tools`")
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
-    tools = _tools(fields, left_out)
-    messages = _History(left_out.omissions).messages(fields)
+    declared = Tools(left_out)
+    for tool in fields.objects("tools"):
+        declared.declare(tool)
+    history = _History(left_out.omissions, declared)
+    messages = history.messages(fields)
+    tools = declared.functions
     body = fields.without(*_TRANSLATED, *_ANTHROPIC_ONLY) | {"messages": messages}
     if left_out.tool_names and not tools:
         body["messages"] = left_out.tell_model(messages)
@@ -44,7 +49,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
     if thinking := fields.object("thinking").get("type", str):
         switch = {"enable_thinking": thinking != "disabled"}
         body["chat_template_kwargs"] = switch | (fields.get("chat_template_kwargs", dict) or {})
-    if effort := fields.object("output_config").get("effort", str):
+    if effort := history.effort or fields.object("output_config").get("effort", str):
         body["reasoning_effort"] = effort
     wanted = fields.object("output_config").object("format")
     if (wanted := wanted if wanted.data else fields.object("output_format")).data:
@@ -62,26 +67,17 @@ def _tool_choice(choice: Fields) -> Json:
     return {"tool_choice": chosen, **single}
 
 
-def _tools(fields: Fields, left_out: LeftOut) -> list[Json]:
-    tools = []
-    for tool in fields.objects("tools"):
-        if tool.get("type", str) in (None, "custom"):
-            schema = tool.need("input_schema", dict)
-            strict = tool.get("strict", bool)
-            tools.append(function_tool(tool.need("name", str), tool.get("description", str), schema, strict))
-        else:
-            left_out.hosted(tool)
-    return tools
-
-
 class _History:
     """Turns blocks into messages. A block that no model can take becomes a note, except where it is `own`.
 
     That is in the newest user message itself, whose sender can still be told.
     """
 
-    def __init__(self, omissions: list[str]) -> None:
+    def __init__(self, omissions: list[str], tools: Tools) -> None:
+        self.effort: str | None = None
+        """What the newest system message with an `output_config` asks for."""
         self._omissions = omissions
+        self._tools = tools
 
     def messages(self, fields: Fields) -> list[Json]:
         system = list(filter(None, map(_without_billing, self._parts(fields, "system"))))
@@ -90,10 +86,23 @@ class _History:
         roles: list[object] = [message.choice("role", "user", "assistant", "system") for message in given]
         own = newest_user(roles)
         for at, message in enumerate(given):
-            messages += [self._assistant(message)] if roles[at] == "assistant" else self._user(message, own=at == own)
+            if roles[at] == "assistant":
+                messages.append(self._assistant(message))
+            elif roles[at] == "system":
+                messages += self._system(message, is_past=at < (own or 0))
+            else:
+                messages += self._user(message, own=at == own)
+        if not messages:
+            raise fields.wrong("messages", "must hold a message with content")
         last = messages[-1]
         has_nothing_to_continue = last["role"] == "assistant" and not last["tool_calls"] and not _has_text(last)
         return messages[:-1] if has_nothing_to_continue and len(messages) > 1 else messages
+
+    def _system(self, message: Fields, *, is_past: bool) -> list[Json]:
+        self.effort = message.object("output_config").get("effort", str) or self.effort
+        parts = self._parts(message, "content")
+        is_cleared = is_past and message.data.get("clear_at") == "next_user_message"
+        return [{"role": "system", "content": parts}] if parts and not is_cleared else []
 
     def _user(self, message: Fields, *, own: bool) -> list[Json]:
         results = []
@@ -105,7 +114,7 @@ class _History:
                 results.append({"role": "tool", "tool_call_id": block.need("tool_use_id", str), "content": content})
             else:
                 parts += self._block(block, own=own)
-        return [*results, {"role": message.data["role"], "content": parts}] if parts or not results else results
+        return [*results, {"role": "user", "content": parts}] if parts or not results else results
 
     def _assistant(self, message: Fields) -> Json:
         parts = []
@@ -140,7 +149,12 @@ class _History:
             case "search_result" | "web_search_result" | "web_fetch_result":
                 return _heading(block, "title", "source", "url") + self._parts(block, "content", own=own)
             case "web_search_tool_result" | "web_fetch_tool_result" | "mcp_tool_result" | "compaction":
+                for change in block.objects("tool_changes"):
+                    self._tools.change(change)
                 return self._parts(block, "content", own=own)
+            case _ if kind in CHANGES:
+                self._tools.change(block)
+                return []
             case "tool_reference":
                 return [text_part(f"The tool {block.need('tool_name', str)} can now be called.")]
             case _:

@@ -1,4 +1,4 @@
-"""The Responses API, without stored state."""
+"""The Responses API. Stored items have been put into a request before it comes here."""
 
 import time
 from collections.abc import Sequence
@@ -81,7 +81,11 @@ class Responses(Front):
         self._pieces: list[str] = []
         self._logprobs: list[Json] = []
         self._finish = "stop"
+        self._finished: Json | None = None
         return request
+
+    def tell_of_store(self, previous_response_id: str | None, *, is_stored: bool) -> None:
+        self._response |= {"previous_response_id": previous_response_id, "store": is_stored}
 
     def _send(self, kind: str, **fields: object) -> None:
         if self._streamed:
@@ -124,7 +128,8 @@ class Responses(Front):
                     self._finish = reason
                     self._close_text("incomplete" if reason in _INCOMPLETE else "completed")
                 case End(usage):
-                    self._end(usage)
+                    self._response = self._finished or self.finished(usage)
+                    self._send(f"response.{self._response['status']}", response=self._response)
         return self._flush()
 
     def _open(self, item: Json) -> Json:
@@ -198,10 +203,12 @@ class Responses(Front):
             self._send_about(item, "function_call_arguments.done", name=item["name"], arguments=call.arguments)
         self._close(item, "completed")
 
-    def _end(self, usage: Json | None) -> None:
+    def finished(self, usage: Json | None) -> Json:
+        """Returns the response that the last event will carry."""
         prompt, cached, written = token_counts(usage)
         thought = ((usage or {}).get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-        self._response["usage"] = {
+        self._finished = response = dict(self._response)
+        response["usage"] = {
             "input_tokens": prompt,
             "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},
             "output_tokens": written,
@@ -209,10 +216,10 @@ class Responses(Front):
             "total_tokens": prompt + written,
         }
         if reason := _INCOMPLETE.get(self._finish):
-            self._response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
+            response |= {"status": "incomplete", "incomplete_details": {"reason": reason}}
         else:
-            self._response |= {"status": "completed", "completed_at": int(time.time())}
-        self._send(f"response.{self._response['status']}", response=self._response)
+            response |= {"status": "completed", "completed_at": int(time.time())}
+        return response
 
     def count(self, tokens: int) -> Json:
         return {"object": "response.input_tokens", "input_tokens": tokens}
@@ -222,7 +229,7 @@ class Responses(Front):
         nested = self.error(error)["error"]
         code = _failure_code(error)
         self._send("error", code=str(nested["code"] or code), message=error.message, param=error.param, error=nested)
-        self._response |= {"status": "failed", "error": {"code": code, "message": error.message}}
+        self._response |= {"status": "failed", "store": False, "error": {"code": code, "message": error.message}}
         self._send("response.failed", response=self._response)
         return self._flush()
 

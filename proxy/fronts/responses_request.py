@@ -7,9 +7,13 @@ from proxy.fronts.tools import LeftOut
 from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_of_file, text_part
 
-_STATELESS = (
-    "needs stored state, and toolmend keeps none. Set `store: false` and send the whole conversation in `input`"
-)
+_NO_STORE = "needs a store, and toolmend runs with --store off. Set `store: false` and send the whole conversation"
+_UNSUPPORTED = {
+    "previous_response_id": _NO_STORE,
+    "conversation": "is not supported. Use `previous_response_id`, or send the whole conversation in `input`",
+    "prompt": "is not supported. Send the prompt's text in `instructions`",
+    "background": "is not supported. Use `stream` for a long response",
+}
 _TRANSLATED = (
     *("input", "instructions", "tools", "tool_choice", "text", "reasoning", "max_output_tokens", "top_logprobs"),
     *("previous_response_id", "conversation", "prompt", "background", "n"),
@@ -28,18 +32,16 @@ class Translation:
         self.tools = Tools(left_out)
         self._left_out = left_out
         self._messages: list[Json] = []
-        self._call_ids: set[str] = set()
         self._unanswered = 0
         """Calls of the last assistant turn that have no result yet."""
-        self._references = False
         self._effort = fields.object("reasoning").get("effort", str)
         self._format = fields.object("text").object("format")
         self.body = self._body(fields)
 
     def _body(self, fields: Fields) -> Json:
-        for key in ("previous_response_id", "conversation", "prompt", "background"):
+        for key, problem in _UNSUPPORTED.items():
             if fields.data.get(key):
-                raise fields.wrong(key, _STATELESS)
+                raise fields.wrong(key, problem)
         for tool in fields.objects("tools"):
             self.tools.declare(tool)
         if instructions := fields.get("instructions", str):
@@ -116,24 +118,19 @@ class Translation:
             case "current_time_reminder":
                 self._messages.append({"role": "system", "content": f"It is now {item.need('current_time', str)}."})
             case "item_reference":
-                self._references = True
-                omission = "An item_reference was left out. With `store: false` a client sends the item."
-                self._left_out.omissions.append(omission)
+                raise item.wrong("id", _NO_STORE)
             case _ if kind.endswith("_call"):  # a hosted tool's, made in the model's turn
                 self._assistant()["content"] += _found(item) or [stand_in(kind, self._left_out.omissions)]
             case _:
                 self._messages.append({"role": "user", "content": [stand_in(kind, self._left_out.omissions)]})
 
     def _call(self, item: Fields, name: str, arguments: object) -> None:
-        self._call_ids.add(item.need("call_id", str))
-        call = {"id": item.data["call_id"], "function": {"name": name, "arguments": arguments}}
+        call = {"id": item.need("call_id", str), "function": {"name": name, "arguments": arguments}}
         self._assistant().setdefault("tool_calls", []).append(call)
         self._unanswered += 1
 
     def _result(self, item: Fields, content: list[Json]) -> None:
         call_id = item.get("call_id", str)
-        if call_id and call_id not in self._call_ids and self._references:
-            raise item.wrong("call_id", f"answers a call given by reference, which {_STATELESS}")
         if call_id or self._unanswered > 0:
             self._unanswered -= 1
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
@@ -183,6 +180,10 @@ class Translation:
 
 def _kind(item: Fields) -> str:
     return item.get("type", str) or ("message" if "role" in item.data else "item_reference")
+
+
+def is_reference(item: Fields) -> bool:
+    return _kind(item) == "item_reference"
 
 
 def _found(item: Fields) -> list[Json]:

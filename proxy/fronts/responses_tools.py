@@ -37,13 +37,15 @@ class Tools:
     def functions(self) -> list[Json]:
         return [function for name, function in self._functions.items() if name not in self._removed]
 
-    def declare(self, tool: Fields, namespace: str | None = None) -> list[str]:
-        """Returns the names that the model can now call."""
-        description = tool.get("description", str)
+    def declare(self, tool: Fields, namespace: str | None = None, about_namespace: str | None = None) -> list[str]:
+        """Returns the names that the model can now call. It sees no namespace, so each member tells of its own."""
+        description = "\n\n".join(filter(None, (about_namespace, tool.get("description", str))))
         match tool.need("type", str):
             case "namespace" if not namespace:
                 return [
-                    name for member in tool.objects("tools") for name in self.declare(member, tool.need("name", str))
+                    name
+                    for member in tool.objects("tools")
+                    for name in self.declare(member, tool.need("name", str), description)
                 ]
             case "function":
                 name = flat_name(tool, namespace)
@@ -94,11 +96,16 @@ def tool_choice(fields: Fields) -> object:
         return fields.data.get("tool_choice")
 
     def named(tool: Fields) -> Json:
-        tool.choice("type", "function", "custom")
+        if tool.choice("type", "function", "custom", SEARCH) == SEARCH:
+            return named_choice(SEARCH)
         return named_choice(flat_name(tool, tool.get("namespace", str)))
 
     choice = fields.object("tool_choice")
     if choice.data.get("type") != "allowed_tools":
         return named(choice)
-    subset = {"mode": choice.choice("mode", "auto", "required"), "tools": list(map(named, choice.objects("tools")))}
+    # A hosted tool is left out here, as it is from `tools`.
+    own = [tool for tool in choice.objects("tools") if tool.need("type", str) in ("function", "custom", SEARCH)]
+    subset = {"mode": choice.choice("mode", "auto", "required"), "tools": list(map(named, own))}
+    if subset["mode"] == "required" and not own:
+        raise choice.wrong("tools", "requires a call, but names only hosted tools, which toolmend cannot run")
     return {"type": "allowed_tools", "allowed_tools": subset}

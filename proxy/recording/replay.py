@@ -4,16 +4,18 @@ from collections import deque
 from collections.abc import Iterable
 
 from proxy import jsonio
-from proxy.core.events import Event
+from proxy.core.events import Json
 from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError, StepError
 from proxy.fronts import FRONTS
+from proxy.fronts.responses_request import is_reference
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
 from proxy.recording.format import Recipe, RecordedChoice, RecordedExchange, Recording, Result
 from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest
+from proxy.request.fields import Fields
 from proxy.trace import Trace
-from proxy.turn.turn import Turn
+from proxy.turn.turn import Turn, discard
 from proxy.upstream.stream import Generation, Stream
 
 
@@ -75,8 +77,12 @@ class RecordedSource:
         """A recording has nothing to learn."""
 
 
-async def discard(events: list[Event]) -> None:
-    """For a turn whose trace is all that is wanted."""
+def _without_references(recording: Recording) -> Json:
+    """Returns the recorded body. Only one from before there was a store holds references, which that turn left out."""
+    body = recording.request.body
+    if recording.result.error or not isinstance(body.get("input"), list) or recording.request.api != "responses":
+        return body
+    return body | {"input": [item.data for item in Fields(body).parts("input") if not is_reference(item)]}
 
 
 async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
@@ -84,7 +90,7 @@ async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
     request = None
     trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
     try:
-        request = FRONTS[recording.request.api]().parse(recording.request.body)
+        request = FRONTS[recording.request.api]().parse(_without_references(recording))
         await Turn(
             request, RecordedSource(header.recipe, recording.exchanges), header.settings.policy(), trace, discard
         ).run()

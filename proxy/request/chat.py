@@ -36,6 +36,8 @@ class ChatRequest:
     """Every other field, for the engine."""
     media_follows_results: bool = False
     """Images in tool results are moved to a user message. A chat client has chosen their place itself."""
+    only_fills_cache: bool = False
+    """The engine is to read the prompt, and the client gets no reply."""
 
     @property
     def model(self) -> str | None:

@@ -16,13 +16,12 @@ from proxy.errors import ProxyError
 from proxy.fronts.base import token_counts
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
-from proxy.recording.replay import discard
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.trial.case import Case
 from proxy.turn.attempts import rules_for
 from proxy.turn.policy import Policy
-from proxy.turn.turn import Turn
+from proxy.turn.turn import Turn, discard
 from proxy.upstream.stream import Stream
 
 DIRECT = "direct"

@@ -6,7 +6,7 @@ Text goes out as it comes. Calls go out last, once nothing can fail any more.
 from dataclasses import replace
 from functools import partial
 
-from proxy.core.events import Choice, End, Event
+from proxy.core.events import Choice, End, Event, Finished
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
@@ -39,6 +39,9 @@ class Turn:
     async def _run(self) -> None:
         request = self._request
         profile = await self._attempts.profile(request)
+        if request.only_fills_cache:
+            await self._fill_cache()
+            return
         at_once = request.n > 1 and profile.has_n and not request.calls_or_answers_in_format
         firsts = await self._attempts.read(self._ask_for_all(), self._emit) if at_once else []
         choices = []
@@ -55,9 +58,19 @@ class Turn:
         self._trace.calls = [call for choice in choices for call in choice.calls]
         await self._emit([*events, End(self._trace.usage, self._trace.extras)])
 
+    async def _fill_cache(self) -> None:
+        """One token is the least that every engine takes as a limit. Ollama would take 0 for no limit."""
+        await self._attempts.read(Ask(self._request, options={"max_tokens": 1}), discard)
+        usage = (self._trace.usage or {}) | {"completion_tokens": 0}
+        await self._emit([Choice(0), Finished("length"), End(usage, self._trace.extras)])
+
     def _ask_for_all(self) -> Ask:
         request = self._request
         return replace(under_constraint(request) if request.forced else Ask(request), n=request.n)
+
+
+async def discard(events: list[Event]) -> None:
+    """Takes the events of a turn whose trace is all that is wanted."""
 
 
 async def _emit_and_keep(trace: Trace, emit: Emit, events: list[Event]) -> None:

@@ -20,12 +20,19 @@ from proxy.web.model_list import ModelList
 from proxy.web.passthrough import Passthrough
 from proxy.web.service import Service
 from proxy.web.side_route import Unserved
+from proxy.web.stored_routes import InputItems, StoredResponse
 from proxy.web.turn_route import TurnRoute
 
 _HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."
+_NOT_OLLAMA = (
+    "toolmend does not serve Ollama's own API. Choose the client's OpenAI-compatible provider, "
+    "and give it this address with /v1 at the end, such as http://127.0.0.1:8787/v1."
+)
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
+    if isinstance(error, HTTPException) and request.url.path.startswith("/api/"):
+        return JSONResponse({"error": _NOT_OLLAMA}, 404)  # the shape in which Ollama's clients show an error
     if isinstance(error, HTTPException):
         error = ProxyError(error.status_code, f"{error.detail}. {_HINT}", "unknown_route")
     assert isinstance(error, ProxyError)
@@ -68,6 +75,8 @@ def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
         [
             Route("/v1/models", ModelList(service), methods=["GET"]),
             Route("/v1/models/{name:path}", ModelList(service), methods=["GET"]),
+            Route("/v1/responses/{id}", StoredResponse(service), methods=["GET", "DELETE"]),
+            Route("/v1/responses/{id}/input_items", InputItems(service), methods=["GET"]),
             Route("/v1/responses/{rest:path}", Unserved(service)),
             Route("/v1/messages/{rest:path}", Unserved(service)),
             Route("/v1/{rest:path}", Passthrough(service)),

@@ -5,6 +5,7 @@ from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
+from functools import partial
 from typing import TypeVar
 
 from proxy import jsonio
@@ -30,10 +31,15 @@ _SHARE_OF_LARGE = 7 / 8
 
 
 async def worked_on(data: bytes, work: Callable[[bytes], T]) -> T:
-    """Returns `work(data)`. Large bodies take turns in one thread, so that no two are at their peak at once."""
-    if len(data) <= _SMALL:
-        return work(data)
-    return await asyncio.get_running_loop().run_in_executor(_THREAD, work, data)
+    """Returns `work(data)`."""
+    return await in_turn(len(data), partial(work, data))
+
+
+async def in_turn(size: int, work: Callable[[], T]) -> T:
+    """Returns `work()`. Large bodies take turns in one thread, so that no two are at their peak at once."""
+    if size <= _SMALL:
+        return work()
+    return await asyncio.get_running_loop().run_in_executor(_THREAD, work)
 
 
 class Bodies:
@@ -58,6 +64,10 @@ class Bodies:
             cost = await worked_on(data, _cost_of_json)
         await self._reserve(client, cost)
         return data
+
+    async def add(self, client: Client, data: bytes) -> None:
+        """Makes room for JSON that a request takes from the store."""
+        await self._reserve(client, self._held[client] + await worked_on(data, _cost_of_json))
 
     def release(self, client: Client) -> None:
         if held := self._held.pop(client, 0):

@@ -13,6 +13,7 @@ from proxy.observe.inspector import Inspector
 from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
+from proxy.store.records import Records
 from proxy.trace import Trace
 from proxy.web.bodies import Bodies
 from proxy.web.client import Client
@@ -26,6 +27,7 @@ class Service:
         self.models = Models(options)
         self.cors = Cors(options.cors_origin)
         self.bodies = Bodies(options.max_body, options.body_memory)
+        self._store = options.opened_store()
         self.open_streams = 0
         self.draining = False
         self.metrics = Metrics(lambda: self.open_streams, [model.name for model in self.models.all])
@@ -45,8 +47,19 @@ class Service:
 
     async def close(self) -> None:
         await self.models.close()
+        if self._store:
+            await self._store.close()
         if self.recorder:
             self.recorder.close()
+
+    def records_of(self, client: Client) -> Records | None:
+        """Returns the stored responses that this client's key may see. None if nothing is stored."""
+        if self._store is None:
+            return None
+        headers = client.headers
+        given = headers.get(b"authorization", b"").partition(b" ")[2].strip() or headers.get(b"x-api-key", b"")
+        key = self.options.api_key.encode() if self.options.api_key else given
+        return Records(self._store, key, self.options.max_body)
 
     def observe(self, trace: Trace) -> None:
         for observer in self._observers:

@@ -57,5 +57,5 @@ class Unserved(SideRoute):
     """A route below one of ours. The engine has never seen our responses, so it could not serve it either."""
 
     async def _answer(self, client: Client, trace: Trace) -> None:
-        advice = _INSTEAD.get(client.scope["path"].rstrip("/"), "Send the whole conversation with each request.")
-        raise ProxyError(404, f"toolmend stores nothing, and does not serve this route. {advice}", "unsupported_route")
+        advice = _INSTEAD.get(client.scope["path"].rstrip("/"), "")
+        raise ProxyError(404, f"toolmend does not serve this route. {advice}".rstrip(), "unsupported_route")

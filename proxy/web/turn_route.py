@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from functools import partial
 
 from starlette.types import Receive, Scope, Send
 
@@ -9,16 +10,17 @@ from proxy import jsonio
 from proxy.core.events import End, Event
 from proxy.engines.source import EngineSource
 from proxy.errors import BadRequestError, ProxyError
-from proxy.fronts import Front
+from proxy.fronts import Front, Responses
 from proxy.observe.log import logger
 from proxy.prompt.boundaries import restored
 from proxy.request.chat import ChatRequest
 from proxy.trace import MAX_NOTES, Sent, Trace
 from proxy.turn.turn import Turn
-from proxy.web.bodies import worked_on
+from proxy.web.bodies import in_turn, worked_on
 from proxy.web.client import Client, ClientLeftError
 from proxy.web.models import Model
 from proxy.web.service import Service
+from proxy.web.stored_turn import StoredTurn
 
 _EVENT_STREAM = [
     (b"content-type", b"text/event-stream; charset=utf-8"),
@@ -88,6 +90,7 @@ class _Delivery:
         self._front = front
         self._trace = trace
         self._events: list[Event] = []
+        self._stored: StoredTurn | None = None
 
     async def give(self, *, counts: bool) -> None:
         trace = self._trace
@@ -122,14 +125,21 @@ class _Delivery:
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
         data = await self._service.bodies.read(self._client)
         self._trace.size = len(data)
-        return await worked_on(data, self._parse)
-
-    def _parse(self, data: bytes) -> ChatRequest:
+        records = self._service.records_of(self._client) if isinstance(self._front, Responses) else None
+        if records is None:
+            return await worked_on(data, lambda data: self._parse(_json(data)))
+        stored = StoredTurn(records, self._service.bodies, self._client, self._trace)
+        body = await stored.whole_body(await worked_on(data, _json))
         try:
-            body = jsonio.loads(data)
-        except ValueError as error:
-            why = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
-            raise BadRequestError(None, f"The body cannot be read as JSON: {why}.") from None
+            request = await in_turn(self._trace.size, partial(self._parse, body))
+        except BadRequestError as error:
+            raise stored.in_clients_terms(error) from None
+        assert isinstance(self._front, Responses)
+        self._front.tell_of_store(stored.previous_response_id, is_stored=stored.is_to_be_stored)
+        self._stored = stored if stored.is_to_be_stored else None
+        return request
+
+    def _parse(self, body: object) -> ChatRequest:
         if self._trace.detailed and isinstance(body, dict):
             self._trace.body = body
         return self._front.parse(body)
@@ -152,6 +162,10 @@ class _Delivery:
         client = self._client
         if self._trace.has_neutralised_tokens:
             events = restored(events)
+        if self._stored and events and type(end := events[-1]) is End:
+            await self._stream(events[:-1])
+            await self._keep(self._stored, end)
+            events = [end]
         data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
         if data:
             await client.write(data, last=bool(events) and type(events[-1]) is End)
@@ -161,5 +175,21 @@ class _Delivery:
 
     async def _collect(self, events: list[Event]) -> None:
         self._events += restored(events) if self._trace.has_neutralised_tokens else events
-        if events and type(events[-1]) is End:
-            await self._client.json(200, self._front.complete(self._events))
+        if events and type(end := events[-1]) is End:
+            if self._stored:
+                self._front.stream(self._events[:-1])
+                await self._keep(self._stored, end)
+            await self._client.json(200, self._front.complete([end] if self._stored else self._events))
+
+    async def _keep(self, stored: StoredTurn, end: End) -> None:
+        """The client may ask for the response as soon as it has the last event, and from another replica."""
+        assert isinstance(self._front, Responses)
+        await stored.keep(self._front.finished(end.usage))
+
+
+def _json(data: bytes) -> object:
+    try:
+        return jsonio.loads(data)
+    except ValueError as error:
+        why = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
+        raise BadRequestError(None, f"The body cannot be read as JSON: {why}.") from None

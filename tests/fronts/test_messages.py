@@ -99,3 +99,35 @@ def test_errors_have_this_apis_shape(engine, proxy):
     assert (error.type, error.message) == ("rate_limit_error", "Slow down.")
     error = ErrorResponse.model_validate(ask(proxy, tools=[{"name": "f"}]).json()).error
     assert error.type == "invalid_request_error" and "tools[0].input_schema" in error.message
+
+
+def change(kind, **tool):
+    return {"role": "system", "content": [{"type": kind, "tool": tool}]}
+
+
+def test_system_messages_add_and_withdraw_tools(engine, proxy):
+    tides = {"name": "tide_table", "input_schema": CITY, "input_examples": [{"city": "Oban"}]}
+    added = change("tool_addition", type="tool_definition", definition=tides) | {"output_config": {"effort": "low"}}
+    withdrawn = change("tool_removal", type="tool_reference", name="get_weather")
+    back = change("tool_addition", type="tool_reference", name="get_weather")
+    engine.script("Fine.", "Fine.")
+    ask(proxy, messages=[QUESTION, added, withdrawn])
+    assert [tool["function"]["name"] for tool in engine.last.body["tools"]] == ["tide_table"]
+    assert engine.last.body["tools"][0]["function"]["description"] == 'Example input: {"city": "Oban"}'
+    assert (engine.last.body["messages"], engine.last.body["reasoning_effort"]) == ([QUESTION], "low")
+    ask(proxy, messages=[QUESTION, withdrawn, back])
+    assert [tool["function"]["name"] for tool in engine.last.body["tools"]] == ["get_weather"]
+    unknown = ask(proxy, messages=[QUESTION, change("tool_addition", type="tool_reference", name="other")])
+    assert unknown.status_code == 400
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_a_limit_of_zero_fills_the_cache_and_gives_no_reply(engine, proxy, stream):
+    engine.script(Say("It", "length"))
+    response = ask(proxy, max_tokens=0, stream=stream, tool_choice={"type": "any"})
+    assert [seen.body["max_tokens"] for seen in engine.generations] == [1]
+    if stream:
+        assert not any(event["type"].startswith("content_block") for event in events(response))
+    else:
+        message = response.json()
+        assert (message["content"], message["stop_reason"], message["usage"]["output_tokens"]) == ([], "max_tokens", 0)

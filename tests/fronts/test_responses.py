@@ -90,18 +90,34 @@ def test_a_custom_tool_gets_raw_input(engine, proxy, live):
     assert "start: /.+/s" in engine.last.prompt and "Patch text" in engine.last.prompt
 
 
-def test_an_item_reference_does_not_stop_the_loop(engine, proxy):
+def test_an_unknown_item_reference_is_an_error(proxy):
+    response = proxy.post("/v1/responses", real("ai-sdk-item-reference"))
+    assert (response.status_code, response.json()["error"]["code"]) == (404, "item_not_found")
+
+
+def test_allowed_tools_may_name_a_hosted_tool_and_a_namespace_keeps_its_description(engine, proxy):
+    member = {"type": "function", "name": "find", "description": "Finds one."}
+    crm = {"type": "namespace", "name": "crm", "description": "About customers.", "tools": [member]}
+    allowed = [{"type": "web_search"}, {"type": "function", "name": "find", "namespace": "crm"}]
     engine.script("Done.")
-    assert events(proxy.post("/v1/responses", real("ai-sdk-item-reference")))[-1]["type"] == "response.completed"
+    choice = {"type": "allowed_tools", "mode": "auto", "tools": allowed}
+    assert ask(proxy, tools=[{"type": "web_search"}, crm], tool_choice=choice).status_code == 200
+    assert engine.last.body["tools"][0]["function"]["description"] == "About customers.\n\nFinds one."
+
+
+@pytest.mark.parametrize(("method", "path"), [("POST", "/api/chat"), ("GET", "/api/tags")])
+def test_a_client_of_ollamas_own_api_is_told_what_to_use(proxy, method, path):
+    response = proxy.http.request(method, path)
+    assert response.status_code == 404 and "OpenAI-compatible provider" in response.json()["error"]
 
 
 @pytest.mark.parametrize(
     ("fields", "param", "advice"),
     [
-        ({"previous_response_id": "resp_1"}, "previous_response_id", "store: false"),
+        ({"previous_response_id": "resp_1"}, "previous_response_id", "not found"),
+        ({"conversation": "conv_1"}, "conversation", "previous_response_id"),
         ({"input": None}, "input", "required"),
         ({"input": [{"role": "user", "content": [{"type": "input_file"}]}]}, "input[0].content[0].type", "text"),
-        ({"input": [{"id": "fc_1"}, {"type": "function_call_output", "call_id": "c"}]}, "input[1].call_id", "store"),
         ({"tool_choice": {"type": "web_search"}}, "tool_choice.type", "function"),
     ],
 )

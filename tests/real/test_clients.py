@@ -92,3 +92,33 @@ def test_a_two_turn_tool_loop(engine, proxy, monkeypatch, client):
     engine.script(Say(list(DAMAGED)), "It drizzles.")
     assert client() == "It drizzles."
     assert engine.last.body["messages"][-1]["content"] == "drizzle in Oslo"
+
+
+def openai_agents_by_id(questions):
+    agent = agents.Agent(name="a", model="m", tools=[agents.function_tool(get_weather)])
+    previous = None
+    for question in questions:
+        result = agents.Runner.run_sync(agent, question, previous_response_id=previous, auto_previous_response_id=True)
+        previous = result.last_response_id
+    return result.final_output
+
+
+def langchain_by_id(questions):
+    agent = create_agent(ChatOpenAI(model="m", use_previous_response_id=True), [get_weather])
+    messages = []
+    for question in questions:
+        messages = agent.invoke({"messages": [*messages, {"role": "user", "content": question}]})["messages"]
+    return messages[-1].text
+
+
+@pytest.mark.parametrize("client", [openai_agents_by_id, langchain_by_id])
+def test_three_turns_by_previous_response_id(pair, monkeypatch, client):
+    engine, proxy = pair(inspect=True)
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{proxy.url}/v1")
+    monkeypatch.setenv("OPENAI_API_KEY", "x")
+    engine.script("Hello.", Say(list(DAMAGED)), "It drizzles.", "Take a coat.")
+    assert client(["Hi.", "Weather?", "So?"]) == "Take a coat."
+    said = [message["content"] for message in engine.last.body["messages"]]
+    assert said == ["Hi.", "Hello.", "Weather?", "", "drizzle in Oslo", "It drizzles.", "So?"]
+    stored = proxy.http.get("/inspect/turns").json()[0]
+    assert '\\"previous_response_id\\":\\"resp_' in proxy.http.get(f"/inspect/turns/{stored['id']}").text

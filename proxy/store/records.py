@@ -1,0 +1,109 @@
+"""The stored form of responses, format 1. docs/stored-responses.md describes it, and later releases must read it.
+
+    response:ID ─ `page` ▸ page:HASH ─ `page` ▸ page:HASH …      each with up to 64 `items` ▸ input:HASH
+    output:ID                                                    each output item, for `item_reference`
+
+Input items and full pages are named by their content. All turns of a conversation therefore share them, whether the
+client sends `previous_response_id`, references or the whole history.
+"""
+
+import hashlib
+from dataclasses import dataclass
+
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.errors import ProxyError
+from proxy.store.base import Store
+
+VERSION = 1
+_PAGE = 64
+
+
+class GoneError(Exception):
+    """An entry is unknown, has expired, or is another client's."""
+
+    def __init__(self, key: str) -> None:
+        self.identifier = key.partition(":")[2]
+
+
+@dataclass(frozen=True)
+class Record:
+    """One response, and where its input is: the last items, and the page of those before them."""
+
+    response: Json
+    page: str | None
+    items: list[str]
+
+
+def entries_of(response: Json, inputs: list[Json]) -> dict[str, bytes]:
+    """Returns all that a response needs. Its own entry is the last, so that it is never found before its parts."""
+    entries: dict[str, bytes] = {}
+
+    def add(kind: str, value: object) -> str:
+        data = jsonio.dumps(value)
+        key = f"{kind}:{hashlib.sha256(data).hexdigest()[:32]}"
+        entries[key] = data
+        return key
+
+    keys = [add("input", item) for item in inputs]
+    paged = len(keys) - len(keys) % _PAGE
+    page = None
+    for start in range(0, paged, _PAGE):
+        page = add("page", {"page": page, "items": keys[start : start + _PAGE]})
+    entries |= {f"output:{item['id']}": jsonio.dumps(item) for item in response["output"]}
+    record = {"version": VERSION, "response": response, "page": page, "items": keys[paged:]}
+    return entries | {f"response:{response['id']}": jsonio.dumps(record)}
+
+
+class Records:
+    """The stored responses of one client's key. `max_bytes` bounds what one request may read."""
+
+    def __init__(self, store: Store, clients_key: bytes, max_bytes: int) -> None:
+        self._store = store
+        self._prefix = f"{VERSION}:{hashlib.sha256(b'toolmend ' + clients_key).hexdigest()[:32]}:"
+        self._room = max_bytes
+
+    async def keep(self, entries: dict[str, bytes]) -> None:
+        await self._store.keep({self._prefix + key: value for key, value in entries.items()})
+
+    async def record(self, response_id: str) -> Record:
+        stored = await self._object(f"response:{response_id}")
+        return Record(stored["response"], stored["page"], stored["items"])
+
+    async def inputs(self, record: Record) -> list[bytes]:
+        """Returns the JSON of every item that a response was made from, oldest first."""
+        pages = [record.items]
+        key = record.page
+        while key:
+            page = await self._object(key)
+            pages.append(page["items"])
+            key = page["page"]
+        return await self._values([item for page in reversed(pages) for item in page])
+
+    async def outputs(self, item_ids: list[str]) -> list[bytes]:
+        return await self._values([f"output:{identifier}" for identifier in item_ids])
+
+    async def delete(self, record: Record) -> None:
+        """Its input items stay until they expire, since other responses may share them."""
+        keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
+        await self._store.delete([self._prefix + key for key in keys])
+
+    async def _object(self, key: str) -> Json:
+        [data] = await self._values([key])
+        return dict(jsonio.loads(data, jsonio.MAX_NESTING + 1))
+
+    async def _values(self, keys: list[str]) -> list[bytes]:
+        values = []
+        for start in range(0, len(keys), _PAGE):
+            batch = keys[start : start + _PAGE]
+            distinct = list(dict.fromkeys(batch))
+            found = dict(zip(distinct, await self._store.read([self._prefix + key for key in distinct]), strict=True))
+            for key in batch:
+                if (value := found[key]) is None:
+                    raise GoneError(key)
+                values.append(value)
+                self._room -= len(value)
+            if self._room < 0:
+                message = "The stored conversation is larger than a request may be (--max-body). Start a new one."
+                raise ProxyError(413, message, "body_too_large")
+        return values

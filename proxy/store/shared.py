@@ -1,0 +1,65 @@
+"""The store that replicas share, in Valkey or Redis. It needs the extra `redis`."""
+
+import asyncio
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager
+from typing import Any
+
+from redis.asyncio import Redis
+from redis.asyncio.retry import Retry
+from redis.backoff import NoBackoff
+from redis.exceptions import AuthenticationError, RedisError
+
+from proxy.store.base import StoreError
+
+PATIENCE = 2.0
+_PREFIX = "toolmend:"
+_MAX_CONNECTIONS = 4096
+"""More than there are requests in progress, so that none is refused for want of one."""
+
+
+class SharedStore:
+    """Raises ValueError or TypeError for a URL that the client library cannot use."""
+
+    def __init__(self, url: str, max_age: float) -> None:
+        # One retry replaces a connection that a restart of the store has closed.
+        self._redis = Redis.from_url(url, retry=Retry(NoBackoff(), 1), max_connections=_MAX_CONNECTIONS)
+        pool: Any = self._redis.connection_pool
+        pool.make_connection()  # it checks the URL's options, and does not connect yet
+        self._milliseconds = max(1, round(max_age * 1000))
+
+    async def read(self, keys: list[str]) -> list[bytes | None]:
+        async with _in_time(), self._redis.pipeline(transaction=False) as commands:
+            for key in keys:
+                commands.getex(_PREFIX + key, px=self._milliseconds)
+            return list(await commands.execute())
+
+    async def keep(self, entries: dict[str, bytes]) -> None:
+        async with _in_time(), self._redis.pipeline(transaction=False) as commands:
+            for key in entries:
+                commands.pexpire(_PREFIX + key, self._milliseconds)
+            for key, exists in zip(entries, await commands.execute(), strict=True):
+                if not exists:
+                    commands.set(_PREFIX + key, entries[key], px=self._milliseconds)
+            await commands.execute()
+
+    async def delete(self, keys: list[str]) -> None:
+        async with _in_time():
+            await self._redis.delete(*(_PREFIX + key for key in keys))
+
+    async def close(self) -> None:
+        await self._redis.aclose()
+
+
+@asynccontextmanager
+async def _in_time() -> AsyncIterator[None]:
+    """Turns a failure into words of our own, since the library's name the store's address."""
+    try:
+        async with asyncio.timeout(PATIENCE):
+            yield
+    except TimeoutError:
+        raise StoreError(f"did not answer within {PATIENCE:g} s") from None
+    except AuthenticationError:
+        raise StoreError("does not accept toolmend's password (--store)") from None
+    except (RedisError, OSError) as error:
+        raise StoreError(f"cannot be reached, or has failed ({type(error).__name__})") from None

@@ -1,0 +1,87 @@
+"""The store's part in one turn of the Responses API: earlier items before it, and keeping its response after it."""
+
+import re
+from functools import partial
+
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.errors import BadRequestError, ProxyError
+from proxy.fronts.responses_request import is_reference
+from proxy.request.fields import Fields
+from proxy.store.base import StoreError
+from proxy.store.records import GoneError, Records, entries_of
+from proxy.trace import Trace
+from proxy.web.bodies import Bodies, in_turn, worked_on
+from proxy.web.client import Client
+
+WHY_NOT_FOUND = "It is unknown, has expired, was not stored, or was stored under another API key."
+_PLACE = re.compile(r"input\[(\d+)\]")
+
+
+class StoredTurn:
+    """One request, as if its client had sent the whole conversation."""
+
+    def __init__(self, records: Records, bodies: Bodies, client: Client, trace: Trace) -> None:
+        self.previous_response_id: str | None = None
+        self.is_to_be_stored = False
+        self._records = records
+        self._bodies = bodies
+        self._client = client
+        self._trace = trace
+        self._inputs: list[Json] = []
+        self._earlier = 0
+
+    async def whole_body(self, body: object) -> Json:
+        """Returns the body with stored items in the place of `previous_response_id` and of each reference."""
+        fields = Fields(body)
+        self.is_to_be_stored = fields.get("store", bool) is not False
+        self.previous_response_id = fields.get("previous_response_id", str) or None
+        text = fields.data.get("input")
+        own = [Fields({"role": "user", "content": text})] if isinstance(text, str) else list(fields.parts("input"))
+        references = [item.need("id", str) for item in own if is_reference(item)]
+        earlier = await self._conversation(self.previous_response_id) if self.previous_response_id else []
+        referred = iter(await self._referred(references))
+        self._earlier = len(earlier)
+        self._inputs = [*earlier, *(next(referred) if is_reference(item) else item.data for item in own)]
+        if not self.previous_response_id and not references:
+            return fields.data
+        return fields.without("previous_response_id") | {"input": self._inputs}
+
+    async def _conversation(self, response_id: str) -> list[Json]:
+        try:
+            record = await self._records.record(response_id)
+            return [*await self._parsed(await self._records.inputs(record)), *record.response["output"]]
+        except GoneError:
+            message = f"Previous response with id {response_id[:100]!r} not found. {WHY_NOT_FOUND}"
+            raise ProxyError(400, message, "previous_response_not_found", param="previous_response_id") from None
+
+    async def _referred(self, item_ids: list[str]) -> list[Json]:
+        try:
+            return await self._parsed(await self._records.outputs(item_ids)) if item_ids else []
+        except GoneError as gone:
+            message = f"Item with id {gone.identifier[:100]!r} not found. {WHY_NOT_FOUND} Send the item itself."
+            raise ProxyError(404, message, "item_not_found", param="input") from None
+
+    async def _parsed(self, items: list[bytes]) -> list[Json]:
+        data = b"[%b]" % b",".join(items)
+        await self._bodies.add(self._client, data)
+        self._trace.size += len(data)
+        return list(await worked_on(data, jsonio.loads))
+
+    def in_clients_terms(self, error: BadRequestError) -> BadRequestError:
+        """Returns the error with the place in `input` at which the client sent the item."""
+        found = _PLACE.match(error.param or "")
+        if found and error.param and self._earlier:
+            at = int(found[1]) - self._earlier
+            place = f"input[{at}]" if at >= 0 else f"previous_response_id.{found[0]}"
+            error.param = error.param.replace(found[0], place, 1)
+            error.message = error.message.replace(found[0], place, 1)
+        return error
+
+    async def keep(self, response: Json) -> None:
+        """Stores a finished response. If that fails, the response says so, and is still sent."""
+        try:
+            await self._records.keep(await in_turn(self._trace.size, partial(entries_of, response, self._inputs)))
+        except StoreError as error:
+            response["store"] = False
+            self._trace.warn(f"The response was not stored. {error.message}")

@@ -1,0 +1,85 @@
+"""Two toolmends that share a real Valkey."""
+
+import signal
+import subprocess
+from contextlib import ExitStack, contextmanager
+
+import pytest
+import redis
+
+from proxy.cli import read_options
+from proxy.config.files import UsageError
+from tests.support.engines import Vllm
+from tests.support.proxy import content, free_port, in_process, started
+
+KEY = {"authorization": "Bearer sk-private-key"}
+
+
+@pytest.fixture
+def valkey(program, tmp_path):
+    port = free_port()
+    flags = ["--port", str(port), "--bind", "127.0.0.1", "--save", "", "--requirepass", "pass@word", "--dir", tmp_path]
+
+    @contextmanager
+    def running():
+        with started([program("valkey-server"), *flags], port, stdout=subprocess.DEVNULL) as process:
+            yield process
+
+    running.url = f"redis://:pass%40word@127.0.0.1:{port}"
+    return running
+
+
+def ask(proxy, text, previous=None):
+    return proxy.post("/v1/responses", {"input": text, "previous_response_id": previous}, KEY)
+
+
+def test_a_conversation_alternates_between_replicas_and_survives_a_restart_of_each(valkey):
+    with valkey(), Vllm() as engine, ExitStack() as one, ExitStack() as other:
+        engine.script(*(f"Reply {number}." for number in range(6)))
+        lives = [one, other]
+        replicas = [life.enter_context(in_process(engine.url, "--store", valkey.url)) for life in lives]
+        last = None
+        for number in range(6):
+            at = number % 2
+            if number in (2, 3):
+                lives[at].close()
+                replicas[at] = lives[at].enter_context(in_process(engine.url, "--store", valkey.url))
+            last = ask(replicas[at], f"Turn {number}.", last).json()["id"]
+        said = [message["content"] for message in engine.last.body["messages"]]
+        assert said == [f"{kind} {number}." for number in range(6) for kind in ("Turn", "Reply")][:-1]
+        with redis.Redis.from_url(valkey.url) as store:
+            keys = store.keys()
+            assert all(store.ttl(key) > 0 and b"private" not in key + store.get(key) for key in keys) and keys
+        assert replicas[0].http.delete(f"/v1/responses/{last}", headers=KEY).json()["deleted"]
+        assert replicas[1].http.get(f"/v1/responses/{last}", headers=KEY).status_code == 404
+
+
+def test_only_requests_that_need_the_store_fail_while_it_hangs_or_is_stopped(valkey):
+    with Vllm() as engine, in_process(engine.url, "--store", valkey.url) as proxy:
+
+        def assert_only_those_fail(previous):
+            refused = ask(proxy, "More.", previous)
+            assert (refused.status_code, refused.json()["error"]["code"]) == (503, "store_unavailable")
+            assert "word" not in refused.text and "retry-after" in refused.headers
+            unstored = ask(proxy, "New.").json()
+            assert (unstored["status"], unstored["store"]) == ("completed", False)
+            assert content(proxy.chat()) == "Fine."
+
+        engine.script(*["Fine."] * 9)
+        with valkey() as process:
+            first = ask(proxy, "Hi.").json()["id"]
+            process.send_signal(signal.SIGSTOP)
+            assert_only_those_fail(first)
+            process.send_signal(signal.SIGCONT)
+            assert ask(proxy, "More.", first).json()["store"] is True
+        assert_only_those_fail(first)
+        with valkey():
+            assert ask(proxy, "More.", first).json()["error"]["code"] == "previous_response_not_found"
+            assert ask(proxy, "Hi.").json()["store"] is True
+
+
+@pytest.mark.parametrize("store", ["disk", "redis://:secret@host:port", "redis://:secret@host?colour=red"])
+def test_a_wrong_store_is_named_at_the_start_without_its_password(store):
+    with pytest.raises(UsageError, match="--store") as error:
+        read_options(["serve", "--upstream", "127.0.0.1:1", "--store", store], {})
+    assert "secret" not in str(error.value)
