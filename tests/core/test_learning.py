@@ -36,6 +36,11 @@ def test_a_new_models_markers_are_learnt(end_of_call):
     }
 
 
+def test_a_call_may_begin_with_the_end_token():
+    lesson = lesson_of(renderings('<|end|>function call<|to|>{{"name": "{name}", "arguments": {arguments}}}'), NO_ROWS)
+    assert lesson.row.wrappers == (("<|end|>function call<|to|>", ""),)
+
+
 def test_a_built_in_row_comes_first():
     lesson = lesson_of(renderings(HERMES), vocabulary())
     assert (lesson.row.wrappers, lesson.row.thinking) == ((), (("<hm>", "</hm>"),))
@@ -43,7 +48,8 @@ def test_a_built_in_row_comes_first():
 
 
 def test_a_row_that_does_not_read_its_own_renderings_is_not_kept():
-    assert lesson_of(renderings("{arguments} goes to {name}."), vocabulary()) == Lesson()
+    lesson = lesson_of(renderings("{arguments} goes to {name}."), vocabulary())
+    assert (lesson.row, lesson.reasoning_block, lesson.call_start) == (None, None, None)
 
 
 def test_a_huge_rendering_teaches_nothing():

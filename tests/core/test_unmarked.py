@@ -55,6 +55,7 @@ TALK = [
     "- tide_table(harbour: str): gives the tides of one harbour",
     "tide_table(harbour, days)",
     "list_jobs",
+    "import tides\nsearch()\ndel tides",
     '{"name": "tide_table", "description": "", "parameters": {"type": "object", "properties": {"harbour": {}}}}',
 ]
 

@@ -59,7 +59,7 @@ def test_a_prompt_that_is_not_echoed_is_not_taken_for_an_empty_one(pair):
     engine.script(reply)
     assert content(proxy.chat()) == "Hi."
     turn = eventually(lambda: proxy.http.get("/inspect/turns").json())[0]
-    assert "missing from the prompt" not in proxy.http.get(f"/inspect/turns/{turn['id']}").text
+    assert "missing from the prompt" not in proxy.http.get(f"/inspect/turns/{turn['key']}").raise_for_status().text
 
 
 class Ollama033(Ollama09):

@@ -10,6 +10,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
+from proxy.web.stored_turn import StoredTurn
 from tests.support.engine import Say
 from tests.support.proxy import CITY, QUESTION, WEATHER
 
@@ -113,12 +114,14 @@ def langchain_by_id(questions):
 
 @pytest.mark.parametrize("client", [openai_agents_by_id, langchain_by_id])
 def test_three_turns_by_previous_response_id(pair, monkeypatch, client):
-    engine, proxy = pair(inspect=True)
+    engine, proxy = pair()
+    asked = []
+    whole_body = StoredTurn.whole_body
+    monkeypatch.setattr(StoredTurn, "whole_body", lambda turn, body: asked.append(body) or whole_body(turn, body))
     monkeypatch.setenv("OPENAI_BASE_URL", f"{proxy.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "x")
-    engine.script("Hello.", Say(list(DAMAGED)), "It drizzles.", "Take a coat.")
+    engine.script("Welcome.", Say(list(DAMAGED)), "It drizzles.", "Take a coat.")
     assert client(["Hi.", "Weather?", "So?"]) == "Take a coat."
     said = [message["content"] for message in engine.last.body["messages"]]
-    assert said == ["Hi.", "Hello.", "Weather?", "", "drizzle in Oslo", "It drizzles.", "So?"]
-    stored = proxy.http.get("/inspect/turns").json()[0]
-    assert '\\"previous_response_id\\":\\"resp_' in proxy.http.get(f"/inspect/turns/{stored['id']}").text
+    assert said == ["Hi.", "Welcome.", "Weather?", "", "drizzle in Oslo", "It drizzles.", "So?"]
+    assert all(body["previous_response_id"] and len(body["input"]) == 1 for body in asked[1:]) and len(asked) == 4

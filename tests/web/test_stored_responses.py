@@ -61,15 +61,18 @@ def test_input_items_are_listed_in_pages(engine, proxy):
         client.responses.input_items.list(second.id, limit=0)
 
 
+def refusal_of(request):
+    with pytest.raises(openai.APIStatusError) as error:
+        request()
+    return error.value.status_code, error.value.code
+
+
 def assert_unknown(client, response):
-    with pytest.raises(openai.NotFoundError, match="response_not_found"):
-        client.responses.retrieve(response.id)
-    with pytest.raises(openai.NotFoundError, match="response_not_found"):
-        client.responses.delete(response.id)
-    with pytest.raises(openai.BadRequestError, match="previous_response_not_found"):
-        create(client, input="More.", previous_response_id=response.id)
-    with pytest.raises(openai.NotFoundError, match="item_not_found"):
-        create(client, input=[{"id": response.output[0].id}])
+    assert refusal_of(lambda: client.responses.retrieve(response.id)) == (404, "response_not_found")
+    assert refusal_of(lambda: client.responses.delete(response.id)) == (404, "response_not_found")
+    continued = refusal_of(lambda: create(client, input="More.", previous_response_id=response.id))
+    assert continued == (400, "previous_response_not_found")
+    assert refusal_of(lambda: create(client, input=[{"id": response.output[0].id}])) == (404, "item_not_found")
 
 
 def test_an_id_is_unknown_to_another_key_when_deleted_and_if_not_stored(engine, proxy):
@@ -118,7 +121,7 @@ def test_references_cannot_make_a_request_larger_than_a_body_may_be(pair):
     engine, proxy = pair(max_body="100KB")
     engine.script("word " * 2000)
     item = create(sdk(proxy), input="Hi.").output[0]
-    with pytest.raises(openai.APIStatusError, match="body_too_large"):
+    with pytest.raises(openai.APIStatusError, match="--max-body"):
         create(sdk(proxy), input=[{"id": item.id}] * 100)
 
 
@@ -147,7 +150,7 @@ def test_the_inspector_shows_a_continued_turn_whole(pair):
     second = proxy.post("/v1/responses", {"input": "More.", "previous_response_id": first["id"], "stream": True})
     assert events(second)[-1]["type"] == "response.completed"
     turns = eventually(lambda: (listed := proxy.http.get("/inspect/turns").json())[1:] and listed)
-    assert "The first words." in proxy.http.get(f"/inspect/turns/{turns[0]['id']}").text
+    assert "The first words." in proxy.http.get(f"/inspect/turns/{turns[0]['key']}").text
 
 
 def test_a_conversation_takes_space_in_proportion_to_its_length():

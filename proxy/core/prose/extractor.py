@@ -122,6 +122,8 @@ class Extractor:
 
     def _leading_end_token(self) -> Reading[bool]:
         """`<eos>Room 12 is free.` With a space after it, the token is the subject of a sentence."""
+        if (yield from self._cursor.sees(self._vocabulary.call_openers)):  # GigaChat's begins with its end token
+            return False
         token = yield from self._cursor.take(self._vocabulary.turn_ends)
         is_only_an_end = token is not None and token.template not in self._vocabulary.openers | self._turn_headers
         return is_only_an_end and (yield from self._cursor.peek()) != " "
