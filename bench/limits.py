@@ -63,6 +63,15 @@ def large_bodies(url):
             statuses.update(pool.map(lambda data: proxy.http.post(ROUTE, content=data).status_code, [body] * 10))
 
 
+def large_conversations(url):
+    """Small requests that each go on from one stored conversation of 50 MB, and store a new one."""
+    with in_process(url, preexec_fn=cap, stderr=subprocess.DEVNULL) as proxy:
+        first = proxy.post("/v1/responses", {"input": "x" * 50_000_000}).json()
+        more = {"input": "More.", "previous_response_id": first["id"]}
+        with watched("Forty turns on 50 MB of history", proxy) as statuses, ThreadPoolExecutor(40) as pool:
+            statuses.update(pool.map(lambda body: proxy.post("/v1/responses", body).status_code, [more] * 40))
+
+
 def schemas(engine, proxy):
     for name, schema in HOSTILE.items():
         engine.script(hermes(DEEP, "f"))
@@ -86,7 +95,9 @@ def schemas(engine, proxy):
 def main():
     with subprocess.Popen([sys.executable, "-c", SINK], stdout=subprocess.PIPE, text=True) as sink:
         try:
-            large_bodies(sink.stdout.readline().strip())
+            url = sink.stdout.readline().strip()
+            large_bodies(url)
+            large_conversations(url)
         finally:
             sink.kill()
     with Vllm() as engine, in_process(engine.url, preexec_fn=cap, stderr=subprocess.DEVNULL) as proxy:

@@ -10,6 +10,7 @@ from functools import partial
 from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
+from proxy.core.tools.schema import listed
 from proxy.engines.base import Engine, format_schema, inline_data, thinking_switch, with_reasoning_as_message
 from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import CONTROL_TOKEN, TIME_TO_LOAD, Template, learn
@@ -98,8 +99,8 @@ class Ollama(Engine):
         return replace(template.applied_to(profile, continues=True), route=GENERATE, adds_first_token=adds_first_token)
 
     async def _shown(self, facts: Facts, request: ChatRequest) -> _Shown | None:
-        model, listed = self.probed_model(request)
-        return await facts.if_on_offer(("ollama", model), partial(_show, model), common=listed)
+        model, is_listed = self.probed_model(request)
+        return await facts.if_on_offer(("ollama", model), partial(_show, model), common=is_listed)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
         loaded = await facts.if_at_hand("ollama windows", _windows, patience=GRACE) or {}
@@ -234,7 +235,8 @@ def _generation(profile: Profile, body: Json) -> Json:
     options: Json = _OPENAI_DEFAULTS | (body.get("options") or {})
     options |= {key: body[key] for key in _SAMPLING if body.get(key) is not None}
     if stop := body.get("stop"):
-        options["stop"] = [*([stop] if isinstance(stop, str) else stop), *options.get("stop", profile.own_stops)]
+        others = listed(options.get("stop")) or profile.own_stops
+        options["stop"] = [*([stop] if isinstance(stop, str) else stop), *others]
     if "max_tokens" in body:
         options["num_predict"] = body["max_tokens"]
     fields = {

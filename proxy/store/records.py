@@ -8,11 +8,11 @@ client sends `previous_response_id`, references or the whole history.
 """
 
 import hashlib
+from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.errors import ProxyError
 from proxy.store.base import Store
 
 VERSION = 1
@@ -33,14 +33,15 @@ class Record:
     response: Json
     page: str | None
     items: list[str]
+    input_bytes: int
 
 
-def entries_of(response: Json, inputs: list[Json]) -> dict[str, bytes]:
+def entries_of(response: Json, inputs: list[Json], *, is_large: bool = False) -> dict[str, bytes]:
     """Returns all that a response needs. Its own entry is the last, so that it is never found before its parts."""
     entries: dict[str, bytes] = {}
 
     def add(kind: str, value: object) -> str:
-        data = jsonio.dumps(value)
+        data = jsonio.dumps(value, is_large=is_large)
         key = f"{kind}:{hashlib.sha256(data).hexdigest()[:32]}"
         entries[key] = data
         return key
@@ -52,26 +53,28 @@ def entries_of(response: Json, inputs: list[Json]) -> dict[str, bytes]:
         page = add("page", {"page": page, "items": keys[start : start + _PAGE]})
     entries |= {f"output:{item['id']}": jsonio.dumps(item) for item in response["output"]}
     record = {"version": VERSION, "response": response, "page": page, "items": keys[paged:]}
+    record["input_bytes"] = sum(len(entries[key]) for key in keys)
     return entries | {f"response:{response['id']}": jsonio.dumps(record)}
 
 
 class Records:
-    """The stored responses of one client's key. `max_bytes` bounds what one request may read."""
+    """The stored responses of one client's key, for one request. `make_room` is told of the bytes that it reads."""
 
-    def __init__(self, store: Store, clients_key: bytes, max_bytes: int) -> None:
+    def __init__(self, store: Store, clients_key: bytes, make_room: Callable[[int], Awaitable[None]]) -> None:
         self._store = store
         self._prefix = f"{VERSION}:{hashlib.sha256(b'toolmend ' + clients_key).hexdigest()[:32]}:"
-        self._room = max_bytes
+        self._make_room = make_room
 
     async def keep(self, entries: dict[str, bytes]) -> None:
         await self._store.keep({self._prefix + key: value for key, value in entries.items()})
 
     async def record(self, response_id: str) -> Record:
         stored = await self._object(f"response:{response_id}")
-        return Record(stored["response"], stored["page"], stored["items"])
+        return Record(stored["response"], stored["page"], stored["items"], stored["input_bytes"])
 
     async def inputs(self, record: Record) -> list[bytes]:
         """Returns the JSON of every item that a response was made from, oldest first."""
+        await self._make_room(record.input_bytes)
         pages = [record.items]
         key = record.page
         while key:
@@ -81,7 +84,13 @@ class Records:
         return await self._values([item for page in reversed(pages) for item in page])
 
     async def outputs(self, item_ids: list[str]) -> list[bytes]:
-        return await self._values([f"output:{identifier}" for identifier in item_ids])
+        """Their sizes are not known beforehand, so they are read a few at a time."""
+        values: list[bytes] = []
+        for start in range(0, len(item_ids), _PAGE):
+            batch = await self._values([f"output:{identifier}" for identifier in item_ids[start : start + _PAGE]])
+            await self._make_room(sum(map(len, batch)))
+            values += batch
+        return values
 
     async def delete(self, record: Record) -> None:
         """Its input items stay until they expire, since other responses may share them."""
@@ -93,17 +102,8 @@ class Records:
         return dict(jsonio.loads(data, jsonio.MAX_NESTING + 1))
 
     async def _values(self, keys: list[str]) -> list[bytes]:
-        values = []
-        for start in range(0, len(keys), _PAGE):
-            batch = keys[start : start + _PAGE]
-            distinct = list(dict.fromkeys(batch))
-            found = dict(zip(distinct, await self._store.read([self._prefix + key for key in distinct]), strict=True))
-            for key in batch:
-                if (value := found[key]) is None:
-                    raise GoneError(key)
-                values.append(value)
-                self._room -= len(value)
-            if self._room < 0:
-                message = "The stored conversation is larger than a request may be (--max-body). Start a new one."
-                raise ProxyError(413, message, "body_too_large")
-        return values
+        distinct = list(dict.fromkeys(keys))
+        found = dict(zip(distinct, await self._store.read([self._prefix + key for key in distinct]), strict=True))
+        if gone := next((key for key in distinct if found[key] is None), None):
+            raise GoneError(gone)
+        return [found[key] or b"" for key in keys]

@@ -9,6 +9,7 @@ from functools import partial
 from typing import TypeVar
 
 from proxy import jsonio
+from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
 from proxy.web.client import Client
 
@@ -49,6 +50,7 @@ class Bodies:
         self._max_body = max_body
         self._budget = budget
         self._held: Counter[Client] = Counter()
+        self._from_store: Counter[Client] = Counter()
         self._total = 0
         self._freed = asyncio.Event()
 
@@ -65,11 +67,23 @@ class Bodies:
         await self._reserve(client, cost)
         return data
 
-    async def add(self, client: Client, data: bytes) -> None:
-        """Makes room for JSON that a request takes from the store."""
-        await self._reserve(client, self._held[client] + await worked_on(data, _cost_of_json))
+    async def make_room(self, client: Client, size: int) -> None:
+        """Makes room for so many more bytes from the store, before they are read. They count as a part of the body."""
+        self._from_store[client] += size
+        if self._from_store[client] > self._max_body:
+            message = "The stored conversation is larger than a request may be (--max-body). Start a new one."
+            raise ProxyError(413, message, "body_too_large")
+        await self._reserve(client, self._held[client] + _cost_of_bytes(size))
+
+    async def parsed(self, client: Client, items: list[bytes]) -> list[Json]:
+        """Returns items from the store, for whose bytes there is room already."""
+        data = b"[%b]" % b",".join(items)
+        cost_of_values = await worked_on(data, _cost_of_json) - _cost_of_bytes(len(data))
+        await self._reserve(client, self._held[client] + cost_of_values)
+        return list(await worked_on(data, jsonio.loads))
 
     def release(self, client: Client) -> None:
+        self._from_store.pop(client, None)
         if held := self._held.pop(client, 0):
             self._total -= held
             self._freed.set()

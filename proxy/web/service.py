@@ -6,6 +6,7 @@ import hashlib
 import hmac
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from functools import partial
 
 from proxy.config.settings import ServeOptions
 from proxy.errors import ProxyError
@@ -59,7 +60,7 @@ class Service:
         headers = client.headers
         given = headers.get(b"authorization", b"").partition(b" ")[2].strip() or headers.get(b"x-api-key", b"")
         key = self.options.api_key.encode() if self.options.api_key else given
-        return Records(self._store, key, self.options.max_body)
+        return Records(self._store, key, partial(self.bodies.make_room, client))
 
     def observe(self, trace: Trace) -> None:
         for observer in self._observers:

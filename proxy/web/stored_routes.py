@@ -1,15 +1,15 @@
 """Reading and deleting a stored response, and listing its input items."""
 
 import hashlib
+from functools import partial
 
 from starlette.datastructures import QueryParams
 
-from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
 from proxy.store.records import GoneError, Record, Records
 from proxy.trace import Trace
-from proxy.web.bodies import worked_on
+from proxy.web.bodies import in_turn
 from proxy.web.client import Client
 from proxy.web.side_route import SideRoute
 from proxy.web.stored_turn import WHY_NOT_FOUND
@@ -53,9 +53,8 @@ class InputItems(StoredResponse):
             raise BadRequestError("limit", f"must be between 1 and {_HIGHEST_LIMIT}")
         if (order := query.get("order", "desc")) not in ("asc", "desc"):
             raise BadRequestError("order", "must be one of: asc, desc")
-        data = b"[%b]" % b",".join(await records.inputs(record))
-        await self._service.bodies.add(client, data)
-        items = (await worked_on(data, _listed))[:: 1 if order == "asc" else -1]
+        stored = await self._service.bodies.parsed(client, await records.inputs(record))
+        items = (await in_turn(record.input_bytes, partial(_listed, stored)))[:: 1 if order == "asc" else -1]
         if after := query.get("after"):
             ids = [item["id"] for item in items]
             if after not in ids:
@@ -66,14 +65,14 @@ class InputItems(StoredResponse):
         return {"object": "list", "data": page, "has_more": len(items) > len(page), **ends}
 
 
-def _listed(data: bytes) -> list[Json]:
+def _listed(stored: list[Json]) -> list[Json]:
     """Returns stored items in the API's full form. Each has an id of its own, which is the same in every listing."""
     items = []
     ids: set[str] = set()
-    for at, item in enumerate(jsonio.loads(data)):
+    for at, item in enumerate(stored):
         full = {"type": "message", "status": "completed"} | {k: v for k, v in item.items() if v is not None}
         if not isinstance(full.get("id"), str) or full["id"] in ids:
-            full["id"] = "item_" + hashlib.sha256(jsonio.dumps([at, item])).hexdigest()[:24]
+            full["id"] = "item_" + hashlib.sha256(f"{at} {item!r:.1000}".encode()).hexdigest()[:24]
         ids.add(full["id"])
         if full["type"] == "message" and isinstance(text := full.get("content"), str):
             is_reply = full["role"] == "assistant"

@@ -11,7 +11,7 @@ from proxy.request.fields import Fields
 from proxy.store.base import StoreError
 from proxy.store.records import GoneError, Records, entries_of
 from proxy.trace import Trace
-from proxy.web.bodies import Bodies, in_turn, worked_on
+from proxy.web.bodies import Bodies, in_turn
 from proxy.web.client import Client
 
 WHY_NOT_FOUND = "It is unknown, has expired, was not stored, or was stored under another API key."
@@ -63,10 +63,8 @@ class StoredTurn:
             raise ProxyError(404, message, "item_not_found", param="input") from None
 
     async def _parsed(self, items: list[bytes]) -> list[Json]:
-        data = b"[%b]" % b",".join(items)
-        await self._bodies.add(self._client, data)
-        self._trace.size += len(data)
-        return list(await worked_on(data, jsonio.loads))
+        self._trace.size += sum(map(len, items))
+        return await self._bodies.parsed(self._client, items)
 
     def in_clients_terms(self, error: BadRequestError) -> BadRequestError:
         """Returns the error with the place in `input` at which the client sent the item."""
@@ -80,8 +78,10 @@ class StoredTurn:
 
     async def keep(self, response: Json) -> None:
         """Stores a finished response. If that fails, the response says so, and is still sent."""
+        size = self._trace.size
+        entries = await in_turn(size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE))
         try:
-            await self._records.keep(await in_turn(self._trace.size, partial(entries_of, response, self._inputs)))
+            await self._records.keep(entries)
         except StoreError as error:
             response["store"] = False
             self._trace.warn(f"The response was not stored. {error.message}")

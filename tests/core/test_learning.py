@@ -7,7 +7,7 @@ from dataclasses import asdict
 import pytest
 
 from proxy.core.dialects.vocabulary import Vocabulary, vocabulary
-from proxy.core.learning.lesson import Lesson, lesson_of
+from proxy.core.learning.lesson import lesson_of
 from proxy.core.learning.renderings import CONVERSATIONS, Renderings
 
 NO_ROWS = Vocabulary((), frozenset())
