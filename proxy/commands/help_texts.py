@@ -46,13 +46,13 @@ _PLACEHOLDERS = {
     "ADDRESS": ("host",),
     "ORIGIN": ("cors_origin",),
     "NUMBER": ("temperature",),
-    "SIZE": ("max_body", "body_memory", "max_held", "record_limit"),
+    "SIZE": ("max_body", "body_memory", "store_memory", "max_held", "record_limit"),
     "N": ("reask", "max_streams", "concurrency", "repeats", "tolerate"),
 }
 
 
 def placeholder(name: str) -> str:
-    if name.endswith(("timeout", "delay", "keep_alive")):
+    if name.endswith(("timeout", "delay", "keep_alive", "_age")):
         return "SECONDS"
     return next((word for word, names in _PLACEHOLDERS.items() if name in names), name.upper())
 

@@ -25,7 +25,9 @@ class MemoryStore:
         if sum(map(_size, entries.values())) > self._entries.maxsize:
             raise StoreError("is too small for this conversation (--store-memory)")
         # All are renewed before any is added, so that no new turn evicts an early one.
-        self._entries.update({key: value for key, value in entries.items() if self._renewed(key) is None})
+        new = [key for key in entries if self._renewed(key) is None]
+        for key in new:
+            self._entries[key] = bytes(memoryview(entries[key]))  # orjson's own bytes keep kilobytes of spare room
 
     def _renewed(self, key: str) -> bytes | None:
         value = self._entries.get(key)

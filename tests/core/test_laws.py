@@ -60,6 +60,9 @@ def expressible(dialect, arguments):
         return False
     if dialect not in TAGGED:
         return True
+    in_lists = strings([value for value in arguments.values() if isinstance(value, list)])
+    if any("'" in text and not text.isprintable() for text in in_lists):  # as Python, it looks like broken JSON
+        return False
     own = [marker for row in rows for pair in (*row.wrappers, row.call, row.parameter) if pair for marker in pair]
     closers, any_own = (
         markers(*(marker for marker in own if "/" in marker or "close" in marker or "end" in marker)),
@@ -83,6 +86,11 @@ def written(dialect, calls):
 
 def parsed(calls):
     return [(name, typed(arguments)) for name, arguments in calls]
+
+
+def test_a_double_quoted_string_in_a_python_dict_has_pythons_escapes():
+    raw, tools, expected = written("minicpm5", [{"a": {"name": "it's \x1e"}}])
+    assert parsed(read(raw, tools).reading.calls) == expected != []
 
 
 def test_every_dialect_has_a_writer():

@@ -141,11 +141,15 @@ def test_models_show_their_window_in_each_apis_shape(proxy):
         client.models.retrieve("other")
 
 
-def test_responses_counts_tokens_and_refuses_what_needs_state(engine, proxy):
+def test_responses_counts_tokens_and_refuses_other_routes(engine, proxy):
     client = openai.OpenAI(base_url=f"{proxy.url}/v1", api_key="x", _strict_response_validation=True)
     short, long = (client.responses.input_tokens.count(model="m", input=text).input_tokens for text in ("a", "abc"))
     assert long - short == 2 and not engine.generations
-    for method, path in (("POST", "responses/compact"), ("GET", "responses/resp_1"), ("POST", "messages/batches")):
+    for method, path in (
+        ("POST", "responses/compact"),
+        ("POST", "responses/resp_1/cancel"),
+        ("POST", "messages/batches"),
+    ):
         response = proxy.http.request(method, f"/v1/{path}")
         assert response.status_code == 404 and "toolmend" in response.json()["error"]["message"]
     assert response.json()["type"] == "error"

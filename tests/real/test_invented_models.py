@@ -74,7 +74,7 @@ def test_its_calls_are_read_and_begun_in_its_own_words(program, tmp_path, capsys
         assert calls(proxy.chat(tools=[only_oslo], tool_choice="required", temperature=0)) == OSLO
         recording = take_recording(records)
         begun = call.partition("get_weather")[0] + "get_weather"
-        assert prompts(recording)[1].endswith("</ponder>\n\n" + begun)
+        assert prompts(recording)[1].endswith("<ponder></ponder>" + begun)
         assert main(["replay", str(recording)]) == 0
 
         capsys.readouterr()

@@ -112,7 +112,10 @@ def test_counted_tokens_are_those_of_a_reply(scripted):
     assert counted == usage["input_tokens"] + usage["cache_read_input_tokens"]
 
 
-@pytest.mark.parametrize("path", [path for path in BODIES if "thread" not in path.name], ids=lambda path: path.stem)
+SELF_CONTAINED = [path for path in BODIES if "thread" not in path.name and "reference" not in path.name]
+
+
+@pytest.mark.parametrize("path", SELF_CONTAINED, ids=lambda path: path.stem)
 def test_real_clients_bodies_succeed(scripted, path):
     body = json.loads(path.read_text("utf-8"))
     route = {"chat": "chat/completions"}.get(api := path.name.partition("-")[0], api)

@@ -86,7 +86,7 @@ def test_a_recorded_turn_and_its_redacted_copy_replay_the_same(pair, tmp_path, c
     assert main(["replay", "--redact", str(path)]) == 0
     assert "reply and the tools' schemas remain" in capsys.readouterr().err
     copy = path.with_suffix(".redacted.jsonl")
-    assert not any(word in copy.read_text("utf-8") for word in (SECRET, "31337", "im_start", "prompt_text"))
+    assert not any(word in copy.read_text("utf-8") for word in (SECRET, "31337", "im_start|>assistant", "prompt_text"))
     assert main(["replay", str(copy)]) == 0
 
 

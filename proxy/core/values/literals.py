@@ -46,6 +46,8 @@ class LiteralReader:
         self._call_openers = vocabulary.firm_openers if vocabulary else set()
         self._delimiter = delimiter
         self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
+        self._has_python_keys = False
+        """Python writes a string that holds `'` in double quotes, so those alone do not show that it is JSON."""
         self._open: list[str] = []
         """The containers that are open: their opening brackets, or _ARGUMENTS."""
 
@@ -171,6 +173,7 @@ class LiteralReader:
     def _key(self) -> Reading[str]:
         cursor = self._cursor
         if quote := (yield from cursor.take(self._quotes)):
+            self._has_python_keys |= quote.text == "'"
             yield from self._string(key := String(), quote.text, self._closes_key)
             return key.text
         word = (yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)).strip()
@@ -204,7 +207,7 @@ class LiteralReader:
             self._repairs.add("python_literal")
         quotes = Quotes(
             opener if is_delimiter else opener.lstrip("r"),
-            python=native or opener != '"',
+            python=native or opener != '"' or self._has_python_keys,
             raw=not is_delimiter and opener.startswith("r"),
             delimiter=is_delimiter,
             bare_keys=self._bare_keys,
