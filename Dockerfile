@@ -2,6 +2,7 @@ FROM python:3.12-slim AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md ./
 COPY proxy proxy
+COPY toolmend toolmend
 COPY recordings recordings
 RUN python -m venv /opt/toolmend \
  && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt ".[redis]" \

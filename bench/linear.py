@@ -7,11 +7,7 @@ import gc
 import time
 from collections.abc import Callable
 
-from proxy.core.dialects.vocabulary import vocabulary
-from proxy.core.judge import Judge
-from proxy.core.reply import Delta, Reply
-from proxy.core.rules import Rules
-from proxy.core.tools.toolset import Tool, Toolset
+import toolmend
 
 TOOLS = {"write": {"type": "object", "properties": {"text": {"type": "string"}}}}
 _JSON = '<tool_call>{"name": "write", "arguments": {"text": '
@@ -58,16 +54,11 @@ HOSTILE = {
 }
 
 
-def read(raw: str, piece: int) -> Reply:
-    tools = Toolset(Tool(name, schema) for name, schema in TOOLS.items())
-    reply = Reply(Rules(vocabulary(), Judge(tools)), None)
-    for at in range(0, len(raw) + piece, piece):
-        reply.feed(Delta(raw[at : at + piece], finish="stop" if at >= len(raw) else None))
-        while reply.step():
-            pass
-        reply.take()
-    reply.close()
-    return reply
+def read(raw: str, piece: int) -> toolmend.Message:
+    parser = toolmend.Parser([{"name": name, "parameters": schema} for name, schema in TOOLS.items()])
+    for at in range(0, len(raw), piece):
+        parser.feed(raw[at : at + piece])
+    return parser.finish()
 
 
 def microseconds_per_character(raw: str) -> float:

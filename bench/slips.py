@@ -203,7 +203,7 @@ def replies(call: Call, dice: random.Random) -> tuple[str, list[Slip]]:
 def outcome(call: Call, raw: str, *, live: bool) -> tuple[str, list[Call]]:
     """`error` is a call that was started live and not finished, of which the client is told."""
     read = read_case({"tools": TOOLS}, TOKEN.findall(raw), live=live)
-    if read.reply.broken:
+    if read.broken:
         return "error", []
     got = [(name, json.loads(arguments)) for name, arguments in read.streamed_calls]
     if got == [call]:

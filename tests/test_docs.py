@@ -11,6 +11,7 @@ from proxy.cli import COMMANDS, flag, main, named_fields, read_options, shown_de
 from proxy.commands.help_texts import placeholder
 from proxy.config.dialect_file import load_dialects
 from proxy.core.dialects.table import DIALECTS, Dialect
+from proxy.core.events import Repair
 from proxy.observe.explanations import REPAIRS
 from proxy.observe.metrics import Metrics
 from proxy.trial.case_files import read_cases
@@ -77,8 +78,7 @@ def test_every_key_of_a_dialect_file_and_every_metric_is_described():
 
 
 def test_every_repair_is_explained():
-    source = "".join(path.read_text("utf-8") for path in (ROOT / "proxy/core").rglob("*.py"))
-    assert set(re.findall(r'repairs\.add\("(\w+)"\)', source)) == set(REPAIRS)
+    assert set(REPAIRS) == set(Repair)
 
 
 def test_the_files_that_the_architecture_names_exist():

@@ -1,8 +1,8 @@
-import asyncio
+"""`toolmend parse`: one raw reply, read as the proxy reads a first reply."""
+
 import json
-from dataclasses import replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Literal
 
 from pydantic import Field
 
@@ -10,15 +10,24 @@ from proxy import jsonio
 from proxy.commands.display import harmless
 from proxy.config.files import UsageError, not_json, read_text
 from proxy.config.settings import ReadingOptions
-from proxy.core.events import Json
+from proxy.core.events import Finished, Json, Reasoning, Rejected, Text
+from proxy.core.mending.stalls import announced_call, is_silent
+from proxy.core.reader import Delta, read_reply
+from proxy.core.reply import Reply
+from proxy.core.scan.cursor import run_to_end
+from proxy.core.tools.validation import unchecked_part
 from proxy.errors import ProxyError
 from proxy.fronts import FRONTS, Chat
+from proxy.fronts.any_tool import as_functions
+from proxy.fronts.tools import LeftOut
 from proxy.observe.explanations import REPAIRS
-from proxy.recording.format import Recipe, RecordedExchange
-from proxy.recording.replay import RecordedSource
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
-from proxy.trace import Trace
-from proxy.turn.turn import Turn, discard
+from proxy.request.fields import Fields
+from proxy.turn import ending
+from proxy.turn.attempts import rules_for
+from proxy.turn.forced import under_constraint
 
 _QUESTION = [{"role": "user", "content": ""}]
 
@@ -29,12 +38,18 @@ class ParseOptions(ReadingOptions):
     finish: Literal["stop", "length"] = Field("stop", description="How the reply ended.")
 
 
-def _declaration(tool: Any) -> Any:
-    """A tool in the form of any of the three APIs, or of MCP."""
-    if not isinstance(tool, dict) or "function" in tool:
-        return tool
-    schema = next((tool[key] for key in ("parameters", "input_schema", "inputSchema") if key in tool), None)
-    return {"type": "function", "function": {"name": tool.get("name"), "parameters": schema}}
+def run(options: ParseOptions) -> int:
+    """Read one raw reply, and print the message and the repairs made."""
+    if options.tools == options.file == Path("-"):
+        raise UsageError("the reply and the tools cannot both come from standard input")
+    policy = options.policy()
+    request = _request(options.tools)
+    rules = rules_for(under_constraint(request) if request.forced else Ask(request), policy, Profile(), live=False)
+    whole = Delta(read_text(options.file), finish=options.finish)
+    reply = run_to_end(read_reply(rules, whole, "" if options.reasoning_open == "yes" else None))
+    error = _broken_promise(request, reply)
+    print(harmless(json.dumps(Chat().error(error) if error else _report(reply), ensure_ascii=False, indent=2)))
+    return 1 if error else 0
 
 
 def _request(path: Path | None) -> ChatRequest:
@@ -56,53 +71,50 @@ def _request(path: Path | None) -> ChatRequest:
             return FRONTS["responses"]().parse(document)
         if "messages" in document and any(isinstance(tool, dict) and "input_schema" in tool for tool in tools):
             return FRONTS["messages"]().parse(document)
-        body = document | {"tools": list(map(_declaration, tools)), "messages": document.get("messages") or _QUESTION}
-        return Chat().parse(body)
+        functions = [one for tool in Fields(document).objects("tools") for one in as_functions(tool, LeftOut())]
+        return Chat().parse(document | {"tools": functions, "messages": document.get("messages") or _QUESTION})
     except ProxyError as error:
         raise UsageError(f"{path}: {error.message}") from None
 
 
-def _report(trace: Trace) -> Json:
+def _broken_promise(request: ChatRequest, reply: Reply) -> ProxyError | None:
+    """Returns the error that a client would get in the place of this reply."""
+    if call := ending.broken_strict_call(request, reply.calls):
+        return ending.strict_call_error(call)
+    return ending.no_call_error() if request.forced and not reply.calls and not reply.cut else None
+
+
+def _report(reply: Reply) -> Json:
     front = Chat()
     front.parse({"messages": _QUESTION})
-    choice = front.complete(trace.events)["choices"][0]
-    calls = list(enumerate(trace.calls))
+    thought = [Reasoning(reply.reasoning)] if reply.reasoning else []
+    finish = Finished(ending.finish_reason(reply.finish or "stop", has_calls=bool(reply.calls)))
+    choice = front.complete([*thought, Text(reply.content), *reply.calls, finish])["choices"][0]
+    calls = list(enumerate(reply.calls))
+    rejections = [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
     return {
         "message": choice["message"],
         "finish_reason": choice["finish_reason"],
-        "dialects": sorted({call.dialect for call in trace.calls}),
+        "dialects": sorted({call.dialect for call in reply.calls}),
         "repairs": [
             {"call": at, "repair": repair, "arguments": call.arguments_with(repair), "detail": REPAIRS[repair]}
             for at, call in calls
             for repair in call.repairs
         ],
         "schema_problems": [{"call": at, "detail": call.problem} for at, call in calls if call.problem],
-        "rejections": [{"reason": rejected.reason, "detail": rejected.detail} for rejected in trace.rejections],
-        "warnings": trace.warnings,
+        "rejections": [{"reason": rejected.reason, "detail": rejected.detail} for rejected in rejections],
+        "warnings": _warnings(reply),
     }
 
 
-def run(options: ParseOptions) -> int:
-    """Read one raw reply, and print the message and the repairs made."""
-    if options.tools == options.file == Path("-"):
-        raise UsageError("the reply and the tools cannot both come from standard input")
-    policy = replace(options.policy(), reask=0)
-    request = replace(_request(options.tools), n=1)
-    choice = {"delta": {"content": read_text(options.file)}, "finish_reason": options.finish, "stop_reason": None}
-    reply = RecordedExchange(
-        path="",
-        status=200,
-        answers=True,
-        opened="" if options.reasoning_open == "yes" else None,
-        response=[json.dumps({"choices": [choice]})],
-    )
-    trace = Trace("", "chat", detailed=True)
-    if options.tools is None:
-        trace.warn("Without --tools, no calls are looked for.")
-    try:
-        asyncio.run(Turn(request, RecordedSource(Recipe(), [reply]), policy, trace, discard).run())
-    except ProxyError as error:
-        print(harmless(json.dumps(Chat().error(error), ensure_ascii=False, indent=2)))
-        return 1
-    print(harmless(json.dumps(_report(trace), ensure_ascii=False, indent=2)))
-    return 0
+def _warnings(reply: Reply) -> list[str]:
+    tools = reply.rules.judge.tools.by_name
+    applies = {
+        "Without --tools, no calls are looked for.": not tools,
+        **{warning: hint in reply.found.hints for hint, warning in ending.HINTS.items()},
+        ending.ANNOUNCED: announced_call(reply) is not None,
+        ending.SILENT: is_silent(reply),
+        ending.LEFT_AS_CONTENT: ending.ends_in_a_failed_call(reply),
+    }
+    called = (tools[name] for name in dict.fromkeys(call.name for call in reply.calls) if name in tools)
+    return [*filter(applies.get, applies), *filter(None, map(unchecked_part, called))]

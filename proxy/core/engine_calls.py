@@ -12,7 +12,7 @@ from typing import Any
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import without_control_token
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.events import Outcome, Rejected
+from proxy.core.events import Outcome, Rejected, Repair
 from proxy.core.judge import Judge
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.literals import LiteralReader, read_whole
@@ -75,7 +75,7 @@ class _Assembly:
                 yield from LiteralReader(cursor, Repairs(), vocabulary).value(found.append)
                 if "".join(cursor.text(start).split()) != first:
                     raise UnreadableError("text follows the arguments")
-                candidate.repairs.add("sent_twice")
+                candidate.repairs.add(Repair.SENT_TWICE)
         except UnreadableError as error:
             candidate.problem = str(error)
 
@@ -88,7 +88,7 @@ class _Assembly:
                 break
             if not (yield from cursor.accept("}")) and not (yield from cursor.take(self._vocabulary.value_enders)):
                 break
-            self.candidate.repairs.add("extra_closer")
+            self.candidate.repairs.add(Repair.EXTRA_CLOSER)
         return bool((yield from cursor.peek()))
 
 
@@ -137,9 +137,9 @@ class ParsedCalls:
         """Only the first call can go out live: fragments of later ones may be mixed with its own."""
         candidate = call.candidate
         begun = isinstance(candidate.arguments, Object) and candidate.arguments.pairs
-        is_first = call is self._calls[0] and not self._output.outcomes
-        if begun and is_first and (tool := self._judge.tool(candidate)):
-            self._output.start(candidate, tool)
+        is_first = call is self._calls[0] and not self._output.found.outcome_count
+        if self._output.live and begun and is_first and (tool := self._judge.tool(candidate)):
+            self._output.live.start(candidate, tool)
 
     @property
     def as_sent(self) -> list[tuple[str, str]]:
@@ -152,22 +152,22 @@ class ParsedCalls:
 
     def finish(self, *, cut: bool) -> Reading[None]:
         output = self._output
-        in_content = Counter(map(_identity, output.outcomes))
+        in_content = Counter(map(_identity, output.found.outcomes))
         for call in self._calls:
             outcome = yield from self._verdict(call, cut)
             if outcome is None:
                 continue
             if in_content[_identity(outcome)] > 0:
                 in_content[_identity(outcome)] -= 1
-                if not output.is_live(call.candidate):
+                if not (output.live and output.live.is_current(call.candidate)):
                     continue
-                output.forget(next(seen for seen in output.outcomes if _identity(seen) == _identity(outcome)))
-            tool = self._judge.tool(call.candidate)
-            outcome = output.decide(call.candidate, outcome, strict=bool(tool and tool.strict))
+                doubles = (seen for seen in output.found.outcomes if _identity(seen) == _identity(outcome))
+                output.found.forget(next(doubles))
+            outcome = output.decide(call.candidate, outcome)
             output.confirm()
             output.gap()
             if isinstance(outcome, Rejected) and not outcome.withheld:
-                output.failed("\n" + outcome.raw, [outcome])
+                output.add_failed("\n" + outcome.raw, [outcome])
 
     def _verdict(self, call: _Assembly, cut: bool) -> Reading[Outcome | None]:
         candidate = call.candidate
@@ -190,7 +190,7 @@ def _prefer_resent(call: _Assembly) -> Reading[None]:
     candidate = call.candidate
     whole = call.last_fragment
     earlier = call.text[: -len(whole)]
-    damaged = candidate.problem or candidate.repairs - {"sent_twice"}
+    damaged = candidate.problem or candidate.repairs - {Repair.SENT_TWICE}
     if damaged and earlier and whole.startswith(earlier):
         repairs = Repairs()
         value = yield from read_whole(whole, repairs)
@@ -198,7 +198,7 @@ def _prefer_resent(call: _Assembly) -> Reading[None]:
             candidate.arguments = value
             candidate.problem = None
             candidate.repairs = repairs
-            repairs.add("sent_twice")
+            repairs.add(Repair.SENT_TWICE)
 
 
 def _identity(outcome: Outcome) -> tuple[str | None, str]:

@@ -38,6 +38,28 @@ class Fragment:
     text: str
 
 
+class Repair(StrEnum):
+    """A kind of mistake that was put right in reading a call. The values reach logs, metrics and the library."""
+
+    CHOICE = auto()
+    COMMENT = auto()
+    ENCODED_TWICE = auto()
+    EXTRA_CLOSER = auto()
+    INNER_QUOTES = auto()
+    INVALID_ESCAPE = auto()
+    INVENTED_WRAPPER = auto()
+    MISSING_CLOSER = auto()
+    MISSING_OPENER = auto()
+    NAME = auto()
+    NESTED_ARGUMENTS = auto()
+    PYTHON_LITERAL = auto()
+    RAW_NEWLINE = auto()
+    SENT_TWICE = auto()
+    TRAILING_COMMA = auto()
+    TYPE = auto()
+    UNQUOTED_KEY = auto()
+
+
 @dataclass(frozen=True, slots=True)
 class Call:
     """A call that may be sent. `arguments` is JSON text, and `problem` says how it breaks the tool's schema."""
@@ -45,13 +67,13 @@ class Call:
     name: str
     arguments: str
     dialect: str = ""
-    repairs: tuple[str, ...] = ()
+    repairs: tuple[Repair, ...] = ()
     problem: str | None = None
     raw: str = ""
-    repaired: tuple[tuple[str, str], ...] = field(default=(), compare=False)
+    repaired: tuple[tuple[Repair, str], ...] = field(default=(), compare=False)
     """Those of the repairs that were made inside an argument, each with its name."""
 
-    def arguments_with(self, repair: str) -> list[str]:
+    def arguments_with(self, repair: Repair) -> list[str]:
         return list(dict.fromkeys(name for made, name in self.repaired if made == repair))
 
 
@@ -95,7 +117,7 @@ class Rejected:
 Outcome = Call | Rejected
 
 
-def rejection(call: Call, reason: Reason, detail: str) -> Rejected:
+def rejection(call: Outcome, reason: Reason, detail: str) -> Rejected:
     return Rejected(reason, call.name, detail, call.dialect, call.raw)
 
 

@@ -6,7 +6,7 @@ It does not know where in the reply the candidate stood.
 import json
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Outcome, Reason, Rejected
+from proxy.core.events import Call, Outcome, Reason, Rejected, Repair
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
@@ -67,13 +67,15 @@ class Judge:
         try:
             arguments = yield from _arguments(candidate, tool)
             for piece in write(arguments, tool.schema, candidate.repairs):
-                pieces.append(piece or "")
+                if piece is None:  # the writer waits for more text, and none will come
+                    raise UnreadableError("a value is never closed")
+                pieces.append(piece)
                 if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
                     yield
         except UnreadableError as error:
             return rejected(Reason.UNREADABLE, str(error))
         if undecorated(candidate.name or "") != tool.name:
-            candidate.repairs.add("name")
+            candidate.repairs.add(Repair.NAME)
         text = "".join(pieces)
         repairs = tuple(sorted(candidate.repairs))
         problem = yield from self.check(text, tool.parameters)
@@ -107,9 +109,9 @@ def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
         inner = yield from _as_object(pairs[key], candidate.repairs)
         if inner is None:
             break
-        candidate.repairs.add("nested_arguments")
+        candidate.repairs.add(Repair.NESTED_ARGUMENTS)
         arguments = inner
-    if "missing_closer" in candidate.repairs and not candidate.tags:
+    if Repair.MISSING_CLOSER in candidate.repairs and not candidate.tags:
         _check_last_members(arguments, tool.schema)
     return arguments
 
@@ -133,7 +135,7 @@ def _as_object(value: Value | None, repairs: Repairs) -> Reading[Object | None]:
             value = yield from read_whole(value.text, repairs)
             if value is None:
                 return None
-            repairs.add("encoded_twice")
+            repairs.add(Repair.ENCODED_TWICE)
     if isinstance(value, Object):
         return value
     empty = isinstance(value, String) and not value.text.strip()

@@ -21,7 +21,7 @@ from proxy.core.events import (
 )
 from proxy.errors import ProxyError
 from proxy.fronts.base import Front, new_id
-from proxy.fronts.chat_request import Translation
+from proxy.fronts.chat_request import ChatTranslation
 from proxy.fronts.tools import custom_input
 from proxy.request.chat import ChatRequest, read_request
 from proxy.request.fields import Fields
@@ -33,7 +33,7 @@ class Chat(Front):
     api = "chat"
 
     def parse(self, body: object) -> ChatRequest:
-        translation = Translation(Fields(body))
+        translation = ChatTranslation(Fields(body))
         request = read_request(translation.body)
         self._custom_names = translation.custom_names
         self._is_legacy = translation.is_legacy

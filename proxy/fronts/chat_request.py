@@ -5,7 +5,7 @@ from proxy.fronts.tools import custom_tool, named_choice
 from proxy.request.fields import Fields
 
 
-class Translation:
+class ChatTranslation:
     """A chat request with function tools only, and what is needed to answer in the client's own form."""
 
     def __init__(self, fields: Fields) -> None:
@@ -26,16 +26,21 @@ class Translation:
     def _tool(self, tool: Fields) -> Json:
         if tool.data.get("type") != "custom":
             return tool.data
-        custom = Fields(tool.need("custom", dict), tool.name("custom"))
-        self.custom_names.add(custom.need("name", str))
-        grammar = custom.object("format").object("grammar").get("definition", str)
-        return custom_tool(custom.data["name"], custom.get("description", str), grammar)
+        function = custom_as_function(tool)
+        self.custom_names.add(function["function"]["name"])
+        return function
 
     def _check_names(self, fields: Fields) -> None:
         functions = [tool.object("function") for tool in fields.objects("tools")]
         for function in (*functions, *fields.objects("functions")):
             if function.get("name", str) in self.custom_names:
                 raise function.wrong("name", "is also the name of a custom tool")
+
+
+def custom_as_function(tool: Fields) -> Json:
+    custom = Fields(tool.need("custom", dict), tool.name("custom"))
+    grammar = custom.object("format").object("grammar").get("definition", str)
+    return custom_tool(custom.need("name", str), custom.get("description", str), grammar)
 
 
 def _legacy_tool(function: Fields) -> Json:

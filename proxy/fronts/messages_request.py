@@ -4,7 +4,7 @@ import re
 
 from proxy.core.events import Json
 from proxy.errors import BadRequestError
-from proxy.fronts.messages_tools import CHANGES, Tools
+from proxy.fronts.messages_tools import CHANGES, MessagesTools
 from proxy.fronts.tools import LeftOut, named_choice
 from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
@@ -29,7 +29,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
         raise fields.wrong("mcp_servers", "is not supported. Declare the servers' tools in `tools`")
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
-    declared = Tools(left_out)
+    declared = MessagesTools(left_out)
     for tool in fields.objects("tools"):
         declared.declare(tool)
     history = _History(left_out.omissions, declared)
@@ -73,7 +73,7 @@ class _History:
     That is in the newest user message itself, whose sender can still be told.
     """
 
-    def __init__(self, omissions: list[str], tools: Tools) -> None:
+    def __init__(self, omissions: list[str], tools: MessagesTools) -> None:
         self.effort: str | None = None
         """What the newest system message with an `output_config` asks for."""
         self._omissions = omissions

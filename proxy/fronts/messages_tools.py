@@ -8,7 +8,7 @@ from proxy.request.fields import Fields
 CHANGES = ("tool_addition", "tool_removal")
 
 
-class Tools:
+class MessagesTools:
     """Every tool that a request has declared, by its name."""
 
     def __init__(self, left_out: LeftOut) -> None:

@@ -7,7 +7,7 @@ from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
 from proxy.errors import OVERFLOW, RATE_LIMIT, ProxyError
 from proxy.fronts.base import Front, named_event, new_id, token_counts
-from proxy.fronts.responses_request import Translation
+from proxy.fronts.responses_request import ResponsesTranslation
 from proxy.fronts.responses_tools import Declared
 from proxy.fronts.tools import custom_input
 from proxy.request.chat import ChatRequest, read_request
@@ -60,7 +60,7 @@ class Responses(Front):
 
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
-        translation = Translation(fields, self.left_out)
+        translation = ResponsesTranslation(fields, self.left_out)
         request = read_request(translation.body, media_follows_results=True)
         self._tools = translation.tools.declared
         self._response: Json = {

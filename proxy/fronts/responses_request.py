@@ -2,7 +2,7 @@
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.fronts.responses_tools import SEARCH, Tools, flat_name, tool_choice
+from proxy.fronts.responses_tools import SEARCH, ResponsesTools, flat_name, tool_choice
 from proxy.fronts.tools import LeftOut
 from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_of_file, text_part
@@ -25,11 +25,11 @@ _OPENAI_ONLY = (
 LOGPROBS = "message.output_text.logprobs"
 
 
-class Translation:
+class ResponsesTranslation:
     """Reads the items in order. One that no model can take becomes a note, so that the conversation goes on."""
 
     def __init__(self, fields: Fields, left_out: LeftOut) -> None:
-        self.tools = Tools(left_out)
+        self.tools = ResponsesTools(left_out)
         self._left_out = left_out
         self._messages: list[Json] = []
         self._unanswered = 0

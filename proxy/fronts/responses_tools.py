@@ -23,7 +23,7 @@ def flat_name(fields: Fields, namespace: str | None) -> str:
     return f"{namespace}__{fields.need('name', str)}" if namespace else fields.need("name", str)
 
 
-class Tools:
+class ResponsesTools:
     """Every tool that a request has declared, by the name that the model sees."""
 
     def __init__(self, left_out: LeftOut) -> None:

@@ -4,27 +4,27 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from proxy.core.events import Call, Folded, Reason, Rejected, fold
+from proxy.core.events import Call, Folded, Reason, Rejected, Repair, fold
 from proxy.trace import AttemptRecord, Cause, Step, Trace
 
 REPAIRS = {
-    "choice": "A value was spelt as its enum spells it. It differed in letter case or separators.",
-    "comment": "A comment in the JSON was dropped.",
-    "encoded_twice": "The arguments were JSON inside a string, and were decoded.",
-    "extra_closer": "A closing brace too many was dropped.",
-    "inner_quotes": "Quotes inside a string were not escaped.",
-    "invalid_escape": "An escape that JSON does not have kept its backslash.",
-    "invented_wrapper": "A wrapper that no dialect has, or a misspelt one, was taken off.",
-    "missing_closer": "A closing bracket or tag was missing.",
-    "missing_opener": "An opening tag or quote was missing.",
-    "name": "The tool's name was written in another letter case, or twice.",
-    "nested_arguments": "The arguments were nested under a second `arguments` key.",
-    "python_literal": "A Python literal stood for JSON.",
-    "raw_newline": "A string held a line break that was not escaped.",
-    "sent_twice": "The engine sent the arguments twice.",
-    "trailing_comma": "A trailing comma was dropped.",
-    "type": "A value was given the type that the tool's schema asks for.",
-    "unquoted_key": "A key had no quotes.",
+    Repair.CHOICE: "A value was spelt as its enum spells it. It differed in letter case or separators.",
+    Repair.COMMENT: "A comment in the JSON was dropped.",
+    Repair.ENCODED_TWICE: "The arguments were JSON inside a string, and were decoded.",
+    Repair.EXTRA_CLOSER: "A closing brace too many was dropped.",
+    Repair.INNER_QUOTES: "Quotes inside a string were not escaped.",
+    Repair.INVALID_ESCAPE: "An escape that JSON does not have kept its backslash.",
+    Repair.INVENTED_WRAPPER: "A wrapper that no dialect has, or a misspelt one, was taken off.",
+    Repair.MISSING_CLOSER: "A closing bracket or tag was missing.",
+    Repair.MISSING_OPENER: "An opening tag or quote was missing.",
+    Repair.NAME: "The tool's name was written in another letter case, or twice.",
+    Repair.NESTED_ARGUMENTS: "The arguments were nested under a second `arguments` key.",
+    Repair.PYTHON_LITERAL: "A Python literal stood for JSON.",
+    Repair.RAW_NEWLINE: "A string held a line break that was not escaped.",
+    Repair.SENT_TWICE: "The engine sent the arguments twice.",
+    Repair.TRAILING_COMMA: "A trailing comma was dropped.",
+    Repair.TYPE: "A value was given the type that the tool's schema asks for.",
+    Repair.UNQUOTED_KEY: "A key had no quotes.",
 }
 REMEDIES = {
     "one_call_a_turn": "Several calls in one turn were split into turns of one.",

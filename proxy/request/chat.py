@@ -123,7 +123,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
     limits = (fields.get("max_completion_tokens", int), fields.get("max_tokens", int))
     if (limit := next((limit for limit in limits if limit is not None), None)) is not None:
         options["max_tokens"] = limit
-    tools = _tools(fields)
+    tools = list(map(read_tool, fields.objects("tools")))
     allowed, forced = _allowed(fields, [tool.name for tool in tools])
     return ChatRequest(
         messages=read_messages(fields),
@@ -141,17 +141,14 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
     )
 
 
-def _tools(fields: Fields) -> list[Tool]:
-    tools = []
-    for declaration in fields.objects("tools"):
-        if declaration.data.get("type", "function") != "function":
-            raise declaration.wrong("type", "must be `function` or `custom`")
-        function = Fields(declaration.need("function", dict), declaration.name("function"))
-        if not function.need("name", str).strip():
-            raise function.wrong("name", "must not be empty")
-        parameters = function.get("parameters", dict) or {}
-        tools.append(Tool(function.data["name"], parameters, bool(function.get("strict", bool))))
-    return tools
+def read_tool(declaration: Fields) -> Tool:
+    """Returns the tool that a declaration in chat's form describes."""
+    if declaration.data.get("type", "function") != "function":
+        raise declaration.wrong("type", "must be `function` or `custom`")
+    function = Fields(declaration.need("function", dict), declaration.name("function"))
+    if not function.need("name", str).strip():
+        raise function.wrong("name", "must not be empty")
+    return Tool(function.data["name"], function.get("parameters", dict) or {}, bool(function.get("strict", bool)))
 
 
 def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:

@@ -4,7 +4,7 @@ from collections import deque
 from itertools import groupby
 
 from proxy import jsonio
-from proxy.core.events import Json
+from proxy.core.events import Json, Repair
 from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
@@ -144,7 +144,7 @@ def _arguments(arguments: object) -> str:
 def _repaired(text: str) -> str | None:
     repairs = Repairs()
     value = run_to_end(read_whole(text, repairs)) if len(text) < _MAX_REPAIRED else None
-    if not isinstance(value, Object) or "missing_closer" in repairs:
+    if not isinstance(value, Object) or Repair.MISSING_CLOSER in repairs:
         return None
     try:
         return "".join(piece or "" for piece in write(value, Schema({}), repairs))

@@ -12,7 +12,7 @@ from proxy import jsonio
 from proxy.core.events import Call, Json
 from proxy.core.tools.validation import problem_with
 from proxy.fronts import FRONTS
-from proxy.fronts.chat_request import Translation
+from proxy.fronts.chat_request import ChatTranslation
 from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
 
@@ -74,7 +74,7 @@ class Case:
     def chat_body(self) -> Json:
         """In the one API that every engine has."""
         if self.api == "chat":
-            return Translation(Fields(self.body)).body
+            return ChatTranslation(Fields(self.body)).body
         request = self.request
         tools = {"tools": request.declarations, "tool_choice": request.choice, "parallel_tool_calls": request.parallel}
         given = {key: value for key, value in tools.items() if value is not None and request.declarations}

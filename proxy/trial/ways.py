@@ -9,7 +9,8 @@ from typing import Any, TypeVar
 from proxy import jsonio
 from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import Call, Hint, Json, Reason, Rejected, fold
-from proxy.core.reply import Delta, Reply
+from proxy.core.reader import Delta, read_reply
+from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.validation import problem_with
 from proxy.engines.base import CHAT, Engine
 from proxy.errors import ProxyError
@@ -116,12 +117,10 @@ class Ways:
         """Whether a call, sound or not, is left in the text. Every dialect counts, whatever --dialect says."""
         policy = Policy(extra_dialects=self.policy.extra_dialects)
         ask = Ask(replace(request, tools=request.tools.only(request.tools.by_name), answer_schema=None))
-        reply = Reply(rules_for(ask, policy, self._learnt, live=False), None)
-        reply.feed(Delta(answer.content, answer.reasoning, finish="length" if answer.finish == "length" else "stop"))
-        while reply.step():
-            pass
+        whole = Delta(answer.content, answer.reasoning, finish="length" if answer.finish == "length" else "stop")
+        reply = run_to_end(read_reply(rules_for(ask, policy, self._learnt, live=False), whole))
         outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
-        return bool(outcomes) or Hint.UNREAD_MARKUP in reply.hints
+        return bool(outcomes) or Hint.UNREAD_MARKUP in reply.found.hints
 
 
 def _assembled(pieces: list[Json], request: ChatRequest) -> Call:

@@ -1,6 +1,7 @@
 """One attempt of one choice: its reply, and the events of it that have not gone out yet."""
 
 from proxy.core.events import Event, Logprobs, Outcome, Reasoning, Text
+from proxy.core.reader import Reader
 from proxy.core.reply import Reply
 from proxy.prompt.own_words import Complaint, Opening
 from proxy.prompt.plan import Ask
@@ -16,9 +17,9 @@ EVERYTHING: Held = (object,)
 class Attempt:
     """A reply with the ask that led to it. Its record notes what of it goes out."""
 
-    def __init__(self, ask: Ask, reply: Reply, record: AttemptRecord, held: Held) -> None:
+    def __init__(self, ask: Ask, reader: Reader, record: AttemptRecord, held: Held) -> None:
         self.ask = ask
-        self.reply = reply
+        self.reader = reader
         self.record = record
         self.tokens = 0
         """What it has taken of the token limit. It is an estimate if the engine did not count this reply alone."""
@@ -27,19 +28,23 @@ class Attempt:
         self._logprobs: list[tuple[int, Logprobs]] = []
         """Each with the place in the reply where its tokens end. They wait while their call may still be mended."""
 
+    @property
+    def reply(self) -> Reply:
+        return self.reader.reply
+
     def take(self, logprobs: Logprobs | None) -> list[Event]:
         """Returns the events that can go out after one more delta has been read."""
-        events = self.reply.take()
+        events = self.reader.take()
         if logprobs:
-            self._logprobs.append((self.reply.size, logprobs))
-        if self._logprobs and events and not self.reply.outcomes:
+            self._logprobs.append((self.reply.cursor.size, logprobs))
+        if self._logprobs and events and not self.reply.found.outcome_count:
             events += self._take_logprobs()
         return self._admit(events) if events else events
 
-    def start_over(self, reply: Reply) -> None:
+    def start_over(self, reader: Reader) -> None:
         """Takes another reading of the same tokens, while everything is held."""
-        self.reply = reply
-        self._held = [*(event for event in self._held if isinstance(event, Logprobs)), *reply.take()]
+        self.reader = reader
+        self._held = [*(event for event in self._held if isinstance(event, Logprobs)), *reader.take()]
 
     def release(self) -> list[Event]:
         """Returns what was held, and holds nothing from now on."""
@@ -55,11 +60,11 @@ class Attempt:
 
     def close(self) -> list[Event]:
         """Returns the last events that can go out. Failed markup becomes content here; calls are not among them."""
-        return self._admit([*self.reply.close(), *self._take_logprobs()])
+        return self._admit([*self.reader.close(), *self._take_logprobs()])
 
     def swap_logprobs(self, faulty: Outcome, answer: "Attempt", start: int | None = None) -> None:
         """Puts the answer's logprobs in the place of those of a faulty call, from `start` on if the rest was kept."""
-        candidate = self.reply.candidate_of(faulty)
+        candidate = self.reply.found.candidate_of(faulty)
         start = candidate.start if start is None else start
         answer.close()
         theirs = [(candidate.end, event) for event in answer._held if isinstance(event, Logprobs)]
@@ -100,6 +105,6 @@ class Attempt:
         raw = reply.raw
         if last is not None and last is not outcomes[-1]:
             outcomes = outcomes[: list(map(id, outcomes)).index(id(last)) + 1]
-            raw = raw[: reply.candidate_of(last).end]
+            raw = raw[: reply.found.candidate_of(last).end]
         said = "\n".join(filter(None, [reply.content, *(outcome.raw for outcome in outcomes)]))
         return Complaint(raw, self.finished_reasoning, said, reason)

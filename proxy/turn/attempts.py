@@ -6,9 +6,10 @@ from itertools import compress
 from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import Call, Choice, Event, Hint, Json, Logprobs, Outcome, Reason, Rejected
+from proxy.core.events import Call, Choice, Event, Json, Logprobs, Outcome, Reason, Rejected, Span
 from proxy.core.judge import Judge
-from proxy.core.reply import Delta, Reply
+from proxy.core.reader import Delta, Reader
+from proxy.core.reply import Reply
 from proxy.core.rules import Rules
 from proxy.core.tools.validation import Check, check_here
 from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
@@ -18,6 +19,7 @@ from proxy.request.chat import ChatRequest
 from proxy.trace import AttemptRecord, Cause, RawReply, Step, Trace
 from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
 from proxy.turn.checker import Checker
+from proxy.turn.ending import HINTS
 from proxy.turn.policy import Policy
 from proxy.upstream.stream import Generation, Stream
 
@@ -26,12 +28,6 @@ Emit = Callable[[list[Event]], Awaitable[None]]
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
 _CHARACTERS_PER_TOKEN = 3
-_WARNINGS = {
-    Hint.LONE_CLOSER: (
-        "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
-    ),
-    Hint.UNREAD_MARKUP: "Call markup was seen but not understood. --record or --inspect shows it.",
-}
 
 
 class ReplySource(Protocol):
@@ -94,9 +90,8 @@ class Attempts:
                 attempt.record.use("1 call" if count == 1 else f"{count} calls")
             if trace.detailed:
                 parsed_reasoning = "".join(reply.parsed_reasoning)
-                attempt.record.reply = RawReply(
-                    reply.raw, reply.spans, parsed_reasoning, reply.parsed_calls, reply.finish
-                )
+                spans = [*reply.found.spans, Span("ours", 0, len(reply.our_start))]
+                attempt.record.reply = RawReply(reply.raw, spans, parsed_reasoning, reply.parsed_calls, reply.finish)
 
     async def profile(self, request: ChatRequest) -> Profile:
         """Returns what is known now. A refusal may have changed it since the last attempt."""
@@ -123,12 +118,12 @@ class Attempts:
             raise
         finally:
             for attempt in attempts:
-                attempt.reply.stop_reading()
+                attempt.reader.stop_reading()
             await stream.close()
             self._note(attempts, stream)
-        replies = [attempt.reply for attempt in attempts]
-        empty = all(reply.empty for reply in replies)
-        self._source.finished(ask, stream, empty=empty, cut=all(reply.finish == "length" for reply in replies))
+        empty = not any(attempt.reader.size for attempt in attempts)
+        cut = all(attempt.reply.finish == "length" for attempt in attempts)
+        self._source.finished(ask, stream, empty=empty, cut=cut)
         return attempts
 
     def _begin(self, ask: Ask, stream: Stream, profile: Profile, held: Held) -> list[Attempt]:
@@ -143,10 +138,10 @@ class Attempts:
         )
         attempts = []
         for _ in range(ask.n):
-            reply = Reply(rules, opening.opened if opening else stream.opened)
+            reader = Reader(rules, opening.opened if opening else stream.opened)
             if opening and opening.text.strip():
-                reply.begin_with(opening.text)
-            attempts.append(Attempt(ask, reply, AttemptRecord(ask.cause, ask.step, profile), held))
+                reader.begin_with(opening.text)
+            attempts.append(Attempt(ask, reader, AttemptRecord(ask.cause, ask.step, profile), held))
         return attempts
 
     async def _read_afresh(self, attempt: Attempt) -> None:
@@ -155,18 +150,19 @@ class Attempts:
         first_new = new_outcomes(reply)[:1]
         if not reply.our_start or attempt.ask.cause is Cause.STALL or any(isinstance(o, Call) for o in first_new):
             return
-        afresh = reply.without_our_start()
+        afresh = Reader(reply.rules)
+        afresh.feed(Delta(reply.raw.removeprefix(reply.our_start), finish=reply.finish, stop=reply.stop))
         await self.checker.run(afresh.steps())
-        if afresh.is_only_calls:
+        if afresh.reply.is_only_calls:
             self._trace.fallbacks.append("The model began its call anew, so the start written for it was dropped.")
-            reply.stop_reading()
+            attempt.reader.stop_reading()
             attempt.start_over(afresh)
 
     async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit) -> None:
         """Feeds the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
         trace = self._trace
         first = attempts[0]
-        await self.checker.run(first.reply.steps())
+        await self.checker.run(first.reader.steps())
         has_enough = _enough_of(first, stream)
         begun = False
         stopped = False
@@ -174,13 +170,13 @@ class Attempts:
             events: list[Event] = []
             for delta in deltas:
                 attempt = attempts[delta.index]
-                reply = attempt.reply
-                reply.feed(delta)
-                while reply.step():
+                reader = attempt.reader
+                reader.feed(delta)
+                while reader.step():
                     await self.checker.pause()
-                unwanted = (stream.counts_as_it_goes and reply.ran_away) or (has_enough and has_enough())
-                if unwanted and not reply.finish:
-                    await self._end_early(reply)
+                unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
+                if unwanted and not reader.reply.finish:
+                    await self._end_early(reader)
                     stopped = all(other.reply.finish for other in attempts)
                 if len(attempts) > 1:
                     events.append(Choice(delta.index))
@@ -188,23 +184,23 @@ class Attempts:
                 if trace.first_token is None and not delta.is_empty:
                     trace.first_token = time.monotonic() - self._started
             # The status can still tell of a reply that ends before its first token.
-            if events or not (begun or (reply.empty and reply.finish)):
+            if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
                 await emit(events)
             for delta in deltas:
-                self._check(attempts[delta.index].reply)
+                self._check(attempts[delta.index].reader)
 
-    async def _end_early(self, reply: Reply) -> None:
-        reply.feed(Delta(finish="stop"))
-        await self.checker.run(reply.steps())
+    async def _end_early(self, reader: Reader) -> None:
+        reader.feed(Delta(finish="stop"))
+        await self.checker.run(reader.steps())
 
-    def _check(self, reply: Reply) -> None:
-        if broken := reply.broken:
+    def _check(self, reader: Reader) -> None:
+        if broken := reader.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
             raise ProxyError(
                 400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"
             )
-        if reply.held > self._policy.max_held:
+        if reader.held > self._policy.max_held:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
 
@@ -215,7 +211,7 @@ class Attempts:
             trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
         trace.extras |= stream.extras
         written = _count(usage, "completion_tokens")
-        sizes = [attempt.reply.written for attempt in attempts]
+        sizes = [attempt.reader.size - len(attempt.reply.our_start) for attempt in attempts]
         for attempt, size in zip(attempts, sizes, strict=True):
             if attempt is attempts[0]:
                 attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
@@ -225,8 +221,8 @@ class Attempts:
             self._made.append(attempt)
             trace.attempts.append(attempt.record)
             trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
-            for hint, warning in _WARNINGS.items():
-                if hint in attempt.reply.hints and not attempt.record.is_second:
+            for hint, warning in HINTS.items():
+                if hint in attempt.reply.found.hints and not attempt.record.is_second:
                     trace.warn(warning)
 
 
@@ -234,7 +230,7 @@ def new_outcomes(reply: Reply) -> list[Outcome]:
     """Returns the outcomes that the model wrote or finished in this attempt, and not those in our start of it."""
     if not reply.our_start:
         return reply.outcomes
-    is_new = (len(reply.our_start) <= reply.end_of(outcome) for outcome in reply.outcomes)
+    is_new = (len(reply.our_start) <= reply.found.candidate_of(outcome).end for outcome in reply.outcomes)
     return list(compress(reply.outcomes, is_new))
 
 
@@ -245,14 +241,15 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
     goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK or ask.cause is Cause.DOUBT
     if not goes_on_to_a_call:
         return None
-    longest_content = reply.content_size + _LONGEST_PREFACE
-    known = len(reply.outcomes)
+    found = reply.found
+    longest_content = reply.outbox.content_size + _LONGEST_PREFACE
+    known = found.outcome_count
     one_is_enough = ask.cause in (Cause.FAULTY_CALL, Cause.UNKNOWN_TOOL) or ask.request.parallel is False
 
     def has_enough() -> bool:
-        answers_in_words = len(reply.outcomes) == known and reply.content_size > longest_content
+        answers_in_words = found.outcome_count == known and reply.outbox.content_size > longest_content
         # An engine that counts only at the end would leave its tokens out of the usage.
-        has_gone_past_it = one_is_enough and stream.counts_as_it_goes and len(reply.outcomes) > known + 1
+        has_gone_past_it = one_is_enough and stream.counts_as_it_goes and found.outcome_count > known + 1
         return answers_in_words or has_gone_past_it
 
     return has_enough
@@ -260,7 +257,7 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
 
 def _check_room(attempts: list[Attempt], stream: Stream) -> None:
     """LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`."""
-    nothing_fitted = all(attempt.reply.empty and attempt.reply.finish == "length" for attempt in attempts)
+    nothing_fitted = all(not attempt.reader.size and attempt.reply.finish == "length" for attempt in attempts)
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
         message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
         raise ProxyError(400, message, OVERFLOW, param="messages")

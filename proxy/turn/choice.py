@@ -4,11 +4,12 @@ What was sound is never generated again: text that was sent stays, and so do sou
 """
 
 from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text, rejection
-from proxy.core.mending.faults import doubts, failed_calls
+from proxy.core.mending.faults import doubts
 from proxy.core.mending.stalls import announced_call, is_silent
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask
 from proxy.trace import Trace
+from proxy.turn import ending
 from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit, rules_for
@@ -20,9 +21,6 @@ from proxy.turn.forced import ForcedCall
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
 from proxy.turn.stalls import after_silence, announced_calls
-
-_SILENT = "The model ended its turn with neither an answer nor a call."
-_ANNOUNCED = "The model ended its turn where a call seemed to be due, and none came."
 
 
 class ChoiceRun:
@@ -71,15 +69,15 @@ class ChoiceRun:
         second = await FailedCalls(first, self._ladder).ask_again()
         await mender.run()  # a name that was mended may show a fault in the arguments
         self.calls = list(first.reply.calls)
-        self._sent = len(first.reply.sent_calls)
+        self._sent = len(first.reply.found.live_calls)
         if may_stall:
             await self._end_the_stall(first)
         if not second and self._ladder.reask:
             await self._settle_doubts(first)
         if second:
             first = await self._add(first, second)
-        elif any(not first.reply.rules.judge.is_answer(first.reply.candidate_of(c)) for c in failed_calls(first.reply)):
-            self._warn_of_failed_call(first)
+        elif ending.ends_in_a_failed_call(first.reply):
+            self._trace.warn(ending.LEFT_AS_CONTENT)
         if self._held and not self.calls:
             answer = await AnswerFormat(self._ladder, self._trace, self._emit).fit(first)
             self._last = answer or first
@@ -93,16 +91,16 @@ class ChoiceRun:
         cut = announced_call(first.reply)
         second = await announced_calls(first, cut, self._ladder) if cut and self._ladder.reask else None
         if await self._take_calls(second):
-            first.reply.discard_empty_opener()
+            first.reply.found.discard_empty_opener()
         elif cut or (is_silent(first.reply) and not self._held):
             self._trace.stalls += 1
-            self._trace.warn(_ANNOUNCED if cut else _SILENT)
+            self._trace.warn(ending.ANNOUNCED if cut else ending.SILENT)
 
     async def _settle_doubts(self, first: Attempt) -> None:
         in_doubt = doubts(first.reply)
         if in_doubt and await self._take_calls(await meant_calls(first, in_doubt, self._ladder)):
             called = {None, *(call.name for call in self.calls)}
-            first.reply.discard([doubt for doubt in in_doubt if doubt.name in called])
+            first.reply.found.discard([doubt for doubt in in_doubt if doubt.name in called])
 
     async def _take_calls(self, second: Attempt | None) -> bool:
         """Makes a second attempt's calls the choice's, once they are mended. Returns False if it has none."""
@@ -130,16 +128,13 @@ class ChoiceRun:
         if events := [*(attempt.release() if release else []), *attempt.close()]:
             await self._emit(events)
 
-    def _warn_of_failed_call(self, attempt: Attempt) -> None:
-        is_last = any(call is attempt.reply.outcomes[-1] for call in failed_calls(attempt.reply))
-        if is_last or any(call.reason is Reason.UNREADABLE for call in failed_calls(attempt.reply)):
-            self._trace.warn("The reply ends in a call that failed, so its markup was sent as content.")
-
     def last_events(self) -> list[Event]:
         """Returns the calls and the finish reason. Raises if a promise to the client cannot be kept."""
         assert self._last
         reply = self._last.reply
-        self._check_strict_calls()
+        if call := ending.broken_strict_call(self._request, self.calls):
+            self._trace.rejections.append(rejection(call, Reason.SCHEMA, call.problem or ""))
+            raise ending.strict_call_error(call)
         cut_in_a_call = any(isinstance(o, Rejected) and o.reason is Reason.CUT_OFF for o in reply.outcomes)
         if cut_in_a_call and not self.calls and self._policy.cut_off_is_error:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
@@ -147,17 +142,9 @@ class ChoiceRun:
         finish = "length" if self._ran_out_of_tokens else reply.finish or "stop"
         if self._request.forced and not self.calls:
             finish = self._finish_without_the_call(self._last)
-        reason = "tool_calls" if self.calls and finish == "stop" else finish
+        reason = ending.finish_reason(finish, has_calls=bool(self.calls))
         self._trace.finish = reason
         return [*self.calls[self._sent :], Finished(reason, reply.stop or None)]
-
-    def _check_strict_calls(self) -> None:
-        tools = self._request.tools.by_name
-        for call in self.calls:
-            if call.problem and call.name in tools and tools[call.name].strict:
-                self._trace.rejections.append(rejection(call, Reason.SCHEMA, call.problem))
-                message = f"The call to the strict tool {call.name} does not fit its schema: {call.problem}."
-                raise ProxyError(502, message, "invalid_tool_call")
 
     def _finish_without_the_call(self, last: Attempt) -> str:
         """Returns the finish reason if the reply was only cut off before its forced call, and raises otherwise."""
@@ -165,7 +152,6 @@ class ChoiceRun:
         if not has_answered and (last.reply.cut or self._ladder.is_out_of_tokens):
             return "length" if self._ladder.is_out_of_tokens else last.reply.finish or "stop"
         if not self._request.has_own_grammar:
-            message = "tool_choice demands a call, but the model gave none that can be used."
-            raise ProxyError(502, message, "no_tool_call")
+            raise ending.no_call_error()
         self._trace.warn("tool_choice demands a call, but the client's own grammar decided the reply, and it has none.")
         return last.reply.finish or "stop"

@@ -8,7 +8,7 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import Call, Reason, Rejected
-from proxy.core.mending.faults import failed_calls
+from proxy.core.mending.faults import failed_calls, leaves_the_model_stuck, misdirected_calls
 from proxy.core.mending.names import Misnamed, misnamed
 from proxy.prompt.constraint import MAX_CALLS
 from proxy.prompt.plan import Ask
@@ -44,12 +44,7 @@ class FailedCalls:
 
     @property
     def _failed(self) -> list[Rejected]:
-        judge = self._reply.rules.judge
-        return [
-            call
-            for call in failed_calls(self._reply)
-            if call.name not in judge.tools.allowed and not judge.is_answer(self._reply.candidate_of(call))
-        ]
+        return misdirected_calls(self._reply)
 
     async def _continue_before_the_name(self, found: Misnamed) -> None:
         """From here the model has to write some name, so this step is only for one that is spelt like a tool's."""
@@ -76,7 +71,7 @@ class FailedCalls:
         if len(picked) != 1 or not self._is_open(found):
             return False
         (name,) = picked
-        self._reply.put_in_place_of(found.call, found.meant[name])
+        self._reply.found.put_in_place_of(found.call, found.meant[name])
         second.record.use(f"the name {name}")
         return True
 
@@ -91,7 +86,7 @@ class FailedCalls:
             if not calls or any(call.problem for call in calls):
                 return None
             if not [found for found in self._misnamed if self._rename(found, calls, second)]:
-                self._reply.discard(list(failed))
+                self._reply.found.discard(list(failed))
                 return second
             return self._first
 
@@ -101,8 +96,7 @@ class FailedCalls:
     async def _complain(self) -> Attempt | None:
         failed = self._failed
         misspelt = [found for found in self._misnamed if self._is_open(found)]
-        ends_in_one = bool(failed) and failed[-1] is self._reply.outcomes[-1]
-        if not (ends_in_one or misspelt or any(call.reason is Reason.UNREADABLE for call in failed)):
+        if not (misspelt or leaves_the_model_stuck(self._reply, failed)):
             return None
         may_call_any = any(call.reason is not Reason.UNKNOWN_TOOL for call in failed)
         meant = ", ".join(dict.fromkeys(name for found in misspelt for name in found.meant))
@@ -127,7 +121,7 @@ class FailedCalls:
         is_sound = reply.finish == "stop" and not failed_calls(reply) and not any(call.problem for call in fresh)
         if not is_sound or not (reply.calls or reply.content.strip()) or (fresh and not may_call_any):
             return None
-        self._reply.discard(list(self._failed))
+        self._reply.found.discard(list(self._failed))
         return second
 
     @property

@@ -106,7 +106,7 @@ class CallMender:
             self._trace.rejections.append(rejection(fault.call, Reason.SCHEMA, fault.call.problem or ""))
         kept_until = fault.cut.offset if fault.cut and second.reply.our_start else None
         self._first.swap_logprobs(fault.call, second, kept_until)
-        self._reply.put_in_place_of(fault.call, mended)
+        self._reply.found.put_in_place_of(fault.call, mended)
         second.record.use(_what_was_taken(fault, arguments))
         return mended
 

@@ -8,7 +8,8 @@ from dataclasses import replace
 
 from proxy.core.events import Event, Text
 from proxy.core.mending.faults import doubts, failed_calls
-from proxy.core.reply import Delta, Reply
+from proxy.core.reader import Delta, Reader
+from proxy.core.reply import Reply
 from proxy.core.rules import Rules
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
@@ -32,28 +33,31 @@ class CallWatch:
     def __init__(self, rules: Rules, ladder: Ladder, emit: Emit) -> None:
         tools = rules.judge.tools
         self._rules = replace(rules, judge=replace(rules.judge, tools=tools.only(tools.by_name)))
-        self._reading = Reply(self._rules, None)
+        self._reader = Reader(self._rules)
         self._ladder = ladder
         self._emit = emit
         self._held: list[Event] = []
 
+    @property
+    def _has_words(self) -> bool:
+        return self._reader.reply.outbox.content_size > 0
+
     async def emit(self, events: list[Event]) -> None:
-        if not self._reading.content_size:
+        if not self._has_words:
             words = [event for event in events if isinstance(event, WORDS)]
             self._held += words
             events = [event for event in events if not isinstance(event, WORDS)]
-            await self._read(self._reading, Delta("".join(event.text for event in words if isinstance(event, Text))))
-        if self._reading.content_size:
+            await self._read(self._reader, Delta("".join(event.text for event in words if isinstance(event, Text))))
+        if self._has_words:
             events += self._take()
         await self._emit(events)
 
     async def settle(self, first: Attempt) -> Attempt:
         """Returns the attempt whose words the client gets, and sends those that were held."""
         await self.emit(first.close())
-        await self._read(self._reading, Delta(finish=first.reply.finish, stop=first.reply.stop))
-        self._reading.stop_reading()
+        await self._read(self._reader, Delta(finish=first.reply.finish, stop=first.reply.stop))
         second = None
-        if self._held and _is_only_call_markup(self._reading):
+        if self._held and _is_only_call_markup(self._reader.reply):
             complaints = (first.complaint(_IN_WORDS),)
             ask = Ask(first.ask.request, cause=Cause.FORBIDDEN_CALL, step=Step.COMPLAIN, complaints=complaints)
             second = await self._ladder.climb([ask], self._use)
@@ -66,13 +70,12 @@ class CallWatch:
 
     async def _use(self, second: Attempt) -> Attempt | None:
         second.close()
-        reading = Reply(self._rules, None)
-        await self._read(reading, Delta(second.reply.content, finish=second.reply.finish))
-        return second if reading.content.strip() and not reading.outcomes else None
+        reader = Reader(self._rules)
+        await self._read(reader, Delta(second.reply.content, finish=second.reply.finish))
+        return second if reader.reply.content.strip() and not reader.reply.outcomes else None
 
-    async def _read(self, reading: Reply, delta: Delta) -> None:
-        reading.feed(delta)
-        await self._ladder.checker.run(reading.steps())
+    async def _read(self, reader: Reader, delta: Delta) -> None:
+        await self._ladder.checker.run(reader.read(delta))
 
     def _take(self) -> list[Event]:
         events = self._held
@@ -80,5 +83,5 @@ class CallWatch:
         return events
 
 
-def _is_only_call_markup(reading: Reply) -> bool:
-    return bool(reading.calls or failed_calls(reading) or doubts(reading)) and not reading.content.strip()
+def _is_only_call_markup(reply: Reply) -> bool:
+    return bool(reply.calls or failed_calls(reply) or doubts(reply)) and not reply.content.strip()

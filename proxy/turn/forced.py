@@ -57,7 +57,8 @@ class ForcedCall:
         request = self._ladder.request
         ask = Ask(request, options={"stop": [*request.stop_strings, closer]}, cause=Cause.FORCED_CALL, step=Step.THINK)
         thought = await self._ladder.demand(ask, self._emit, WORDS)
-        thought.reply.forget_stop(closer)
+        if thought.reply.stop == closer:  # that stop string was ours, so the reply counts as ended by the model
+            thought.reply.stop = None
         # A model that can also answer without thinking may have done so, in words.
         if thought.reply.content and not thought.reply.outcomes:
             self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
@@ -78,8 +79,8 @@ class ForcedCall:
         is_bound = (await self._ladder.profile()).constrains
         attempt = await self._ladder.demand(ask, self._emit, WORDS if is_bound else NOTHING)
         reply = attempt.reply
-        if len(reply.calls) == MAX_CALLS and not reply.sent_calls:
-            reply.drop_repeats()
+        if len(reply.calls) == MAX_CALLS and not reply.found.live_calls:
+            reply.found.drop_repeats()
         if reply.calls or reply.finish != "length":
             await self._emit(attempt.release())
         return attempt
@@ -94,5 +95,5 @@ class ForcedCall:
 
 def _has_begun_arguments(reply: Reply) -> bool:
     """Whether an unreadable call has come so far that some of it may be sound."""
-    written = (reply.candidate_of(call).arguments for call in faulty_calls(reply))
+    written = (reply.found.candidate_of(call).arguments for call in faulty_calls(reply))
     return any(isinstance(arguments, Object) and arguments.pairs for arguments in written)

@@ -6,7 +6,7 @@ from contextlib import suppress
 from typing import Any, NamedTuple, Protocol
 
 from proxy.core.events import Json
-from proxy.core.reply import Delta
+from proxy.core.reader import Delta
 from proxy.errors import EngineError, ProxyError, refusal
 from proxy.profile import Profile
 from proxy.upstream.sse import EventSplitter, Repeats

@@ -75,7 +75,7 @@ def test_it_takes_files_as_people_save_them(parse, tools, encoding):
 
 
 @pytest.mark.parametrize(
-    ("tools", "message"), [("[\n{", "tools.json:2: this is not JSON"), ({}, "list of tools"), ([{}], "function.name")]
+    ("tools", "message"), [("[\n{", "tools.json:2: this is not JSON"), ({}, "list of tools"), ([{}], "tools[0].name")]
 )
 def test_a_wrong_tools_file_says_what_is_wrong(parse, tools, message):
     assert message in parse("", tools=tools)

@@ -15,8 +15,8 @@ def test_case_reads_right_in_every_chunking(case):
 def test_live_fragments_join_to_the_text_of_whole_mode(case):
     for pieces in chunkings(case):
         whole, live = read_case(case, pieces), read_case(case, pieces, live=True)
-        if live.reply.broken:
-            assert live.reply.broken.detail in [getattr(outcome, "detail", None) for outcome in whole.reply.outcomes]
+        if live.broken:
+            assert live.broken.detail in [getattr(outcome, "detail", None) for outcome in whole.reply.outcomes]
         else:
             assert live.streamed_calls == whole.reading.calls
             assert live.reading == whole.reading

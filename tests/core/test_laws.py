@@ -10,6 +10,7 @@ from hypothesis import strategies as st
 
 from bench.slips import measure
 from proxy.core.dialects.table import DIALECTS
+from proxy.core.events import Reason, Rejected
 from proxy.core.scan.markers import markers
 from tests.support.cases import CASES, TOKEN, typed
 from tests.support.reading import read, read_case
@@ -155,17 +156,22 @@ def test_no_input_raises_and_any_chunking_agrees(seed):
         assert by_character.reply.outcomes == whole.reply.outcomes, raw
         assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole.reading.calls), raw
         live = read_case(case, TOKEN.findall(raw), live=True)
-        assert live.reply.broken or live.streamed_calls == whole.reading.calls, raw
+        assert live.broken or live.streamed_calls == whole.reading.calls, raw
 
 
 @pytest.mark.parametrize("seed", range(4))
-def test_text_is_lost_only_where_something_was_found(seed):
+def test_a_word_put_anywhere_reaches_the_client_or_is_in_markup_that_was_reported(seed):
     rng = random.Random(seed)
     for _ in range(500):
         case, raw = damaged(rng)
-        outcome = read_case(case, [raw])
-        if all(span.kind == "rejected" for span in outcome.reply.spans):
-            assert outcome.reading.content == raw
+        tokens = TOKEN.findall(raw)
+        tokens.insert(rng.randint(0, len(tokens)), " Zanzibar is far. ")
+        outcome = read_case(case, tokens)
+        reading = outcome.reading
+        withheld = [one for one in outcome.reply.outcomes if isinstance(one, Rejected) and one.withheld]
+        places = [reading.content, reading.reasoning, *(call.raw for call in outcome.reply.calls)]
+        has_run_away = any(one.reason is Reason.INVENTED_RESULT for one in withheld)
+        assert has_run_away or "Zanzibar" in "".join([*places, *(one.raw for one in withheld)]), "".join(tokens)
 
 
 @pytest.mark.parametrize("live", [False, True], ids=["whole", "live"])

@@ -4,7 +4,7 @@ import pytest
 
 from bench.linear import HOSTILE, TOOLS
 from proxy.core.events import Fragment, Started, Text
-from proxy.core.reply import Delta
+from proxy.core.reader import Delta
 from proxy.core.scan.cursor import Cursor
 from tests.support.reading import feed, read, read_case, start
 
@@ -25,9 +25,9 @@ from tests.support.reading import feed, read, read_case, start
     ],
 )
 def test_prose_waits_only_while_it_may_become_markup(steps):
-    reply = start({"tools": TOOLS})
+    reader = start({"tools": TOOLS})
     released = [
-        "".join(event.text for event in feed(reply, Delta(text)) if isinstance(event, Text)) for text, _ in steps
+        "".join(event.text for event in feed(reader, Delta(text)) if isinstance(event, Text)) for text, _ in steps
     ]
     assert released == [expected for _, expected in steps]
 

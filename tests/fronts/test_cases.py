@@ -89,7 +89,7 @@ def test_case_gives_the_same_calls_on_every_front(setup, case):
     engine, sdks = setup
     pieces = case.get("deltas") or TOKEN.findall(case["raw"])
     engine.prompt_end = prompt_end(case)
-    breaks_live = read_case(case, pieces, live=True).reply.broken
+    breaks_live = read_case(case, pieces, live=True).broken
     for front in (sdks.chat, sdks.responses, sdks.messages):
         for live in ("false", "true"):
             engine.script(Say(pieces, case.get("finish", "stop")))

@@ -2,10 +2,11 @@
 
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Fragment, Started
-from proxy.core.mending.faults import doubts, failed_calls, faulty_calls
-from proxy.core.mending.stalls import announced_call, is_silent
-from proxy.core.reply import Delta, Reply
+from proxy.core.events import Call, Fragment, Rejected, Started
+from proxy.core.mending.shortfalls import shortfalls
+from proxy.core.reader import Delta, Reader
+from proxy.core.reply import Reply
+from proxy.core.scan.cursor import run_to_end
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
 from proxy.request.chat import read_request
@@ -21,6 +22,7 @@ class Outcome:
     reply: Reply
     events: list
     asked_again: bool
+    broken: Rejected | None
 
     @property
     def streamed_calls(self):
@@ -45,34 +47,31 @@ def request_of(case):
 
 def start(case, *, live=False):
     rules = rules_for(Ask(request_of(case)), Policy(), Profile(), live=live)
-    return Reply(rules, rules.vocabulary.opened_by(prompt_end(case)))
+    return Reader(rules, rules.vocabulary.opened_by(prompt_end(case)))
 
 
-def feed(reply, delta):
-    reply.feed(delta)
-    while reply.step():
-        pass
-    return reply.take()
+def feed(reader, delta):
+    return run_to_end(reader.read(delta))
 
 
 def read_case(case, pieces, **options):
-    reply, events = start(case, **options), []
+    reader, events = start(case, **options), []
     for piece in pieces:
         if isinstance(piece, str):
-            events += feed(reply, Delta(piece))
+            events += feed(reader, Delta(piece))
         else:
             reasoning = piece.get("reasoning_content") or piece.get("reasoning") or ""
             delta = Delta(piece.get("content") or "", reasoning, piece.get("tool_calls"))
-            events += feed(reply, delta)
-    events += feed(reply, Delta(finish="length" if case.get("finish") == "length" else "stop"))
-    asked_again = bool(
-        faulty_calls(reply) or failed_calls(reply) or doubts(reply) or announced_call(reply) or is_silent(reply)
-    )
+            events += feed(reader, delta)
+    events += feed(reader, Delta(finish="length" if case.get("finish") == "length" else "stop"))
+    events += reader.close()
+    reply = reader.reply
+    asked_again = bool(shortfalls(reply))
     if forbids_calls(request_of(case)):
         asked_again = read_case(case | {"request": {}}, pieces).reply.is_only_calls
-    events += reply.close() + reply.calls[len(reply.sent_calls) :]
+    events += reply.calls[len(reply.found.live_calls) :]
     calls = [(call.name, call.arguments) for call in reply.calls]
-    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again)
+    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again, reader.broken)
 
 
 def read(raw, tools, *, size=None, finish="stop", **options):

@@ -1,30 +1,120 @@
-"""Live mode: a call goes out while it is still being read. Whole mode never comes here."""
+"""Live mode, in which a call goes out while it is still being read."""
 
-from collections.abc import Iterator
+from collections import deque
+from collections.abc import Iterable, Iterator
 
-from proxy.core.events import Call, Event, Fragment, Outcome, Reason, rejection
+from proxy.core.delivery.entries import Finding
+from proxy.core.delivery.findings import Findings
+from proxy.core.delivery.outbox import Outbox
+from proxy.core.delivery.repeats import LONGEST_CYCLE
+from proxy.core.events import Call, Fragment, Outcome, Reason, Rejected, Started, rejection
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
 from proxy.core.values.writer import write
 
 
-class LiveCall:
+class LiveCalls:
+    """Sends the calls of one reply as they are written, one at a time and in their order."""
+
+    def __init__(self, found: Findings, outbox: Outbox, *, first_only: bool) -> None:
+        self.broken: Rejected | None = None
+        """Why a call that was started cannot be finished."""
+        self._found = found
+        self._outbox = outbox
+        self._first_only = first_only
+        self._current: _LiveCall | None = None
+        self._latest: deque[Call] = deque(maxlen=LONGEST_CYCLE)
+        self._passed_over: list[Finding] = []
+        """Calls that could not go out live. They are sent whole before the next one that can."""
+
+    def start(self, candidate: Candidate, tool: Tool) -> None:
+        """Begins to send a call whose arguments are still being read, if nothing before it has to wait."""
+        is_one_too_many = self._first_only and self._found.call_count > 0
+        if self._current or self.broken or is_one_too_many or not isinstance(candidate.arguments, Object):
+            return
+        is_faulty = (isinstance(one.outcome, Call) and one.outcome.problem for one in self._passed_over)
+        if any(is_faulty) or self._found.has_waiting_markup:
+            return  # an earlier call may yet be replaced
+        self._current = _LiveCall(candidate, candidate.arguments, tool, self._latest)
+        self._outbox.defer_text()
+        self._announce_if_new(self._current)
+
+    def _announce_if_new(self, current: "_LiveCall") -> None:
+        if current.is_announced or current.may_be_a_repeat:
+            return
+        for finding in self._passed_over:
+            finding.went_out_live = True
+        self._outbox.add_call_events(*(one.outcome for one in self._passed_over if isinstance(one.outcome, Call)))
+        self._outbox.add_call_events(Started(current.tool.name))
+        self._passed_over.clear()
+        current.is_announced = True
+
+    def follow(self) -> None:
+        """Sends what has become certain of the current call's arguments."""
+        if current := self._current:
+            current.follow()
+            self._announce_if_new(current)
+            if current.is_announced and (fragment := current.take_fragment()):
+                self._outbox.add_call_events(Fragment(fragment))
+
+    def is_current(self, candidate: Candidate) -> bool:
+        return self._current is not None and self._current.candidate is candidate
+
+    def decide(self, finding: Finding) -> None:
+        """Takes note of a new finding. That of the current call becomes a rejection if the call cannot be finished."""
+        current = self._current if self.is_current(finding.candidate) else None
+        if current and current.is_announced:
+            finding.outcome = current.checked(finding.outcome)
+            finding.went_out_live = True
+            if isinstance(finding.outcome, Call):
+                current.verdict = finding.outcome
+            else:
+                self._break_off(finding.outcome)
+        elif current:
+            self._current = None
+            self._outbox.resume_text()
+        if isinstance(finding.outcome, Call):
+            self._latest.append(finding.outcome)
+            self._passed_over += [] if finding.went_out_live else [finding]
+
+    def confirm(self) -> None:
+        """Finishes the current call, now that it is clear that nothing of it is left over."""
+        current = self._current
+        if current and current.verdict:
+            self._current = None
+            self._outbox.add_call_events(Fragment(current.rest_of(current.verdict)), current.verdict)
+            self._outbox.resume_text()
+
+    def take_back(self, findings: list[Finding], rejected: Rejected) -> None:
+        """Notes that the latest findings have proved to be no calls. One that has gone out breaks the reply."""
+        if any(finding.went_out_live for finding in findings):
+            self._break_off(rejected)
+        gone = {id(finding.outcome) for finding in findings}
+        while self._passed_over and id(self._passed_over[-1].outcome) in gone:
+            self._passed_over.pop()
+        while self._latest and id(self._latest[-1]) in gone:
+            self._latest.pop()
+
+    def _break_off(self, rejected: Rejected) -> None:
+        self.broken = self.broken or rejected
+        self._current = None
+
+
+class _LiveCall:
     """One call that may go out live. It follows the tree of its arguments as the reader fills it."""
 
-    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool, previous: list[Call]) -> None:
+    def __init__(self, candidate: Candidate, arguments: Object, tool: Tool, earlier: Iterable[Call]) -> None:
         self.candidate = candidate
-        self.name = tool.name
-        self.deferred: list[Event] = []
-        """Text that came meanwhile. It must not stand between two fragments."""
-        self.announced = False
-        self.call: Call | None = None
-        """Its verdict, while the last brace waits to see that nothing of the call is left over."""
+        self.tool = tool
+        self.is_announced = False
+        self.verdict: Call | None = None
+        """The call as it was judged. Its last brace still waits, in case some of the call is left over."""
         self._pieces = _pieces(arguments, tool)
         self._known: list[str] = []
         self._sent = 0
-        self._repeated = [call.arguments for call in previous if call.name == tool.name]
-        """The arguments of the calls before, for as long as this one may be the same again."""
+        self._repeated = [call.arguments for call in earlier if call.name == tool.name]
+        """The arguments of earlier calls, for as long as this call may be the same again."""
         self._matched = 0
 
     @property
@@ -32,7 +122,7 @@ class LiveCall:
         return bool(self._repeated)
 
     def follow(self) -> None:
-        """Take what has become certain since the last time."""
+        """Collects the pieces of the arguments that have become certain since the last time."""
         try:
             while (piece := next(self._pieces, None)) is not None:
                 self._known.append(piece)
@@ -41,24 +131,24 @@ class LiveCall:
         except UnreadableError:
             pass  # the verdict will say so
 
-    def fragments(self) -> list[Event]:
+    def take_fragment(self) -> str:
         fragment = "".join(self._known[self._sent :])
         self._sent = len(self._known)
-        return [Fragment(fragment)] if fragment else []
+        return fragment
 
-    def checked(self, outcome: Outcome, *, strict: bool) -> Outcome:
-        """The outcome, given that what was sent cannot be taken back or asked for again."""
+    def checked(self, outcome: Outcome) -> Outcome:
+        """Returns the outcome, given that what was sent can neither be taken back nor asked for again."""
         if not isinstance(outcome, Call):
             return outcome
-        if strict and outcome.problem:
+        if self.tool.strict and outcome.problem:
             return rejection(outcome, Reason.SCHEMA, outcome.problem)
         if not outcome.arguments.startswith("".join(self._known[: self._sent])):
             return rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
         return outcome
 
-    def last_events(self, call: Call) -> list[Event]:
-        rest = call.arguments[sum(map(len, self._known[: self._sent])) :]
-        return [Fragment(rest), call, *self.deferred]
+    def rest_of(self, call: Call) -> str:
+        """Returns the part of the call's arguments that has not been sent."""
+        return call.arguments[sum(map(len, self._known[: self._sent])) :]
 
 
 def _pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:

@@ -8,6 +8,7 @@ from functools import lru_cache
 from proxy.core.dialects.table import Dialect, Pair, Shape
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.dialects.well_formed import DialectError, check_dialect
+from proxy.core.events import Repair
 from proxy.core.judge import Judge
 from proxy.core.learning.boundaries import boundary_tokens, turn_end, turn_header
 from proxy.core.learning.call_start import CallStart, call_start
@@ -23,8 +24,10 @@ from proxy.core.learning.renderings import (
 )
 from proxy.core.learning.rows import LEARNT, rows_for, template
 from proxy.core.learning.turns import MARKER, USUAL_GAPS, Gaps, Turns
-from proxy.core.reply import Delta, Reply
+from proxy.core.reader import Delta, read_reply
+from proxy.core.reply import Reply
 from proxy.core.rules import Rules
+from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.toolset import Tool, Toolset
 
 
@@ -98,12 +101,8 @@ def _tokens(*markers: str) -> tuple[str, ...]:
 
 
 def _read(text: str, vocabulary: Vocabulary, opened: str | None = None) -> Reply:
-    reply = Reply(Rules(vocabulary, Judge(Toolset([Tool(NAME, PARAMETERS)])), only_dialects=True), opened)
-    reply.feed(Delta(text, finish="stop"))
-    while reply.step():
-        pass
-    reply.close()
-    return reply
+    rules = Rules(vocabulary, Judge(Toolset([Tool(NAME, PARAMETERS)])), only_dialects=True)
+    return run_to_end(read_reply(rules, Delta(text, finish="stop"), opened))
 
 
 def _reads_calls(turns: Turns, vocabulary: Vocabulary) -> bool:
@@ -112,7 +111,7 @@ def _reads_calls(turns: Turns, vocabulary: Vocabulary) -> bool:
             reply = _read(text, vocabulary)
             read = [json.loads(call.arguments) for call in reply.calls]
             # A wrapper that was only guessed to be one would not be asked for as a special token.
-            guessed = any("invented_wrapper" in call.repairs for call in reply.calls)
+            guessed = any(Repair.INVENTED_WRAPPER in call.repairs for call in reply.calls)
             if read != [json.loads(arguments(pair)) for pair in values] or reply.content.strip() or guessed:
                 return False
     return True

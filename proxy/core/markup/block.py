@@ -10,6 +10,7 @@ import re
 
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Wrapper
+from proxy.core.events import Repair
 from proxy.core.markup.arguments import NAME_CHARACTER, ArgumentReader, declared_name
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import EnvelopeReader
@@ -87,7 +88,7 @@ class Block:
         candidate.end = cursor.at
         self.end = cursor.at
         if wrappers.holds(INVENTED):
-            candidate.repairs.add("invented_wrapper")
+            candidate.repairs.add(Repair.INVENTED_WRAPPER)
         self.candidates.append(candidate)
         self._bare += [candidate] if candidate.bare else []
         wrappers.calls += 1
@@ -168,7 +169,7 @@ class Block:
         if entry is None and not known and not (invented and not last.bare):
             return False
         if invented:
-            last.repairs.add("invented_wrapper")
+            last.repairs.add(Repair.INVENTED_WRAPPER)
         self.end = self._cursor.at
         if entry and entry.calls_before == len(self.candidates) - 1 and not self._listed:
             # The wrapper was this call's alone.
@@ -176,7 +177,7 @@ class Block:
             last.end = self.end
         elif entry is None and last.bare and hit.template in vocabulary.closers:
             # {"name": "f", "arguments": {}}</tool_call>: the closer vouches for it.
-            last.repairs.add("missing_opener")
+            last.repairs.add(Repair.MISSING_OPENER)
             while self._bare:
                 self._bare.pop().bare = False
         return True
@@ -198,7 +199,7 @@ class Block:
         if first in "}]);":
             self.end = cursor.at
         if first in "})":
-            self.candidates[-1].repairs.add("extra_closer")
+            self.candidates[-1].repairs.add(Repair.EXTRA_CLOSER)
         return None
 
     def _envelope(self, start: int) -> Reading[Candidate]:

@@ -3,6 +3,7 @@
 {"name": "get_weather", "arguments": {"city": "Oslo"}}
 """
 
+from proxy.core.events import Repair
 from proxy.core.judge import ARGUMENT_KEYS
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.scan.cursor import Cursor, Reading
@@ -38,7 +39,7 @@ class EnvelopeReader:
             raise NoCallError
         if "description" in candidate.stray_keys and self._is_definition():
             raise UnreadableError("this is the tool's definition, not a call")
-        if candidate.arguments is None and "missing_closer" in candidate.repairs and cursor.starved:
+        if candidate.arguments is None and Repair.MISSING_CLOSER in candidate.repairs and cursor.starved:
             raise UnreadableError("no arguments follow the name")
         yield from refuse_more_keys(cursor)
 

@@ -8,6 +8,7 @@ It knows brackets, strings and closers, and nothing of why the body failed.
 import re
 from dataclasses import dataclass, field
 
+from proxy.core.events import Repair
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Markers, markers
@@ -46,7 +47,7 @@ def read_or_skip(
     start = context.cursor.at
     try:
         yield from body
-        if "missing_closer" in candidate.repairs and not tags:
+        if Repair.MISSING_CLOSER in candidate.repairs and not tags:
             candidate.stopped_by_opener = bool((yield from cursor.sees(context.vocabulary.call_openers)))
         return candidate
     except UnreadableError as error:

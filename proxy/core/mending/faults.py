@@ -58,7 +58,7 @@ def faulty_calls(reply: Reply) -> list[Outcome]:
     if reply.finish != "stop":
         return []
     allowed = reply.rules.judge.tools.allowed
-    sent = set(map(id, reply.sent_calls))
+    sent = set(map(id, reply.found.live_calls))
     unreadable = {id(o) for o in failed_calls(reply) if o.reason is Reason.UNREADABLE and o.name in allowed}
     faulty = [
         outcome
@@ -72,7 +72,24 @@ def failed_calls(reply: Reply) -> list[Rejected]:
     """Returns the failed markup in which the model has ended its turn, if one more call could be sent."""
     if reply.cut or (reply.rules.first_only and reply.calls):
         return []
-    return [outcome for outcome in reply.trailing_outcomes if isinstance(outcome, Rejected) and outcome.is_failed_call]
+    return [
+        outcome for outcome in reply.found.trailing_outcomes if isinstance(outcome, Rejected) and outcome.is_failed_call
+    ]
+
+
+def misdirected_calls(reply: Reply) -> list[Rejected]:
+    """Returns the failed calls that name neither a tool that may be called nor the client's answer format."""
+    judge = reply.rules.judge
+    return [
+        call
+        for call in failed_calls(reply)
+        if call.name not in judge.tools.allowed and not judge.is_answer(reply.found.candidate_of(call))
+    ]
+
+
+def leaves_the_model_stuck(reply: Reply, failed: list[Rejected]) -> bool:
+    """Returns whether one of these is unreadable or ends the reply. An invented tool before a sound call is neither."""
+    return any(call is reply.outcomes[-1] or call.reason is Reason.UNREADABLE for call in failed)
 
 
 def doubts(reply: Reply) -> list[Rejected]:
@@ -88,7 +105,7 @@ def schema_fault(reply: Reply, call: Call, violations: list[Violation]) -> Fault
     """Returns the fault of a call that could be read, and breaks its schema at these places."""
     tool = reply.rules.judge.tools.by_name[call.name]
     arguments = loads(call.arguments)
-    candidate = reply.candidate_of(call)
+    candidate = reply.found.candidate_of(call)
     text = text_around(reply, call)
     # Going on from a key would make the model write a value for it.
     may_go = any(may_be_left_out(violation, arguments) for violation in violations)
@@ -107,7 +124,7 @@ def may_be_left_out(violation: Violation, arguments: Json) -> bool:
 
 def text_around(reply: Reply, outcome: Outcome) -> str | None:
     """Returns the reply's text, unless the engine sent the call apart from it, as a parsed call or as reasoning."""
-    candidate = reply.candidate_of(outcome)
+    candidate = reply.found.candidate_of(outcome)
     text = reply.raw
     start = text[candidate.start : candidate.end][:_LONGEST_LEAD]
     return text if candidate.dialect != PARSED_BY_ENGINE and start and start in outcome.raw else None

@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, replace
 from difflib import SequenceMatcher
 
-from proxy.core.events import Call, Reason, Rejected
+from proxy.core.events import Call, Reason, Rejected, Repair
 from proxy.core.mending.arguments import loads
 from proxy.core.mending.faults import Cut, text_around
 from proxy.core.reply import Reply
@@ -44,7 +44,7 @@ class Misnamed:
 
 def misnamed(reply: Reply, call: Rejected) -> Reading[Misnamed | None]:
     """Returns the tools that a call's arguments show, or None if the model has invented the tool."""
-    name = reply.candidate_of(call).name or ""
+    name = reply.found.candidate_of(call).name or ""
     unchecked = yield from as_call_to(reply, call, Tool(name, {}))
     if call.reason is not Reason.UNKNOWN_TOOL or unchecked is None:
         return None
@@ -59,18 +59,18 @@ def misnamed(reply: Reply, call: Rejected) -> Reading[Misnamed | None]:
     for tool in (alike or (tools if keys else []))[:_MAX_TOOLS]:
         renamed = yield from as_call_to(reply, call, tool)
         if renamed and (alike or not renamed.problem):
-            meant[tool.name] = replace(renamed, repairs=tuple(sorted({*renamed.repairs, "name"})))
+            meant[tool.name] = replace(renamed, repairs=tuple(sorted({*renamed.repairs, Repair.NAME})))
     if not meant:
         return None
     text = text_around(reply, call) or ""
-    at = text.find(name, reply.candidate_of(call).start)
+    at = text.find(name, reply.found.candidate_of(call).start)
     cut = Cut(len(text[:at].rstrip(JOINS_THE_NAME))) if at > 0 else None
     return Misnamed(call, meant, next(iter(meant)) if len(alike) == 1 else None, cut)
 
 
 def as_call_to(reply: Reply, call: Rejected, tool: Tool) -> Reading[Call | None]:
     """Returns the call that failed markup would be if it had this tool's name."""
-    candidate = reply.candidate_of(call)
+    candidate = reply.found.candidate_of(call)
     if candidate.ended_early:
         return None
     repairs = Repairs()

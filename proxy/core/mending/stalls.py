@@ -22,7 +22,7 @@ def _ended_without_a_call(reply: Reply) -> bool:
 
 def is_silent(reply: Reply) -> bool:
     """Whether the model has written nothing, or only reasoning."""
-    return _ended_without_a_call(reply) and not reply.content.strip() and reply.empty_opener_end is None
+    return _ended_without_a_call(reply) and not reply.content.strip() and reply.found.empty_opener_end is None
 
 
 def announced_call(reply: Reply) -> Cut | None:
@@ -33,8 +33,8 @@ def announced_call(reply: Reply) -> Cut | None:
     content = reply.content.rstrip()
     last_words = content[-_NEAR:].split()[-1:]
     content_end = text.rfind(last_words[0]) + len(last_words[0]) if last_words else 0
-    if reply.empty_opener_end is not None and reply.empty_opener_end >= content_end:
-        return Cut(reply.empty_opener_end)
+    if reply.found.empty_opener_end is not None and reply.found.empty_opener_end >= content_end:
+        return Cut(reply.found.empty_opener_end)
     return Cut(content_end, "\n") if _ENDS_AT_A_COLON.search(content[-_NEAR:]) else None
 
 

@@ -9,10 +9,11 @@ import re
 from dataclasses import replace
 from itertools import islice
 
-from proxy.core.events import Call, Json, Rejected
+from proxy.core.events import Call, Json, Rejected, Repair
 from proxy.core.mending.arguments import loads
 from proxy.core.mending.faults import Cut, Fault, after_key, lead_of, text_around
-from proxy.core.reply import Delta, Reply
+from proxy.core.reader import Delta, read_reply
+from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.toolset import Tool
 from proxy.core.tools.validation import Kind, Violation
@@ -24,7 +25,7 @@ _MAX_REREADINGS = 3
 def unreadable_fault(reply: Reply, call: Rejected) -> Reading[Fault]:
     """Returns the fault of unreadable markup that names a declared tool."""
     tool = reply.rules.judge.tools.by_name[str(call.name)]
-    candidate = reply.candidate_of(call)
+    candidate = reply.found.candidate_of(call)
     fault = Fault(call, tool, {}, (), None, f"Your call to {tool.name} could not be used: {call.detail}.", unread_at=0)
     written = candidate.arguments
     if not isinstance(written, Object) or not written.places:
@@ -54,7 +55,7 @@ def _sound_pairs(candidate: Candidate, written: Object, tool: Tool) -> int:
     """Returns how many of the first pairs are beyond doubt: each was read without a guess at its quotes, and the
     pair after it has a key that the tool knows. An unknown key may be the rest of a string that ended too early.
     """
-    guessed = {key for repair, key in written.repaired if repair == "inner_quotes"}
+    guessed = {key for repair, key in written.repaired if repair == Repair.INNER_QUOTES}
     known = tool.schema.keys
     for at, place in enumerate(written.places):
         following = written.places[at + 1] if at + 1 < len(written.places) else None
@@ -77,7 +78,7 @@ def _typed(reply: Reply, tool: Tool, pairs: Object) -> Reading[Json]:
 
 def _with_later_pairs(fault: Fault, reply: Reply, damaged: Place, text: str) -> Reading[Fault]:
     """Returns the fault with the sound pairs that follow the damaged one."""
-    candidate = reply.candidate_of(fault.call)
+    candidate = reply.found.candidate_of(fault.call)
     keys = fault.tool.schema.keys - {*fault.arguments, damaged.key}
     lead = lead_of(damaged, text)
     if lead is None or not keys or candidate.ended_early:
@@ -100,13 +101,10 @@ def _with_later_pairs(fault: Fault, reply: Reply, damaged: Place, text: str) -> 
 
 def _reread(reply: Reply, text: str, at: int, tool: Tool) -> Reading[Json | None]:
     """Returns the arguments of the call at `at` in a changed text, if it has one reading and only declared keys."""
-    changed = Reply(replace(reply.rules, live=False), reply.opened)
-    changed.feed(Delta(text, finish="stop"))
-    yield from changed.steps()
-    changed.stop_reading()
+    changed = yield from read_reply(replace(reply.rules, live=False), Delta(text, finish="stop"), reply.opened)
     for call in changed.calls:
-        candidate = changed.candidate_of(call)
-        if candidate.start <= at < candidate.end and call.name == tool.name and "inner_quotes" not in call.repairs:
+        candidate = changed.found.candidate_of(call)
+        if candidate.start <= at < candidate.end and call.name == tool.name and Repair.INNER_QUOTES not in call.repairs:
             arguments = loads(call.arguments)
             return arguments if arguments.keys() <= tool.schema.keys else None
     return None

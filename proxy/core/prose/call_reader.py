@@ -3,9 +3,9 @@
 It knows no shape of a call: that is for `markup/`.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from proxy.core.delivery.output import Output, with_markup
+from proxy.core.delivery.output import Output
 from proxy.core.delivery.repeats import Cycles
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
@@ -68,7 +68,7 @@ class CallReader:
                 outcome = yield from self._verdict(candidate)
                 runs_away = cycles.runs_away(outcome) and not candidate.bare
                 found.outcomes.append(outcome)
-                if self.output.is_live(candidate):
+                if self.output.live and self.output.live.is_current(candidate):
                     self._decide(found)
         finally:
             self._certain = None
@@ -104,18 +104,17 @@ class CallReader:
         tool = self._judge.tool(candidate)
         if found is None or found.block.has_bare_call:
             return
-        if tool and self.output.may_go_live:
+        if tool and self.output.live:
             self._decide(found)
             if self.leftovers.next_call():
-                self.output.start(candidate, tool)
+                self.output.live.start(candidate, tool)
 
     def _decide(self, found: Found) -> None:
         for at in range(found.decided, len(found.outcomes)):
             candidate = found.block.candidates[at]
-            tool = self._judge.tool(candidate)
-            outcome = with_markup(found.outcomes[at], self._cursor.text(candidate.start, candidate.end), candidate)
+            outcome = _with_markup(found.outcomes[at], self._cursor.text(candidate.start, candidate.end), candidate)
             self.leftovers.next_call()
-            found.outcomes[at] = self.output.decide(candidate, outcome, strict=bool(tool and tool.strict))
+            found.outcomes[at] = self.output.decide(candidate, outcome)
             self.leftovers.follow(candidate, found.outcomes[at], found.block)
         found.decided = len(found.outcomes)
 
@@ -136,18 +135,25 @@ class CallReader:
         output = self.output
         failed = [isinstance(o, Rejected) and not o.withheld for o in found.outcomes]
         if all(failed):
-            output.spans.append(Span("rejected", block.start, block.end))
-            output.failed(raw, found.outcomes)
+            output.found.note(Span("rejected", block.start, block.end))
+            output.add_failed(raw, found.outcomes)
             return False
-        output.spans.append(Span("markup", block.start, block.end))
+        output.found.note(Span("markup", block.start, block.end))
         for noise in block.noise:
             output.gap()
             output.add_content(noise)
         output.gap()
         for candidate, outcome, is_content in zip(block.candidates, found.outcomes, failed, strict=True):
             call = outcome if isinstance(outcome, Call) else None
-            output.spans.append(Span("call" if call else "rejected", candidate.start, candidate.end, call))
+            output.found.note(Span("call" if call else "rejected", candidate.start, candidate.end, call))
             if is_content:
-                output.failed(self._cursor.text(candidate.start, candidate.end), [outcome])
+                output.add_failed(self._cursor.text(candidate.start, candidate.end), [outcome])
                 output.gap()
         return True
+
+
+def _with_markup(outcome: Outcome, raw: str, candidate: Candidate) -> Outcome:
+    """Returns the outcome with what was learnt after its body: its closers, and the repairs made to them."""
+    if isinstance(outcome, Call):
+        return replace(outcome, raw=raw, repairs=tuple(sorted(candidate.repairs)))
+    return replace(outcome, raw=raw)

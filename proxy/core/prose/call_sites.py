@@ -8,10 +8,11 @@ It knows the request's rules and what came before. The markup itself it leaves t
 import re
 from functools import cached_property
 
+from proxy.core.delivery.entries import EmptyOpener
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, LIST_OPENER, ends_reply
-from proxy.core.events import Hint, Reason, Rejected, Span
+from proxy.core.events import Hint, Span
 from proxy.core.markup.arguments import declared_name
 from proxy.core.markup.garbled import skip_headless_call
 from proxy.core.prose.call_reader import CallReader, Found
@@ -43,6 +44,7 @@ class CallSites:
         self._rules = rules
         self._vocabulary = rules.vocabulary
         self._output = output
+        self._found = output.found
         self._position = position
         self._unmarked = UnmarkedSites(cursor, rules, self.reader, position)
         self._owed: set[str] = set()
@@ -117,7 +119,7 @@ class CallSites:
     def _is_spare_closer(self, template: str, start: int) -> bool:
         """`</tool_call></tool_call>`, or the closer of a wrapper in which words followed the call."""
         closer = template in self._vocabulary.closers or template in INVENTED_CLOSERS
-        if closer and self._output.outcomes and self._position.follows_markup(start):
+        if closer and self._found.outcome_count and self._position.follows_markup(start):
             return True
         return template in self._owed and template not in INVENTED_CLOSERS
 
@@ -132,7 +134,7 @@ class CallSites:
             return False
         stands_apart = firm and not self._position.in_sentence(start)
         if stands_apart and (yield from self._empty_section()):
-            self._output.empty_opener_end = start + len(hit.text)
+            self._found.note(EmptyOpener(start + len(hit.text)))
             return self._position.remove(start)
         cursor.rewind(start)
         if firm and (stands_apart or self._position.after_sentence(start)) and (yield from self._last_openers(start)):
@@ -141,7 +143,7 @@ class CallSites:
             return True
         cursor.rewind(start + len(hit.text))
         if stands_apart:
-            self._output.hints.add(Hint.UNREAD_MARKUP)
+            self._found.note(Hint.UNREAD_MARKUP)
         return False
 
     def _last_openers(self, start: int) -> Reading[bool]:
@@ -156,8 +158,8 @@ class CallSites:
         ends_the_turn = end > start and (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
         cursor.rewind(end if ends_the_turn else start)
         if ends_the_turn:
-            self._output.empty_opener_end = end
-            self._output.failed(cursor.text(start), [])
+            self._found.note(EmptyOpener(end))
+            self._output.add_failed(cursor.text(start), [])
             self._position.after_prose = True
         return ends_the_turn
 
@@ -173,7 +175,7 @@ class CallSites:
                 break
         if end:
             cursor.rewind(end)
-        return bool(end) or (bool(self._output.calls) and (yield from ends_reply(cursor, self._vocabulary)))
+        return bool(end) or (self._found.call_count > 0 and (yield from ends_reply(cursor, self._vocabulary)))
 
     def _parameter_alone(self, hit: Hit, start: int) -> Reading[bool]:
         """`function=get_weather>⏎<parameter=city>`: the name has gone out as prose, but the rest need not."""
@@ -192,7 +194,7 @@ class CallSites:
     def _headless_call(self, hit: Hit, start: int) -> Reading[bool]:
         """`<parameter=city>Oslo</parameter></function>`: a declared parameter, and closers that nothing has opened."""
         cursor = self._cursor
-        if self._output.outcomes or start < self._searched_until or not self._position.starts_line(start):
+        if self._found.outcome_count or start < self._searched_until or not self._position.starts_line(start):
             return False
         cursor.rewind(start)
         if (yield from skip_headless_call(self.reader.context)):
@@ -206,7 +208,11 @@ class CallSites:
         cursor = self._cursor
         position = self._position
         may_be_a_call = hit.template in self._vocabulary.firm_openers and start >= self._searched_until
-        if not may_be_a_call or self._output.outcomes or not (position.in_fence(start) and position.starts_line(start)):
+        if (
+            not may_be_a_call
+            or self._found.outcome_count
+            or not (position.in_fence(start) and position.starts_line(start))
+        ):
             return False
         cursor.rewind(start)
         found = yield from self.reader.read(self.reader.block(), certain=False)
@@ -230,8 +236,7 @@ class CallSites:
     def result(self, hit: Hit, start: int) -> Reading[bool]:
         """A result's opener after the model's own call. What the model invents from here on is withheld."""
         cursor = self._cursor
-        output = self._output
-        has_called = bool(output.calls) or output.settled < len(output.outcomes)
+        has_called = self._found.call_count or self._found.trailing_outcomes
         if not has_called or self._position.quoted(start) or self._position.in_sentence(start):
             return False
         if hit.template in self._vocabulary.wrappers:  # <tool_response> is also a wrong wrapper for a call
@@ -244,13 +249,11 @@ class CallSites:
     def run_away(self, start: int, detail: str) -> Reading[bool]:
         """The model's turn ended at `start`, and what it has invented after that is withheld. Always True."""
         cursor = self._cursor
-        output = self._output
         self.reader.leftovers.finish()
-        output.outcomes.append(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""))
-        output.gap()
-        output.ran_away = True
+        self._output.run_away(invented := Candidate("", start, cursor.size), detail)
         yield from cursor.drain()
-        output.spans += [Span(kind, start, cursor.at) for kind in ("markup", "rejected")]
+        invented.end = cursor.at
+        self._found.note(Span("rejected", start, cursor.at))
         return True
 
     def framed(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
@@ -312,7 +315,7 @@ class CallSites:
         schema = self._rules.answer_schema
         if all(candidate.listed for candidate in candidates):
             return True
-        if self._position.after_prose or self._output.outcomes:
+        if self._position.after_prose or self._found.outcome_count:
             return False
         spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
         for span in spans if schema is not None else ():

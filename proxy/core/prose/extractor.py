@@ -54,7 +54,7 @@ class Extractor:
     def _markers(self) -> Markers:
         if not self._seeks_calls:
             return self._in_plain_prose
-        return self._in_prose_after_call if self._output.outcomes else self._in_prose
+        return self._in_prose_after_call if self._output.found.outcome_count else self._in_prose
 
     def read(self, opened: str | None) -> Reading[None]:
         """`opened` is the opener of the reasoning block in which the prompt ends."""
@@ -161,7 +161,7 @@ class Extractor:
             return self._seeks_calls and (yield from self._calls.in_open_fence(hit, start))
         if template in vocabulary.reasoning_blocks:
             return (yield from self._empty_block_at_the_end(hit, start))
-        if template in vocabulary.reasoning_closers and not self._output.reasoning:
+        if template in vocabulary.reasoning_closers and not self._output.has_reasoning:
             yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
 
@@ -179,8 +179,9 @@ class Extractor:
 
     def _lone_closer(self, start: int) -> Reading[None]:
         """`</think>` with no opener. If the prompt may have written one, the calls so far were only considered."""
-        self._output.hints.add(Hint.LONE_CLOSER)
-        if not self._rules.may_start_in_reasoning or not self._output.calls or self.position.in_sentence(start):
+        self._output.found.note(Hint.LONE_CLOSER)
+        may_follow_drafts = self._rules.may_start_in_reasoning and self._output.found.call_count
+        if not may_follow_drafts or self.position.in_sentence(start):
             return
         if not (yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))):
             self._leftovers.finish()
@@ -215,7 +216,7 @@ class Extractor:
         yield from cursor.spaces()
         # ERNIE closes its answer before it calls: </response><tool_call>.
         before_call = hit.template == self._calls.answer_closer and (yield from cursor.sees(vocabulary.call_openers))
-        before_result = self._output.calls and (yield from cursor.sees(vocabulary.result_openers))
+        before_result = self._output.found.call_count and (yield from cursor.sees(vocabulary.result_openers))
         following = yield from cursor.sees(vocabulary.endings)
         before_result = before_result or (yield from cursor.sees(markers(*sorted(self._turn_headers))))
         before_frame = following and following.template in vocabulary.frames

@@ -9,7 +9,8 @@ taken back, with all that was read after it.
 import re
 from dataclasses import dataclass, replace
 
-from proxy.core.delivery.output import Mark, Output
+from proxy.core.delivery.entries import Mark
+from proxy.core.delivery.output import Output
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary
 from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.markup.block import Block
@@ -28,7 +29,7 @@ _TAIL = 200
 
 
 @dataclass
-class _Host:
+class _Watched:
     """The call to which leftovers would belong."""
 
     outcome: Outcome
@@ -37,7 +38,6 @@ class _Host:
     first: Mark
     holds_a_call: bool
     """It has an opener inside it, so the calls after it may be examples in one of its values."""
-    leads_its_block: bool
     end: int = 0
     """Where its leftovers end, if it has any."""
     last: Mark | None = None
@@ -54,7 +54,7 @@ class Leftovers:
         self._vocabulary = vocabulary
         self._output = output
         self.has_looked = True
-        self._host: _Host | None = None
+        self._watched: _Watched | None = None
         self._last: Candidate | None = None
         self._from = 0
         self._touches_the_call = False
@@ -66,12 +66,12 @@ class Leftovers:
 
     def next_call(self) -> bool:
         """Another call begins. False if it may be an example inside the one before."""
-        host = self._host
-        if host and host.last and self._is_open:
-            host.holds_a_call = True  # its leftovers have begun, and have not come to a closer
-        if host and host.candidate.problem:
-            host.holds_a_call = True  # nothing shows for sure where a call ends that cannot be read
-        if host and host.holds_a_call:
+        watched = self._watched
+        if watched and watched.last and self._is_open:
+            watched.holds_a_call = True  # its leftovers have begun, and have not come to a closer
+        if watched and watched.candidate.problem:
+            watched.holds_a_call = True  # nothing shows for sure where a call ends that cannot be read
+        if watched and watched.holds_a_call:
             return False
         self.finish()
         return True
@@ -80,15 +80,13 @@ class Leftovers:
         """`outcome` is the newest of the output."""
         self._last = candidate
         failed = isinstance(outcome, Rejected) and outcome.is_failed_call
-        if self._host or not (failed or isinstance(outcome, Call)):
+        if self._watched or not (failed or isinstance(outcome, Call)):
             return
         may_be_cut_short = candidate.problem is not None or bool(candidate.tags)
         holds_a_call = candidate.stopped_by_opener or (may_be_cut_short and self._holds_an_opener(candidate))
-        mark = self._output.mark()
-        leads = candidate is block.candidates[0]
-        start = block.start if leads else candidate.start
-        self._host = _Host(outcome, candidate, start, Mark(mark.outcomes - 1, mark.waiting), holds_a_call, leads)
-        self._output.holding = True
+        start = block.start if candidate is block.candidates[0] else candidate.start
+        self._watched = _Watched(outcome, candidate, start, self._output.found.mark_last(), holds_a_call)
+        self._output.hold()
 
     def _holds_an_opener(self, candidate: Candidate) -> bool:
         markup = self._cursor.text(candidate.start, candidate.end)
@@ -96,24 +94,24 @@ class Leftovers:
         return self._vocabulary.call_openers.occurs(inside)
 
     def block_ended(self, block: Block) -> None:
-        host = self._host
+        watched = self._watched
         self._from = block.end
-        nested = host is not None and host.start < block.start
+        nested = watched is not None and watched.start < block.start
         self._is_open = not block.is_closed or (nested and self._is_open)
         self._touches_the_call = not block.is_closed and self._cursor.text(block.end - 1, block.end) != ">"
         self._open_values = 0
         self._open_calls = 0
-        self.has_looked = host is None
-        if host:
-            self._output.holding = True
+        self.has_looked = watched is None
+        if watched:
+            self._output.hold()
         else:
             self._output.confirm()
 
     def look(self) -> Reading[None]:
         """Directly after a block: let what follows go out at once, if it starts as plain prose."""
         self.has_looked = True
-        host = self._host
-        if host and not host.holds_a_call and (yield from self._cursor.lookahead(self._words_follow())):
+        watched = self._watched
+        if watched and not watched.holds_a_call and (yield from self._cursor.lookahead(self._words_follow())):
             self._output.confirm()
 
     def _words_follow(self) -> Reading[bool]:
@@ -123,8 +121,8 @@ class Leftovers:
 
     def check(self, at: int, hit: Hit | None) -> bool:
         """The prose stops at a marker, or at the end. True if that marker is itself left over."""
-        host = self._host
-        if host is None or self._last is None or at < self._from:
+        watched = self._watched
+        if watched is None or self._last is None or at < self._from:
             return False
         stretch = self._cursor.text(self._from, at)
         closer = hit is not None and (hit.template in self._vocabulary.closers or hit.template in INVENTED_CLOSERS)
@@ -134,8 +132,8 @@ class Leftovers:
         else:
             left_over = self._brackets_go_on(stretch, stray_closer, cut=hit is None and self._cursor.cut)
         # After a call that has failed anyway, whatever ends in a closer is more of it.
-        has_failed = host.last is not None or (self._last.problem is not None and self._output.holding)
-        has_failed |= host.candidate.problem is not None and host.holds_a_call and bool(stretch.strip())
+        has_failed = watched.last is not None or (self._last.problem is not None and self._output.is_holding)
+        has_failed |= watched.candidate.problem is not None and watched.holds_a_call and bool(stretch.strip())
         left_over = left_over or (stray_closer and has_failed)
         self._from = at + (len(hit.text) if hit else 0)
         self._touches_the_call = False
@@ -143,7 +141,7 @@ class Leftovers:
         opener = hit is not None and hit.template in self._vocabulary.firm_openers
         self._open_calls = max(0, self._open_calls + opener - closer)
         if left_over:
-            self._extend(host, at, self._from if closer else at, cut=hit is None and self._cursor.cut)
+            self._extend(watched, at, self._from if closer else at, cut=hit is None and self._cursor.cut)
         return left_over and closer
 
     def _tags_go_on(self, stretch: str, hit: Hit | None) -> bool:
@@ -183,41 +181,34 @@ class Leftovers:
                 found |= bracket[1] is None  # not the parenthesis of `1)`
         return found
 
-    def _extend(self, host: _Host, at: int, end: int, *, cut: bool) -> None:
+    def _extend(self, watched: _Watched, at: int, end: int, *, cut: bool) -> None:
         output = self._output
-        if not output.holding and output.settled > host.first.outcomes:
-            host.sent_until = at
-            host.first = Mark(host.first.outcomes, 0)
-        output.holding = True
-        host.end = end
-        host.last = output.mark()
-        host.cut = cut
+        if not output.is_holding and output.found.prose_follows(watched.first):
+            watched.sent_until = at
+        output.hold()
+        watched.end = end
+        watched.last = output.found.mark()
+        watched.cut = cut
 
     def finish(self) -> None:
         """No more can belong to the call: its message has ended, or a call of its own has begun."""
-        host = self._host
-        self._host = None
+        watched = self._watched
+        self._watched = None
         output = self._output
-        if host and host.last:
-            rejected = self._rejection(host)
-            host.candidate.ended_early = True
-            output.retract(host.first, host.last, rejected, host.candidate)
-            later = []
-            while output.spans and output.spans[-1].start >= host.start:
-                later.append(output.spans.pop())
-            output.spans += [span for span in reversed(later) if span.start >= host.end]
-            in_its_place = host.leads_its_block and not host.sent_until and not rejected.withheld
-            if not in_its_place:
-                output.spans.append(Span("markup", host.start, host.end))
-            output.spans.append(Span("rejected", host.start, host.end))
+        if watched and watched.last:
+            rejected = self._rejection(watched)
+            watched.candidate.ended_early = True
+            output.retract(watched.first, watched.last, rejected)
+            output.found.forget_spans(watched.first, range(watched.start, watched.end))
+            output.found.note(Span("rejected", watched.start, watched.end))
         output.confirm()
 
-    def _rejection(self, host: _Host) -> Rejected:
-        outcome = host.outcome
-        markup = self._cursor.text(host.sent_until or host.start, host.end)
+    def _rejection(self, watched: _Watched) -> Rejected:
+        outcome = watched.outcome
+        markup = self._cursor.text(watched.sent_until or watched.start, watched.end)
         if isinstance(outcome, Call):
-            markup = f"\n{outcome.raw}\n{markup}" if host.sent_until else markup
+            markup = f"\n{outcome.raw}\n{markup}" if watched.sent_until else markup
             outcome = rejection(outcome, Reason.UNREADABLE, _LEFT_OVER)
-        if host.cut and outcome.reason is Reason.UNREADABLE:
+        if watched.cut and outcome.reason is Reason.UNREADABLE:
             outcome = replace(outcome, reason=Reason.CUT_OFF, detail="the reply was cut off inside the call")
         return replace(outcome, raw=markup)

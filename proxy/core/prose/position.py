@@ -49,7 +49,7 @@ class Position:
 
     def remove(self, start: int) -> bool:
         """What was read since `start` is markup. Always True, for the readers that end with it."""
-        self._output.spans.append(Span("markup", start, self._cursor.at))
+        self._output.found.note(Span("markup", start, self._cursor.at))
         self._output.gap()
         self.pass_over(removed=True)
         return True

@@ -39,7 +39,7 @@ class ReasoningReader:
         position.begin_message(in_messages=self._kind.frame)
         begin = self._cursor.at
         end, closer_at = yield from self.read_text()
-        self._output.spans.append(Span("reasoning", begin, end))
+        self._output.found.note(Span("reasoning", begin, end))
         position.begin_message(in_messages=False)
         position.remove(closer_at)
 

@@ -33,7 +33,7 @@ class UnmarkedSites:
         """Returns the calls that start here, or True if a doubt was noted. False if the cursor is back at `start`."""
         cursor = self._cursor
         cursor.rewind(start)
-        starts_reply = not self._position.after_prose and not self._output.outcomes
+        starts_reply = not self._position.after_prose and not self._output.found.outcome_count
         if not self._may_stand_at(start) or not may_start_a_call((yield from cursor.peek()), starts_reply=starts_reply):
             return False
         signs = Signs(cursor, self._rules.judge.tools)
@@ -61,7 +61,7 @@ class UnmarkedSites:
 
     def _may_stand_at(self, start: int) -> bool:
         """After marked calls, such text is an explanation of them, or the rest of one of their values."""
-        follows_marked_calls = len(self._output.outcomes) > self._own_outcomes
+        follows_marked_calls = self._output.found.outcome_count > self._own_outcomes
         is_narrowed = self._rules.only_dialects or bool(self._rules.vocabulary.only)
         is_new = start >= self._searched_until
         return is_new and not follows_marked_calls and not is_narrowed and self._position.starts_line(start)
@@ -81,7 +81,7 @@ class UnmarkedSites:
         rejected = Rejected(Reason.IN_DOUBT, name, detail, DIALECT, self._cursor.text(start))
         self._reader.leftovers.finish()
         self._output.add_doubt(Candidate(DIALECT, start, end, name), rejected)
-        self._output.spans.append(Span("rejected", start, end))
+        self._output.found.note(Span("rejected", start, end))
         self._own_outcomes += 1
         self._position.after_prose = True
         return True

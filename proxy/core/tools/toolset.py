@@ -1,5 +1,6 @@
 """The tools that a request declares, and which of them a name means. It knows no dialect."""
 
+import json
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -23,6 +24,10 @@ class Tool:
     @cached_property
     def schema(self) -> Schema:
         return Schema(self.parameters)
+
+    @cached_property
+    def schema_text(self) -> str:
+        return json.dumps(self.parameters)
 
 
 def undecorated(name: str) -> str:

@@ -18,6 +18,7 @@ from cachetools import LRUCache, cached
 
 from proxy.core.tools.drafts import modernised
 from proxy.core.tools.subschemas import all_schemas
+from proxy.core.tools.toolset import Tool
 
 T = TypeVar("T")
 Check = Callable[[str, object], Generator[None, None, str | None]]
@@ -66,7 +67,7 @@ class Violation(NamedTuple):
     reason: str
 
 
-def _bounded_cache(function: Callable[..., T]) -> Callable[..., T]:
+def cached_by_text(function: Callable[..., T]) -> Callable[..., T]:
     """A cache that is bounded by the size of the schemas in its keys, since clients choose those."""
     cache: LRUCache[Any, tuple[int, T]] = LRUCache(_CACHED_CHARACTERS, getsizeof=itemgetter(0))
 
@@ -83,7 +84,7 @@ def is_cheap(text: str, schema_text: str) -> bool:
     return is_small and _is_linear(schema_text)
 
 
-@_bounded_cache
+@cached_by_text
 def _is_linear(schema_text: str) -> bool:
     schemas = list(all_schemas(modernised(json.loads(schema_text))))
     has_few_unions = sum("anyOf" in schema for schema in schemas) <= _CHEAP_UNIONS
@@ -125,6 +126,15 @@ def violations_in(text: str, schema_text: str) -> list[Violation]:
 def flaws_in(schema_text: str) -> int:
     """Returns how many keywords of a schema are malformed, and are left out of its checks."""
     return _compiled(schema_text).flaws
+
+
+def unchecked_part(tool: Tool) -> str | None:
+    """Returns a sentence on what cannot be checked of the calls to a tool, or None if everything can."""
+    try:
+        flaws = flaws_in(tool.schema_text)
+    except UncheckableError as error:
+        return f"The call to {tool.name} was not checked, because {error}."
+    return f"The schema of {tool.name} has a malformed keyword. All but that keyword was checked." if flaws else None
 
 
 def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
@@ -179,7 +189,7 @@ class _Compiled(NamedTuple):
     flaws: int
 
 
-@_bounded_cache
+@cached_by_text
 def _compiled(schema_text: str) -> _Compiled:
     """One malformed keyword does not switch off the others: the compiler says where it is, and it is taken out."""
     schema = json.loads(_HALF_PAIR.sub(_mended, schema_text))

@@ -11,6 +11,7 @@ from collections.abc import Callable
 from functools import partial
 
 from proxy.core.dialects.vocabulary import Vocabulary
+from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import Hit, markers
 from proxy.core.values.strings import Quotes, StringReader
@@ -103,7 +104,7 @@ class LiteralReader:
 
         commas = yield from self._members(opener, item)
         if opener == "(":
-            self._repairs.add("python_literal")
+            self._repairs.add(Repair.PYTHON_LITERAL)
             if node.items and not commas:
                 raise UnreadableError("a value stands in parentheses")
         node.source.end = self._cursor.at
@@ -131,11 +132,11 @@ class LiteralReader:
             yield from self._blank()
             following = yield from cursor.peek()
             if following == closer:
-                self._repairs.add("trailing_comma")
+                self._repairs.add(Repair.TRAILING_COMMA)
             elif following == "{" and self._open == ["{"] and cursor.text(comma - 1, comma) == "}":
                 # [{"name": "f", "arguments": {}, {"name": …: the next envelope of a list has begun.
                 cursor.rewind(comma)
-                self._repairs.add("missing_closer")
+                self._repairs.add(Repair.MISSING_CLOSER)
                 break
         self._open.pop()
         return commas
@@ -152,7 +153,7 @@ class LiteralReader:
         if following in _CLOSERS.values() and (yield from cursor.lookahead(self._more_after_brackets())):
             # [{"a": 1}}, {"a": 2}]: this bracket may as well be one too many.
             raise UnreadableError("a closing bracket does not match the one that is open")
-        self._repairs.add("missing_closer")
+        self._repairs.add(Repair.MISSING_CLOSER)
 
     def _more_after_brackets(self) -> Reading[bool]:
         yield from self._cursor.run(_CLOSING_BRACKETS, 4 * MAX_DEPTH)
@@ -166,7 +167,7 @@ class LiteralReader:
             if following.isspace():
                 yield from cursor.spaces()
             elif following in ("/", "#") and (yield from skip_comment(cursor)):
-                self._repairs.add("comment")
+                self._repairs.add(Repair.COMMENT)
             else:
                 return
 
@@ -180,7 +181,7 @@ class LiteralReader:
         if not word:
             raise UnreadableError("a key is missing")
         if not self._bare_keys:
-            self._repairs.add("unquoted_key")
+            self._repairs.add(Repair.UNQUOTED_KEY)
         return word
 
     def _assigners(self, container: str) -> str:
@@ -188,7 +189,7 @@ class LiteralReader:
 
     @property
     def _bare_keys(self) -> bool:
-        return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or "unquoted_key" in self._repairs
+        return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or Repair.UNQUOTED_KEY in self._repairs
 
     def _string_value(self, node: String, opener: str) -> Reading[None]:
         yield from self._string(node, opener, self._closes_value)
@@ -204,7 +205,7 @@ class LiteralReader:
         is_delimiter = opener == self._delimiter
         native = is_delimiter or _ARGUMENTS in self._open
         if opener != '"' and not native:
-            self._repairs.add("python_literal")
+            self._repairs.add(Repair.PYTHON_LITERAL)
         quotes = Quotes(
             opener if is_delimiter else opener.lstrip("r"),
             python=native or opener != '"' or self._has_python_keys,
@@ -227,7 +228,7 @@ class LiteralReader:
         if value.kind == "number" and self._open and (yield from self._turn_ends()):
             raise UnreadableError("the reply ends in a number")  # {"n": 12 may have been meant as 120
         if word != value.json and _ARGUMENTS not in self._open:
-            self._repairs.add("python_literal")
+            self._repairs.add(Repair.PYTHON_LITERAL)
         return value
 
     def _turn_ends(self) -> Reading[bool]:
@@ -247,7 +248,7 @@ class LiteralReader:
         )
         if not closed or overran or not (yield from cursor.lookahead(self._closes_value(0))):
             raise UnreadableError("a value is neither a string nor a literal")
-        self._repairs.add("missing_opener")
+        self._repairs.add(Repair.MISSING_OPENER)
         node.done = True
         return node
 
@@ -333,7 +334,7 @@ def read_whole(text: str, repairs: Repairs) -> Reading[Value | None]:
             return None
         yield from cursor.spaces()
         while (yield from cursor.accept("}")):
-            repairs.add("extra_closer")
+            repairs.add(Repair.EXTRA_CLOSER)
             yield from cursor.spaces()
         return None if (yield from cursor.peek()) else found[0]
 

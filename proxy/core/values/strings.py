@@ -10,6 +10,7 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Markers, markers
 from proxy.core.values.escapes import Escapes
@@ -83,7 +84,7 @@ class StringReader:
         end = cursor.at - len(quote)
         self._check(cursor.text(self._start, end))
         if self._escapes.invalid:
-            self._repairs.add("invalid_escape")
+            self._repairs.add(Repair.INVALID_ESCAPE)
             node.parts.append(self._escapes.reread(end)[sum(map(len, node.parts[first_part:])) :])
         elif parts is not node.parts:
             node.parts.append("".join(parts))
@@ -117,7 +118,7 @@ class StringReader:
             if not between_inner_quotes:
                 self._count_brackets(stretch)
             self._inner += 1
-            self._repairs.add("inner_quotes")
+            self._repairs.add(Repair.INNER_QUOTES)
         return closing
 
     def _count_brackets(self, text: str) -> None:
@@ -130,7 +131,7 @@ class StringReader:
         """The string has ended. Refuse it if its inner quotes leave it another reading."""
         quotes = self._quotes
         if len(quotes.quote) == 1 and "\n" in source:
-            self._repairs.add("raw_newline")
+            self._repairs.add(Repair.RAW_NEWLINE)
         if not self._inner:
             return
         if quotes.delimiter:

@@ -9,6 +9,7 @@ import re
 
 from proxy.core.dialects.table import FENCE, Dialect
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary, Wrapper, ends_reply
+from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.tools.schema import Schema
@@ -120,6 +121,8 @@ class TagReader:
             if not same_value(values.setdefault(key, pairs[-1][1]), pairs[-1][1]):
                 raise UnreadableError(f"the parameter {key[:100]!r} has two different values")
             place.end = place.start + len(self._cursor.text(place.start).rstrip())
+            if pairs is not node.pairs:
+                node.places.pop()  # each pair has the place with its own index
         if self._swallowed & unseen:
             raise UnreadableError("a value holds the tag of a parameter that the call lacks")
         node.done = True
@@ -134,7 +137,7 @@ class TagReader:
         ends = self._starts_a_line() and bool((yield from cursor.sees(self._outer_closers)))
         ends = ends or (yield from cursor.lookahead(self._only_closers_follow(self._any_call_closers)))
         if ends:
-            self._repairs.add("missing_closer")
+            self._repairs.add(Repair.MISSING_CLOSER)
         return ends
 
     def _starts_a_line(self) -> bool:
@@ -186,7 +189,7 @@ class TagReader:
     def _close_for_the_model(self, lines: _Lines, *, framed: bool) -> None:
         if lines.tail and self._lines_apart and not framed:
             raise UnreadableError("a value is not closed, so the line break after it may or may not belong to it")
-        self._repairs.add("missing_closer")
+        self._repairs.add(Repair.MISSING_CLOSER)
         lines.close("" if framed else lines.tail)
 
     def _structure_follows(self) -> Reading[bool]:
@@ -220,7 +223,7 @@ class TagReader:
         cursor.rewind(mark)
         if self._lines_apart:
             yield from cursor.take(_NEWLINE)
-        self._repairs.add("missing_opener")
+        self._repairs.add(Repair.MISSING_OPENER)
         return False
 
     def _cdata(self, node: String) -> Reading[None]:

@@ -7,6 +7,7 @@ while it grows.
 from dataclasses import dataclass, field
 
 from proxy.core.dialects.table import Dialect
+from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor
 
 MAX_DEPTH = 64
@@ -16,20 +17,20 @@ class UnreadableError(Exception):
     """The text has no single reading. The message says why, to the model and to the user."""
 
 
-class Repairs(set[str]):
+class Repairs(set[Repair]):
     """The kinds of repair made so far. `count` rises with every one, so a reader can tell those made in one value."""
 
     count = 0
 
     def __init__(self) -> None:
-        self._latest: dict[str, int] = {}
+        self._latest: dict[Repair, int] = {}
 
-    def add(self, repair: str) -> None:
+    def add(self, repair: Repair) -> None:
         super().add(repair)
         self.count += 1
         self._latest[repair] = self.count
 
-    def since(self, count: int) -> list[str]:
+    def since(self, count: int) -> list[Repair]:
         return [repair for repair, latest in self._latest.items() if latest > count]
 
 
@@ -96,7 +97,7 @@ class Object:
     pairs: list[tuple[str, "Value"]] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False
-    repaired: list[tuple[str, str]] = field(default_factory=list)
+    repaired: list[tuple[Repair, str]] = field(default_factory=list)
     """Each repair that was made inside a pair, with that pair's key."""
     places: list[Place] = field(default_factory=list)
     """Where each pair stands, including a last one that could not be read."""

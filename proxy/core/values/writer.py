@@ -8,6 +8,7 @@ import json
 import re
 from collections.abc import Generator, Iterator
 
+from proxy.core.events import Repair
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
@@ -19,7 +20,7 @@ Pieces = Iterator[str | None]
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAY_SPELL = re.compile(r"\s*+(?:[-+.\d{\[(]|true|false|null|True|False|None|.{0,4}\Z)", re.DOTALL)
 _INTEGER = re.compile(r"-?\d++(?:\.0++)?(?:[eE]\+?\d++)?")
-_STILL_PYTHON = {"python_literal", "trailing_comma", "invalid_escape", "raw_newline"}
+_STILL_PYTHON = {Repair.PYTHON_LITERAL, Repair.TRAILING_COMMA, Repair.INVALID_ESCAPE, Repair.RAW_NEWLINE}
 _TELLING = 32
 
 
@@ -52,7 +53,7 @@ def _fits(value: Value, schema: Schema) -> bool:
 
 def _literal(value: Literal, schema: Schema, repairs: Repairs) -> Pieces:
     if value.kind == "number" and schema.allows("string", value.json) and not _fits(value, schema):
-        repairs.add("type")
+        repairs.add(Repair.TYPE)
         yield f'"{value.json}"'
     else:
         yield value.json
@@ -65,7 +66,7 @@ def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: i
     if wants_the_text and value.source:
         while not value.done:
             yield None
-        repairs.add("type")
+        repairs.add(Repair.TYPE)
         yield f'"{escaped(value.source.text)}"'
         return
     yield "[" if isinstance(value, Array) else "{"
@@ -96,7 +97,7 @@ def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Piec
         spelled = (yield from _paced(_spelled(value, schema))) if _may_spell(value) else None
         if spelled is not None:
             if not value.tagged:
-                repairs.add("type")
+                repairs.add(Repair.TYPE)
             yield from write(spelled, schema, repairs, depth)
             return
     if schema.has_string_choices:
@@ -117,7 +118,7 @@ def _choice(value: String, schema: Schema, repairs: Repairs) -> Pieces:
         yield None
     choice = schema.choice_like(value.text) or value.text
     if choice != value.text:
-        repairs.add("choice")
+        repairs.add(Repair.CHOICE)
     yield f'"{escaped(choice)}"'
 
 
@@ -140,7 +141,7 @@ def _spelled(value: String, schema: Schema) -> Reading[Value | None]:
     repairs = Repairs()
     spelled: Value | None = literal(text)
     if isinstance(spelled, Literal) and spelled.json != text:
-        repairs.add("python_literal")
+        repairs.add(Repair.PYTHON_LITERAL)
     if text[:1] in ("{", "[", "("):
         spelled = yield from read_whole(text, repairs)
     if spelled is None or not repairs <= (_STILL_PYTHON if schema.kinds or value.hint else set()):
