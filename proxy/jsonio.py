@@ -40,13 +40,8 @@ def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
         value = json.loads(data, parse_constant=_NotFinite, parse_float=_float)
     except RecursionError:
         raise ValueError(f"it is nested more than {nesting} deep") from None
-    check_nesting(value, nesting)
-    return value
-
-
-def check_nesting(value: object, nesting: int = MAX_NESTING) -> None:
-    """Raises ValueError if a value is nested too deeply."""
     _largest_float(value, nesting)
+    return value
 
 
 def count_values(data: bytes) -> int:

@@ -32,54 +32,47 @@ def prepared(tools: Iterable[object] | None) -> PreparedTools:
     """Returns the tools ready for reading. They are known by their content, so a caller may change its list."""
     if isinstance(tools, str | bytes | Mapping):
         raise ToolError(f"`tools` must be a list of tools, not a {type(tools).__name__}.")
-    declarations = list(tools or ())
+    declarations = list(map(_plain, tools or ()))
     try:
-        text = _as_json(declarations)
-    except (TypeError, ValueError, RecursionError):
+        return _prepared(jsonio.dumps(declarations))
+    except ToolError:
+        raise
+    except (AttributeError, TypeError, ValueError, RecursionError):
         raise _not_json(declarations) from None
-    return _prepared(text)
 
 
-def _as_json(value: object) -> str:
-    return json.dumps(value, default=_plain)
-
-
-def _plain(value: Any) -> object:
-    """Returns the data of a mapping or a pydantic model, in which SDKs such as MCP's hand out their tools."""
-    if isinstance(value, Mapping):
-        return dict(value)
-    if hasattr(value, "model_dump") and not isinstance(value, type):
-        return value.model_dump(mode="json", by_alias=True, exclude_none=True)
-    raise TypeError(f"it holds a {type(value).__name__}, which JSON does not have")
+def _plain(tool: Any) -> object:
+    """Returns the data of a tool that is a pydantic model, as those of MCP's SDK are."""
+    is_model = hasattr(tool, "model_dump") and not isinstance(tool, type)
+    return tool.model_dump(mode="json", by_alias=True, exclude_none=True) if is_model else tool
 
 
 def _not_json(declarations: list[object]) -> ToolError:
     for at, declaration in enumerate(declarations):
         try:
-            _as_json([declaration])
+            jsonio.loads(json.dumps([declaration]).encode())
         except (TypeError, ValueError, RecursionError) as error:
             return _error(at, declaration, str(error))
     return ToolError("`tools` cannot be written as JSON.")
 
 
 @cached_by_text
-def _prepared(text: str) -> PreparedTools:
+def _prepared(text: bytes) -> PreparedTools:
     left_out = LeftOut()
     tools: list[Tool] = []
-    for at, declaration in enumerate(json.loads(text)):
+    for at, declaration in enumerate(jsonio.loads(text)):
         try:
             tools += _read(Fields(declaration, f"tools[{at}]"), left_out)
-        except (BadRequestError, UncheckableError, ValueError) as error:
+        except (BadRequestError, UncheckableError) as error:
             raise _error(at, declaration, str(error)) from None
     return PreparedTools(Judge(Toolset(tools)), tuple(dict.fromkeys(left_out.notices)))
 
 
 def _read(declaration: Fields, left_out: LeftOut) -> list[Tool]:
-    jsonio.check_nesting(declaration.data)
     tools = [read_tool(Fields(function, declaration.path)) for function in as_functions(declaration, left_out)]
     for tool in tools:
         if tool.strict:
-            flaws_in(tool.schema_text)  # it raises if no call could be checked, which a strict tool cannot allow
+            flaws_in(tool.schema.text)  # it raises if no call could be checked, which a strict tool cannot allow
     return tools
 
 

@@ -78,7 +78,7 @@ class Judge:
             candidate.repairs.add(Repair.NAME)
         text = "".join(pieces)
         repairs = tuple(sorted(candidate.repairs))
-        problem = yield from self.check(text, tool.parameters)
+        problem = yield from self.check(text, tool.schema)
         return Call(tool.name, text, candidate.dialect, repairs, problem, raw, tuple(arguments.repaired))
 
 

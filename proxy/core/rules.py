@@ -4,6 +4,7 @@ from dataclasses import dataclass
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.judge import Judge
+from proxy.core.tools.schema import Schema
 
 
 @dataclass(frozen=True)
@@ -12,7 +13,7 @@ class Rules:
 
     vocabulary: Vocabulary
     judge: Judge
-    answer_schema: object = None
+    answer_schema: Schema | None = None
     """The client's `response_format`."""
     constrained: bool = False
     """JSON at the start is no reasoning, whatever the prompt opened."""

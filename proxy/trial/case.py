@@ -10,6 +10,7 @@ from pydantic import BaseModel, ConfigDict, Field, field_validator, model_valida
 
 from proxy import jsonio
 from proxy.core.events import Call, Json
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.validation import problem_with
 from proxy.fronts import FRONTS
 from proxy.fronts.chat_request import ChatTranslation
@@ -52,7 +53,7 @@ class ExpectedCall(BaseModel):
 
     def accepts(self, call: Call) -> bool:
         exact = {} if self.arguments is None else {"const": self.arguments}
-        problems = (problem_with(call.arguments, schema) for schema in (exact, self.fits or {}))
+        problems = (problem_with(call.arguments, Schema(schema)) for schema in (exact, self.fits or {}))
         return call.name == self.name and not any(problems)
 
 

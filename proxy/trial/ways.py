@@ -11,6 +11,7 @@ from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import Call, Hint, Json, Reason, Rejected, fold
 from proxy.core.reader import Delta, read_reply
 from proxy.core.scan.cursor import run_to_end
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.validation import problem_with
 from proxy.engines.base import CHAT, Engine
 from proxy.errors import ProxyError
@@ -138,5 +139,5 @@ def _assembled(pieces: list[Json], request: ChatRequest) -> Call:
 def _problem(call: Call, request: ChatRequest) -> str | None:
     if call.name not in request.tools.by_name:
         return "there is no such tool"
-    schemas = ({"type": "object"}, request.tools.by_name[call.name].parameters)
+    schemas = (Schema({"type": "object"}), request.tools.by_name[call.name].schema)
     return next(filter(None, (problem_with(call.arguments, schema) for schema in schemas)), None)

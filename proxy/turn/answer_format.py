@@ -2,6 +2,7 @@
 
 from proxy.core.events import Event, Reason, Rejected, Text
 from proxy.core.mending.names import as_call_to
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool
 from proxy.errors import ProxyError, StepError
 from proxy.prompt.plan import Ask
@@ -71,7 +72,7 @@ class AnswerFormat:
         return second
 
     async def _fits(self, attempt: Attempt) -> bool:
-        return not await self._ladder.checker.problem(attempt.reply.content, self._request.answer_schema)
+        return not await self._ladder.checker.problem(attempt.reply.content, Schema(self._request.answer_schema))
 
     async def _send(self, attempt: Attempt) -> Attempt:
         await self._emit(attempt.release_words())

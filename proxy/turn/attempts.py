@@ -11,6 +11,7 @@ from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
 from proxy.core.rules import Rules
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.validation import Check, check_here
 from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
@@ -57,7 +58,7 @@ def rules_for(
     return Rules(
         unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
         judge,
-        answer_schema=None if expects_call else request.answer_schema,
+        answer_schema=None if expects_call or request.answer_schema is None else Schema(request.answer_schema),
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
         expects_call=expects_call,
         may_start_in_reasoning=not opened_is_known,

@@ -4,12 +4,12 @@ A check that is provably cheap runs in place. Every other runs in a worker, unde
 """
 
 import asyncio
-import json
 from collections.abc import Callable, Generator
 from typing import Any, TypeVar
 
 from proxy.core.events import Json
 from proxy.core.scan.cursor import Reading
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.validation import Kind, Violation, is_cheap
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
@@ -30,14 +30,14 @@ class Checker:
         self._warn = warn
         self._running: asyncio.Task[Json] | None = None
 
-    async def problem(self, text: str, schema: object) -> str | None:
+    async def problem(self, text: str, schema: Schema) -> str | None:
         return await self.run(self.check(text, schema))
 
-    async def violations(self, text: str, schema: object) -> list[Violation]:
+    async def violations(self, text: str, schema: Schema) -> list[Violation]:
         found = await self.run(self._result("violations", text, schema, may_be_cheap=text.count(",") < _FEW_VALUES))
         return [Violation(tuple(path), Kind(kind), reason) for path, kind, reason in found or ()]
 
-    def check(self, text: str, schema: object) -> Generator[None, None, str | None]:
+    def check(self, text: str, schema: Schema) -> Generator[None, None, str | None]:
         """For the core, which cannot await. Whoever steps the reading must `pause` between two steps."""
         return self._result("problem", text, schema)
 
@@ -54,12 +54,11 @@ class Checker:
                 return result
             await self.pause()
 
-    def _result(self, check: str, text: str, schema: object, *, may_be_cheap: bool = True) -> Reading[Any]:
-        schema_text = json.dumps(schema)
-        if may_be_cheap and is_cheap(text, schema_text):
-            answer: Json = check_worker.answer(check, text, schema_text)
+    def _result(self, check: str, text: str, schema: Schema, *, may_be_cheap: bool = True) -> Reading[Any]:
+        if may_be_cheap and is_cheap(text, schema.text):
+            answer: Json = check_worker.answer(check, text, schema.text)
         else:
-            self._running = task = asyncio.create_task(POOL.answer(check, text, schema_text))
+            self._running = task = asyncio.create_task(POOL.answer(check, text, schema.text))
             while not task.done():
                 yield
             self._running = None
@@ -70,11 +69,13 @@ class Checker:
             self._warn("A schema has a malformed keyword, such as a pattern. All of it but that keyword was checked.")
         return answer.get("result")
 
-    def _give_up(self, schema: object, cause: str, *, is_passing: bool) -> None:
+    def _give_up(self, schema: Schema, cause: str, *, is_passing: bool) -> None:
         request = self._request
-        strict = (tool.name for tool in request.tools.by_name.values() if tool.strict and tool.parameters is schema)
+        strict = (
+            tool.name for tool in request.tools.by_name.values() if tool.strict and tool.parameters is schema.root
+        )
         what = next((f"The call to the strict tool {name}" for name in strict), None)
-        if request.format_is_strict and schema is request.answer_schema:
+        if request.format_is_strict and schema.root is request.answer_schema:
             what = "The answer in the strict response_format"
         if what:
             raise ProxyError(503 if is_passing else 400, f"{what} cannot be checked: {cause}.", "schema_not_checked")

@@ -62,8 +62,8 @@ class CallMender:
     async def _fault_of(self, call: Outcome) -> Fault:
         if not isinstance(call, Call):
             return await self._checker.run(unreadable_fault(self._reply, call))
-        parameters = self._ladder.request.tools.by_name[call.name].parameters
-        return schema_fault(self._reply, call, await self._checker.violations(call.arguments, parameters))
+        schema = self._ladder.request.tools.by_name[call.name].schema
+        return schema_fault(self._reply, call, await self._checker.violations(call.arguments, schema))
 
     def _steps(self, fault: Fault, profile: Profile) -> Iterator[Ask]:
         first = self._first
@@ -132,7 +132,7 @@ class CallMender:
 
     async def _checked(self, fault: Fault, arguments: Json) -> Call:
         text = dumps(arguments)
-        problem = await self._checker.problem(text, fault.tool.parameters)
+        problem = await self._checker.problem(text, fault.tool.schema)
         if isinstance(fault.call, Call):
             return replace(fault.call, arguments=text, problem=problem)
         return Call(fault.tool.name, text, fault.call.dialect, problem=problem, raw=fault.call.raw)
@@ -141,7 +141,7 @@ class CallMender:
         """Whether an unreadable call now only breaks its schema in values that the first reply wrote readably."""
         if fault.unread_at is None:
             return False
-        violations = await self._checker.violations(mended.arguments, fault.tool.parameters)
+        violations = await self._checker.violations(mended.arguments, fault.tool.schema)
         return all(violation.path and violation.path[0] in fault.arguments for violation in violations)
 
 

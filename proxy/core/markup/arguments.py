@@ -19,6 +19,7 @@ from proxy.core.values.tags import TagReader
 from proxy.core.values.tree import Candidate, Object
 
 NAME_CHARACTER = re.compile(r"[\w.-]")
+_WHOLE_NAME = re.compile(r"[\w.-]++(?=.)", re.DOTALL)
 _LANGUAGE = re.compile(r"[\w+-]*")
 _ENCODED_OBJECT = markers('"{')
 _MAX_SEPARATORS = 16
@@ -27,6 +28,9 @@ _MAX_SEPARATORS = 16
 def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
     """Consume the declared name that stands here, giving up at the first character that none has."""
     mark = cursor.at
+    if (word := cursor.shortcut(_WHOLE_NAME)) and tools.may_begin(word[0]) and tools.find(word[0]):
+        return word[0]
+    cursor.rewind(mark)
     name = ""
     while NAME_CHARACTER.match(character := (yield from cursor.peek())):
         name += character

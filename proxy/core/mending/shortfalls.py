@@ -31,6 +31,8 @@ class Shortfall:
 
 def shortfalls(reply: Reply) -> list[Shortfall]:
     """Returns how a finished reply falls short."""
+    if reply.is_only_calls and not any(call.problem for call in reply.calls):
+        return []
     found = []
     for at, call in enumerate(faulty_calls(reply)):
         if isinstance(call, Call):
@@ -48,7 +50,7 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
 
 
 def _in_schema(reply: Reply, call: Call) -> list[Shortfall]:
-    violations = violations_in(call.arguments, reply.rules.judge.tools.by_name[call.name].schema_text)
+    violations = violations_in(call.arguments, reply.rules.judge.tools.by_name[call.name].schema.text)
     return [Shortfall("schema", violation.reason, call, violation.path) for violation in violations]
 
 

@@ -317,8 +317,10 @@ class CallSites:
             return True
         if self._position.after_prose or self._found.outcome_count:
             return False
+        if schema is None:
+            return True
         spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
-        for span in spans if schema is not None else ():
+        for span in spans:
             if not (yield from self._cursor.paced(self._rules.judge.check(self._cursor.text(*span), schema))):
                 return False  # it is the answer that the client asked for
         return True

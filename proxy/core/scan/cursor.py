@@ -10,7 +10,6 @@ other going back must use `retreat`, which has a budget.
 
 import io
 import re
-import sys
 from collections.abc import Callable, Generator
 from typing import TypeVar
 
@@ -21,6 +20,7 @@ Reading = Generator[None, None, T]
 
 _SLICE = 2048
 _FREE_RETREAT = 256
+_NO_LIMIT = 1 << 30
 _SPACES = re.compile(r"\s*")
 
 
@@ -106,10 +106,11 @@ class Cursor:
         return self.at
 
     def text(self, start: int, end: int | None = None) -> str:
-        start = max(start, 0)
-        end = self.at if end is None else end
-        if start >= self._base and end <= self._base + len(self._window):
-            return self._window[start - self._base : end - self._base]
+        base = self._base
+        start = start if start > 0 else 0
+        end = base + self._pos if end is None else end
+        if start >= base and end <= base + len(self._window):
+            return self._window[start - base : end - base]
         return self._read(start, end)
 
     def _read(self, start: int, end: int) -> str:
@@ -165,27 +166,40 @@ class Cursor:
 
     def accept(self, characters: str) -> Reading[str]:
         """Consume the next character if it is one of these."""
-        character = yield from self.peek()
+        character = self._window[self._pos : self._pos + 1] or (yield from self.peek())
         if character and character in characters:
             self._pos += 1
             return character
         return ""
 
-    def run(self, pattern: re.Pattern[str], limit: int = sys.maxsize) -> Reading[str]:
-        """Consume up to `limit` characters. The pattern is a character class with a star."""
-        start = self.at
+    def run(self, pattern: re.Pattern[str], limit: int = _NO_LIMIT) -> Reading[str]:
+        """Consumes and returns up to `limit` characters. The pattern is a character class with a star."""
+        start = self._base + self._pos
         while True:
-            end = min(len(self._window), start + limit - self._base)
-            found = pattern.match(self._window, self._pos, end)
+            window = self._window
+            found = pattern.match(window, self._pos, start + limit - self._base)
             self._pos = found.end() if found else self._pos
-            if self._pos < len(self._window) or self.at - start == limit or not (yield from self.peek()):
+            if self._pos < len(window) and start >= self._base:
+                return window[start - self._base : self._pos]
+            if self._pos < len(window) or self.at - start == limit or not (yield from self.peek()):
                 return self.text(start)
+
+    def shortcut(self, pattern: re.Pattern[str]) -> re.Match[str] | None:
+        """Consumes a match in the text that has come so far, and never waits.
+
+        Whether it matches depends on the chunks, so it may only do quickly what the reader would do without it.
+        """
+        found = pattern.match(self._window, self._pos)
+        self._pos = found.end() if found else self._pos
+        return found
 
     def spaces(self) -> Reading[str]:
         return self.run(_SPACES)
 
     def take(self, markers: Markers) -> Reading[Hit | None]:
         """Consume the marker that starts here, if one does."""
+        if self._window[self._pos : self._pos + 1] not in markers.starts:
+            return None
         while (undecided := markers.undecided(self._window, self._pos)) and not self._final:
             yield
         hit = markers.match(self._window, self._pos)
@@ -196,6 +210,8 @@ class Cursor:
         return hit
 
     def sees(self, markers: Markers) -> Reading[Hit | None]:
+        if self._window[self._pos : self._pos + 1] not in markers.starts:
+            return None
         hit = yield from self.take(markers)
         if hit:
             self._pos -= len(hit.text)

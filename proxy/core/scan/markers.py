@@ -91,6 +91,8 @@ class Markers:
         self._whole = re.compile("|".join(map(_whole, self._templates)) or "(?!)")
         starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
         self._start = re.compile("|".join(starts) or "(?!)")
+        self.starts = frozenset(template[0] for template in self._templates) | {"", "|"}
+        """The characters with which a marker may start. The empty one stands for text that has not come yet."""
 
     def with_more(self, *templates: str) -> "Markers":
         return _with_more(self, frozenset(templates))

@@ -1,5 +1,6 @@
 """What a JSON Schema allows at one place in a value, as far as types go. It validates nothing."""
 
+import json
 import re
 from collections import defaultdict
 from dataclasses import dataclass
@@ -20,6 +21,7 @@ KINDS = {
 }
 _KIND_OF = {str: "string", bool: "boolean", int: "integer", float: "number", list: "array", dict: "object"}
 _IMPLIED = {"properties": "object", "items": "array", "prefixItems": "array"}
+_LEADS_ON = frozenset({"anyOf", "oneOf", "allOf", "$ref"})
 _MAX_BRANCHES = 1000
 _GAP = re.compile(r"(?<=\w)[ _-](?=[^\W\d])|(?<=[^\W\d])[ _-](?=\w)")
 """A separator between words. Between two digits it has a meaning: `1-2` is not `12`."""
@@ -78,9 +80,14 @@ class Schema:
     """The alternatives for one place, with `$ref`, `anyOf`, `oneOf` and `allOf` laid flat."""
 
     def __init__(self, root: object, schemas: list[Any] | None = None) -> None:
-        self._root = root
+        self.root = root
         self._schemas = [root] if schemas is None else schemas
         self._children: dict[str | int | None, Schema] = {}
+
+    @cached_property
+    def text(self) -> str:
+        """Returns the whole schema as JSON, which is what a check takes and what its cache is keyed by."""
+        return json.dumps(self.root)
 
     @cached_property
     def _branches(self) -> list[_Branch]:
@@ -97,11 +104,13 @@ class Schema:
                 branches.append(branch)
             if schema.get("nullable") is True:
                 branches.append(_Branch({}, frozenset({"null"}), None))
+            if _LEADS_ON.isdisjoint(schema):
+                continue
             parts = [part for keyword in ("anyOf", "oneOf", "allOf") for part in listed(schema.get(keyword))]
             alternatives = listed(schema.get("anyOf")) + listed(schema.get("oneOf"))
             if not branch.kinds and any(map(_takes_anything, alternatives)):
                 return []
-            queue += [(part, branch.choices) for part in (*parts, resolve(self._root, schema.get("$ref")))]
+            queue += [(part, branch.choices) for part in (*parts, resolve(self.root, schema.get("$ref")))]
         return branches
 
     @cached_property
@@ -153,7 +162,7 @@ class Schema:
         if slot not in self._children:
             schemas = [branch.schema for branch in self._branches]
             found = [_mapping(s.get("properties")).get(key, s.get("additionalProperties")) for s in schemas]
-            self._children[slot] = Schema(self._root, found)
+            self._children[slot] = Schema(self.root, found)
         return self._children[slot]
 
     @cached_property
@@ -165,5 +174,5 @@ class Schema:
         index = min(index, max((len(first) for first, _ in self._tuples), default=0))
         if index not in self._children:
             found = [first[index] if index < len(first) else rest for first, rest in self._tuples]
-            self._children[index] = Schema(self._root, found)
+            self._children[index] = Schema(self.root, found)
         return self._children[index]

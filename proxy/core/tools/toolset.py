@@ -1,6 +1,5 @@
 """The tools that a request declares, and which of them a name means. It knows no dialect."""
 
-import json
 from bisect import bisect_left
 from collections.abc import Iterable
 from dataclasses import dataclass
@@ -25,14 +24,10 @@ class Tool:
     def schema(self) -> Schema:
         return Schema(self.parameters)
 
-    @cached_property
-    def schema_text(self) -> str:
-        return json.dumps(self.parameters)
-
 
 def undecorated(name: str) -> str:
     name = name.strip().strip("\"'`").strip()
-    return next((name[len(space) :] for space in _NAMESPACES if name.lower().startswith(space)), name)
+    return name.partition(".")[2] if name.lower().startswith(_NAMESPACES) else name
 
 
 class Toolset:
@@ -50,8 +45,7 @@ class Toolset:
         return [tool for name, tool in self.by_name.items() if name in self.allowed]
 
     def find(self, name: str) -> Tool | None:
-        plain = undecorated(name)
-        if exact := self.by_name.get(name) or self.by_name.get(plain):
+        if exact := self.by_name.get(name) or self.by_name.get(plain := undecorated(name)):
             return exact
         namespace, _, rest = plain.partition(".")
         if namespace == rest and rest in self.by_name:  # Muse's template shows each tool as `f.f`

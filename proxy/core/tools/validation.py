@@ -14,14 +14,16 @@ from threading import Lock
 from typing import Any, NamedTuple, TypeVar
 
 import jsonschema_rs
-from cachetools import LRUCache, cached
+from cachetools import FIFOCache
 
 from proxy.core.tools.drafts import modernised
+from proxy.core.tools.schema import Schema
 from proxy.core.tools.subschemas import all_schemas
 from proxy.core.tools.toolset import Tool
 
 T = TypeVar("T")
-Check = Callable[[str, object], Generator[None, None, str | None]]
+Text = TypeVar("Text", str, bytes)
+Check = Callable[[str, Schema], Generator[None, None, str | None]]
 
 _PATTERNS = jsonschema_rs.FancyRegexOptions(backtrack_limit=100_000)
 _HALF_PAIR = re.compile(r"(\\\\|\\ud[89ab]..\\ud[c-f]..)|\\ud[89a-f]..|[\ud800-\udfff]", re.IGNORECASE)
@@ -67,15 +69,21 @@ class Violation(NamedTuple):
     reason: str
 
 
-def cached_by_text(function: Callable[..., T]) -> Callable[..., T]:
+def cached_by_text(function: Callable[[Text], T]) -> Callable[[Text], T]:
     """A cache that is bounded by the size of the schemas in its keys, since clients choose those."""
-    cache: LRUCache[Any, tuple[int, T]] = LRUCache(_CACHED_CHARACTERS, getsizeof=itemgetter(0))
+    cache: FIFOCache[str | bytes, tuple[int, T]] = FIFOCache(_CACHED_CHARACTERS, getsizeof=itemgetter(0))
+    lock = Lock()
 
-    @cached(cache, lock=Lock())
-    def sized(schema: str, *more: object) -> tuple[int, T]:
-        return max(len(schema), _SMALLEST_ENTRY), function(schema, *more)
+    def cached(text: Text) -> T:
+        with lock:
+            entry = cache.get(text)
+        if entry is None:
+            entry = max(len(text), _SMALLEST_ENTRY), function(text)
+            with lock, suppress(ValueError):  # a text that is larger than the cache is not kept
+                cache[text] = entry
+        return entry[1]
 
-    return lambda *arguments: sized(*arguments)[1]
+    return cached
 
 
 def is_cheap(text: str, schema_text: str) -> bool:
@@ -91,16 +99,16 @@ def _is_linear(schema_text: str) -> bool:
     return has_few_unions and all(schema.keys() <= _LINEAR_KEYWORDS for schema in schemas)
 
 
-def check_here(text: str, schema: object) -> Generator[None, None, str | None]:
+def check_here(text: str, schema: Schema) -> Generator[None, None, str | None]:
     """`problem_with` as a step of a reading."""
     yield from ()
     return problem_with(text, schema)
 
 
-def problem_with(text: str, schema: object) -> str | None:
+def problem_with(text: str, schema: Schema) -> str | None:
     """Returns how the JSON in `text` breaks the schema. None if it does not, or if the schema cannot be checked."""
     with suppress(UncheckableError):
-        return first_problem(text, json.dumps(schema))
+        return first_problem(text, schema.text)
     return None
 
 
@@ -131,7 +139,7 @@ def flaws_in(schema_text: str) -> int:
 def unchecked_part(tool: Tool) -> str | None:
     """Returns a sentence on what cannot be checked of the calls to a tool, or None if everything can."""
     try:
-        flaws = flaws_in(tool.schema_text)
+        flaws = flaws_in(tool.schema.text)
     except UncheckableError as error:
         return f"The call to {tool.name} was not checked, because {error}."
     return f"The schema of {tool.name} has a malformed keyword. All but that keyword was checked." if flaws else None
@@ -168,12 +176,13 @@ def _reason(error: Any) -> str:
 
 
 def _parsed(text: str) -> Any:
-    return json.loads(_HALF_PAIR.sub(_mended, text), parse_int=_integer, parse_constant=_refuse)
+    return _DECODER.decode(_without_half_pairs(text))
 
 
-def _mended(match: re.Match[str]) -> str:
-    """The validator cannot take half a surrogate pair."""
-    return match[1] or "\ufffd"
+def _without_half_pairs(text: str) -> str:
+    """Returns JSON without half surrogate pairs, which the validator cannot take."""
+    has_none = text.isascii() and "\\u" not in text
+    return text if has_none else _HALF_PAIR.sub(lambda match: match[1] or "\ufffd", text)
 
 
 def _integer(digits: str) -> int:
@@ -184,6 +193,9 @@ def _refuse(constant: str) -> None:
     raise ValueError(constant)
 
 
+_DECODER = json.JSONDecoder(parse_int=_integer, parse_constant=_refuse)
+
+
 class _Compiled(NamedTuple):
     validator: Any
     flaws: int
@@ -192,7 +204,7 @@ class _Compiled(NamedTuple):
 @cached_by_text
 def _compiled(schema_text: str) -> _Compiled:
     """One malformed keyword does not switch off the others: the compiler says where it is, and it is taken out."""
-    schema = json.loads(_HALF_PAIR.sub(_mended, schema_text))
+    schema = json.loads(_without_half_pairs(schema_text))
     schema = modernised(schema) if isinstance(schema, dict) else schema
     for flaws in range(_MAX_FLAWS):
         try:

@@ -8,14 +8,25 @@ Anything else raises UnreadableError. Valid JSON needs no repair and reads as `j
 
 import re
 from collections.abc import Callable
-from functools import partial
+from functools import lru_cache, partial
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading, read_string
-from proxy.core.scan.markers import Hit, markers
+from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.values.strings import Quotes, StringReader
-from proxy.core.values.tree import MAX_DEPTH, Array, Object, Place, Repairs, Slice, String, UnreadableError, Value
+from proxy.core.values.tree import (
+    MAX_DEPTH,
+    Array,
+    Literal,
+    Object,
+    Place,
+    Repairs,
+    Slice,
+    String,
+    UnreadableError,
+    Value,
+)
 from proxy.core.values.words import literal, skip_comment, skip_comments_ahead
 
 Attach = Callable[[Value], object]
@@ -29,6 +40,29 @@ _QUOTES = markers('"', "'")
 _PYTHON_QUOTES = tuple(prefix + quote for prefix in ("", "r") for quote in ('"', "'", '"""', "'''"))
 _CLOSING_BRACKETS = re.compile(r"[\s}\])]*")
 _ARGUMENTS = "call"
+
+# Most of a call is free of faults. These patterns are shortcuts through such text, and change no reading.
+_PLAIN_KEYS = {
+    "{": re.compile(r'"([^"\\\n]++)": ?(?=[^\s/#])'),
+    _ARGUMENTS: re.compile(r"(\w{1,200}+)=(?=[^\s/#])"),
+}
+_DEEPEST_SHORTCUT = 4
+_PLAIN_COMMA = re.compile(r""",\s*+(?=["'\w])""")
+_NEXT_MEMBERS = {"{": r'"[^"\\]*+":', _ARGUMENTS: r"\w{1,200}+=", "[": "[\"'{]", "(": "[\"'{]"}
+_PLAIN_NUMBER = r"(?P<number>-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?)(?=[,}\])][^<])"
+
+
+@lru_cache(maxsize=256)
+def _plain_scalar_pattern(containers: tuple[str, ...], value_enders: Markers) -> re.Pattern[str] | None:
+    """Returns the pattern of a scalar that the next member of its container follows, or all the closing brackets."""
+    if not containers or len(containers) > _DEEPEST_SHORTCUT:
+        return None
+    closers = "".join(_CLOSERS.get(opener, ")") for opener in reversed(containers))
+    endings = [rf",\s*+{_NEXT_MEMBERS[containers[-1]]}"]
+    if closers[0] not in value_enders.starts:
+        endings.append(re.escape(closers))
+    single_quoted = r"|'[^'\\\n]++'" if _ARGUMENTS in containers else ""
+    return re.compile(rf'(?:"[^"\\\n]++"{single_quoted})(?={"|".join(endings)})|{_PLAIN_NUMBER}')
 
 
 class LiteralReader:
@@ -54,6 +88,9 @@ class LiteralReader:
 
     def value(self, attach: Attach) -> Reading[None]:
         cursor = self._cursor
+        if (plain := self._plain_scalar()) is not None:
+            attach(plain)
+            return
         first = yield from cursor.peek()
         if first == "{":
             attach(node := Object())
@@ -81,12 +118,11 @@ class LiteralReader:
         def pair() -> Reading[None]:
             before = self._repairs.count
             node.places.append(place := Place(cursor.at))
-            key = yield from self._key()
-            place.key = key
-            yield from self._blank()
-            if not (yield from cursor.accept(self._assigners(opener))):
-                raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
-            yield from self._blank()
+            if plain := (not self._delimiter and cursor.shortcut(_PLAIN_KEYS[opener])):
+                place.key = key = plain[1]
+            else:
+                place.key = key = yield from self._key()
+                yield from self._assigner(opener)
             yield from self.value(partial(attach, key))
             place.end = cursor.at
             node.note(key, self._repairs, before)
@@ -94,6 +130,20 @@ class LiteralReader:
         yield from self._members(opener, pair)
         node.source.end = cursor.at
         node.done = True
+
+    def _assigner(self, opener: str) -> Reading[None]:
+        yield from self._blank()
+        if not (yield from self._cursor.accept(self._assigners(opener))):
+            raise UnreadableError("a key has no value" if opener == "{" else "an argument has no name")
+        yield from self._blank()
+
+    def _plain_scalar(self) -> Value | None:
+        """Returns a string or a number that needs no repair, if valid syntax is already there after it."""
+        pattern = _plain_scalar_pattern(tuple(self._open), self._value_enders)
+        found = pattern and not self._delimiter and self._cursor.shortcut(pattern)
+        if not found:
+            return None
+        return Literal("number", found[0]) if found["number"] else String([found[0][1:-1]], done=True)
 
     def _array(self, node: Array, opener: str) -> Reading[None]:
         node.source = Slice(self._cursor, self._cursor.at)
@@ -122,6 +172,9 @@ class LiteralReader:
         yield from self._blank()
         while not (yield from cursor.accept(closer)):
             yield from member()
+            if cursor.shortcut(_PLAIN_COMMA):
+                commas += 1
+                continue
             yield from self._blank()
             comma = cursor.at
             if not (yield from cursor.accept(",")):

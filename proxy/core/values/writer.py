@@ -17,6 +17,7 @@ from proxy.core.values.words import literal
 
 Pieces = Iterator[str | None]
 
+_ENCODER = json.JSONEncoder(ensure_ascii=False)
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAY_SPELL = re.compile(r"\s*+(?:[-+.\d{\[(]|true|false|null|True|False|None|.{0,4}\Z)", re.DOTALL)
 _INTEGER = re.compile(r"-?\d++(?:\.0++)?(?:[eE]\+?\d++)?")
@@ -26,7 +27,7 @@ _TELLING = 32
 
 def escaped(text: str) -> str:
     """The inside of a JSON string. Only half a surrogate pair, which UTF-8 cannot carry, becomes an escape."""
-    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", json.dumps(text, ensure_ascii=False)[1:-1])
+    return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", _ENCODER.encode(text)[1:-1])
 
 
 def write(value: Value, schema: Schema, repairs: Repairs, depth: int = 0) -> Pieces:
@@ -91,6 +92,9 @@ def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: i
 
 
 def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Pieces:
+    if value.done and not value.tagged and schema.takes_any_string:
+        yield f'"{escaped(value.text)}"'
+        return
     if not _stays_a_string(value, schema):
         while not value.done and _may_spell(value):
             yield None

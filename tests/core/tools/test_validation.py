@@ -2,7 +2,7 @@ import json
 
 import pytest
 
-from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in, is_cheap, problem_with
+from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in, is_cheap
 from proxy.prompt.declarations import inlined
 
 COUNT = {"count": {"type": "integer"}}
@@ -17,6 +17,10 @@ FLAWED = {
     "no type of JSON": {"type": "any"},
 }
 MALFORMED = {"pattern": {"pattern": "("}, "bound": {"minimum": "1"}, "schema": "string", "union": {"anyOf": [1, {}]}}
+
+
+def problem_with(text, schema):
+    return first_problem(text, json.dumps(schema))
 
 
 def test_a_problem_names_its_place():
