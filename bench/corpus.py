@@ -10,12 +10,12 @@ from collections import Counter
 from collections.abc import Iterable
 from pathlib import Path
 
-from tests.support.reading import read
+import toolmend
 
 SUFFIXES = (".py", ".js", ".json", ".md")
 # Names that real code and prose use all the time.
 NAMES = ("read", "write", "open", "search", "run", "get", "list", "print", "str", "name", "get_weather", "bash")
-TOOLS = {name: {"type": "object", "properties": {"path": {"type": "string"}}} for name in NAMES}
+TOOLS = [{"name": name, "parameters": {"type": "object", "properties": {"path": {"type": "string"}}}} for name in NAMES]
 
 
 def check(paths: Iterable[Path]) -> tuple[Counter[str], list[Path], list[Path]]:
@@ -27,10 +27,13 @@ def check(paths: Iterable[Path]) -> tuple[Counter[str], list[Path], list[Path]]:
         except (OSError, UnicodeDecodeError):
             continue
         sizes[path.suffix] += len(text.encode())
-        outcome = read(text, TOOLS, size=997)
-        if outcome.reading.calls or (outcome.asked_again and text.strip()):  # an empty reply is a stall
+        parser = toolmend.Parser(TOOLS)
+        for at in range(0, len(text), 997):
+            parser.feed(text[at : at + 997])
+        message = parser.finish()
+        if message.calls or (message.faults and text.strip()):  # an empty reply is a stall
             called.append(path)
-        elif outcome.reading.content != text:
+        elif message.content != text:
             changed.append(path)
     return sizes, called, changed
 

@@ -9,12 +9,14 @@ import argparse
 import json
 import re
 import subprocess
+import time
 from collections import Counter
 from pathlib import Path
 
+import toolmend
 from bench.berkeley import is_right
 from bench.recorded_runs import GANGAL, JI, REPOSITORIES, WU, Reply, improvised_replies, leaderboard_replies
-from tests.support.reading import read_case
+from tests.support.cases import declare
 
 # Each with its repository, its folder there, and vLLM's parser for the form that the model was asked for.
 RUNS = {
@@ -43,16 +45,36 @@ def said(reply: Reply) -> str:
     return reply.raw.rpartition("</think>")[2].lstrip()
 
 
-def by_toolmend(reply: Reply) -> tuple[list, str, bool]:
-    outcome = read_case({"tools": reply.tools}, [said(reply)])
-    return outcome.reading.calls, outcome.reading.content, outcome.asked_again
+Readings = list[tuple[list, str, bool]]
+"""For each reply: its calls, its content, and whether it would be asked for again."""
 
 
-def by_vllm(python: str, parser: str, replies: list[Reply]) -> list[tuple[list, str, bool]]:
+def by_toolmend(replies: list[Reply]) -> tuple[Readings, float]:
+    """Returns the readings, and the CPU seconds that they took. Most replies come with tools of their own."""
+    work = [(said(reply), declare(reply.tools)) for reply in replies]
+    start = time.process_time()
+    messages = [toolmend.parse(text, tools, reasoning_open=False) for text, tools in work]
+    seconds = time.process_time() - start
+    return [([(c.name, c.arguments_json) for c in m.calls], m.content, bool(m.faults)) for m in messages], seconds
+
+
+def seconds_with_known_tools(replies: list[Reply]) -> float:
+    """Returns the CPU seconds for replies whose tools have been seen before, as in the rollouts of one task."""
+    seconds = 0.0
+    for reply in replies:
+        text, tools = said(reply), declare(reply.tools)
+        toolmend.parse(text, tools, reasoning_open=False)
+        start = time.process_time()
+        toolmend.parse(text, tools, reasoning_open=False)
+        seconds += time.process_time() - start
+    return seconds
+
+
+def by_vllm(python: str, parser: str, replies: list[Reply]) -> tuple[Readings, float]:
     command = [python, "-P", Path(__file__).with_name("vllm_parser.py"), parser]
     texts = json.dumps(list(map(said, replies)))
-    done = subprocess.run(command, input=texts, capture_output=True, text=True, check=True)
-    return [(calls, content, False) for calls, content in json.loads(done.stdout)]
+    done = json.loads(subprocess.run(command, input=texts, capture_output=True, text=True, check=True).stdout)
+    return [(calls, content, False) for calls, content in done["found"]], done["seconds"]
 
 
 def holds_a_call(content: str, tools: dict[str, dict]) -> bool:
@@ -68,7 +90,7 @@ def holds_a_call(content: str, tools: dict[str, dict]) -> bool:
     return False
 
 
-def counted(replies: list[Reply], readings: list[tuple[list, str, bool]], show: bool = False) -> str:
+def counted(replies: list[Reply], readings: Readings, show: bool = False) -> str:
     counts = Counter()
     for reply, (calls, content, asked_again) in zip(replies, readings, strict=True):
         is_left = not asked_again and holds_a_call(content, reply.tools)
@@ -100,11 +122,13 @@ def main() -> None:
             sum(bool(r.expected) is wanted for r in replies if r.expected is not None) for wanted in (True, False)
         )
         print(f"{name}: {len(replies)} replies, of which {need} need a call and {need_none} need none")
-        print(f"  toolmend: {counted(replies, list(map(by_toolmend, replies)), options.show)}", flush=True)
+        readings, seconds = by_toolmend(replies)
+        rates = f"{len(replies) / seconds:.0f} a second, {len(replies) / seconds_with_known_tools(replies):.0f}"
+        print(f"  toolmend: {counted(replies, readings, options.show)}; {rates} with known tools", flush=True)
         if options.vllm:
-            print(
-                f"  vLLM's {vllm_parser}: {counted(replies, by_vllm(options.vllm, vllm_parser, replies))}", flush=True
-            )
+            readings, seconds = by_vllm(options.vllm, vllm_parser, replies)
+            rate = f"{len(replies) / seconds:.0f} a second"
+            print(f"  vLLM's {vllm_parser}: {counted(replies, readings)}; {rate}", flush=True)
 
 
 if __name__ == "__main__":

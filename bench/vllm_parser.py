@@ -1,11 +1,12 @@
 """Runs one of vLLM's tool parsers on replies. bench.replies starts it with a Python that has vLLM installed.
 
-It reads a JSON list of texts, and writes the calls and the content that the parser finds in each.
+It reads a JSON list of texts, and writes the calls and the content that the parser finds in each, with its CPU time.
 """
 
 import json
 import logging
 import sys
+import time
 from contextlib import redirect_stdout
 from types import SimpleNamespace
 
@@ -23,9 +24,13 @@ def main():
         from vllm.tool_parsers import ToolParserManager
 
         parser = ToolParserManager.get_tool_parser(sys.argv[1])(Tokenizer())
-        found = [parser.extract_tool_calls(text, SimpleNamespace(tools=None)) for text in json.load(sys.stdin)]
+        texts = json.load(sys.stdin)
+        start = time.process_time()
+        found = [parser.extract_tool_calls(text, SimpleNamespace(tools=None)) for text in texts]
+        seconds = time.process_time() - start
     calls = [[(call.function.name, call.function.arguments) for call in one.tool_calls] for one in found]
-    json.dump([(made, one.content or "") for made, one in zip(calls, found, strict=True)], sys.stdout)
+    readings = [(made, one.content or "") for made, one in zip(calls, found, strict=True)]
+    json.dump({"found": readings, "seconds": seconds}, sys.stdout)
 
 
 if __name__ == "__main__":

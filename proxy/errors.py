@@ -5,6 +5,7 @@ ProxyError
 ├── StepError           this engine or recording cannot serve an attempt of that kind, so the next kind is tried
 ├── RefusalError        the engine answered with an error, whose status and wording are kept
 └── EngineError         the engine could not be reached, or its reply broke off
+    ├── TlsError        the TLS connection failed
     └── OddAnswerError  a route answered, but not as that engine's route does
 """
 
@@ -49,7 +50,7 @@ class ProxyError(Exception):
 
     @property
     def label(self) -> str:
-        """A name for logs and metrics, which holds no text from a client or an engine."""
+        """Returns a name for logs and metrics, which holds no text from a client or an engine."""
         return str(self.code)
 
     @property
@@ -57,14 +58,14 @@ class ProxyError(Exception):
         return self.code == OVERFLOW
 
     def copy(self) -> "ProxyError":
-        """For another turn. It has no traceback, which would keep this turn's request alive."""
+        """Returns a copy for another turn. It has no traceback, which would keep this turn's request alive."""
         twin = type(self).__new__(type(self), self.message)
         vars(twin).update(vars(self))
         return twin
 
 
 class StepError(ProxyError):
-    """An attempt of this kind cannot be made. Nothing was generated."""
+    """The error for an attempt of a kind that cannot be made. Nothing was generated."""
 
 
 class BadRequestError(ProxyError):
@@ -83,20 +84,24 @@ class EngineError(ProxyError):
     pass
 
 
+class TlsError(EngineError):
+    """The error for an engine that was reached, but with which no TLS connection came about."""
+
+
 class OddAnswerError(EngineError):
     def __init__(self, route: str) -> None:
         super().__init__(502, f"The engine's answer to {route} is not what that route gives.", "engine_failed")
 
 
-def own_words(message: str, fields: Iterable[str] = ()) -> str:
-    """A refusal up to where it starts to echo a request with these fields, whose words are not the engine's."""
+def without_echo(message: str, fields: Iterable[str] = ()) -> str:
+    """Returns a refusal up to where it starts to echo a request with these fields, whose words are not the engine's."""
     message = message[:_MAX_MESSAGE]
     echoed = {"input", "messages", "tools", "role", *fields}
     return message[: next((key.start() for key in _KEY.finditer(message) if key[1] in echoed), None)]
 
 
 def refusal(status: int, body: object, headers: dict[str, str] | None = None) -> RefusalError:
-    """An engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
+    """Returns an engine's error, which may be nested, flat, FastAPI's `detail` or plain text."""
     error = body
     if isinstance(body, dict) and isinstance(body.get("error"), str) and isinstance(body.get("code"), int):
         status = _djls_status(body["code"], body["error"])
@@ -108,7 +113,7 @@ def refusal(status: int, body: object, headers: dict[str, str] | None = None) ->
     code = fields.pop("code", None)
     if status < 400:  # an error event in a stream that began well
         status = _status_of(code, fields.get("type"))
-    if status in _MAY_BE_OVERFLOW and _OVERFLOW_WORDS.search(f"{code} {own_words(str(message))}"):
+    if status in _MAY_BE_OVERFLOW and _OVERFLOW_WORDS.search(f"{code} {without_echo(str(message))}"):
         if status >= 500:
             fields.pop("type", None)  # or clients would send the same request again
             status = 400
@@ -126,7 +131,10 @@ def refusal(status: int, body: object, headers: dict[str, str] | None = None) ->
 
 
 def _djls_status(code: int, words: str) -> int:
-    """DJL answers 424 both for a request that it cannot use and for its own failure, and hides vLLM's 400 in a 500."""
+    """Returns the status that an error of DJL stands for.
+
+    DJL answers 424 both for a request that it cannot use and for its own failure, and hides vLLM's 400 in a 500.
+    """
     if code == 424:
         return 400 if words.lower().startswith("input parsing failed") else 502
     inner = re.search(r"\bcode=(4\d\d)\)", words)

@@ -19,7 +19,10 @@ _SLICE = 1 << 18
 
 
 class _NotFinite(float):
-    """orjson would write a float like this as null. It refuses a subclass, which sends the document to `json`."""
+    """A float that is infinite or not a number.
+
+    orjson would write a float like this as null. It refuses a subclass, which sends the document to `json`.
+    """
 
 
 class Verbatim:
@@ -30,7 +33,7 @@ class Verbatim:
 
 
 def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
-    """Raises ValueError for what is not JSON, or is nested too deeply."""
+    """Returns the value of a JSON document. It raises ValueError for what is not JSON, or is nested too deeply."""
     if len(data) <= LARGE:
         with suppress(orjson.JSONDecodeError):
             value = orjson.loads(data)
@@ -62,7 +65,7 @@ def count_values(data: bytes) -> int:
 
 
 def _largest_float(value: object, nesting: int) -> float:
-    """One walk, a level at a time, serves both this and the check of depth."""
+    """Returns the largest float in a value, and raises if the value is nested too deeply. One walk serves both."""
     level: list[Any] = [value]
     largest = 0.0
     for _ in range(nesting + 1):
@@ -93,5 +96,5 @@ def _fragment(verbatim: Verbatim) -> orjson.Fragment:
 
 
 def text(value: object) -> str:
-    """JSON for a model or a person to read."""
+    """Returns JSON for a model or a person to read."""
     return json.dumps(value, ensure_ascii=False)

@@ -68,5 +68,5 @@ class Profile:
 
     @property
     def writes_calls(self) -> bool:
-        """Whether the prompt shows calls in our form."""
+        """Returns whether the prompt shows calls in our form."""
         return self.tools_in_messages or not self.shows_calls

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 from enum import StrEnum
 
-from proxy.core.events import Call, Event, Json, Rejected, Span
+from proxy.core.events import Call, Event, Hint, Json, Rejected, Span
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 
@@ -96,7 +96,7 @@ class AttemptRecord:
 
     @property
     def is_second(self) -> bool:
-        """Whether it was made because an earlier reply fell short. A forced call's own steps are not."""
+        """Returns whether it was made because an earlier reply fell short. A forced call's own steps are not."""
         return self.cause not in (Cause.REQUEST, Cause.FORCED_CALL) or self.step is Step.COMPLAIN
 
     def use(self, part: str) -> None:
@@ -106,7 +106,7 @@ class AttemptRecord:
 
 @dataclass
 class Trace:
-    """Prompts and replies are kept only if `detailed`."""
+    """The record of one turn. It keeps prompts and replies only if it is `detailed`."""
 
     id: str
     api: str
@@ -130,6 +130,8 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
+    hints: set[Hint] = field(default_factory=set)
+    """What the first replies showed that is no outcome."""
     stalls: int = 0
     """How many choices ended with neither an answer nor the call that they announced."""
     remedies: list[str] = field(default_factory=list)
@@ -161,7 +163,7 @@ class Trace:
 
     @property
     def route(self) -> str:
-        """The route of the last attempt that the engine accepted. Empty if it accepted none."""
+        """Returns the route of the last attempt that the engine accepted. It is empty if it accepted none."""
         return next((attempt.profile.route for attempt in reversed(self.attempts) if attempt.profile), "")
 
     @property
@@ -174,7 +176,7 @@ class Trace:
 
     @property
     def prompt_tokens(self) -> int:
-        """What all attempts really took, as opposed to `usage`."""
+        """Returns what all attempts really took, as opposed to `usage`."""
         return sum(attempt.prompt_tokens for attempt in self.attempts)
 
     @property

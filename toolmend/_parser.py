@@ -1,7 +1,7 @@
 """The two ways in: `parse` for a whole reply, and `Parser` for a stream."""
 
 from collections.abc import Iterable
-from typing import Literal
+from typing import Literal, get_args
 
 from proxy.core import events as core
 from proxy.core.dialects.table import DIALECTS
@@ -15,7 +15,7 @@ from toolmend._types import Event, Message, Reasoning, Text
 
 Finish = Literal["stop", "length", "content_filter"]
 
-_FINISHES = ("stop", "length", "content_filter")
+_FINISHES = get_args(Finish)
 _DIALECTS = frozenset(row.name for row in DIALECTS)
 
 
@@ -34,7 +34,7 @@ def parse(
     """
     parser = Parser(tools, reasoning_open=reasoning_open, dialects=dialects)
     parser.feed(text, finish=finish)
-    return parser.finish()
+    return parser.finish(finish)
 
 
 class Parser:
@@ -63,8 +63,8 @@ class Parser:
         """
         if not isinstance(chunk, str):
             raise TypeError(f"The reply must be a str, not {type(chunk).__name__}.")
-        if finish is not None and finish not in _FINISHES:
-            raise ValueError(f"`finish` must be one of: {', '.join(_FINISHES)}.")
+        if finish is not None:
+            _check(finish)
         if self._message is not None:
             raise ValueError("This parser's reply has ended. Use a new Parser for each reply.")
         events = run_to_end(self._reader.read(Delta(chunk, finish=finish)))
@@ -77,9 +77,15 @@ class Parser:
     def finish(self, finish: Finish = "stop") -> Message:
         """Returns the whole message. If `feed` was given no finish reason, the reply ends here with this one."""
         if self._message is None:
+            _check(finish)
             self.feed("", finish=finish)
         assert self._message
         return self._message
+
+
+def _check(finish: object) -> None:
+    if finish not in _FINISHES:
+        raise ValueError(f"`finish` must be one of: {', '.join(_FINISHES)}.")
 
 
 def _known(dialects: Iterable[str]) -> frozenset[str]:

@@ -22,7 +22,7 @@ from proxy.trial.case import Case
 from proxy.trial.case_files import read_cases
 from proxy.trial.comparison import Comparison
 from proxy.trial.scoring import Change, Verdict
-from proxy.trial.ways import DIRECT, TOOLMEND, Ways
+from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
 
 _ROWS = {
     "replies": "Replies",
@@ -58,7 +58,7 @@ def _tell(text: str) -> None:
 
 
 def _engine(options: CompareOptions) -> tuple[ModelOptions, str | None]:
-    """The engine that is compared, and the name of its model if the options give one."""
+    """Returns the engine that is compared, and the name of its model if the options give one."""
     name = options.model
     if name is None and len(options.models) == 1 and not options.upstream:
         name = next(iter(options.models))
@@ -76,7 +76,7 @@ class _Run:
         self._options = options
         self._cases = cases
         self._engine, self._model = _engine(options)
-        self._ways = Ways(self._engine, options.timeout)
+        self._ways = BothWays(self._engine, options.timeout)
         self._done = 0
         self.comparison = Comparison(self._ways, options.repeats, self._finished)
 
@@ -87,7 +87,7 @@ class _Run:
             await self._ways.close()
 
     async def _addressed(self) -> list[Case]:
-        """With the model's name and the temperature that are to be sent."""
+        """Returns the cases with the model's name and the temperature that are to be sent."""
         try:
             engine = await self._ways.detect()
         except ProxyError as error:

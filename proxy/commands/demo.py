@@ -39,13 +39,16 @@ class DemoOptions(Options):
 
 
 def recordings_folder() -> Path:
-    """A wheel carries the recordings inside the package; a checkout has them beside it."""
+    """Returns the folder of the demo's recordings.
+
+    A wheel carries the recordings inside the package; a checkout has them beside it.
+    """
     package = Path(__file__).parents[1]
     return package / "recordings" if (package / "recordings").is_dir() else package.parent / "recordings"
 
 
 def _recordings() -> dict[str, Recording]:
-    """Those that came with a description. A user's own, dropped in as a test, may need other settings."""
+    """Returns the recordings that came with a description. One that a user has added may need other settings."""
     folder = recordings_folder()
     paths = sorted(folder.rglob("*.jsonl"), key=str)
     loaded = {path.relative_to(folder).with_suffix("").as_posix(): load(path) for path in paths}
@@ -92,7 +95,7 @@ def _show(name: str, recording: Recording, choice: RecordedChoice) -> None:
 
 
 def _run_all(url: str, recordings: dict[str, Recording], *, show_all: bool) -> int:
-    """Return how many recordings came out as they should. Those that are shown are sent last, for the inspector."""
+    """Returns how many recordings came out as they should. Those that are shown are sent last, for the inspector."""
     choices = {name: _ask(url, name, recording) for name, recording in reversed(recordings.items())}
     wrong = [name for name, recording in recordings.items() if [choices[name]] != recording.result.choices]
     for name, recording in recordings.items():

@@ -9,7 +9,7 @@ _LABEL_WIDTH = 14
 
 
 def harmless(text: str) -> str:
-    """Control characters as escapes, which are also valid inside a JSON string."""
+    """Returns the text with control characters as escapes, which are also valid inside a JSON string."""
     return _CONTROL.sub(lambda character: f"\\u{ord(character[0]):04x}", text)
 
 

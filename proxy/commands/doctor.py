@@ -9,7 +9,7 @@ from proxy.commands.display import harmless
 from proxy.config.files import UsageError
 from proxy.config.settings import Configured, EngineOptions, Seconds
 from proxy.core.events import Json
-from proxy.trial.advice import Check
+from proxy.trial.advice import CheckResult
 from proxy.trial.diagnosis import Diagnosis, Examination
 
 _FACTS = {
@@ -32,7 +32,7 @@ class DoctorOptions(Configured, EngineOptions):
     as_json: bool = Field(False, alias="json", description="Print the report as JSON.")
 
 
-def _cell(check: Check) -> str:
+def _cell(check: CheckResult) -> str:
     return "ok" if check.ok else "FAILED"
 
 
@@ -69,7 +69,7 @@ def _examine(engine: EngineOptions, model: str | None, options: DoctorOptions, n
 
 
 def _chosen(options: DoctorOptions) -> dict[str, tuple[EngineOptions, str | None]]:
-    """The models of the file, and under `*` the engine that takes the rest."""
+    """Returns the models of the file, and under `*` the engine that takes the rest."""
     chosen: dict[str, tuple[EngineOptions, str | None]] = {
         name: (table, table.upstream_model) for name, table in options.models.items() if options.model in (None, name)
     }

@@ -22,7 +22,7 @@ class ReplayOptions(Options):
 
 
 def _replay_file(path: Path, *, redact: bool) -> bool:
-    """True if today's result is the recorded one."""
+    """Replays one recording, and returns whether today's result is the recorded one."""
     recording = load(path)
     request, trace = asyncio.run(replay(recording))
     result = result_of(trace)

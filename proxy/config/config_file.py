@@ -21,7 +21,7 @@ _EXAMPLE = '[models.NAME], with quotes if the name has a dot or a slash: [models
 
 
 class ConfigFile:
-    """Its keys are checked when it is read, and its values once flags and variables have had their say."""
+    """A configuration file. Its keys are checked when it is read, and its values once flags and variables are known."""
 
     def __init__(self, path: Path, environment: Mapping[str, str]) -> None:
         self._path = path
@@ -64,7 +64,10 @@ class ConfigFile:
         return values
 
     def models(self, defaults: Values) -> dict[str, ModelTable]:
-        """`defaults` are the flags, the variables and the top level, each laid over the next."""
+        """Returns the table of each model.
+
+        `defaults` are the flags, the variables and the top level, each laid over the next.
+        """
         inherited = {key: value for key, value in defaults.items() if key in ModelOptions.model_fields}
         models = {name: self._model(name, inherited) for name in self._tables}
         owners = {name: name for name in models}

@@ -38,7 +38,7 @@ def write_dialect(dialect: Dialect) -> Json:
 
 
 def dialect_file_text(dialect: Dialect) -> str:
-    """JSON's strings, lists and booleans are TOML's too."""
+    """Returns a dialect as the text of a dialect file. JSON's strings, lists and booleans are TOML's too."""
     lines = (f"{key} = {json.dumps(value, ensure_ascii=False)}" for key, value in write_dialect(dialect).items())
     return "\n".join(["[[dialect]]", *lines])
 

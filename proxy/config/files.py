@@ -13,11 +13,14 @@ _MARKS = ((codecs.BOM_UTF8, "utf-8-sig"), (codecs.BOM_UTF16_LE, "utf-16"), (code
 
 
 class UsageError(Exception):
-    """The message is for the user. The command ends with status 2."""
+    """A mistake in how a command was used. The message is for the user, and the command ends with status 2."""
 
 
 def read_text(path: Path) -> str:
-    """A file as editors and shells save it: UTF-8, or UTF-16 with its byte order mark. `-` is standard input."""
+    """Returns a file as editors and shells save it: UTF-8, or UTF-16 with its byte order mark.
+
+    `-` is standard input.
+    """
     try:
         data = sys.stdin.buffer.read() if str(path) == "-" else path.read_bytes()
         text = data.decode(next((encoding for mark, encoding in _MARKS if data.startswith(mark)), "utf-8"))
@@ -49,6 +52,6 @@ def not_json(path: Path, error: json.JSONDecodeError, line: int | None = None) -
 
 
 def _odd_character(text: str) -> str:
-    """For a syntax error's message. A pasted no-break space or curly quote looks like the plain one."""
+    """Returns a remark for a syntax error, if a pasted no-break space or curly quote may be its cause."""
     odd = next((character for character in text if not character.isascii() and not character.isalnum()), None)
     return f". It has U+{ord(odd):04X} {unicodedata.name(odd, '')} there".replace("  ", " ") if odd else ""

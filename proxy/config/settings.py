@@ -24,7 +24,7 @@ from proxy.config.files import UsageError
 from proxy.core.dialects.table import DIALECTS
 from proxy.core.learning.rows import LEARNT
 from proxy.engines.backend import Backend
-from proxy.engines.source import Overrides
+from proxy.engines.preparation import Overrides
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 from proxy.turn.policy import Policy
@@ -90,7 +90,7 @@ def _origins(origins: list[str]) -> list[str]:
 
 
 def _origin(origin: str) -> str:
-    """As a browser sends it."""
+    """Returns an origin spelt as a browser sends it."""
     parts = urlsplit(origin.lower())
     has_more = parts.path.strip("/") or parts.query or "*" in parts.netloc
     if not parts.scheme or not parts.hostname or has_more or not origin.isascii():
@@ -116,7 +116,7 @@ MIB = 1 << 20
 
 
 def problems_of(error: ValidationError) -> list[tuple[str, str]]:
-    """Each option at fault, and what is wrong with it. No value is repeated, since it may be a key."""
+    """Returns each option at fault, and what is wrong with it. No value is repeated, since it may be a key."""
     return [
         (str(problem["loc"][0]) if problem["loc"] else "", problem["msg"].removeprefix("Value error, "))
         for problem in error.errors()

@@ -43,7 +43,10 @@ class _Assembly:
 
     @property
     def is_whole_json(self) -> bool:
-        """After a last string the reader still waits, to see that its quote was no inner one."""
+        """Returns whether the text so far is valid JSON.
+
+        The reader cannot tell yet if it ends in a string, whose quote may be an inner one.
+        """
         if not self.last_fragment.rstrip().endswith("}"):
             return False
         try:
@@ -80,7 +83,7 @@ class _Assembly:
             candidate.problem = str(error)
 
     def _skip_debris(self) -> Reading[bool]:
-        """Skip whitespace, and after the arguments extra braces and closers. False at the end."""
+        """Skips whitespace, and after the arguments extra braces and closers. Returns False at the end."""
         cursor = self.cursor
         while True:
             yield from cursor.spaces()
@@ -134,7 +137,10 @@ class ParsedCalls:
         return name != known and both_declared and not tools.find(known + name)
 
     def _go_live(self, call: _Assembly) -> None:
-        """Only the first call can go out live: fragments of later ones may be mixed with its own."""
+        """Starts to send a call live.
+
+        Only the first can be, since fragments of later ones may be mixed with its own.
+        """
         candidate = call.candidate
         begun = isinstance(candidate.arguments, Object) and candidate.arguments.pairs
         is_first = call is self._calls[0] and not self._output.found.outcome_count
@@ -143,7 +149,7 @@ class ParsedCalls:
 
     @property
     def as_sent(self) -> list[tuple[str, str]]:
-        """Each call's name and arguments, before any repair."""
+        """Returns each call's name and arguments, before any repair."""
         return [(call.candidate.name or "", call.text) for call in self._calls if call.text or not call.echo]
 
     def stop_reading(self) -> None:
@@ -186,7 +192,10 @@ class ParsedCalls:
 
 
 def _prefer_resent(call: _Assembly) -> Reading[None]:
-    """Some engines stream a part of the arguments, and then send them whole."""
+    """Takes the last fragment for the arguments if it repeats all before it.
+
+    Some engines stream a part, and then send the whole.
+    """
     candidate = call.candidate
     whole = call.last_fragment
     earlier = call.text[: -len(whole)]

@@ -26,14 +26,14 @@ class Reasoning:
 
 @dataclass(frozen=True, slots=True)
 class Started:
-    """Live mode: a call has begun. Fragments follow, then its Call."""
+    """The start of a live call. Fragments follow, and then its Call."""
 
     name: str
 
 
 @dataclass(frozen=True, slots=True)
 class Fragment:
-    """Live mode: a piece of the started call's arguments."""
+    """A piece of the arguments of the live call that has started."""
 
     text: str
 
@@ -105,12 +105,12 @@ class Rejected:
 
     @property
     def withheld(self) -> bool:
-        """Whether its markup is kept from the client. Otherwise it becomes content."""
+        """Returns whether its markup is kept from the client. Otherwise it becomes content."""
         return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED, Reason.DRAFT)
 
     @property
     def is_failed_call(self) -> bool:
-        """Whether the model tried to call, so that asking it again may help."""
+        """Returns whether the model tried to call, so that asking it again may help."""
         return self.reason in (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
 
 
@@ -146,8 +146,8 @@ class Logprobs:
 
 
 @dataclass(frozen=True, slots=True)
-class Choice:
-    """The events that follow belong to this choice. It is 0 until said otherwise."""
+class ChoiceIndex:
+    """The index of the choice to which the following events belong. It is 0 until one of these comes."""
 
     index: int
 
@@ -168,7 +168,7 @@ class End:
     extras: Json = field(default_factory=dict)
 
 
-Event = Text | Reasoning | Started | Fragment | Call | Logprobs | Choice | Finished | End
+Event = Text | Reasoning | Started | Fragment | Call | Logprobs | ChoiceIndex | Finished | End
 
 
 @dataclass
@@ -197,6 +197,6 @@ def fold(events: Sequence[Event]) -> list[Folded]:
                 choice.logprobs += value.get("content") or ()
             case Finished(reason):
                 choice.finish = reason
-            case Choice(index):
+            case ChoiceIndex(index):
                 choice = choices[index]
     return [choices[index] for index in range(max(choices) + 1)]

@@ -31,7 +31,7 @@ class Judge:
     """The names of the client's `response_format`, in lower case. A call to one of them is the answer."""
 
     def tool(self, candidate: Candidate) -> Tool | None:
-        """The tool that the candidate calls, if it may call it."""
+        """Returns the tool that the candidate calls, if it may call it."""
         name = candidate.name or ""
         if tool := self.tools.find(name):
             return tool if tool.name in self.tools.allowed else None
@@ -43,12 +43,15 @@ class Judge:
         return undecorated(candidate.name or "").lower() in self.answer_names
 
     def in_results(self, markup: str) -> bool:
-        """Results are often JSON, so the markup is also sought as a JSON string would hold it."""
+        """Returns whether markup stands in a tool result of the history.
+
+        Results are often JSON, so the markup is also sought as a JSON string would hold it.
+        """
         spellings = {markup, json.dumps(markup)[1:-1], json.dumps(markup, ensure_ascii=False)[1:-1]}
         return any(spelling in result for result in self.results for spelling in spellings)
 
     def verdict(self, candidate: Candidate, raw: str) -> Reading[Outcome]:
-        """Suspends now and then, but needs no more text."""
+        """Returns the call or the rejection that a candidate is. It suspends now and then, but needs no more text."""
         declared = self.tools.find(candidate.name or "")
         tool = self.tool(candidate)
 
@@ -117,7 +120,7 @@ def _arguments(candidate: Candidate, tool: Tool) -> Reading[Object]:
 
 
 def _check_last_members(node: Object, schema: Schema) -> None:
-    """`{"to": {"city": "Oslo", "days": 3}`: we closed the last object at the end, but it may have ended earlier."""
+    """Raises if a brace that we supplied at the end may belong earlier, as in `{"to": {"city": "Oslo", "days": 3}`."""
     outer_keys: set[str] = set()
     value: Value = node
     while isinstance(value, Object) and value.pairs:

@@ -5,8 +5,9 @@ from collections.abc import Iterable
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.engines.base import Engine
 from proxy.engines.detect import Detector, check_health
+from proxy.engines.preparation import Overrides
 from proxy.engines.probes import Facts
-from proxy.engines.source import EngineSource, Overrides
+from proxy.engines.source import EngineSource
 from proxy.trace import Trace
 from proxy.upstream.http import Upstream
 
@@ -20,7 +21,7 @@ class Backend:
         self._overrides = overrides
 
     def source(self, headers: Iterable[tuple[bytes, bytes]], trace: Trace) -> EngineSource:
-        """The engine as one turn sees it, with that client's headers."""
+        """Returns the engine as one turn sees it, with that client's headers."""
         return EngineSource(self.detector, self.upstream.link(headers, trace), self._overrides, trace)
 
     async def check(self) -> None:

@@ -24,13 +24,13 @@ _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
 
 
 def ids_for(clue: object) -> Ids:
-    """The form of call ids that a model needs, from its name or its rendered prompt."""
+    """Returns the form of call ids that a model needs, from its name or its rendered prompt."""
     text = clue if isinstance(clue, str) else ""
     return "kimi" if _KIMI.search(text) else "mistral" if _MISTRAL.search(text) else "any"
 
 
 def inline_data(part: Json) -> str | None:
-    """The data of a media part, if it is inline."""
+    """Returns the data of a media part, if it is inline."""
     media = part.get(part["type"])
     url = media.get("url") if isinstance(media, dict) else media
     if isinstance(url, str) and url.startswith("data:"):
@@ -42,27 +42,19 @@ def with_template_options(body: Json, **options: object) -> Json:
     return body | {"chat_template_kwargs": (body.get("chat_template_kwargs") or {}) | options}
 
 
-def format_schema(body: Json) -> Json | None:
-    """The schema that a body's `response_format` asks for, for an engine's route that takes only that."""
-    wanted = body.get("response_format") or {}
-    if wanted.get("type") not in ("json_object", "json_schema"):
-        return None
-    return (wanted.get("json_schema") or wanted).get("schema") or {"type": "object"}
-
-
 def without_thinking(body: Json) -> Json:
-    """Templates and reasoning parsers know the switch under one of these two names."""
+    """Returns the body with thinking switched off, under both names that templates and reasoning parsers know."""
     return with_template_options(body, enable_thinking=False, thinking=False)
 
 
 def thinking_switch(options: Json) -> bool | None:
-    """Whether a request turns thinking on or off."""
+    """Returns whether a request turns thinking on or off."""
     switches = options | (options.get("chat_template_kwargs") or {})
     return next((on for key in ("enable_thinking", "thinking") if isinstance(on := switches.get(key), bool)), None)
 
 
 def with_reasoning_as_message(plan: Plan) -> Json:
-    """Where a prompt cannot be continued, finished reasoning becomes a turn of its own."""
+    """Returns the plan's body with finished reasoning as a turn of its own, for a prompt that cannot be continued."""
     if not plan.ask.reasoning:
         return plan.body
     turn = [{"role": "assistant", "content": plan.ask.reasoning}, {"role": "user", "content": "Now give your reply."}]
@@ -93,17 +85,17 @@ class Engine:
         """Keeps the state of the recipe that this one replaces. Each new list of models makes a new recipe."""
 
     def probed_model(self, request: ChatRequest) -> tuple[str | None, bool]:
-        """The name with which to probe, and whether it is the engine's own and not only a client's word."""
+        """Returns the name with which to probe, and whether it is the engine's own and not only a client's word."""
         listed = self.listing(request.model).get("id")
         return (str(listed), True) if listed else (request.model, not request.model)
 
     def listing(self, model: str | None) -> Json:
-        """The entry of `/v1/models` for a model."""
+        """Returns the entry of `/v1/models` for a model."""
         named = (entry for entry in self.models if entry.get("id") == model)
         return next(named, self.models[0] if len(self.models) == 1 else {})
 
     def lacks(self, model: str) -> bool:
-        """Whether it lists its models, and would refuse this name."""
+        """Returns whether it lists its models, and would refuse this name."""
         return bool(self.models) and all(entry.get("id") not in (model, f"{model}:latest") for entry in self.models)
 
     def ids(self, request: ChatRequest) -> Ids:
@@ -111,12 +103,12 @@ class Engine:
         return ids_for(entry.get("root") or entry.get("id") or request.model)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
-        """How many tokens prompt and reply may have together, if the engine tells."""
+        """Returns how many tokens prompt and reply may have together, if the engine tells."""
         sizes = map(self.listing(model).get, ("max_model_len", "context_length", "context_window"))
         return next((size for size in sizes if isinstance(size, int) and size > 0), None)
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
-        """The kinds that the model is not known to lack. A refusal may still show that it does."""
+        """Returns the kinds of media that the model is not known to lack. A refusal may still show that it does."""
         return MEDIA | {FILE} if self.name == Engine.name else MEDIA
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
@@ -126,11 +118,11 @@ class Engine:
         return await self.chat(link, plan, self.parsed(plan))
 
     def warning(self, profile: Profile) -> str | None:
-        """What an operator must know of the route that a turn took."""
+        """Returns what an operator must know of the route that a turn took."""
         return None
 
     def continuation(self, plan: Plan, prompt: str) -> tuple[str, str | None]:
-        """A prompt that we have rendered, with what we add to it, and the reasoning opener in which it then ends."""
+        """Returns a rendered prompt with what we add to it, and the reasoning opener in which it then ends."""
         if plan.body.get("continue_final_message"):
             prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
         opened = self.vocabulary_of(plan).opened_by(prompt.rstrip().removesuffix(_unfinished_thought(plan)))
@@ -141,18 +133,21 @@ class Engine:
         return with_row(self.vocabulary, plan.profile.learnt)
 
     async def count(self, link: Link, plan: Plan) -> int:
-        """The prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
+        """Returns the prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
         return await prompt_tokens(await self.open(link, plan))
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
-        """A path and a body whose reply is `ok` and the end token. None if the engine cannot be asked for that."""
+        """Returns a path and a body whose reply is `ok` and the end token.
+
+        Returns None if the engine cannot be asked for that.
+        """
         if self.keep_end_token is None:
             return None
         only_ok = {"type": "json_schema", "json_schema": {"name": "ok", "schema": {"type": "string", "enum": ["ok"]}}}
         return CHAT, chat | RAW_TOKENS | self.keep_end_token | {"response_format": only_ok}
 
     def parsed(self, plan: Plan) -> Json:
-        """A body for an engine whose own parser and `tool_choice` are in use."""
+        """Returns a body for an engine whose own parser and `tool_choice` are in use."""
         ask = plan.ask
         body = with_reasoning_as_message(plan)
         if not plan.tools:
@@ -170,7 +165,10 @@ class Engine:
         return body | {"tools": plan.tools} | {key: value for key, value in chosen.items() if value is not None}
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
-        """If the prompt is `continued` past its reasoning, it no longer ends inside it."""
+        """Opens a generation on a chat route.
+
+        If the prompt is `continued` past its reasoning, it no longer ends inside it.
+        """
         download = await link.open(path, body)
         profile = plan.profile
         stream = Stream(download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings))
@@ -189,7 +187,10 @@ def _unfinished_thought(plan: Plan) -> str:
 
 
 def _up_to(last_message: str, prompt: str) -> str:
-    """Some of Ollama's templates close the last message even if it is the model's own."""
+    """Returns the prompt up to the end of its last message.
+
+    Some of Ollama's templates close that even if it is the model's own.
+    """
     words = last_message.strip()
     if prompt.rstrip().endswith(words):
         return prompt

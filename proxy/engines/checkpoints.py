@@ -7,6 +7,8 @@ leaves one near its end. So the head of a prompt, up to its last question, is fi
 import hashlib
 import secrets
 from collections import OrderedDict
+from collections.abc import Callable
+from functools import partial
 
 from proxy.core.events import Json
 from proxy.upstream.http import Link
@@ -24,25 +26,29 @@ class Checkpoints:
         self._goes_back_freely: dict[str, bool] = {}
         self._heads: OrderedDict[bytes, None] = OrderedDict()
 
-    async def make(self, link: Link, model: Json, head: str, fields: Json) -> int:
-        """Returns how many tokens the engine has read to make a checkpoint after `head`.
+    async def make(self, link: Link, model: Json, head: str, fields: Json) -> Callable[[Json], None]:
+        """Makes a checkpoint after `head` if one is needed, and returns a function for the next generation's timings.
 
         A head is sent only once. The engine may hold more than the head by then, and would drop that.
         """
         digest = _digest(model, head)
         if len(head) < _SHORTEST_HEAD or digest in self._heads or not await self._are_needed(link, model):
-            return 0
+            return partial(self._forget_if_lost, digest)
         self._heads[digest] = None
         if len(self._heads) > _MOST_HEADS:
             self._heads.popitem(last=False)
-        return int((await _read(link, fields | {"prompt": head})).get("prompt_n") or 0)
+        timings = await _read(link, fields | {"prompt": head})
+        return partial(_count_as_read, int(timings.get("prompt_n") or 0))
 
-    def forget(self, model: Json, head: str) -> None:
-        """The engine has lost the checkpoint after this head."""
-        self._heads.pop(_digest(model, head), None)
+    def _forget_if_lost(self, digest: bytes, timings: Json) -> None:
+        if timings.get("cache_n") == 0:
+            self._heads.pop(digest, None)
 
     async def _are_needed(self, link: Link, model: Json) -> bool:
-        """Of two prompts that begin alike, a model that needs checkpoints reuses nothing."""
+        """Returns whether the model needs checkpoints.
+
+        If it does, it reuses nothing of two prompts that begin alike.
+        """
         name = _name(model)
         if name not in self._goes_back_freely:
             # Each ends in its own way: with such a model, build 9222 aborts on a prompt that it has just read.
@@ -52,8 +58,14 @@ class Checkpoints:
         return not self._goes_back_freely[name]
 
 
+def _count_as_read(tokens: int, timings: Json) -> None:
+    """Corrects the timings, in which the tokens that we had the engine read just before count as cached."""
+    if moved := min(tokens, timings.get("cache_n", 0)):
+        timings |= {"cache_n": timings["cache_n"] - moved, "prompt_n": timings.get("prompt_n", 0) + moved}
+
+
 def _name(model: Json) -> str:
-    """An alias may stand for other weights after a restart."""
+    """Returns a model's name with its size, since an alias may stand for other weights after a restart."""
     return f"{model.get('id')} {(model.get('meta') or {}).get('n_params')}"
 
 

@@ -32,9 +32,12 @@ class Detector:
         self._last_listed: tuple[bytes, Engine] | None = None
 
     async def engine(self, facts: Facts) -> Engine:
-        """A gateway may show each key other models, or none, so each key finds out for itself."""
+        """Returns the recipe for the engine.
+
+        A gateway may show each key other models, or none, so each key finds out for itself.
+        """
         key = facts.clients_key
-        engine = await facts.if_on_offer(("engine", key), self.detect, common=not key)
+        engine = await facts.get_if_offered(("engine", key), self.detect, common=not key)
         if engine and engine.models:
             self._last_listed = key, engine
         elif self._last_listed and self._last_listed[0] != key and (engine is None or type(engine) is Engine):
@@ -80,7 +83,10 @@ async def check_health(link: Link) -> None:
 
 
 async def _has_api_without_models(link: Link) -> bool:
-    """A route that takes only POST answers a GET with 405. DJL has /ping."""
+    """Returns whether an API answers that lists no models.
+
+    A route that takes only POST answers a GET with 405. DJL has /ping.
+    """
     return await _status(link, "/ping") == 200 or await _status(link, CHAT) == 405
 
 
@@ -111,7 +117,10 @@ async def _kind(link: Link, models: list[Json]) -> type[Engine]:
 
 @contextmanager
 def _unless_missing() -> Iterator[None]:
-    """A route that is not there rules an engine out. A busy engine's error does not."""
+    """Suppresses the error of a route that is not there, which only rules an engine out.
+
+    A busy engine's error is raised.
+    """
     try:
         yield
     except ProxyError as error:

@@ -29,7 +29,7 @@ class Djl(Engine):
         if not request.declarations and not request.results:
             return profile
         probe = partial(_shows_tools, request.model)
-        shows_tools = await facts.if_on_offer(("djl tools", request.model), probe, common=False)
+        shows_tools = await facts.get_if_offered(("djl tools", request.model), probe, common=False)
         if shows_tools is None:
             facts.fallbacks.append("The engine refused a probe with tools, so they were written into the messages.")
         return replace(profile, tools_in_messages=not shows_tools, knows_tools=shows_tools is not False)
@@ -46,7 +46,10 @@ def _raw(tools: list[Json]) -> Json:
 
 
 async def _prompt_tokens(link: Link, body: Json) -> int:
-    """Rolling batch gives token counts only with a reply that is not streamed."""
+    """Returns the length of a prompt in tokens.
+
+    Rolling batch gives token counts only with a reply that is not streamed.
+    """
     whole = {key: value for key, value in body.items() if key != "stream_options"} | {"stream": False, "max_tokens": 1}
     count = ((await link.json(CHAT, whole)).get("usage") or {}).get("prompt_tokens")
     if not isinstance(count, int):

@@ -6,15 +6,15 @@ from urllib.parse import urlencode
 
 from proxy.core.dialects.vocabulary import Vocabulary, header_tokens
 from proxy.core.events import Json
-from proxy.engines.base import Engine, format_schema, inline_data, with_reasoning_as_message, with_template_options
+from proxy.engines.base import Engine, inline_data, with_reasoning_as_message, with_template_options
 from proxy.engines.checkpoints import Checkpoints
 from proxy.engines.probes import GRACE, PATIENCE, Facts
-from proxy.engines.router import Places
+from proxy.engines.router import ModelSlots
 from proxy.engines.template import TIME_TO_LOAD, learn, template_options
 from proxy.errors import EngineError, OddAnswerError, RefusalError
 from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
 from proxy.prompt.plan import Plan
-from proxy.request.chat import ChatRequest
+from proxy.request.chat import ChatRequest, format_schema
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -38,17 +38,17 @@ class LlamaCpp(Engine):
         self._build: str | None = None
         self._is_router = any("status" in entry for entry in models)
         self._checkpoints = Checkpoints()
-        self._places = Places()
+        self._slots = ModelSlots()
 
     def take_over(self, earlier: Engine) -> None:
         if isinstance(earlier, LlamaCpp):
             self._checkpoints = earlier._checkpoints
-            self._places = earlier._places
+            self._slots = earlier._slots
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         server = await _server_props(facts)
         self._build = server.get("build_info")
-        self._places.size = server.get("max_instances", 0)
+        self._slots.size = server.get("max_instances", 0)
         profile = Profile(_route(request), ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
         if profile.route == PARSED_CHAT:
             profile = replace(profile, chat_route=PARSED_CHAT, engine_reads_reasoning=True)
@@ -57,7 +57,7 @@ class LlamaCpp(Engine):
         return template.applied_to(profile, continues=profile.route == COMPLETION) if template else profile
 
     def lacks(self, model: str) -> bool:
-        """With one model it takes any name."""
+        """Returns whether the server would refuse this name. With one model, it takes any name."""
         return len(self.models) > 1 and super().lacks(model)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
@@ -67,15 +67,15 @@ class LlamaCpp(Engine):
         return MEDIA.difference((await self._model_props(facts, request.model)).get("lacking", ()))
 
     async def _model_props(self, facts: Facts, model: str | None) -> Json:
-        """A router tells them only for a model that is loaded, and is not to load one for that."""
+        """Returns a model's properties. A router tells them only for a loaded model, and must not load one for this."""
         if not self._is_router:
             return await _server_props(facts)
         name = self.listing(model).get("id")
         probe = partial(_props_if_loaded, str(name))
-        return (await facts.if_at_hand(("llama.cpp props", name), probe, patience=GRACE) if name else None) or {}
+        return (await facts.get_or_none(("llama.cpp props", name), probe, patience=GRACE) if name else None) or {}
 
     async def open(self, link: Link, plan: Plan) -> Stream:
-        async with self._places.held_for(plan.body.get("model")):
+        async with self._slots.held_for(plan.body.get("model")):
             if plan.profile.route == COMPLETION:
                 return await self._complete(link, plan)
             body = with_reasoning_as_message(plan)
@@ -93,15 +93,13 @@ class LlamaCpp(Engine):
             body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
         head = _head(plan, prompt)
         fields = {key: body[key] for key in _CHOOSE_THE_CACHE if key in body}
-        read_beforehand = await self._checkpoints.make(link, self.listing(request.model), head, fields)
+        on_timings = await self._checkpoints.make(link, self.listing(request.model), head, fields)
         stream = Stream(await link.open("/completion", body), opened=opened)
-        stream.read_beforehand = read_beforehand
+        stream.on_timings = on_timings
         stream.prompt = prompt
         stream.opened_is_known = True
         if self._build:
             stream.extras["system_fingerprint"] = self._build  # as its chat route gives it
-        if not read_beforehand:
-            stream.if_nothing_was_cached = partial(self._checkpoints.forget, self.listing(request.model), head)
         return await stream.begin()
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
@@ -115,7 +113,8 @@ class LlamaCpp(Engine):
             return await super().count(link, plan)
         prompt = await self._render(link, plan.body, plan.tools)
         body = template_options(plan.body) | {"content": prompt, "add_special": True}
-        return len((await link.json("/tokenize", body)).get("tokens") or ())
+        async with self._slots.held_for(plan.body.get("model")):
+            return len((await link.json("/tokenize", body)).get("tokens") or ())
 
     async def _render(self, link: Link, body: Json, tools: list[Json]) -> str:
         if not tools:
@@ -128,11 +127,14 @@ class LlamaCpp(Engine):
             return await self._render_by_options(link, body, tools)
 
     async def _render_by_options(self, link: Link, body: Json, tools: list[Json]) -> str:
-        """Given this way, tools reach the template alone: build 6800 neither compiles them nor adds a prompt."""
+        """Returns a prompt with the tools given as a template option.
+
+        Build 6800 then neither compiles them nor adds a prompt.
+        """
         return await self._apply_template(link, with_template_options(body, tools=tools) if tools else body)
 
     async def _apply_template(self, link: Link, body: Json, **more: object) -> str:
-        async with self._places.held_for(body.get("model")):
+        async with self._slots.held_for(body.get("model")):
             answer = await link.json("/apply-template", template_options(body) | {"messages": body["messages"]} | more)
         if not isinstance(answer.get("prompt"), str):
             raise OddAnswerError("/apply-template")
@@ -173,7 +175,7 @@ def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
 
 
 async def _server_props(facts: Facts) -> Json:
-    return await facts.if_at_hand("llama.cpp props", partial(_props, "/props"), patience=GRACE) or {}
+    return await facts.get_or_none("llama.cpp props", partial(_props, "/props"), patience=GRACE) or {}
 
 
 async def _props_if_loaded(model: str, link: Link) -> Json:

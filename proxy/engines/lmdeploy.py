@@ -58,13 +58,13 @@ class LmDeploy(Engine):
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         model, listed = self.probed_model(request)
-        profile = await facts.if_at_hand(("lmdeploy", model), partial(_probe, model), common=listed, patience=_QUICK)
+        profile = await facts.get_or_none(("lmdeploy", model), partial(_probe, model), common=listed, patience=_QUICK)
         if profile is None:
             facts.fallbacks.append(
                 "How the engine takes tools is not known yet, so they were written into the messages."
             )
         profile = replace(profile or _PLAIN, ids=self.ids(request))
-        ending = await facts.if_on_offer("lmdeploy ending", _ending)
+        ending = await facts.get_if_offered("lmdeploy ending", _ending)
         if ending is None:
             facts.fallbacks.append("The engine would not encode a prompt, so its template is not known.")
             return profile
@@ -81,12 +81,15 @@ class LmDeploy(Engine):
         return replace(profile, opened=_OPENER, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
-        """0.18 refuses what a model cannot take. 0.6 writes it into the prompt, Base64 and all."""
+        """Returns the kinds of media that may be sent.
+
+        0.18 refuses what a model cannot take. 0.6 writes it into the prompt, Base64 and all.
+        """
         model, listed = self.probed_model(request)
         if (await self.profile(facts, request)).route != PLAIN_CHAT:
             return MEDIA
         probe = partial(_spells_media_out, model)
-        return frozenset() if await facts.if_on_offer(("lmdeploy media", model), probe, common=listed) else MEDIA
+        return frozenset() if await facts.get_if_offered(("lmdeploy media", model), probe, common=listed) else MEDIA
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         choice = "auto" if plan.tools and plan.profile.route == AUTO_CHAT else "none"
@@ -117,7 +120,7 @@ async def _sample_with_tools(link: Link, model: str | None, choice: str) -> _Sam
 
 
 async def _probe(model: str | None, link: Link) -> Profile:
-    """All at once, so that they pass the queue together."""
+    """Returns how the engine takes tools. The probes are sent all at once, so that they pass its queue together."""
     plain, under_none, under_auto = await asyncio.gather(
         _sample(link, model, {}), _sample_with_tools(link, model, "none"), _sample_with_tools(link, model, "auto")
     )
@@ -129,7 +132,10 @@ async def _probe(model: str | None, link: Link) -> Profile:
 
 
 async def _spells_media_out(model: str | None, link: Link) -> bool:
-    """A key that means nothing then makes the prompt longer."""
+    """Returns whether the engine writes a media part into the prompt as text.
+
+    A meaningless key then makes the prompt longer.
+    """
     image = {"type": "image_url", "image_url": {"url": _BLACK_SQUARE}}
     questions = (QUESTION | {"content": [text_part("Hello."), image | {"note": note}]} for note in ("", "a b c d"))
     plain, noted = await asyncio.gather(*(_sample(link, model, {"messages": [question]}) for question in questions))
@@ -137,7 +143,7 @@ async def _spells_media_out(model: str | None, link: Link) -> bool:
 
 
 async def _added_by_switch(model: str | None, switch: bool, link: Link) -> int:
-    """How many tokens longer the prompt is with thinking switched on or off."""
+    """Returns how many tokens longer the prompt is with thinking switched on or off."""
     options = {"chat_template_kwargs": {"enable_thinking": switch, "thinking": switch}}
     plain, switched = await asyncio.gather(_sample(link, model, {}), _sample(link, model, options))
     return switched.prompt_tokens - plain.prompt_tokens

@@ -11,14 +11,14 @@ from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
-from proxy.engines.base import Engine, format_schema, inline_data, thinking_switch, with_reasoning_as_message
+from proxy.engines.base import Engine, inline_data, thinking_switch, with_reasoning_as_message
 from proxy.engines.probes import GRACE, Facts
 from proxy.engines.template import CONTROL_TOKEN, TIME_TO_LOAD, Template, learn
 from proxy.errors import OddAnswerError
 from proxy.profile import PARSED_CHAT, Profile
 from proxy.prompt.declarations import inlined
 from proxy.prompt.plan import Plan
-from proxy.request.chat import ChatRequest
+from proxy.request.chat import ChatRequest, format_schema
 from proxy.request.fields import Fields
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
@@ -67,7 +67,7 @@ class Ollama(Engine):
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         options = Fields(request.options).object("options").data
-        version = await facts.if_on_offer("ollama version", _version) or ()
+        version = await facts.get_if_offered("ollama version", _version) or ()
         shown = await self._shown(facts, request)
         # On its chat routes a model thinks before a schema binds, so a forced call needs no step of its own for that.
         profile = Profile(
@@ -100,10 +100,10 @@ class Ollama(Engine):
 
     async def _shown(self, facts: Facts, request: ChatRequest) -> _Shown | None:
         model, is_listed = self.probed_model(request)
-        return await facts.if_on_offer(("ollama", model), partial(_show, model), common=is_listed)
+        return await facts.get_if_offered(("ollama", model), partial(_show, model), common=is_listed)
 
     async def window(self, facts: Facts, model: str | None) -> int | None:
-        loaded = await facts.if_at_hand("ollama windows", _windows, patience=GRACE) or {}
+        loaded = await facts.get_or_none("ollama windows", _windows, patience=GRACE) or {}
         return loaded.get(str(model)) or loaded.get(f"{model}:latest")
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
@@ -149,7 +149,7 @@ async def _version(link: Link) -> tuple[int, ...]:
 
 
 async def _windows(link: Link) -> dict[str, int]:
-    """Only a model that is loaded has one."""
+    """Returns the context size of each model that is loaded. Ollama tells none for the others."""
     loaded = (await link.json("/api/ps"))["models"]
     return {model["name"]: int(model.get("context_length") or 0) for model in loaded}
 
@@ -165,17 +165,23 @@ async def _show(model: str | None, link: Link) -> _Shown:
 
 
 def _writes_control_tokens(template: Template) -> bool:
-    """Whether the model marks calls or reasoning with tokens that a raw route may drop."""
+    """Returns whether the model marks calls or reasoning with tokens that a raw route may drop."""
     return template.reasoning_block == HARMONY_REASONING or bool(CONTROL_TOKEN.search(template.lesson.markup))
 
 
 def _uncut(profile: Profile) -> Json:
-    """As a launch option, `shift` would restart the model whenever another client has used it."""
+    """Returns the fields that keep Ollama from cutting a long prompt.
+
+    As a launch option, `shift` would restart the model whenever another client has used it.
+    """
     return {"truncate": False} | ({"shift": False} if profile.version < _RUNS_LLAMA_SERVER else {})
 
 
 async def _render(profile: Profile, options: Json, link: Link, body: Json, tools: list[Json]) -> str:
-    """Rendering loads the model, so it needs the client's `options`: another `num_ctx` would load it again."""
+    """Returns the prompt that Ollama renders.
+
+    Rendering loads the model, so it needs the client's `options`: another `num_ctx` would load it again.
+    """
     fields = _chat(profile, body, [] if profile.tools_in_messages else tools) | _uncut(profile)
     fields |= {"model": body.get("model"), "options": options}
     answer = await link.json("/api/chat", fields | {"_debug_render_only": True, "stream": False})
@@ -195,12 +201,15 @@ def _chat(profile: Profile, body: Json, tools: list[Json]) -> Json:
 
 
 def _effort(body: Json) -> str | None:
-    """Ollama's OpenAI route takes it in two forms."""
+    """Returns the reasoning effort, which Ollama's OpenAI route takes in two forms."""
     return body.get("reasoning_effort") or Fields(body).object("reasoning").get("effort", str)
 
 
 def _think(profile: Profile, body: Json) -> bool | str | None:
-    """A model that does not think refuses any wish that it should."""
+    """Returns the value of `think`, or None to leave it out.
+
+    A model that does not think refuses any wish that it should.
+    """
     effort = _effort(body) or (body.get("chat_template_kwargs") or {}).get("reasoning_effort")
     switch = thinking_switch(body)
     if switch is False or effort == "none":
@@ -248,7 +257,7 @@ def _generation(profile: Profile, body: Json) -> Json:
 
 
 def _plain_tools(tools: list[Json]) -> list[Json]:
-    """Ollama cuts a schema down to a few keywords, and `$ref` is not among them."""
+    """Returns the tools with their references written out, since `$ref` is not among the keywords that Ollama keeps."""
     return [
         tool | {"function": tool["function"] | {"parameters": inlined(parameters)}}
         if (parameters := tool["function"].get("parameters"))

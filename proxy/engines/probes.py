@@ -33,7 +33,7 @@ _NOT_ON_OFFER = (400, 403, 404, 405, 422, 500, 501)
 
 
 def is_missing(error: ProxyError) -> bool:
-    """Whether a route is hidden or broken, as opposed to the engine being busy or away."""
+    """Returns whether a route is hidden or broken, as opposed to the engine being busy or away."""
     return isinstance(error, OddAnswerError) or (isinstance(error, RefusalError) and error.status in _NOT_ON_OFFER)
 
 
@@ -71,7 +71,10 @@ class Probes:
         self._running: set[asyncio.Task[ProxyError | None]] = set()
 
     def doubt(self) -> None:
-        """The engine may have been restarted. Every fact is checked before its next use, and kept until then."""
+        """Has every fact checked before its next use, since the engine may have been restarted.
+
+        Each is kept until then.
+        """
         for entry in (*self._common.values(), *self._rare.values()):
             entry.check_after = float("-inf")
             entry.trusted_until = float("-inf")
@@ -138,12 +141,15 @@ class Facts:
 
     @property
     def clients_key(self) -> bytes:
-        """A digest of the key that this request brings for the engine. Empty if every request has the same one."""
+        """Returns a digest of the key that this request brings for the engine.
+
+        It is empty if every request has the same one.
+        """
         credentials = b"" if self._link.upstream.api_key else self._link.credentials
         return credentials and hashlib.sha256(credentials).digest()
 
     async def get(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float = PATIENCE) -> T:
-        """Raises the probe's error, or a 503 once the probe has run for `patience` seconds. It then goes on."""
+        """Returns a fact. It raises the probe's error, or a 503 after `patience` seconds, while the probe goes on."""
         entry = self._probes.entry(key, common=common)
         if not entry.known:
             await self._learn(entry, probe, patience)
@@ -152,10 +158,10 @@ class Facts:
         value: T = entry.value
         return value
 
-    async def if_on_offer(
+    async def get_if_offered(
         self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float = PATIENCE
     ) -> T | None:
-        """As `get`, but None where the engine, or a gateway before it, has no way to tell."""
+        """Returns a fact, or None where the engine, or a gateway before it, has no way to tell."""
         try:
             return await self.get(key, probe, common=common, patience=patience)
         except ProxyError as error:
@@ -163,8 +169,8 @@ class Facts:
                 return None
             raise
 
-    async def if_at_hand(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float) -> T | None:
-        """As `get`, but None for any failure: for a fact without which some route is right either way."""
+    async def get_or_none(self, key: Hashable, probe: Probe[T], *, common: bool = True, patience: float) -> T | None:
+        """Returns a fact, or None after any failure. It is for a fact without which some route is right either way."""
         try:
             return await self.get(key, probe, common=common, patience=patience)
         except ProxyError:

@@ -14,7 +14,7 @@ _LONGEST_WAIT = 60.0
 """After this a request goes ahead, so that steady traffic for one model cannot shut another out."""
 
 
-class Places:
+class ModelSlots:
     """Lets requests through for only as many models at once as the router keeps loaded. A `size` of 0 is no limit."""
 
     def __init__(self) -> None:

@@ -29,7 +29,7 @@ class Sglang(TokenizingEngine):
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         # Token ids get past a parser and need none, so they are right whether or not there is one.
-        has_parser = await facts.if_at_hand("sglang parser", _has_parser, patience=_QUICK) is not False
+        has_parser = await facts.get_or_none("sglang parser", _has_parser, patience=_QUICK) is not False
         chat_route = PARSED_CHAT if has_parser and request.declarations else RAW_CHAT
         profile = Profile(chat_route, ids=self.ids(request), constrains=True, chat_route=chat_route)
         template = await learn(self, facts, request, partial(self.render, skip_special_tokens=False))
@@ -39,8 +39,8 @@ class Sglang(TokenizingEngine):
         return replace(profile, route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
-        """It drops what a model cannot take, without a word."""
-        return MEDIA.difference(await facts.if_at_hand("sglang media", _lacking, patience=_QUICK) or ())
+        """Returns the kinds of media that the model takes. SGLang would drop the others without a word."""
+        return MEDIA.difference(await facts.get_or_none("sglang media", _lacking, patience=_QUICK) or ())
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.extends_prompt and not plan.ask.request.media):

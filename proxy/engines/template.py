@@ -83,7 +83,10 @@ class Template:
     shown_of_schemas: Features | None
 
     def applied_to(self, profile: Profile, *, continues: bool) -> Profile:
-        """`continues` says whether the engine can go on from text that we add to the prompt."""
+        """Returns the profile with what the template has shown.
+
+        `continues` says whether the engine can go on from text that we add to the prompt.
+        """
         return replace(
             profile,
             tools_in_messages=profile.tools_in_messages or not self.shows_tools,
@@ -107,7 +110,7 @@ class Template:
 
 
 @dataclass(frozen=True)
-class StandIn:
+class RequestKind:
     """All of a request that can change what a template does with it. It is the key of what is learnt."""
 
     options: bytes
@@ -121,7 +124,7 @@ class StandIn:
     forced: bool
 
     @classmethod
-    def of(cls, request: ChatRequest, model: str | None) -> "StandIn":
+    def of(cls, request: ChatRequest, model: str | None) -> "RequestKind":
         first = request.messages[0]
         last = request.messages[-1]
         has_results = any(message["role"] == "tool" for message in request.messages)
@@ -139,15 +142,15 @@ class StandIn:
         )
 
     @property
-    def key(self) -> "StandIn":
-        """A client's own template may be large, and keys are kept."""
+    def key(self) -> "RequestKind":
+        """Returns this kind with long options as a digest. A client's own template may be large, and keys are kept."""
         return (
             self if len(self.options) < _LONG_OPTIONS else replace(self, options=hashlib.sha256(self.options).digest())
         )
 
     @property
-    def plain(self) -> "StandIn":
-        """Its options and switches alone."""
+    def plain(self) -> "RequestKind":
+        """Returns this kind with only its options and switches."""
         return replace(self, has_results=False, ends_in_result=False, has_tools=False, forced=False)
 
     def body(self, *, with_results: bool = False) -> Json:
@@ -162,26 +165,26 @@ class StandIn:
 async def learn(
     engine: Engine, facts: Facts, request: ChatRequest, render: Render, *, patience: float = PATIENCE
 ) -> Template | None:
-    """What the template does with a request like this one. None if the engine will not render it."""
+    """Returns what the template does with a request like this one. Returns None if the engine will not render it."""
     model, listed = engine.probed_model(request)
-    stand_in = StandIn.of(request, model)
+    kind = RequestKind.of(request, model)
     common = listed and not request.options.keys() & {"chat_template", "chat_template_kwargs", "reasoning_effort"}
-    study = partial(_study, engine.vocabulary, stand_in.plain, render)
-    lesson = await facts.if_on_offer(
-        (engine.name, "lesson", stand_in.plain.key), study, common=common, patience=patience
+    study = partial(_study, engine.vocabulary, kind.plain, render)
+    lesson = await facts.get_if_offered(
+        (engine.name, "lesson", kind.plain.key), study, common=common, patience=patience
     )
     template = None
     if lesson is not None:
-        probe = partial(_probe, engine.vocabulary, lesson, stand_in, render)
-        template = await facts.if_on_offer((engine.name, stand_in.key, lesson), probe, common=common, patience=patience)
+        probe = partial(_probe, engine.vocabulary, lesson, kind, render)
+        template = await facts.get_if_offered((engine.name, kind.key, lesson), probe, common=common, patience=patience)
     if template is None:
         facts.fallbacks.append("The engine would not render a prompt, so its template is not known.")
     return template
 
 
-async def _study(known: Vocabulary, stand_in: StandIn, render: Render, link: Link) -> Lesson:
-    """Have the sentinel conversations rendered, and learn from them."""
-    body = stand_in.body()
+async def _study(known: Vocabulary, kind: RequestKind, render: Render, link: Link) -> Lesson:
+    """Has the sentinel conversations rendered, and returns what they teach."""
+    body = kind.body()
     system = body["messages"][:-1]
     tools = TOOLS
     question = await _unless_refused(render(link, body | {"messages": system + CONVERSATIONS["question"]}, tools))
@@ -199,52 +202,52 @@ async def _study(known: Vocabulary, stand_in: StandIn, render: Render, link: Lin
     return await asyncio.to_thread(lesson_of, Renderings.of(prompts), unnarrowed(known))
 
 
-async def _probe(known: Vocabulary, lesson: Lesson, stand_in: StandIn, render: Render, link: Link) -> Template:
+async def _probe(known: Vocabulary, lesson: Lesson, kind: RequestKind, render: Render, link: Link) -> Template:
     vocabulary = with_row(known, lesson.row)
-    tools = PROBE_TOOLS if stand_in.has_tools else []
+    tools = PROBE_TOOLS if kind.has_tools else []
     history = None
-    if stand_in.has_results:
-        history = await _unless_refused(render(link, stand_in.body(with_results=True), tools))
+    if kind.has_results:
+        history = await _unless_refused(render(link, kind.body(with_results=True), tools))
     prompt = history
     if tools and not prompt:
-        prompt = await _unless_refused(render(link, stand_in.body(), tools))
+        prompt = await _unless_refused(render(link, kind.body(), tools))
     if not prompt:
         tools = []
-        prompt = await render(link, stand_in.body(), tools)
+        prompt = await render(link, kind.body(), tools)
     opened = vocabulary.opened_by(prompt)
     block = (opened, vocabulary.closer_of(opened)) if opened else None
-    if not opened and stand_in.forced and not _last_opener(vocabulary, prompt):
+    if not opened and kind.forced and not _last_opener(vocabulary, prompt):
         # A model that opens its own block shows it in the empty one that its template writes when thinking is off.
-        closed = await _unless_refused(render(link, without_thinking(stand_in.body()), tools))
+        closed = await _unless_refused(render(link, without_thinking(kind.body()), tools))
         opener = _last_opener(vocabulary, closed or "")
-        block = (opener, vocabulary.closer_of(opener)) if opener else _block_of(lesson, stand_in, prompt)
+        block = (opener, vocabulary.closer_of(opener)) if opener else _block_of(lesson, kind, prompt)
     return Template(
-        shows_tools=not stand_in.has_tools or _NAME in prompt,
-        shows_calls=not stand_in.has_results or _PAST_CALL in (history or ""),
-        shows_results=not stand_in.has_results or _RESULT in (history or ""),
+        shows_tools=not kind.has_tools or _NAME in prompt,
+        shows_calls=not kind.has_results or _PAST_CALL in (history or ""),
+        shows_results=not kind.has_results or _RESULT in (history or ""),
         opened=opened,
         reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
         ids=ids_for(prompt),
         control_tokens=frozenset(CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
         lesson=lesson,
-        shown_of_schemas=await _shown_of_schemas(stand_in, render, link) if tools and _NAME in prompt else None,
+        shown_of_schemas=await _shown_of_schemas(kind, render, link) if tools and _NAME in prompt else None,
     )
 
 
-async def _shown_of_schemas(stand_in: StandIn, render: Render, link: Link) -> Features | None:
-    prompt = await _unless_refused(render(link, stand_in.body(), schemas.TOOLS))
+async def _shown_of_schemas(kind: RequestKind, render: Render, link: Link) -> Features | None:
+    prompt = await _unless_refused(render(link, kind.body(), schemas.TOOLS))
     return schemas.PLAINEST if prompt is None else schemas.shown_features(prompt)
 
 
-def _block_of(lesson: Lesson, stand_in: StandIn, prompt: str) -> Pair | None:
-    """The block in which the template shows past reasoning, unless the model is not to think now."""
+def _block_of(lesson: Lesson, kind: RequestKind, prompt: str) -> Pair | None:
+    """Returns the block in which the template shows past reasoning, unless the model is not to think now."""
     block = lesson.reasoning_block
-    switched_off = thinking_switch(stand_in.body()) is False or _OFF.search(stand_in.system + stand_in.user)
+    switched_off = thinking_switch(kind.body()) is False or _OFF.search(kind.system + kind.user)
     return None if block is None or switched_off or prompt.rstrip().endswith(block[1]) else block
 
 
 async def _unless_refused(rendering: Awaitable[str]) -> str | None:
-    """Some templates raise an error for the tool role, or for an option."""
+    """Returns a rendering, or None if the template raises an error, as some do for the tool role or for an option."""
     try:
         return await rendering
     except RefusalError as error:
@@ -254,5 +257,5 @@ async def _unless_refused(rendering: Awaitable[str]) -> str | None:
 
 
 def _last_opener(vocabulary: Vocabulary, prompt: str) -> str | None:
-    """The opener of a reasoning block near the prompt's end, open or closed."""
+    """Returns the opener of a reasoning block near the prompt's end, open or closed."""
     return next((hit.text for _, hit in markers(*vocabulary.reasoning_blocks).all_in(prompt[-80:])), None)

@@ -32,7 +32,7 @@ class TokenizingEngine(Engine):
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
-        """The answer of `/tokenize`, with the ids of what we add to the prompt."""
+        """Returns the answer of `/tokenize`, with the ids of what we add to the prompt."""
         if plan.tokenized:
             return plan.tokenized
         answer = await self.tokenize(link, plan.body, plan.tools)

@@ -10,7 +10,7 @@ from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_model
 from proxy.core.events import Json
 from proxy.engines.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
 from proxy.engines.probes import Facts, is_missing
-from proxy.engines.template import PROBE_TOOLS, QUESTION, StandIn, Template, learn
+from proxy.engines.template import PROBE_TOOLS, QUESTION, RequestKind, Template, learn
 from proxy.engines.tokenizing import TokenizingEngine
 from proxy.errors import RefusalError
 from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
@@ -52,9 +52,11 @@ class Vllm(TokenizingEngine):
     rendered_from = ("reasoning_effort",)  # gpt-oss's prompt is built from it, not from the template's options
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
-        version = await facts.if_on_offer("vllm version", _version) or _CURRENT
+        version = await facts.get_if_offered("vllm version", _version) or _CURRENT
         model, listed = self.probed_model(request)
-        flags = await facts.if_at_hand(("vllm", model), partial(_flags, model, version), common=listed, patience=_QUICK)
+        flags = await facts.get_or_none(
+            ("vllm", model), partial(_flags, model, version), common=listed, patience=_QUICK
+        )
         if flags is None:
             facts.fallbacks.append("The engine's parser flags are not known yet, so a route that suits any was taken.")
         chat_route = _chat_route(request, flags, version)
@@ -80,7 +82,10 @@ class Vllm(TokenizingEngine):
     async def _routed(
         self, facts: Facts, request: ChatRequest, profile: Profile, template: Template | None, root: str
     ) -> Profile:
-        """Token ids get past every parser and every rule for `none`, so they are right whatever the flags are."""
+        """Returns the profile with the route to take.
+
+        Token ids get past every parser and every rule for `none`, so they are right whatever the flags are.
+        """
         has_tokens = template is not None and _takes_ids(profile.version, request)
         heeds_none = _HEEDS_NONE.search(root) or (template and template.control_tokens & _THEIR_TOKENS)
         if has_tokens and request.declarations and (profile.route == PARSED_CHAT or heeds_none):
@@ -89,9 +94,9 @@ class Vllm(TokenizingEngine):
             return profile
         # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
         model, _ = self.probed_model(request)
-        stand_in = StandIn.of(request, model).plain
-        probe = partial(_reads_reasoning, stand_in)
-        reads = await facts.if_at_hand(("vllm reasoning", stand_in.key), probe, common=False, patience=_QUICK)
+        kind = RequestKind.of(request, model).plain
+        probe = partial(_reads_reasoning, kind)
+        reads = await facts.get_or_none(("vllm reasoning", kind.key), probe, common=False, patience=_QUICK)
         if reads is None and has_tokens:
             facts.fallbacks.append("Whether the engine has a reasoning parser is not known, so it was bypassed.")
             return replace(profile, route=COMPLETIONS)
@@ -156,7 +161,10 @@ def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) ->
 
 
 def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
-    """Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds."""
+    """Returns the profile for gpt-oss.
+
+    Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds.
+    """
     if not request.declarations:
         return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
     profile = replace(
@@ -172,7 +180,10 @@ async def _version(link: Link) -> Version:
 
 
 async def _flags(model: str | None, version: Version, link: Link) -> _Flags:
-    """Nothing shows the parser flags but whether `auto` is refused. A status comes before the queue."""
+    """Returns what the parser flags do.
+
+    Nothing shows them but whether `auto` is refused, and a status comes before the queue.
+    """
     body: Json = {"messages": [QUESTION], "tools": PROBE_TOOLS, "max_tokens": 1, "stream": True}
     body |= {"model": model} if model else {}
     try:
@@ -197,21 +208,27 @@ async def _is_mistral(link: Link, body: Json, version: Version) -> bool:
     return False
 
 
-async def _reads_reasoning(stand_in: StandIn, link: Link) -> bool | None:
-    """The first token of a reply that starts inside a block shows it, unless some parser has swallowed that token."""
-    stream = Stream(await link.open(CHAT, stand_in.body() | {"max_tokens": 1, "stream": True} | RAW_TOKENS))
+async def _reads_reasoning(kind: RequestKind, link: Link) -> bool | None:
+    """Returns whether the engine takes reasoning off itself.
+
+    The first token of a reply that starts inside a block shows it, unless some parser has swallowed that token.
+    """
+    stream = Stream(await link.open(CHAT, kind.body() | {"max_tokens": 1, "stream": True} | RAW_TOKENS))
     return next((bool(delta.reasoning) for delta in await stream.read_all() if not delta.is_empty), None)
 
 
 def _raw(body: Json, tools: list[Json]) -> Json:
-    """Under `none`, some versions and flags drop `tools`, but never the template's own argument."""
+    """Returns a chat body for raw text.
+
+    Under `none`, some versions and flags drop `tools`, but never the template's own argument.
+    """
     if tools:
         body = with_template_options(body, tools=tools) | {"tools": tools, "tool_choice": "none"}
     return body | RAW_TOKENS
 
 
 def _for_mistral(body: Json, tools: list[Json]) -> Json:
-    """This tokenizer refuses template options, and has no use for a thinking switch."""
+    """Returns a chat body for Mistral's tokenizer, which refuses template options and needs no thinking switch."""
     if (body.get("chat_template_kwargs") or {}).keys() <= _THINKING_SWITCHES:
         body = {key: value for key, value in body.items() if key != "chat_template_kwargs"}
     return body | {"tools": tools, "tool_choice": "auto"} if tools else body

@@ -28,7 +28,7 @@ def _number(pattern: re.Pattern[str], words: str) -> int | None:
 
 
 def _limit(plan: Plan) -> int | None:
-    """None also where the client has the prompt cut to fit."""
+    """Returns the plan's token limit, or None if it has none or the client has the prompt cut to fit."""
     limit = plan.body.get("max_tokens")
     is_set = isinstance(limit, int) and limit > 0
     return limit if is_set and not plan.body.get("truncate_prompt_tokens") else None
@@ -69,7 +69,10 @@ class Window:
         return stream
 
     async def _open_again(self, engine: Engine, refused: Plan, refusal: RefusalError) -> Stream:
-        """With the room as the limit, and failing that with none: an engine then takes what room there is."""
+        """Sends a refused plan with the room as its limit, and failing that with none.
+
+        An engine then takes what room there is.
+        """
         self.size = _number(_WINDOW, refusal.message) or self.size
         prompt = _number(_PROMPT, refusal.message) or await self._count(engine, refused)
         fitted = self._fitted(refused, prompt, refusal.message)
@@ -83,7 +86,10 @@ class Window:
         return await engine.open(self._link, _without_limit(refused))
 
     async def _count(self, engine: Engine, plan: Plan) -> int | None:
-        """Without it the request still goes to the engine, whose answer then tells what is wrong."""
+        """Returns the prompt's length in tokens, if the engine tells.
+
+        If not, its answer to the request will say what is wrong.
+        """
         with suppress(RefusalError, OddAnswerError):
             return await engine.count(self._link, plan) if engine.has_tokenizer else None
         return None
@@ -100,7 +106,7 @@ class Window:
             raise self._overflow(prompt, self.size, engines_words)
 
     def finished(self, engine: Engine, plan: Plan, stream: Stream, *, cut: bool) -> ProxyError | None:
-        """Where the room could not be known before, a reply that has run into the window's end shows it."""
+        """Returns an overflow if the reply has run into the window's end, and so shown that there was no room."""
         usage = stream.usage or {}
         prompt = usage.get("prompt_tokens")
         written = usage.get("completion_tokens")
@@ -115,7 +121,10 @@ class Window:
         return None
 
     def _overflow(self, prompt: int, size: int, engines_words: str = "") -> ProxyError:
-        """Claude Code reads from the first two numbers how much it must drop."""
+        """Returns the error for a prompt that leaves too little room.
+
+        Claude Code reads from the first two numbers how much it must drop.
+        """
         message = (
             f"{TOO_LONG}: {prompt} tokens > {max(0, size - self._needed)} maximum. This model's maximum context "
             f"length is {size} tokens, and a reply needs at least {self._needed}. {engines_words}"

@@ -25,28 +25,28 @@ class Front(ABC):
 
     @abstractmethod
     def begin(self) -> bytes:
-        """What a stream starts with."""
+        """Returns what a stream starts with."""
 
     @abstractmethod
     def stream(self, events: Sequence[Event]) -> bytes: ...
 
     @abstractmethod
     def keep_alive(self) -> bytes:
-        """An event that says nothing. SDKs swallow SSE comments, so their idle timers would not see one."""
+        """Returns an event that says nothing. SDKs swallow SSE comments, so their idle timers would not see one."""
 
     @abstractmethod
     def stream_error(self, error: ProxyError) -> bytes: ...
 
     @abstractmethod
     def complete(self, events: Sequence[Event]) -> Json:
-        """The response that is not streamed: the same events, folded."""
+        """Returns the response that is not streamed: the same events, folded."""
 
     def count(self, tokens: int) -> Json:
-        """The answer of the route that counts a prompt."""
+        """Returns the answer of the route that counts a prompt."""
         return {"input_tokens": tokens}
 
     def status(self, error: ProxyError) -> int:
-        """Clients know an overflow only as a 400."""
+        """Returns the HTTP status for an error. Clients know an overflow only as a 400."""
         return 400 if error.is_overflow else error.status
 
     def error(self, error: ProxyError) -> Json:
@@ -63,7 +63,10 @@ def openai_error(error: ProxyError) -> Json:
 
 
 def new_id(prefix: str) -> str:
-    """It ends in more than nine letters and digits, the part of a call's id that vLLM keeps for Mistral."""
+    """Returns a random id.
+
+    It ends in more than nine letters and digits, the part of a call's id that vLLM keeps for Mistral.
+    """
     return prefix + secrets.token_hex(12)
 
 
@@ -72,7 +75,7 @@ def named_event(data: Json) -> bytes:
 
 
 def token_counts(usage: Json | None) -> tuple[int, int, int]:
-    """Prompt tokens, how many of them were cached, and completion tokens."""
+    """Returns prompt tokens, how many of them were cached, and completion tokens."""
     usage = usage or {}
     details = usage.get("prompt_tokens_details")
     cached = details.get("cached_tokens") if isinstance(details, dict) else 0

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from proxy import jsonio
 from proxy.core.events import (
     Call,
-    Choice,
+    ChoiceIndex,
     End,
     Event,
     Finished,
@@ -28,7 +28,10 @@ from proxy.request.fields import Fields
 
 
 class Chat(Front):
-    """A call is answered in the form in which its tool was declared: function, custom, or the legacy `functions`."""
+    """The front for Chat Completions.
+
+    A call is answered in the form in which its tool was declared: function, custom, or the legacy `functions`.
+    """
 
     api = "chat"
 
@@ -85,7 +88,7 @@ class Chat(Front):
                 return chunk
             case Logprobs(value):
                 return self._chunk({}, index, logprobs=value)
-            case Choice(other):
+            case ChoiceIndex(other):
                 self._index = other
                 return b""
             case Finished(reason):
@@ -109,7 +112,7 @@ class Chat(Front):
         return self._chunk({"tool_calls": [{"index": self._calls[self._index], **call}]}, self._index)
 
     def status(self, error: ProxyError) -> int:
-        """This is the engine's own API, so its status stands."""
+        """Returns the error's own status, since this is the engine's own API."""
         return error.status
 
     def stream_error(self, error: ProxyError) -> bytes:

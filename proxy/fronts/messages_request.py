@@ -134,7 +134,7 @@ class _History:
         return {"role": "assistant", "content": parts, "reasoning": "\n".join(thoughts), "tool_calls": calls}
 
     def _parts(self, holder: Fields, key: str, *, own: bool = False) -> list[Json]:
-        """A hosted tool's result holds one block in the place of a list."""
+        """Returns some content as chat's parts. A hosted tool's result holds one block in the place of a list."""
         blocks = [holder.object(key)] if _holds_one_block(holder, key) else holder.parts(key)
         return [part for block in blocks for part in self._block(block, own=own)]
 

@@ -31,7 +31,7 @@ _PART_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
 def _echo(fields: Fields) -> Json:
-    """The request's settings, as a response repeats them."""
+    """Returns the request's settings, as a response repeats them."""
     echo = {key: default if fields.data.get(key) is None else fields.data[key] for key, default in _ECHOED.items()}
     reasoning = fields.get("reasoning", dict)
     unset = dict.fromkeys(("description", "parameters", "strict"))
@@ -45,7 +45,7 @@ def _echo(fields: Fields) -> Json:
 
 
 def _failure_code(error: ProxyError) -> str:
-    """By it Codex decides whether to compact, to wait, to try again or to give up."""
+    """Returns the code by which Codex decides whether to compact, to wait, to try again or to give up."""
     if error.is_overflow:
         return OVERFLOW
     if error.status == 429:
@@ -54,7 +54,10 @@ def _failure_code(error: ProxyError) -> str:
 
 
 class Responses(Front):
-    """Every event repeats a part of one response object, which is built up as the turn goes on."""
+    """The front for the Responses API.
+
+    Every event repeats a part of one response object, which is built up as the turn goes on.
+    """
 
     api = "responses"
 
@@ -225,7 +228,10 @@ class Responses(Front):
         return {"object": "response.input_tokens", "input_tokens": tokens}
 
     def stream_error(self, error: ProxyError) -> bytes:
-        """SDKs raise on the first event. Codex reads only the second, and retries unless the prompt is at fault."""
+        """Returns the two events that end a stream with an error.
+
+        SDKs raise on the first event. Codex reads only the second, and retries unless the prompt is at fault.
+        """
         nested = self.error(error)["error"]
         code = _failure_code(error)
         self._send("error", code=str(nested["code"] or code), message=error.message, param=error.param, error=nested)

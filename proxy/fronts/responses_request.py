@@ -80,7 +80,10 @@ class ResponsesTranslation:
                 self._item(item)
 
     def _assistant(self, *, new_after: tuple[str, ...] = ()) -> Json:
-        """Reasoning, text and calls are items of their own here, and one message in a chat."""
+        """Returns the assistant message to which the next item belongs.
+
+        Reasoning, text and calls are items of their own here, and one message in a chat.
+        """
         last = self._messages[-1] if self._messages else {}
         if last.get("role") != "assistant" or any(last.get(key) for key in new_after):
             self._messages.append(last := {"role": "assistant", "content": []})
@@ -139,7 +142,10 @@ class ResponsesTranslation:
             self._messages.append({"role": "user", "content": [heading, *content]})
 
     def _search(self, item: Fields) -> None:
-        """A search that the client ran is a call and its result. Of one that a server ran, only the tools matter."""
+        """Adds a tool search to the history.
+
+        A search that the client ran is a call and its result. Of one that a server ran, only the tools matter.
+        """
         names = [name for tool in item.objects("tools") for name in self.tools.declare(tool)]
         if not item.get("call_id", str):
             return
@@ -187,7 +193,7 @@ def is_reference(item: Fields) -> bool:
 
 
 def _found(item: Fields) -> list[Json]:
-    """The text that a hosted search or an MCP server gave."""
+    """Returns the text that a hosted search or an MCP server gave."""
     results = item.data.get("results")
     texts = [result.get("text") for result in results if isinstance(result, dict)] if isinstance(results, list) else []
     return [text_part(text) for text in (*texts, item.data.get("output")) if isinstance(text, str) and text]

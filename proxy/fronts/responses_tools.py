@@ -70,7 +70,7 @@ class ResponsesTools:
         return [name]
 
     def update(self, update: Fields) -> None:
-        """The `tools` of a `configuration_update`: {"add": [{"definition": …}], "remove": [{"name": …}]}."""
+        """Applies the `tools` of a `configuration_update`: {"add": [{"definition": …}], "remove": [{"name": …}]}."""
         if "replace" in update.data:
             self._removed = set(self._functions)
         for reference in update.objects("remove"):

@@ -30,7 +30,10 @@ class LeftOut:
         self.notices.append(f"A hosted tool of type {plain_word(kind)} was left out.")
 
     def tell_model(self, messages: list[Json]) -> list[Json]:
-        """For a request that has no tool left. A model that is asked to search would make the results up."""
+        """Returns the messages with a note that no tool is left.
+
+        A model that is asked to search would otherwise make the results up.
+        """
         self.omissions.append("Every tool of the request was left out, and the model was told so.")
         note = {"role": "system", "content": _NOT_AVAILABLE.format(names=", ".join(dict.fromkeys(self.tool_names)))}
         head = next((at for at, m in enumerate(messages) if m["role"] not in ("system", "developer")), len(messages))
@@ -44,7 +47,7 @@ def function_tool(name: str, description: str | None, parameters: Json | None, s
 
 
 def custom_tool(name: str, description: str | None, grammar: str | None) -> Json:
-    """The model sees a function of one string."""
+    """Returns a custom tool as the model sees it, which is a function of one string."""
     rule = f"\n\nThe input must follow this grammar:\n{grammar}" if grammar else ""
     return function_tool(name, (description or "") + rule, _CUSTOM_SCHEMA, strict=True)
 

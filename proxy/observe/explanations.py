@@ -76,7 +76,7 @@ _MOST_REJECTIONS = 50
 
 
 class State(StrEnum):
-    """From the best to the worst. A turn has that of its worst note, and is trouble unless that is OK."""
+    """How well something went, from the best to the worst. A turn has the state of its worst note."""
 
     OK = "ok"
     MENDED = "mended"
@@ -132,7 +132,10 @@ def _on_call(call: Call) -> Iterator[Note]:
 
 
 def _on_rejections(rejections: list[Rejected], content: str) -> Iterator[Note]:
-    """A call has failed if it was cut off, or if its markup has reached the client as text."""
+    """Yields a note for each distinct rejection.
+
+    A call has failed if it was cut off, or if its markup has reached the client as text.
+    """
     distinct = list({(rejected.reason, rejected.detail): rejected for rejected in rejections}.values())
     for rejected in distinct[:_MOST_REJECTIONS]:
         is_text = rejected.reason is not Reason.COPIED and not rejected.withheld and rejected.raw.strip() in content

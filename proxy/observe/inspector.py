@@ -54,7 +54,10 @@ def _texts(value: object) -> Iterator[str]:
 
 
 class Inspector:
-    """A turn's key is random, so that after a restart an old address leads to no other turn."""
+    """The recent turns, by key.
+
+    A turn's key is random, so that after a restart an old address leads to no other turn.
+    """
 
     def __init__(self, policy_for: PolicyFor) -> None:
         self.turns: dict[str, Kept] = {}
@@ -62,7 +65,7 @@ class Inspector:
         self._size = 0
 
     def search(self, query: str) -> list[Json]:
-        """The turns that have every word, newest first."""
+        """Returns the turns that have every word, newest first."""
         wanted = _folded(query).split()
         return [turn.summary for turn in reversed(self.turns.values()) if all(word in turn.words for word in wanted)]
 

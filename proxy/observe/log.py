@@ -90,7 +90,7 @@ class _Outlet(logging.Handler):
             self._lines.task_done()
 
     def flush(self) -> None:
-        """At exit. Lines that still cannot be written then are lost."""
+        """Waits a moment at exit for the lines in the queue. Those that still cannot be written then are lost."""
         deadline = time.monotonic() + _TIME_TO_FLUSH
         while self._lines.unfinished_tasks and time.monotonic() < deadline:
             time.sleep(0.005)

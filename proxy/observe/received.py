@@ -15,7 +15,10 @@ _KINDS = {"text": "content", "message": "content", "thinking": "reasoning", "rea
 
 @dataclass
 class Part:
-    """`kind` is `reasoning`, `content`, `call`, `error` or `end`. `label` is a tool's name, or the field's own."""
+    """One part of a response.
+
+    `kind` is `reasoning`, `content`, `call`, `error` or `end`. `label` is a tool's name, or the field's own.
+    """
 
     kind: str
     label: str
@@ -67,7 +70,7 @@ class _Reader:
             self._add("end", "end", "stop_reason", reason)
 
     def responses(self, event: Json) -> None:
-        """A finished item replaces its deltas."""
+        """Reads an event of the Responses API, in which a finished item replaces its deltas."""
         response = event.get("response", event)
         items = {event["output_index"]: event["item"]} if "item" in event else dict(enumerate(event.get("output", ())))
         for at, item in items.items():

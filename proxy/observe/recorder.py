@@ -30,7 +30,7 @@ def make_private_folder(folder: Path, flag: str) -> None:
 
 
 def write_private(path: Path, data: bytes) -> None:
-    """Only the owner can read the file, and it appears whole or not at all."""
+    """Writes a file that only its owner can read, and that appears whole or not at all."""
     descriptor, temporary = tempfile.mkstemp(dir=path.parent, prefix=".", suffix=".part")
     try:
         with os.fdopen(descriptor, "wb") as file:
@@ -44,7 +44,10 @@ def write_private(path: Path, data: bytes) -> None:
 
 
 class Recorder:
-    """At its `limit` it stops, and it goes on when files are removed. It deletes nothing itself."""
+    """Writes each turn to a folder.
+
+    At its `limit` it stops, and it goes on when files are removed. It deletes nothing itself.
+    """
 
     def __init__(self, folder: Path, policy_for: PolicyFor, limit: int, *, only_trouble: bool) -> None:
         make_private_folder(folder, "--record")

@@ -43,7 +43,7 @@ def _attempt(attempt: AttemptRecord, reply: RawReply, sent: set[int]) -> Json:
 
 
 def _stretches(reply: RawReply, sent: set[int]) -> list[tuple[str, str]]:
-    """The whole raw reply as stretches of one kind each. A span inside another shows through it."""
+    """Returns the whole raw reply as stretches of one kind each. A span inside another shows through it."""
     edges = []
     for span in reply.spans:
         kind = span.kind
@@ -70,7 +70,7 @@ def _message(message: Json) -> Json:
 
 
 def _prompt(exchange: Exchange) -> str | None:
-    """As we sent it or the engine echoed it. Token ids are not turned back into text."""
+    """Returns an exchange's prompt, as we sent it or the engine echoed it. Token ids are not turned back into text."""
     prompt = exchange.echoed_prompt or (exchange.request or {}).get("prompt")
     text = prompt.get("prompt_string") if isinstance(prompt, dict) else prompt
     return text if exchange.answers and isinstance(text, str) else None

@@ -41,7 +41,10 @@ def neutralised(messages: list[Json], tokens: frozenset[str]) -> list[Json]:
 
 
 def _message(message: Json, tokens: frozenset[str]) -> Json:
-    """The model's own earlier words count too, since it may have copied such a token from a result."""
+    """Returns a message whose control tokens are text.
+
+    The model's own earlier words count too, since it may have copied such a token from a result.
+    """
     fields = {key: _inside(message[key], tokens) for key in ("content", "reasoning", "tool_calls") if key in message}
     return message if all(value is message[key] for key, value in fields.items()) else message | fields
 

@@ -28,7 +28,10 @@ class Constraint:
     or_more: bool = False
 
     def schema(self, *, loose: bool = False) -> Json:
-        """If `loose`, any arguments will do: for an engine that cannot compile a tool's own schema."""
+        """Returns the JSON Schema of the calls.
+
+        If `loose`, any arguments will do: for an engine that cannot compile a tool's own schema.
+        """
         definitions = _Definitions()
         calls = [_call(tool.name, {} if loose else definitions.adopt(tool.parameters)) for tool in self.tools]
         schema = calls[0] if len(calls) == 1 else {"anyOf": calls}

@@ -46,7 +46,7 @@ class Style:
 
 
 def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
-    """`instruction` is added to the system message."""
+    """Returns the messages in the form that a template needs, with `instruction` added to the system message."""
     notes = [instruction]
     if style.tools_in_messages and tools:
         notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)))
@@ -91,7 +91,7 @@ def _joined(contents: list[str | list[Json]], separator: str = "\n\n") -> str | 
 
 
 def _merged(messages: list[Json], roles: tuple[str, ...]) -> list[Json]:
-    """Neighbours with the same one of these roles become one message."""
+    """Returns the messages with neighbours that share one of these roles made one message."""
     groups: list[list[Json]] = []
     for message in messages:
         last = groups[-1][-1] if groups else {}
@@ -122,7 +122,7 @@ def _as_results(message: Json) -> Json:
 
 
 def _with_ids(messages: list[Json], form: Ids) -> list[Json]:
-    """Give every call an id in the model's form, and every result the id of the call that it answers."""
+    """Returns the messages with an id in the model's form on every call, and on every result the id of its call."""
     result = []
     count = 0
     unanswered: dict[str, deque[str]] = {}
@@ -153,7 +153,7 @@ def _id(given: str, name: str, count: int, form: Ids) -> str:
 
 
 def _split(messages: list[Json]) -> Iterator[Json]:
-    """Several calls in one turn become turns of one call, each followed by its result."""
+    """Yields the messages with one call in each turn, and each call followed by its result."""
     later: deque[Json] = deque()
     results: dict[str, deque[Json]] = {}
     for message in (*messages, {"role": ""}):

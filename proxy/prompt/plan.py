@@ -54,7 +54,7 @@ class Ask:
 
     @property
     def answer_only(self) -> bool:
-        """Whether the reply must be an answer in the client's `response_format`, although there are tools."""
+        """Returns whether the reply must be an answer in the client's `response_format`, although there are tools."""
         return self.cause is Cause.FORMAT
 
 
@@ -72,7 +72,7 @@ class Plan:
 
     @property
     def is_bound(self) -> bool:
-        """Whether a format that we set binds the reply from its first token."""
+        """Returns whether a format that we set binds the reply from its first token."""
         return "response_format" in self.body and (self.ask.constraint is not None or self.ask.answer_only)
 
     @property
@@ -81,11 +81,11 @@ class Plan:
 
     @property
     def starts_reply(self) -> bool:
-        """Whether we write the reply's start, so that the model does not begin inside reasoning."""
+        """Returns whether we write the reply's start, so that the model does not begin inside reasoning."""
         return bool(self.reply_start(self.profile.opened, self.profile.reasoning_block))
 
     def added(self, opened: str | None, block: Pair | None) -> str:
-        """What follows a rendered prompt that ends in `opened`."""
+        """Returns what follows a rendered prompt that ends in `opened`."""
         start = self.profile.call_start
         around_user = start.around_user if start else None
         gaps = self.profile.reasoning_gaps
@@ -138,7 +138,10 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
 
 
 def _with_text_as_text(ask: Ask, profile: Profile) -> Ask:
-    """A last message that the model is to go on from is the client's own prompt, and stays. Reasons quote values."""
+    """Returns the ask with the control tokens in its messages and complaints made text.
+
+    A last message that the model is to go on from is the client's own prompt, and stays.
+    """
     request = ask.request
     tokens = COMMON | profile.boundary_tokens | (MISTRALS if profile.ids == "mistral" else frozenset())
     history = request.messages[:-1] if request.continues else request.messages

@@ -6,7 +6,7 @@ from enum import StrEnum
 from itertools import pairwise
 
 from proxy.core.events import Json
-from proxy.request.media import IMAGE, Place
+from proxy.request.media import IMAGE, MediaPlace
 
 
 class Remedy(StrEnum):
@@ -54,16 +54,16 @@ _ABOUT_MEDIA = re.compile(
     re.IGNORECASE,
 )
 _CANNOT_TAKE = re.compile(r"(not|n't|only) support|unsupported|\bnot an? \w+.?\w* model|missing data required", re.I)
-MEDIA_STEPS: tuple[Callable[[str, Place], bool], ...] = (
+MEDIA_STEPS: tuple[Callable[[str, MediaPlace], bool], ...] = (
     lambda kind, place: kind != IMAGE,
-    lambda kind, place: place is Place.EARLIER,
+    lambda kind, place: place is MediaPlace.EARLIER,
     lambda kind, place: True,
 )
 """What is left out after each refusal. A model that takes one image keeps the one that it has just asked for."""
 
 
 def refuses_media(status: int, words: str) -> bool:
-    """Whether a refusal shows that the engine does not take the request's media.
+    """Returns whether a refusal shows that the engine does not take the request's media.
 
     A 500 may pass, as "out of memory while encoding an image" does, so it must say that in plain words.
     """
@@ -73,12 +73,15 @@ def refuses_media(status: int, words: str) -> bool:
 
 
 def remedies_for(words: str) -> list[Remedy]:
-    """Those that the words of a refusal call for."""
+    """Returns the remedies that the words of a refusal call for."""
     return [remedy for remedy, pattern in _WORDS.items() if re.search(pattern, words, re.IGNORECASE)]
 
 
 def remedies_for_history(messages: list[Json]) -> list[Remedy]:
-    """Those for what many templates refuse. LMDeploy 0.18 says only "Request preprocessing failed."."""
+    """Returns the remedies for histories that many templates refuse.
+
+    LMDeploy 0.18 says only "Request preprocessing failed.".
+    """
     roles = [message["role"] for message in messages]
     neighbours = list(pairwise(roles))
     reasons = {
@@ -91,10 +94,10 @@ def remedies_for_history(messages: list[Json]) -> list[Remedy]:
 
 
 def last_resorts(words: str) -> list[Remedy]:
-    """Those for a template that fails for a reason that we cannot tell."""
+    """Returns the remedies for a template that fails for a reason that we cannot tell."""
     return _LAST_RESORTS if _ABOUT_THE_TEMPLATE.search(words) else []
 
 
 def names_an_option(words: str, options: Iterable[str]) -> bool:
-    """Whether the refusal is about one of the client's own fields, such as its temperature."""
+    """Returns whether the refusal is about one of the client's own fields, such as its temperature."""
     return not set(re.findall(r"\w+", words)).isdisjoint(set(options) - {"model", "user"})

@@ -56,7 +56,7 @@ class StoredCallStart(_Part):
     """Only in recordings without steps: what stood around arguments that the model wrote alone."""
 
 
-class Recipe(_Part):
+class RecordedProfile(_Part):
     """A profile, as far as a replay needs it. These names are stored, so they stay whatever the code calls them."""
 
     engine: str = ""
@@ -73,7 +73,7 @@ class Recipe(_Part):
     turn_end: str | None = None
 
     @classmethod
-    def of(cls, profile: Profile, engine: str) -> "Recipe":
+    def of(cls, profile: Profile, engine: str) -> "RecordedProfile":
         return cls(
             engine=engine,
             route=profile.route if engine else "",
@@ -118,7 +118,7 @@ class Header(_Part):
     time: str = ""
     redacted: bool = False
     settings: Settings = Settings()
-    recipe: Recipe = Recipe()
+    recipe: RecordedProfile = RecordedProfile()
 
 
 class Request(_Part):
@@ -143,7 +143,7 @@ class RecordedExchange(_Part):
     status: int | None = None
     answers: bool = False
     step: str | None = None
-    recipe: Recipe | None = None
+    recipe: RecordedProfile | None = None
     """Only where it differs from the header's, as after a fall-back to another route."""
     opened: str | None = None
     opened_unknown: bool = False
@@ -194,7 +194,7 @@ class Recording:
 
 
 def _plain(value: Any) -> Any:
-    """As `model_dump`, but it leaves request bodies uncopied."""
+    """Returns a model as plain data. Unlike `model_dump`, it leaves request bodies uncopied."""
     if isinstance(value, BaseModel):
         return {key: _plain(field) for key, field in value if field is not None or key in value.model_fields_set}
     return [_plain(item) for item in value] if isinstance(value, list) else value
@@ -222,8 +222,8 @@ def result_of(trace: Trace) -> Result:
     return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
 
 
-def _exchange(exchange: Exchange, first: Recipe) -> RecordedExchange:
-    recipe = Recipe.of(exchange.profile, first.engine) if exchange.profile else first
+def _exchange(exchange: Exchange, first: RecordedProfile) -> RecordedExchange:
+    recipe = RecordedProfile.of(exchange.profile, first.engine) if exchange.profile else first
     attempt: Json = {"step": str(exchange.step)} if exchange.step else {}
     if recipe != first:
         attempt["recipe"] = recipe
@@ -251,7 +251,7 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         max_held=int(policy.max_held),
         stream_arguments=trace.live,
     )
-    recipe = Recipe.of(trace.profile, trace.engine)
+    recipe = RecordedProfile.of(trace.profile, trace.engine)
     time = datetime.now(UTC).isoformat(timespec="seconds")
     header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
     request = Request.model_validate({"api": trace.api, "body": trace.body or {}})

@@ -5,7 +5,7 @@ from typing import Any
 from proxy import jsonio
 from proxy.core.events import Json, Reason
 from proxy.errors import EngineError
-from proxy.recording.format import Failure, Header, Recipe, RecordedExchange, Recording, Request, Result
+from proxy.recording.format import Failure, Header, RecordedExchange, RecordedProfile, Recording, Request, Result
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.upstream.sse import EventSplitter
@@ -22,7 +22,10 @@ _WALKED = ("choices", "delta", "message")
 
 
 def redacted(recording: Recording, request: ChatRequest | None, replayed: Trace) -> Recording:
-    """Only what is listed here is copied, so a field that we do not know cannot carry a prompt out."""
+    """Returns a recording without its prompts.
+
+    Only what is listed here is copied, so a field that we do not know cannot carry a prompt out.
+    """
     header = Header(**{key: getattr(recording.header, key) for key in Header.model_fields})
     header.redacted = True
     header.recipe = _recipe(header.recipe)
@@ -33,8 +36,8 @@ def redacted(recording: Recording, request: ChatRequest | None, replayed: Trace)
     return Recording(header, Request(api="chat", body=body), exchanges, result)
 
 
-def _recipe(recipe: Recipe) -> Recipe:
-    """A template may write the client's options around a message."""
+def _recipe(recipe: RecordedProfile) -> RecordedProfile:
+    """Returns the profile without the text around a user's message, which may hold the client's options."""
     start = recipe.call_start and recipe.call_start.model_copy(update={"around_user": None})
     return recipe.model_copy(update={"call_start": start})
 
@@ -55,7 +58,7 @@ def _body(request: ChatRequest, replayed: Trace) -> Json:
 
 
 def _failure(failure: Failure | None) -> Failure | None:
-    """An engine's error may quote the prompt."""
+    """Returns a failure without its message, since an engine's error may quote the prompt."""
     return failure and Failure(status=failure.status, code=failure.code, message=_REDACTED)
 
 

@@ -10,7 +10,7 @@ from proxy.fronts import FRONTS
 from proxy.fronts.responses_request import is_reference
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
-from proxy.recording.format import Recipe, RecordedChoice, RecordedExchange, Recording, Result
+from proxy.recording.format import RecordedChoice, RecordedExchange, RecordedProfile, Recording, Result
 from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
@@ -20,7 +20,7 @@ from proxy.upstream.stream import Generation, Stream
 
 
 def _error(exchange: RecordedExchange) -> ProxyError | None:
-    """The failure that came from the engine. Errors that we raised ourselves must come about again."""
+    """Returns the failure that came from the engine. Errors that we raised ourselves must come about again."""
     failure = exchange.failure
     if failure is None or not (failure.code.startswith("engine_") or (exchange.status or 500) >= 300):
         return None
@@ -40,13 +40,13 @@ class RecordedBody:
         return data
 
     async def close(self) -> None:
-        """There is nothing to release."""
+        """Does nothing, since there is nothing to release."""
 
 
 class RecordedSource:
     """A recording as the source of one turn's replies. It serves only the steps that were made then."""
 
-    def __init__(self, recipe: Recipe, exchanges: Iterable[RecordedExchange]) -> None:
+    def __init__(self, recipe: RecordedProfile, exchanges: Iterable[RecordedExchange]) -> None:
         self._first_recipe = recipe
         self._profile = recipe.profile()
         self._answers = deque(exchange for exchange in exchanges if exchange.answers)
@@ -71,10 +71,10 @@ class RecordedSource:
         return Generation(await stream.begin(), self._profile)
 
     def failed(self, error: ProxyError) -> None:
-        """A recording has nothing to learn."""
+        """Does nothing, since a recording has nothing to learn."""
 
     def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None:
-        """A recording has nothing to learn."""
+        """Does nothing, since a recording has nothing to learn."""
 
 
 def _without_references(recording: Recording) -> Json:
@@ -100,7 +100,7 @@ async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
 
 
 def differences(recorded: Result, now: Result) -> list[tuple[str, str, str]]:
-    """What differs: its name, the recorded value and today's."""
+    """Returns each thing that differs, as its name, the recorded value and today's."""
     if recorded.interrupted:
         return []
     before, after = (result.error and f"{result.error.status} {result.error.code}" for result in (recorded, now))

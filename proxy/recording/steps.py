@@ -6,11 +6,11 @@ recording does not hold: the tool's name, and for a single call the text up to i
 
 from proxy import jsonio
 from proxy.prompt.plan import Ask
-from proxy.recording.format import Recipe, RecordedExchange
+from proxy.recording.format import RecordedExchange, RecordedProfile
 from proxy.trace import Cause, Step
 
 
-def with_step(exchange: RecordedExchange, ask: Ask, recipe: Recipe) -> RecordedExchange:
+def with_step(exchange: RecordedExchange, ask: Ask, recipe: RecordedProfile) -> RecordedExchange:
     """Returns the exchange as the answer to this ask, if it names no step and could have been that answer."""
     if exchange.step is not None or ask.step is Step.CONTINUE:
         return exchange
@@ -23,7 +23,7 @@ def with_step(exchange: RecordedExchange, ask: Ask, recipe: Recipe) -> RecordedE
     return exchange.model_copy(update={"step": ask.step, "response": lines + exchange.response})
 
 
-def _start_of_the_call(ask: Ask, recipe: Recipe) -> str:
+def _start_of_the_call(ask: Ask, recipe: RecordedProfile) -> str:
     start = recipe.call_start
     was_begun = ask.step is Step.BEGIN or ask.cause is Cause.FAULTY_CALL
     if not start or not was_begun:

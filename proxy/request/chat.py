@@ -45,17 +45,20 @@ class ChatRequest:
 
     @property
     def has_tools_and_format(self) -> bool:
-        """The engine cannot be given both: the format would forbid every call."""
+        """Returns whether there are both tools and a format.
+
+        The engine cannot be given both, since the format would forbid every call.
+        """
         return bool(self.declarations) and self.answer_schema is not None
 
     @property
     def calls_or_answers_in_format(self) -> bool:
-        """The model chooses between a call and an answer, so we must see to it that an answer fits."""
+        """Returns whether the model chooses between a call and an answer, so that we must make an answer fit."""
         return self.has_tools_and_format and not self.forced
 
     @property
     def only_answers_in_format(self) -> bool:
-        """No tool may be called, so the engine itself holds the reply to the format."""
+        """Returns whether no tool may be called, so that the engine itself holds the reply to the format."""
         return self.answer_schema is not None and not self.declarations
 
     @property
@@ -64,7 +67,7 @@ class ChatRequest:
 
     @property
     def answer_names(self) -> frozenset[str]:
-        """The names of `response_format` in lower case. A model may write its answer as a call to one."""
+        """Returns the names of `response_format` in lower case. A model may write its answer as a call to one."""
         names = (self._named_format.get("name"), (self.answer_schema or {}).get("title"))
         return frozenset(name.lower() for name in names if isinstance(name, str) and name)
 
@@ -75,13 +78,16 @@ class ChatRequest:
 
     @property
     def has_own_grammar(self) -> bool:
-        """It binds from the first token, so we neither begin the reply nor constrain it."""
+        """Returns whether the client has set a grammar.
+
+        That binds from the first token, so we neither begin the reply nor constrain it.
+        """
         format_type = (self.options.get("response_format") or {}).get("type")
         return format_type in _GRAMMAR_FORMATS or any(self.options.get(field) for field in _GRAMMARS)
 
     @property
     def continues(self) -> bool:
-        """The reply goes on from the last message, which is the model's own."""
+        """Returns whether the reply goes on from the last message, which is the model's own."""
         return bool(self.options.get("continue_final_message"))
 
     @property
@@ -132,7 +138,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
         choice=fields.data.get("tool_choice"),
         forced=forced,
         parallel=fields.get("parallel_tool_calls", bool),
-        answer_schema=_answer_schema(fields),
+        answer_schema=format_schema(fields.data),
         n=n or 1,
         stream=bool(fields.get("stream", bool)),
         stream_options=fields.object("stream_options").data,
@@ -152,7 +158,7 @@ def read_tool(declaration: Fields) -> Tool:
 
 
 def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:
-    """The tools that may be called, and whether one must be."""
+    """Returns the tools that may be called, and whether one must be."""
     choice = fields.data.get("tool_choice")
     if choice is None:
         return declared, False
@@ -173,8 +179,9 @@ def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:
     return [] if mode == "none" else names, mode == "required"
 
 
-def _answer_schema(fields: Fields) -> Json | None:
-    wanted = fields.object("response_format")
+def format_schema(body: Json) -> Json | None:
+    """Returns the schema that a body's `response_format` asks for."""
+    wanted = Fields(body).object("response_format")
     match wanted.get("type", str):
         case "json_object":
             return wanted.get("schema", dict) or {"type": "object"}

@@ -47,7 +47,7 @@ class Fields:
         return str(value)
 
     def object(self, key: str) -> "Fields":
-        """An absent object reads as an empty one."""
+        """Returns the object under a key. An absent one reads as empty."""
         return Fields(self.get(key, dict) or {}, self.name(key))
 
     def objects(self, key: str) -> Iterator["Fields"]:
@@ -55,7 +55,7 @@ class Fields:
         return (Fields(item, f"{path}[{at}]") for at, item in enumerate(self.get(key, list) or ()))
 
     def parts(self, key: str, text_type: str = "text") -> Iterator["Fields"]:
-        """Content that is either a string or an array of typed parts, among which a bare string is text."""
+        """Yields the parts of content that is a string or an array of typed parts. A bare string is text."""
         value = self.data.get(key)
         if isinstance(value, str):
             return iter([Fields({"type": text_type, "text": value}, self.name(key))])

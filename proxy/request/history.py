@@ -23,7 +23,10 @@ _NO_RESULT = "[This call has no result yet.]"
 
 
 def read_messages(request: Fields) -> list[Json]:
-    """Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text."""
+    """Returns the messages in one plain form.
+
+    Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text.
+    """
     messages = [
         message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
         for at, message in enumerate(request.need("messages", list))
@@ -35,7 +38,10 @@ def read_messages(request: Fields) -> list[Json]:
 
 
 def _in_call_order(messages: list[Json]) -> list[Json]:
-    """Most templates show no ids, so only its place tells a model which call a result answers."""
+    """Returns the messages with results in the order of their calls.
+
+    Most templates show no ids, so only a result's place tells its call.
+    """
     ordered: list[Json] = []
     calls: list[Json] = []
     for is_assistant, group in groupby(messages, lambda message: message["role"] == "assistant"):
@@ -50,7 +56,7 @@ def _in_call_order(messages: list[Json]) -> list[Json]:
 
 
 def _answers(calls: list[Json], results: list[Json]) -> list[Json]:
-    """The results in the order of the calls. Unless each names one of them, their own order has to do."""
+    """Returns the results in the order of the calls. Unless each names one of them, their own order has to do."""
     by_id: dict[str, deque[Json]] = {call["id"]: deque() for call in calls}
     for result in results:
         if not result.get("tool_call_id") or result["tool_call_id"] not in by_id:
@@ -68,7 +74,7 @@ def _answers(calls: list[Json], results: list[Json]) -> list[Json]:
 
 
 def _is_plain(message: object) -> bool:
-    """Most of a long history needs no work."""
+    """Returns whether a message is already in plain form, as most of a long history is."""
     if type(message) is not dict or len(message) != 2:
         return False
     return type(message.get("content")) is str and message.get("role") in ("user", "assistant", "system")
@@ -105,13 +111,16 @@ def _part(part: Fields) -> Json:
 
 
 def _thinking(message: Fields) -> str:
-    """Mistral's clients keep reasoning among the content, as a string or as parts of text."""
+    """Returns the reasoning in a message's content.
+
+    Mistral's clients keep reasoning among the content, as a string or as parts of text.
+    """
     thoughts = (part for part in message.parts("content") if part.data.get("type") == "thinking")
     return "\n".join(piece.need("text", str) for thought in thoughts for piece in thought.parts("thinking"))
 
 
 def _function(call: Fields) -> Fields:
-    """The model knows a custom tool as a function of one string."""
+    """Returns the function of a past call. The model knows a custom tool as a function of one string."""
     if call.data.get("type") != "custom":
         return call.object("function")
     custom = call.object("custom")

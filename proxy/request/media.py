@@ -16,7 +16,7 @@ _PLAIN_WORD = re.compile(r"[a-z0-9_./+-]{1,60}")
 _TEXT_TYPE = re.compile(r"text/.*|application/(.*\+)?(json|xml|yaml)")
 
 
-class Place(Enum):
+class MediaPlace(Enum):
     """Where in a conversation a part stands."""
 
     EARLIER = auto()
@@ -26,7 +26,7 @@ class Place(Enum):
 
 
 def plain_word(kind: object) -> str:
-    """A client's name for a type, if it is fit for a log line."""
+    """Returns a client's name for a type, if it is fit for a log line."""
     return kind if isinstance(kind, str) and _PLAIN_WORD.fullmatch(kind) else "unknown"
 
 
@@ -35,13 +35,13 @@ def text_part(text: str) -> Json:
 
 
 def stand_in(kind: object, omissions: list[str]) -> Json:
-    """The note for the model. The operator's is added to `omissions`."""
+    """Returns the note that the model sees in the place of some media, and adds one for the operator to `omissions`."""
     omissions.append(f"Content of type {plain_word(kind)} was left out, and the model was told so.")
     return text_part(f"[Content of type {plain_word(kind)} was left out here, because you cannot take it as input.]")
 
 
 def text_in(media_type: object, data: object) -> str | None:
-    """The text of a file that was sent in Base64, if it is a text file."""
+    """Returns the text of a file that was sent in Base64, if it is a text file."""
     if isinstance(media_type, str) and isinstance(data, str) and _TEXT_TYPE.fullmatch(media_type.partition(";")[0]):
         with suppress(ValueError):
             return base64.b64decode(data).decode()
@@ -49,7 +49,7 @@ def text_in(media_type: object, data: object) -> str | None:
 
 
 def text_of_file(file: Json) -> str | None:
-    """For OpenAI's form: {"filename": "a.txt", "file_data": "data:text/plain;base64,QQ=="}."""
+    """Returns the text of a file in OpenAI's form, whose `file_data` is like `data:text/plain;base64,QQ==`."""
     media_type, _, data = str(file.get("file_data")).removeprefix("data:").partition(";base64,")
     text = text_in(media_type, data)
     return f"{file['filename']}\n{text}" if text is not None and file.get("filename") else text
@@ -60,36 +60,38 @@ def kind_of(part: Json) -> str:
 
 
 def content_of(parts: list[Json]) -> str | list[Json]:
-    """A string, unless there is media."""
+    """Returns some parts as a message's content, which is a string unless there is media."""
     return parts if any(part["type"] != "text" for part in parts) else "\n".join(part["text"] for part in parts)
 
 
 def newest_user(roles: list[object]) -> int | None:
-    """The place of the last user message, unless the model has gone on to use tools since."""
+    """Returns the index of the last user message, unless the model has gone on to use tools since."""
     last = next((at for at in reversed(range(len(roles))) if roles[at] in ("user", "tool")), None)
     return last if last is not None and roles[last] == "user" else None
 
 
-def _placed(messages: list[Json]) -> Iterator[tuple[Json, Place]]:
+def _placed(messages: list[Json]) -> Iterator[tuple[Json, MediaPlace]]:
     roles: list[object] = [message["role"] for message in messages]
     own = newest_user(roles)
     answered = max((at for at, role in enumerate(roles) if role == "assistant"), default=-1)
     for at, message in enumerate(messages):
         is_new_result = at > answered and message["role"] == "tool"
-        yield message, Place.OWN if at == own else Place.NEW_RESULT if is_new_result else Place.EARLIER
+        yield message, MediaPlace.OWN if at == own else MediaPlace.NEW_RESULT if is_new_result else MediaPlace.EARLIER
 
 
 def own_kinds(messages: list[Json]) -> list[str]:
-    """The kinds of media in the newest user message."""
-    contents = (message["content"] for message, place in _placed(messages) if place is Place.OWN)
+    """Returns the kinds of media in the newest user message."""
+    contents = (message["content"] for message, place in _placed(messages) if place is MediaPlace.OWN)
     return [kind_of(part) for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
 
 
-def without_media(messages: list[Json], unwanted: Callable[[str, Place], bool], omissions: list[str]) -> list[Json]:
+def without_media(
+    messages: list[Json], unwanted: Callable[[str, MediaPlace], bool], omissions: list[str]
+) -> list[Json]:
     """Notes take the place of unwanted parts, but never in the newest user message."""
     result = []
     for message, place in _placed(messages):
-        if isinstance(message["content"], list) and place is not Place.OWN:
+        if isinstance(message["content"], list) and place is not MediaPlace.OWN:
             parts = [
                 stand_in(kind_of(part), omissions)
                 if part["type"] != "text" and unwanted(kind_of(part), place)
@@ -102,7 +104,10 @@ def without_media(messages: list[Json], unwanted: Callable[[str, Place], bool], 
 
 
 def with_media_after_results(messages: list[Json]) -> list[Json]:
-    """Most templates show images only in user messages, so those of tool results follow the results in one."""
+    """Returns the messages with the images of tool results in a user message after them.
+
+    Most templates show images only there.
+    """
     result: list[Json] = []
     media: list[Json] = []
     for message in messages:

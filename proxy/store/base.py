@@ -6,14 +6,14 @@ from proxy.errors import ProxyError
 
 
 class StoreError(ProxyError):
-    """The store cannot do what was asked, for now."""
+    """The error of a store that cannot do what was asked, for now."""
 
     def __init__(self, cause: str) -> None:
         super().__init__(503, f"The store of responses {cause}.", "store_unavailable", headers={"retry-after": "2"})
 
 
 class Store(Protocol):
-    """Any entry may be evicted at any time. Reading or keeping one counts as a use."""
+    """A store of entries by key. Any entry may be evicted at any time. Reading or keeping one counts as a use."""
 
     async def read(self, keys: list[str]) -> list[bytes | None]:
         """Returns the value of each key, or None where there is none."""

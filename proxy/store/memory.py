@@ -13,7 +13,7 @@ def _size(value: bytes) -> int:
 
 
 class MemoryStore:
-    """When it is full, it drops the entries that have gone unused for longest."""
+    """A store in this process's memory. When it is full, it drops the entries that have gone unused for longest."""
 
     def __init__(self, max_bytes: int, max_age: float) -> None:
         self._entries: TTLCache[str, bytes] = TTLCache(max_bytes, max_age, getsizeof=_size)

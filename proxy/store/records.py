@@ -20,7 +20,7 @@ _PAGE = 64
 
 
 class GoneError(Exception):
-    """An entry is unknown, has expired, or is another client's."""
+    """The error for an entry that is unknown, has expired, or is another client's."""
 
     def __init__(self, key: str) -> None:
         self.identifier = key.partition(":")[2]
@@ -84,7 +84,10 @@ class Records:
         return await self._values([item for page in reversed(pages) for item in page])
 
     async def outputs(self, item_ids: list[str]) -> list[bytes]:
-        """Their sizes are not known beforehand, so they are read a few at a time."""
+        """Returns the JSON of some output items.
+
+        Their sizes are not known beforehand, so they are read a few at a time.
+        """
         values: list[bytes] = []
         for start in range(0, len(item_ids), _PAGE):
             batch = await self._values([f"output:{identifier}" for identifier in item_ids[start : start + _PAGE]])
@@ -93,7 +96,10 @@ class Records:
         return values
 
     async def delete(self, record: Record) -> None:
-        """Its input items stay until they expire, since other responses may share them."""
+        """Deletes a response and its output items.
+
+        Its input items stay until they expire, since other responses may share them.
+        """
         keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
         await self._store.delete([self._prefix + key for key in keys])
 

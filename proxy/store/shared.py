@@ -19,7 +19,10 @@ _MAX_CONNECTIONS = 4096
 
 
 class SharedStore:
-    """Raises ValueError or TypeError for a URL that the client library cannot use."""
+    """A store in Valkey or Redis.
+
+    Making one raises ValueError or TypeError for a URL that the client library cannot use.
+    """
 
     def __init__(self, url: str, max_age: float) -> None:
         # One retry replaces a connection that a restart of the store has closed.

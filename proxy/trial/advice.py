@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from proxy import jsonio
 from proxy.config.settings import EngineOptions
 from proxy.core.events import Reason
-from proxy.errors import OddAnswerError, ProxyError
+from proxy.errors import OddAnswerError, ProxyError, TlsError
 from proxy.trial.built_in import MAX_TOKENS
 from proxy.trial.ways import TIMED_OUT, Answer
 
@@ -21,8 +21,8 @@ _EXCERPT = 200
 
 
 @dataclass
-class Check:
-    """Whether something works. If not, `detail` has the cause, and `advice` the remedy."""
+class CheckResult:
+    """Whether something works. If not, `detail` has the cause, and `advice` says what to change."""
 
     ok: bool
     detail: str = ""
@@ -31,24 +31,27 @@ class Check:
 
 @dataclass
 class Adviser:
-    """What is already set, and what is known of the engine."""
+    """Gives advice from what is already set, and from what is known of the engine."""
 
     options: EngineOptions
     models: list[str] = field(default_factory=list)
     model: str = ""
     writes_tools: bool = False
 
-    def on_error(self, error: ProxyError) -> Check:
-        """Only what the engine itself answered has an HTTP status."""
+    def on_error(self, error: ProxyError) -> CheckResult:
+        """Returns the cause of an error, and what to change.
+
+        Only what the engine itself answered has an HTTP status.
+        """
         is_the_engines = error.label == "engine_refused"
         detail = f"HTTP {error.status}: {error.message[:300]}" if is_the_engines else error.message
         if error.code == "engine_unreachable":  # after its cause comes advice that knows nothing of the settings
             detail = f"{detail.partition('. ')[0]}."
-        return Check(False, detail, _ON_OWN_ERRORS.get(error.label) or self._on_refusal(error))
+        return CheckResult(False, detail, _ON_OWN_ERRORS.get(error.label) or self._on_refusal(error))
 
     def _on_refusal(self, error: ProxyError) -> str:
         options = self.options
-        if error.code == "engine_unreachable" and "TLS" in error.message:
+        if isinstance(error, TlsError):
             given = "The file in --upstream-ca must hold the CA that signed the engine's certificate."
             signer = given if options.upstream_ca else "If a private CA signed its certificate, set --upstream-ca."
             return f"{signer} Check the host's name, and that it speaks https there."
@@ -72,8 +75,8 @@ class Adviser:
             return "Read the engine's log. If it was taken for another engine, set --engine."
         return f"Read the engine's log. If it is not {options.engine}, leave --engine out."
 
-    def on_reply(self, answer: Answer) -> Check:
-        """For a reply that has no valid call."""
+    def on_reply(self, answer: Answer) -> CheckResult:
+        """Returns why a reply has no valid call, and what to change."""
         trace = answer.trace
         if trace.error:
             return self.on_error(trace.error)
@@ -81,33 +84,33 @@ class Adviser:
             return self._on_cut_off(answer)
         if answer.calls:
             call = answer.calls[0]
-            return Check(False, f"The call to {call.name} is not valid: {call.problem}.", _STRONGER)
+            return CheckResult(False, f"The call to {call.name} is not valid: {call.problem}.", _STRONGER)
         if rejected := next((r for r in trace.rejections if r.reason is not Reason.COPIED), None):
-            return Check(False, f"The model's call could not be used: {rejected.detail}.", _STRONGER)
+            return CheckResult(False, f"The model's call could not be used: {rejected.detail}.", _STRONGER)
         excerpt = jsonio.text((answer.content or answer.reasoning)[:_EXCERPT])
         if answer.has_call_in_content:
             narrowed = f"It is in none of {', '.join(self.options.dialect)}. Leave --dialect out."
             advice = narrowed if self.options.dialect else self._add_dialect()
-            return Check(False, f"The call stayed in the text: {excerpt}", advice)
+            return CheckResult(False, f"The call stayed in the text: {excerpt}", advice)
         first_had_no_content = bool(trace.attempts) and "content" not in trace.attempts[0].used
         if answer.content.strip() and not (answer.reasoning and first_had_no_content):
             advice = f"If that is a call: {self._add_dialect()} If it is prose: {self._on_prose()}"
-            return Check(False, f"No call came. The reply was: {excerpt}", advice)
+            return CheckResult(False, f"No call came. The reply was: {excerpt}", advice)
         if answer.reasoning:
             is_forced_open = self.options.reasoning_open == "yes"
             advice = "Leave --reasoning-open out." if is_forced_open else "Switch the model's thinking off."
-            return Check(False, f"The reply is only reasoning: {excerpt}", advice)
+            return CheckResult(False, f"The reply is only reasoning: {excerpt}", advice)
         advice = "Check the engine's chat template, and start it without a tool parser, which may swallow the call."
-        return Check(False, "The reply is empty.", advice)
+        return CheckResult(False, "The reply is empty.", advice)
 
-    def _on_cut_off(self, answer: Answer) -> Check:
+    def _on_cut_off(self, answer: Answer) -> CheckResult:
         if 0 < answer.completion_tokens < MAX_TOKENS:
             detail = f"The engine ended the reply after {answer.completion_tokens} tokens."
-            return Check(False, detail, "Start it with a larger context, or a higher limit on output.")
+            return CheckResult(False, detail, "Start it with a larger context, or a higher limit on output.")
         if answer.reasoning and not answer.content.strip():
-            return Check(False, f"The model still thought after {MAX_TOKENS} tokens.", "Switch its thinking off.")
+            return CheckResult(False, f"The model still thought after {MAX_TOKENS} tokens.", "Switch its thinking off.")
         detail = f"The reply did not end within {MAX_TOKENS} tokens: {jsonio.text(answer.content[:_EXCERPT])}"
-        return Check(False, detail, "Use an instruction-tuned model, with its own chat template.")
+        return CheckResult(False, detail, "Use an instruction-tuned model, with its own chat template.")
 
     def _add_dialect(self) -> str:
         if self.options.dialect_file:

@@ -35,7 +35,7 @@ def _case(name: str, asked: str | list[Json], expected: list[Json] | None, **fie
 
 
 def _weather(*cities: str) -> list[Json]:
-    """A model may add the country."""
+    """Returns the expected call for the weather, in which a model may add the country."""
     return [{"name": "get_weather", "schema": {"properties": {"city": {"pattern": f"^{city}"}}}} for city in cities]
 
 

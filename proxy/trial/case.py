@@ -33,7 +33,7 @@ class ExpectedCall(BaseModel):
     @model_validator(mode="before")
     @classmethod
     def _from_tool_call(cls, call: Any) -> Any:
-        """A call may be pasted as a response has it."""
+        """Returns an expected call from one that was pasted as a response has it."""
         return call.get("function", call) if isinstance(call, dict) else call
 
     @field_validator("arguments", mode="before")
@@ -44,7 +44,7 @@ class ExpectedCall(BaseModel):
     @field_validator("fits")
     @classmethod
     def _is_schema(cls, schema: Json | None) -> Json | None:
-        """A schema that cannot be checked would let every answer be right."""
+        """Returns the schema, and raises if it cannot be checked, since every answer would then be right."""
         try:
             jsonschema_rs.validator_for(schema or {}, offline=True)
         except (ValueError, jsonschema_rs.ReferencingError) as error:
@@ -59,7 +59,7 @@ class ExpectedCall(BaseModel):
 
 @dataclass(frozen=True)
 class Case:
-    """`expected` is None where the right answer is not known, and empty where it is no call."""
+    """One request to compare. `expected` is None where the right answer is not known, and empty where it is no call."""
 
     name: str
     body: Json
@@ -68,12 +68,12 @@ class Case:
 
     @cached_property
     def request(self) -> ChatRequest:
-        """Raises ProxyError if the body is not a sound request."""
+        """Returns the request. It raises ProxyError if the body is not a sound request."""
         return FRONTS[self.api]().parse(self.body)
 
     @property
     def chat_body(self) -> Json:
-        """In the one API that every engine has."""
+        """Returns the request's body for Chat Completions, the one API that every engine has."""
         if self.api == "chat":
             return ChatTranslation(Fields(self.body)).body
         request = self.request
@@ -82,12 +82,15 @@ class Case:
         return request.options | {"messages": request.messages, "stream": request.stream} | given
 
     def as_chat(self, **fields: object) -> Self:
-        """For one choice, and with these fields."""
+        """Returns the case as a chat request for one choice, with these fields."""
         body = {key: value for key, value in self.chat_body.items() if key != "n"}
         return replace(self, body=body | fields, api="chat")
 
     def is_answered_by(self, calls: Sequence[Call]) -> bool:
-        """Whether calls and expected calls pair up, in any order. One call may suit several, so pairs are revised."""
+        """Returns whether calls and expected calls pair up, in any order.
+
+        One call may suit several, so pairs are revised.
+        """
         expected = self.expected or ()
         if len(calls) != len(expected):
             return False

@@ -25,7 +25,10 @@ Skip = Callable[[str], None]
 
 
 def read_cases(given: list[Path], skip: Skip) -> list[Case]:
-    """A mistake in a file is an error. `skip` hears of a sound recording whose request cannot be sent."""
+    """Returns the cases in some files and folders.
+
+    A mistake in a file is an error. `skip` hears of a sound recording whose request cannot be sent.
+    """
     cases = [case for path in _files(given) for case in _cases_in(path, skip)]
     if not cases:
         raise UsageError("there is no request to send")
@@ -57,7 +60,10 @@ def _cases_in(path: Path, skip: Skip) -> Iterator[Case]:
 
 
 def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
-    """One JSON value after another, each with its first line. So a body may also be spread over lines."""
+    """Yields one JSON value after another, each with its first line.
+
+    A body may therefore be spread over several lines.
+    """
     line = 1
     start = 0
     end = 0
@@ -76,7 +82,7 @@ def _values(path: Path, text: str) -> Iterator[tuple[int, Any]]:
 
 
 def _written(place: str, entry: Any) -> Case:
-    """The body may stand under `body`, as in a batch file."""
+    """Returns the case that a user has written. The body may stand under `body`, as in a batch file."""
     body = entry.get("body", entry) if isinstance(entry, dict) else None
     if not isinstance(body, dict):
         raise UsageError(f"{place}: expected a chat request, which is an object with `messages`")

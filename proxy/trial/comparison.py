@@ -13,7 +13,7 @@ from proxy.observe.explanations import explain
 from proxy.recording.format import Recording, recording_of
 from proxy.trial.case import Case
 from proxy.trial.scoring import Change, Totals, Verdict, change, shown, verdict
-from proxy.trial.ways import DIRECT, TOOLMEND, Answer, Ways
+from proxy.trial.ways import DIRECT, TOOLMEND, Answer, BothWays
 
 
 @dataclass(frozen=True)
@@ -28,7 +28,10 @@ class Pair:
 
     @property
     def is_alike(self) -> bool:
-        """Two right replies may differ in their calls, but not in whether they leave one in the text."""
+        """Returns whether both ways gave the same.
+
+        Two right replies may differ in their calls, but not in whether they leave one in the text.
+        """
         has_same_calls = sorted(map(_value, self.direct.calls)) == sorted(map(_value, self.toolmend.calls))
         are_both_right = self.direct_verdict is self.toolmend_verdict is Verdict.RIGHT
         leave_the_same = self.direct.has_call_in_content == self.toolmend.has_call_in_content
@@ -40,16 +43,19 @@ class Pair:
 
 
 def _value(call: Call) -> tuple[str, str]:
-    """Without the spacing and the order of keys."""
+    """Returns a call's name and arguments, without their spacing and the order of their keys."""
     if call.problem:
         return call.name, call.arguments
     return call.name, json.dumps(json.loads(call.arguments, parse_int=Decimal), sort_keys=True, default=repr)
 
 
 class Comparison:
-    """`finished` hears of each request when all its repeats are in, with the recording of its most telling one."""
+    """Sends cases both ways, and counts the results.
 
-    def __init__(self, ways: Ways, repeats: int, finished: Callable[[int, Json, Recording], None]) -> None:
+    `finished` hears of each request when all its repeats are in, with the recording of its most telling one.
+    """
+
+    def __init__(self, ways: BothWays, repeats: int, finished: Callable[[int, Json, Recording], None]) -> None:
         self._ways = ways
         self._repeats = repeats
         self._finished = finished
@@ -61,7 +67,7 @@ class Comparison:
         await asyncio.gather(*(self._work(waiting) for _ in range(concurrency)))
 
     def report(self) -> Json:
-        """Of the requests that are finished."""
+        """Returns the report on the requests that are finished."""
         results = [result for _, result in sorted(self._results.items())]
         return {way: asdict(totals) for way, totals in self._totals.items()} | {"requests": results}
 
@@ -72,7 +78,10 @@ class Comparison:
             self._finish(at, [await self._pair(case, at, repeat) for repeat in range(self._repeats)])
 
     async def _pair(self, case: Case, at: int, repeat: int) -> Pair:
-        """Both ways get one seed, so that chance is not taken for a change. They take turns at the cold cache."""
+        """Sends one case both ways.
+
+        Both ways get one seed, so that chance is not taken for a change. They take turns at the cold cache.
+        """
         seed = case.body.get("seed")
         seeded = case.as_chat(seed=repeat + (seed if isinstance(seed, int) else at * self._repeats + 1))
         order = (TOOLMEND, DIRECT) if (at + repeat) % 2 else (DIRECT, TOOLMEND)
@@ -99,7 +108,10 @@ class Comparison:
         self._finished(at, self._results[at], self._recording(telling))
 
     def _recording(self, pair: Pair) -> Recording:
-        """The turn through toolmend. The direct exchange stands first in it, and a replay passes over that."""
+        """Returns a recording of the turn through toolmend.
+
+        The direct exchange stands first in it, and a replay passes over that.
+        """
         trace = pair.toolmend.trace
         both = replace(trace, exchanges=[*pair.direct.trace.exchanges, *trace.exchanges])
         recording = recording_of(both, self._ways.policy)

@@ -6,23 +6,23 @@ from dataclasses import dataclass, field
 from proxy import jsonio
 from proxy.config.dialect_file import dialect_file_text
 from proxy.config.settings import EngineOptions
-from proxy.core.events import Json, fold
+from proxy.core.events import Hint, Json, fold
 from proxy.engines.base import Engine
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 from proxy.prompt.remedies import remedies_for
 from proxy.request.chat import read_request
 from proxy.trace import Trace
-from proxy.trial.advice import USE_TOOLMEND, Adviser, Check
+from proxy.trial.advice import USE_TOOLMEND, Adviser, CheckResult
 from proxy.trial.built_in import CHECKS
 from proxy.trial.case import Case
-from proxy.trial.ways import DIRECT, TOOLMEND, Ways
+from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
 from proxy.upstream.stream import Stream
 
 
 @dataclass
 class Diagnosis:
-    """Its fields are those of `doctor --json`."""
+    """What the doctor found. Its fields are those of `doctor --json`."""
 
     engine: str = ""
     model: str = ""
@@ -33,8 +33,8 @@ class Diagnosis:
     dialect: str = ""
     learnt: str = ""
     learnt_dialect_file: str = ""
-    checks: dict[str, dict[str, Check]] = field(default_factory=dict)
-    problems: list[Check] = field(default_factory=list)
+    checks: dict[str, dict[str, CheckResult]] = field(default_factory=dict)
+    problems: list[CheckResult] = field(default_factory=list)
 
     @property
     def ok(self) -> bool:
@@ -60,7 +60,7 @@ class Examination:
     ) -> None:
         self._options = options
         self._progress = progress
-        self._ways = Ways(options, timeout)
+        self._ways = BothWays(options, timeout)
         self._adviser = Adviser(options)
         self._diagnosis = Diagnosis(model=model or "")
         self._traces: list[Trace] = []
@@ -107,7 +107,7 @@ class Examination:
             answer = await self._ways.ask(way, case)
             has_call = any(not call.problem for call in answer.calls)
             is_ok = has_call or (may_be_words and bool(answer.content.strip()))
-            sides[way] = Check(True) if is_ok else self._adviser.on_reply(answer)
+            sides[way] = CheckResult(True) if is_ok else self._adviser.on_reply(answer)
             self._traces.append(answer.trace)
         if not sides[DIRECT].ok:  # none of toolmend's settings changes that side
             sides[DIRECT].advice = USE_TOOLMEND if sides[TOOLMEND].ok else ""
@@ -125,11 +125,14 @@ class Examination:
         source = self._ways.backend.source((), Trace("", "chat"))
         if await source.count(case.request) > await source.count(read_request(_without_tools(case))):
             return "yes, by the template"
-        self._diagnosis.problems.append(Check(False, "The tools do not reach the prompt.", "Set --write-tools."))
+        self._diagnosis.problems.append(CheckResult(False, "The tools do not reach the prompt.", "Set --write-tools."))
         return "NO"
 
     async def _special_tokens(self, case: Case, engine: Engine, profile: Profile) -> str:
-        """Every reply ends in a special token, so one that is asked to keep it shows whether they arrive."""
+        """Returns whether special tokens arrive, in words for the report.
+
+        Every reply ends in a special token, so one that is asked to keep it shows whether they arrive.
+        """
         link = self._ways.backend.upstream.link()
         request = await engine.end_token_request(link, profile, _without_tools(case) | {"stream": True})
         if request is None:
@@ -148,9 +151,11 @@ class Examination:
         )
 
     def _reasoning(self, profile: Profile) -> str:
-        has_lone_closer = any("--reasoning-open" in warning for trace in self._traces for warning in trace.warnings)
+        has_lone_closer = any(Hint.LONE_CLOSER in trace.hints for trace in self._traces)
         if has_lone_closer and self._options.reasoning_open != "yes":
-            problem = Check(False, "Reasoning arrives as content: the prompt opens it.", "Set --reasoning-open yes.")
+            problem = CheckResult(
+                False, "Reasoning arrives as content: the prompt opens it.", "Set --reasoning-open yes."
+            )
             self._diagnosis.problems.append(problem)
             return "opened by the prompt, which the engine does not show"
         if profile.opened is not None:

@@ -12,7 +12,7 @@ _EXCERPT = 300
 
 
 class Verdict(StrEnum):
-    """The values reach `compare --json`."""
+    """What one reply was worth. The values reach `compare --json`."""
 
     RIGHT = "right"
     VALID = "valid"
@@ -56,7 +56,7 @@ def verdict(case: Case, answer: Answer) -> Verdict:
 
 
 def shown(answer: Answer) -> Json:
-    """What a report keeps of a reply."""
+    """Returns what a report keeps of a reply."""
     error = answer.trace.error
     return {
         "calls": [{"name": call.name, "arguments": call.arguments, "problem": call.problem} for call in answer.calls],
@@ -95,7 +95,10 @@ class Totals:
 
 
 def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike: bool) -> Change:
-    """Over the repeats of one request. Where it is not known whether a call is wanted, losing one is still worse."""
+    """Returns what toolmend changed, over the repeats of one request.
+
+    Where it is not known whether a call is wanted, losing one is still worse.
+    """
     good = (Verdict.RIGHT, Verdict.VALID, Verdict.NO_CALL)
     gain = sum(given in good for given in toolmend) - sum(given in good for given in direct)
     if gain < 0 or toolmend.count(Verdict.VALID) < direct.count(Verdict.VALID):

@@ -46,8 +46,8 @@ class Answer:
     completion_tokens: int = 0
 
 
-class Ways:
-    """It must be closed."""
+class BothWays:
+    """Sends a request to the engine directly, or through toolmend. Call `close` to release its connections."""
 
     def __init__(self, options: EngineOptions, timeout: float) -> None:
         self.policy = options.policy()
@@ -70,13 +70,13 @@ class Ways:
         return await self.in_time(self.backend.detect())
 
     async def prepare(self, case: Case) -> Profile:
-        """A server probes its engine once, so that is kept out of every reply's time."""
+        """Probes the engine beforehand. A server does that only once, so it is kept out of every reply's time."""
         profile = await self.in_time(self.backend.source((), Trace("", "chat")).profile(case.request))
         self._learnt = Profile(learnt=profile.learnt or self._learnt.learnt)
         return profile
 
     async def ask(self, way: str, case: Case) -> Answer:
-        """A failure is in the answer's trace."""
+        """Returns the answer to a case that is sent one way. A failure is in the answer's trace."""
         answer = Answer(Trace("", case.api, detailed=True, body=case.body, model=case.request.model))
         ask: Callable[[Case, Answer], Awaitable[None]] = self._direct if way == DIRECT else self._through_toolmend
         started = time.monotonic()
@@ -115,7 +115,7 @@ class Ways:
         answer.calls = [replace(call, problem=_problem(call, case.request)) for call in choice.calls]
 
     def _holds_a_call(self, request: ChatRequest, answer: Answer) -> bool:
-        """Whether a call, sound or not, is left in the text. Every dialect counts, whatever --dialect says."""
+        """Returns whether a call, sound or not, is left in the text. Every dialect counts, whatever --dialect says."""
         policy = Policy(extra_dialects=self.policy.extra_dialects)
         ask = Ask(replace(request, tools=request.tools.only(request.tools.by_name), answer_schema=None))
         whole = Delta(answer.content, answer.reasoning, finish="length" if answer.finish == "length" else "stop")
@@ -125,7 +125,7 @@ class Ways:
 
 
 def _assembled(pieces: list[Json], request: ChatRequest) -> Call:
-    """As an SDK does it, which joins the pieces and repairs nothing."""
+    """Returns a call from its streamed pieces, joined as an SDK joins them, with nothing repaired."""
     functions = [piece["function"] for piece in pieces if isinstance(piece.get("function"), dict)]
     arguments: list[Any] = [function["arguments"] for function in functions if function.get("arguments") is not None]
     name = "".join(str(function.get("name") or "") for function in functions)

@@ -58,7 +58,10 @@ class AnswerFormat:
         return call.arguments
 
     async def _rewrite(self, first: Attempt) -> Attempt | None:
-        """An engine alone would have kept to the format or failed, so a passing error must reach the client."""
+        """Returns an answer that was written again under the format.
+
+        An engine alone would have kept to the format or failed, so a passing error must reach the client.
+        """
         ask = Ask(self._request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reasoning=first.reply.reasoning)
         try:
             second = await self._ladder.demand(ask, _discard, EVERYTHING)
@@ -80,4 +83,4 @@ class AnswerFormat:
 
 
 async def _discard(events: list[Event]) -> None:
-    """Everything of a rewrite is held, so there is nothing to send."""
+    """Does nothing. Everything of a rewrite is held, so there is nothing to send."""

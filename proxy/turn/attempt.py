@@ -87,7 +87,7 @@ class Attempt:
 
     @property
     def finished_reasoning(self) -> str | None:
-        """The reasoning that stands before the reply's text and is no part of it: ours, or parsed by the engine."""
+        """Returns the reasoning before the reply's text that is no part of it: ours, or parsed by the engine."""
         if self.ask.reasoning is not None:
             return self.ask.reasoning
         prompt_opened_it = self.record.profile is not None and self.record.profile.opened is not None

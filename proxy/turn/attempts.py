@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import Call, Choice, Event, Json, Logprobs, Outcome, Reason, Rejected, Span
+from proxy.core.events import Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected, Span
 from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
@@ -43,7 +43,7 @@ class ReplySource(Protocol):
 def rules_for(
     ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
 ) -> Rules:
-    """How the reply to an ask is read."""
+    """Returns how the reply to an ask is read."""
     request = ask.request
     tools = request.tools.only(()) if ask.answer_only else request.tools
     expects_call = bool(ask.expected)
@@ -146,7 +146,10 @@ class Attempts:
         return attempts
 
     async def _read_afresh(self, attempt: Attempt) -> None:
-        """A model may pass over the start of a call that we wrote for it, and write a whole one."""
+        """Reads the reply without our start if that gives only calls.
+
+        A model may pass over the start, and write a whole call.
+        """
         reply = attempt.reply
         first_new = new_outcomes(reply)[:1]
         if not reply.our_start or attempt.ask.cause is Cause.STALL or any(isinstance(o, Call) for o in first_new):
@@ -180,7 +183,7 @@ class Attempts:
                     await self._end_early(reader)
                     stopped = all(other.reply.finish for other in attempts)
                 if len(attempts) > 1:
-                    events.append(Choice(delta.index))
+                    events.append(ChoiceIndex(delta.index))
                 events += attempt.take(Logprobs(delta.logprobs) if delta.logprobs else None)
                 if trace.first_token is None and not delta.is_empty:
                     trace.first_token = time.monotonic() - self._started
@@ -222,9 +225,11 @@ class Attempts:
             self._made.append(attempt)
             trace.attempts.append(attempt.record)
             trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
-            for hint, warning in HINTS.items():
-                if hint in attempt.reply.found.hints and not attempt.record.is_second:
-                    trace.warn(warning)
+            if not attempt.record.is_second:
+                trace.hints |= attempt.reply.found.hints
+        for hint, warning in HINTS.items():
+            if hint in trace.hints:
+                trace.warn(warning)
 
 
 def new_outcomes(reply: Reply) -> list[Outcome]:
@@ -257,7 +262,10 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
 
 
 def _check_room(attempts: list[Attempt], stream: Stream) -> None:
-    """LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`."""
+    """Raises an overflow if no token fitted.
+
+    LMDeploy before 0.18 answers a prompt that is too long with 200, no text and `length`.
+    """
     nothing_fitted = all(not attempt.reader.size and attempt.reply.finish == "length" for attempt in attempts)
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
         message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
@@ -270,7 +278,10 @@ def _count(usage: Json, key: str) -> int:
 
 
 def _with_output(first: Json, later: Json) -> Json:
-    """Agents take the prompt's tokens for the size of the conversation, so a later prompt is not added."""
+    """Returns the first usage with a later attempt's output added.
+
+    Agents take the prompt's tokens for the conversation's size, so those are not added.
+    """
     written = _count(first, "completion_tokens") + _count(later, "completion_tokens")
     usage = first | {"completion_tokens": written, "total_tokens": _count(first, "prompt_tokens") + written}
     details = [found for part in (first, later) if isinstance(found := part.get("completion_tokens_details"), dict)]

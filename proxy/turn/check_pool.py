@@ -110,7 +110,10 @@ class CheckPool:
 
 
 def _start_worker() -> Worker:
-    """It gets none of the server's variables, among which are keys, and no signal from the server's terminal."""
+    """Starts a worker process.
+
+    It gets none of the server's variables, among which are keys, and no signal from the server's terminal.
+    """
     needed = {name: os.environ[name] for name in ("SYSTEMROOT", "LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
     environment = needed | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])}
     command = [sys.executable, "-P", "-m", check_worker.__name__]

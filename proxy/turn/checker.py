@@ -38,7 +38,10 @@ class Checker:
         return [Violation(tuple(path), Kind(kind), reason) for path, kind, reason in found or ()]
 
     def check(self, text: str, schema: Schema) -> Generator[None, None, str | None]:
-        """For the core, which cannot await. Whoever steps the reading must `pause` between two steps."""
+        """Returns how JSON breaks a schema, for the core, which cannot await.
+
+        Whoever steps the reading must `pause` between two steps.
+        """
         return self._result("problem", text, schema)
 
     async def pause(self) -> None:

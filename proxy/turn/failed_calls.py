@@ -47,7 +47,10 @@ class FailedCalls:
         return misdirected_calls(self._reply)
 
     async def _continue_before_the_name(self, found: Misnamed) -> None:
-        """From here the model has to write some name, so this step is only for one that is spelt like a tool's."""
+        """Lets the model go on from before a misspelt name.
+
+        It has to write some name then, so the name must be spelt like a tool's.
+        """
         first = self._first
         if not found.spelt_alike or not found.cut or first.ask.constraint or not self._is_open(found):
             return

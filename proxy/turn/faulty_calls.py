@@ -138,7 +138,7 @@ class CallMender:
         return Call(fault.tool.name, text, fault.call.dialect, problem=problem, raw=fault.call.raw)
 
     async def _has_an_older_fault(self, fault: Fault, mended: Call) -> bool:
-        """Whether an unreadable call now only breaks its schema in values that the first reply wrote readably."""
+        """Returns whether an unreadable call now breaks its schema only in values that were readable at first."""
         if fault.unread_at is None:
             return False
         violations = await self._checker.violations(mended.arguments, fault.tool.schema)

@@ -22,7 +22,10 @@ _IN_WORDS = "You cannot call a tool now. Answer in words."
 
 
 def forbids_calls(request: ChatRequest) -> bool:
-    """Whether the client has tools, and wants words. A format or a grammar leaves the model no room for a call."""
+    """Returns whether the client has tools, and wants words.
+
+    A format or a grammar leaves the model no room for a call.
+    """
     is_free = request.answer_schema is None and not request.has_own_grammar and not request.continues
     return bool(request.tools.by_name) and not request.tools.allowed and is_free
 

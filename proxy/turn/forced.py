@@ -53,7 +53,7 @@ class ForcedCall:
         return await self._constrain(last_resort)
 
     async def _think(self, closer: str) -> Attempt:
-        """A call is forced from the first token, so reasoning gets a request of its own."""
+        """Returns the model's reasoning. It needs its own request, since a call is forced from the first token."""
         request = self._ladder.request
         ask = Ask(request, options={"stop": [*request.stop_strings, closer]}, cause=Cause.FORCED_CALL, step=Step.THINK)
         thought = await self._ladder.demand(ask, self._emit, WORDS)
@@ -65,7 +65,10 @@ class ForcedCall:
         return thought
 
     async def _begin(self, last_resort: Ask) -> Attempt | None:
-        """Only a call under a schema is safe to send live, so in live mode this step is left out."""
+        """Returns a call that we have begun for the model.
+
+        Live mode leaves this step out, since only a call under a schema is safe to send live.
+        """
         start = (await self._ladder.profile()).call_start
         if start and not self._trace.live:
             opening = call_opening(start, last_resort.expected)
@@ -94,6 +97,6 @@ class ForcedCall:
 
 
 def _has_begun_arguments(reply: Reply) -> bool:
-    """Whether an unreadable call has come so far that some of it may be sound."""
+    """Returns whether an unreadable call has come so far that some of it may be sound."""
     written = (reply.found.candidate_of(call).arguments for call in faulty_calls(reply))
     return any(isinstance(arguments, Object) and arguments.pairs for arguments in written)

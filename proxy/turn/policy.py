@@ -21,7 +21,10 @@ class Policy:
     max_held: int = 16 << 20
 
     def vocabulary(self, *, prompted: bool = False) -> Vocabulary:
-        """If we `prompted` the form of the call ourselves, that form is read whichever dialects were chosen."""
+        """Returns the markers to look for.
+
+        If we `prompted` the form of the call ourselves, that form is read whichever dialects were chosen.
+        """
         only = self.dialects | _OWN_PROMPTS if self.dialects and prompted else self.dialects
         return vocabulary(only, self.extra_dialects)
 

@@ -6,7 +6,7 @@ Text goes out as it comes. Calls go out last, once nothing can fail any more.
 from dataclasses import replace
 from functools import partial
 
-from proxy.core.events import Choice, End, Event, Finished
+from proxy.core.events import ChoiceIndex, End, Event, Finished
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
@@ -47,22 +47,25 @@ class Turn:
         choices = []
         for index in range(request.n):
             if index or firsts:
-                await self._emit([Choice(index)])
+                await self._emit([ChoiceIndex(index)])
             ladder = Ladder(self._attempts, request, index, self._policy.reask)
             choice = ChoiceRun(ladder, self._policy, self._trace, self._emit)
             await (choice.go_on_from(firsts[index]) if firsts else choice.run())
             choices.append(choice)
         events: list[Event] = []
         for index, choice in enumerate(choices):
-            events += [Choice(index), *choice.last_events()]
+            events += [ChoiceIndex(index), *choice.last_events()]
         self._trace.calls = [call for choice in choices for call in choice.calls]
         await self._emit([*events, End(self._trace.usage, self._trace.extras)])
 
     async def _fill_cache(self) -> None:
-        """One token is the least that every engine takes as a limit. Ollama would take 0 for no limit."""
+        """Has the engine read the prompt, with a limit of one token.
+
+        That is the least that all engines take; for Ollama, 0 is no limit.
+        """
         await self._attempts.read(Ask(self._request, options={"max_tokens": 1}), discard)
         usage = (self._trace.usage or {}) | {"completion_tokens": 0}
-        await self._emit([Choice(0), Finished("length"), End(usage, self._trace.extras)])
+        await self._emit([ChoiceIndex(0), Finished("length"), End(usage, self._trace.extras)])
 
     def _ask_for_all(self) -> Ask:
         request = self._request

@@ -12,7 +12,7 @@ import httpx
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, refusal
+from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, TlsError, refusal
 from proxy.trace import Exchange, Trace
 from proxy.upstream.keys import KeyMask
 from proxy.upstream.transport import Transport
@@ -59,7 +59,7 @@ class Upstream:
         return Link(self, kept, trace)
 
     async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
-        """One retry is made, and only if the engine cannot have read the request."""
+        """Sends a request, and returns its response. It is retried once, and only if the engine cannot have read it."""
         url = self._url_of(target)
         request = httpx.Request(method, url, headers=headers, content=body)
         try:
@@ -91,7 +91,7 @@ def _idle(seconds: float) -> EngineError:
 def _failure(error: httpx.TransportError) -> EngineError:
     if isinstance(error.__cause__, ssl.SSLError):
         message = "The TLS connection to the engine failed. If a private CA signed its certificate, set --upstream-ca."
-        return EngineError(502, message, "engine_unreachable")
+        return TlsError(502, message, "engine_unreachable")
     if isinstance(error, httpx.ConnectError):
         return EngineError(
             502, "The engine cannot be reached. Check --upstream, and that it runs.", "engine_unreachable"
@@ -131,7 +131,7 @@ class Download:
 
     @property
     def may_be_masked(self) -> bool:
-        """Whether a key may be masked in the body, so that its length is no longer the one that was announced."""
+        """Returns whether a key may be masked in the body, which then no longer has the announced length."""
         is_text = self.status >= 300 or "json" in self.header(b"content-type")
         return self._mask is not None and is_text
 
@@ -139,7 +139,7 @@ class Download:
         return dict(self.headers).get(name, b"").decode("latin-1")
 
     async def read(self) -> bytes:
-        """The next bytes to arrive; none at the end."""
+        """Returns the next bytes to arrive, or none at the end."""
         self._waiting_since = monotonic()
         try:
             data = await self._next()
@@ -185,13 +185,19 @@ class Link:
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
     def aside(self) -> "Link":
-        """A link for probes, which run beside the turn and may outlast it. Engines want each request id only once."""
+        """Returns a link for probes, which run beside the turn and may outlast it.
+
+        Engines want each request id only once.
+        """
         link = Link(self.upstream, [header for header in self.headers if header[0] != b"x-request-id"], None)
         link._exchanges = self._exchanges
         return link
 
     def note_failure(self, error: ProxyError) -> None:
-        """The turn's last request ended an attempt with this error. If it made none, a probe did."""
+        """Notes that the turn's last request has ended an attempt with this error.
+
+        If the turn made no request, a probe did.
+        """
         if self._exchanges is not None and self.last_exchange is None:
             self.last_exchange = Exchange("GET", "", None)
             self._exchanges.append(self.last_exchange)
@@ -204,7 +210,7 @@ class Link:
         return dict(self.headers).get(b"authorization", b"")
 
     async def open(self, path: str, body: Json | None = None) -> Download:
-        """Raises RefusalError unless the status is 2xx."""
+        """Sends a request, and returns its response. It raises RefusalError unless the status is 2xx."""
         exchange = Exchange("GET" if body is None else "POST", path, body)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
@@ -226,7 +232,7 @@ class Link:
         return jsonio.dumps(body, is_large=self._is_large)
 
     async def json(self, path: str, body: Json | None = None) -> Json:
-        """For a route that only answers a question, so that it may be asked again if the connection closes."""
+        """Returns the answer of a route that changes nothing, and so can be asked again if the connection closes."""
         try:
             download = await self.open(path, body)
         except EngineError as error:

@@ -39,7 +39,7 @@ class Repeats:
 
     @classmethod
     def of(cls, data: bytes, text: str) -> "Repeats | None":
-        """`data` ends in a whole event, whose only news is `text`."""
+        """Returns the bytes around `text` in `data`, which ends in a whole event whose only news is that text."""
         data = data[:-2].rpartition(b"\n\n")[2] + data[-2:]
         before, key, after = data.partition(b'"content":')
         value = jsonio.dumps(text)
@@ -50,7 +50,7 @@ class Repeats:
         return cls(before + key, after.lstrip()[len(value) :])
 
     def text_in(self, data: bytes) -> str | None:
-        """The text of one event or of several, if each is a repeat."""
+        """Returns the text of one event or of several, if each is a repeat."""
         if data.find(b"\n") == len(data) - 2:
             return self._text_of(data)
         *events, rest = data.split(b"\n\n")
@@ -71,7 +71,7 @@ class Repeats:
 
     @property
     def usage(self) -> Any:
-        """That of the last chunk that was repeated, if there was one and it had any."""
+        """Returns the usage in the last chunk that was repeated, if there was one and it had any."""
         with suppress(orjson.JSONDecodeError):
             return orjson.loads(self._last[6:]).get("usage") if self._counted else None
         return None
@@ -94,7 +94,7 @@ class EventSplitter:
         return not self._held and not self.done
 
     def feed(self, data: bytes, events: list[Any]) -> None:
-        """Add the events that `data` completes. No data means the end."""
+        """Adds the events that `data` completes. No data means the end."""
         if not self._held and _is_one_event(data):
             try:
                 return events.append(_exact(data[6:]))
@@ -151,7 +151,7 @@ class EventSplitter:
 
 
 def _exact(data: bytes) -> Any:
-    """Long integers matter only in arguments that come as an object."""
+    """Returns an event's value with its long integers exact. They matter only in arguments that come as an object."""
     if b'"arguments"' not in data:
         try:
             return orjson.loads(data)

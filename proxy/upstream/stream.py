@@ -42,9 +42,8 @@ class Stream:
         self._usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
-        self.read_beforehand = 0
-        """Prompt tokens that we had the engine read just before, and that it therefore reports as cached."""
-        self.if_nothing_was_cached: Callable[[], None] | None = None
+        self.on_timings: Callable[[Json], None] | None = None
+        """It is given llama.cpp's `timings` before they are used, and may correct them."""
         self.finish_reason: str | None = None
         """The last one, in the engine's own word."""
         self._body = body
@@ -65,7 +64,7 @@ class Stream:
         return repeated if isinstance(repeated, dict) else self._usage
 
     async def begin(self) -> "Stream":
-        """Wait for the first event, since an engine may refuse in it, under HTTP 200."""
+        """Waits for the first event, since an engine may refuse in it, under HTTP 200."""
         try:
             self._ahead = await self.read()
         except BaseException:
@@ -77,7 +76,7 @@ class Stream:
         await self._body.close()
 
     async def read_all(self) -> list[Delta]:
-        """For a probe's short reply. The stream is closed afterwards."""
+        """Returns all deltas of a probe's short reply, and closes the stream."""
         deltas: list[Delta] = []
         try:
             while more := await self.read():
@@ -87,7 +86,7 @@ class Stream:
         return deltas
 
     async def read(self) -> list[Delta]:
-        """The deltas of the next read that has any; none once every choice has ended."""
+        """Returns the deltas of the next read that has any, or none once every choice has ended."""
         deltas = self._ahead or []
         self._ahead = None
         while not deltas and not self._over and not self._failure:
@@ -123,7 +122,7 @@ class Stream:
         return deltas
 
     async def _last_bytes(self) -> bytes:
-        """Reading to the body's end lets the connection be used again, but is not worth a wait."""
+        """Reads to the body's end if that comes at once, so that the connection can be used again."""
         with suppress(TimeoutError):
             async with asyncio.timeout(_GRACE):
                 await self._body.read()
@@ -165,10 +164,10 @@ class Stream:
         return None
 
     def _llamacpp(self, event: Json) -> Delta:
-        """An event of llama.cpp's own `/completion`."""
+        """Returns the delta in an event of llama.cpp's own `/completion`."""
         delta = Delta(_text(event.get("content")))
-        if (timings := event.get("timings")) and (moved := min(self.read_beforehand, timings.get("cache_n", 0))):
-            timings |= {"cache_n": timings["cache_n"] - moved, "prompt_n": timings.get("prompt_n", 0) + moved}
+        if self.on_timings and event.get("timings"):
+            self.on_timings(event["timings"])
         if "tokens_predicted" in event or event["stop"]:
             self._usage = _llamacpp_usage(event)
         if not event["stop"]:
@@ -178,13 +177,14 @@ class Stream:
             return delta
         if "timings" in event:
             self.extras["timings"] = event["timings"]
-            if self.if_nothing_was_cached and event["timings"].get("cache_n") == 0:
-                self.if_nothing_was_cached()
         self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
         return delta
 
     def _ollama(self, event: Json) -> Delta:
-        """An event of Ollama's own `/api/generate` or `/api/chat`. Each of the latter's calls is whole."""
+        """Returns the delta in an event of Ollama's own `/api/generate` or `/api/chat`.
+
+        The latter sends each call whole.
+        """
         self._may_end_unannounced = True
         message = event.get("message") or {"content": event.get("response"), "thinking": event.get("thinking")}
         delta = Delta(_text(message.get("content")), _text(message.get("thinking")), message.get("tool_calls"))

@@ -66,7 +66,10 @@ class _Response(httpx.AsyncByteStream):
             self.keeps_connection = self._parser.should_keep_alive() and not self._closes_unannounced()
 
     def _closes_unannounced(self) -> bool:
-        """llama.cpp 9222 closes a connection just after a stream, which would fail the next request on it."""
+        """Returns whether the server may close this connection without saying so.
+
+        llama.cpp 9222 closes a connection just after a stream, which would fail the next request on it.
+        """
         headers = dict(self.headers)
         return headers.get(b"server") == b"llama.cpp" and b"transfer-encoding" in headers
 
@@ -93,7 +96,7 @@ class _Response(httpx.AsyncByteStream):
         return bool(self.status) and dict(self.headers).keys().isdisjoint((b"content-length", b"transfer-encoding"))
 
     def end(self, failure: httpx.TransportError | None) -> None:
-        """No more will come. What has come can still be read."""
+        """Notes that no more will come. What has come can still be read."""
         if self._parser is None:
             return
         self._parser = None  # it refers to this response, which could then not be freed
@@ -103,7 +106,10 @@ class _Response(httpx.AsyncByteStream):
             self._waiter.set_result(None)
 
     def _time_to_keep(self) -> float:
-        """A server may say how long it keeps an idle connection. Half of that leaves time for a request to arrive."""
+        """Returns for how many seconds the connection is kept idle.
+
+        A server may say how long it keeps an idle connection. Half of that leaves time for a request to arrive.
+        """
         announced = _IDLE_TIMEOUT.search(dict(self.headers).get(b"keep-alive", b""))
         return min(_KEEP_CONNECTIONS, int(announced[1]) / 2) if announced else _KEEP_CONNECTIONS
 
@@ -139,7 +145,7 @@ class _Response(httpx.AsyncByteStream):
 
 
 class _Connection(asyncio.Protocol):
-    """It carries one request at a time, and waits among the `idle` ones in between."""
+    """One connection to the engine. It carries one request at a time, and waits among the `idle` ones in between."""
 
     transport: asyncio.Transport
 
@@ -186,7 +192,7 @@ async def _addresses(host: str, port: int) -> list[aiohappyeyeballs.AddrInfoType
 
 
 class Transport(httpx.AsyncBaseTransport):
-    """A ConnectError means that nothing was sent."""
+    """An HTTP/1.1 transport for httpx. A ConnectError from it means that nothing was sent."""
 
     def __init__(self, tls: ssl.SSLContext | None, connect_timeout: float) -> None:
         self._tls = tls

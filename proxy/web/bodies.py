@@ -31,12 +31,7 @@ _SHARE_OF_LARGE = 7 / 8
 """The rest is kept for ordinary requests, which large ones must not shut out."""
 
 
-async def worked_on(data: bytes, work: Callable[[bytes], T]) -> T:
-    """Returns `work(data)`."""
-    return await in_turn(len(data), partial(work, data))
-
-
-async def in_turn(size: int, work: Callable[[], T]) -> T:
+async def in_thread_if_large(size: int, work: Callable[[], T]) -> T:
     """Returns `work()`. Large bodies take turns in one thread, so that no two are at their peak at once."""
     if size <= _SMALL:
         return work()
@@ -63,7 +58,7 @@ class Bodies:
         data = await self._receive(client)
         cost = _cost_of_bytes(len(data))
         if to_parse:
-            cost = await worked_on(data, _cost_of_json)
+            cost = await in_thread_if_large(len(data), partial(_cost_of_json, data))
         await self._reserve(client, cost)
         return data
 
@@ -78,9 +73,9 @@ class Bodies:
     async def parsed(self, client: Client, items: list[bytes]) -> list[Json]:
         """Returns items from the store, for whose bytes there is room already."""
         data = b"[%b]" % b",".join(items)
-        cost_of_values = await worked_on(data, _cost_of_json) - _cost_of_bytes(len(data))
+        cost_of_values = await in_thread_if_large(len(data), partial(_cost_of_json, data)) - _cost_of_bytes(len(data))
         await self._reserve(client, self._held[client] + cost_of_values)
-        return list(await worked_on(data, jsonio.loads))
+        return list(await in_thread_if_large(len(data), partial(jsonio.loads, data)))
 
     def release(self, client: Client) -> None:
         self._from_store.pop(client, None)
@@ -133,7 +128,10 @@ def _cost_of_bytes(size: int) -> int:
 
 
 def _cost_of_json(data: bytes) -> int:
-    """Python keeps a whole string in up to four bytes a character, if a single one needs that."""
+    """Returns the memory that a JSON body will take.
+
+    Python keeps a whole string in up to four bytes a character, if a single one needs that.
+    """
     is_large = len(data) > _SMALL
     values = jsonio.count_values(data) if is_large else sum(map(data.count, (b",", b"[", b"{")))
     if values > jsonio.MAX_VALUES:

@@ -46,7 +46,7 @@ class Client:
         self._last_write = time.monotonic()
 
     def forwarded_headers(self) -> Headers:
-        """The headers that go on to the engine. An `x-api-key` becomes the bearer token that engines expect."""
+        """Returns the headers that go on to the engine. An `x-api-key` becomes the bearer token that engines expect."""
         dropped = _OURS | {name.strip() for name in self.headers.get(b"connection", b"").lower().split(b",")}
         if self._cors.allows(self.headers):
             dropped |= {b"origin"}  # Ollama has a list of its own
@@ -57,7 +57,7 @@ class Client:
         return [*headers, (b"x-request-id", self.id.encode())]
 
     def headers_for_own_requests(self) -> Headers:
-        """Those that still hold where toolmend writes the request and reads the response."""
+        """Returns the client's headers that still hold where toolmend writes the request and reads the response."""
         return [(name, value) for name, value in self.forwarded_headers() if not name.startswith(_ABOUT_THE_BODY)]
 
     async def body(self) -> AsyncIterator[bytes]:
@@ -102,7 +102,7 @@ class Client:
         keep_alive: Callable[[], Awaitable[None]] | None = None,
         interval: float = 0.0,
     ) -> None:
-        """Run `work`, and cancel it if the client leaves: uvicorn's `send` would not tell.
+        """Runs `work`, and cancels it if the client leaves: uvicorn's `send` would not tell.
 
         `keep_alive` is called whenever nothing has been written for `interval` seconds.
         """

@@ -21,7 +21,10 @@ class Cors:
         return b"origin" in request and not self._origins.isdisjoint((request[b"origin"], b"*"))
 
     def is_foreign_page(self, request: dict[bytes, bytes]) -> bool:
-        """Whether a web page has sent the request, and is not allowed to. Desktop apps have schemes of their own."""
+        """Returns whether a web page has sent the request, and is not allowed to.
+
+        Desktop apps have schemes of their own.
+        """
         scheme = request.get(b"origin", b"").partition(b":")[0].strip().lower()
         return scheme in (b"http", b"https", b"null") and not self.allows(request)
 
@@ -38,7 +41,10 @@ class Cors:
         return method == "OPTIONS" and b"access-control-request-method" in request
 
     def preflight(self, request: dict[bytes, bytes]) -> Headers:
-        """SDKs send many headers of their own, so whichever are asked for are allowed."""
+        """Returns the headers that answer a preflight request.
+
+        SDKs send many headers of their own, so whichever are asked for are allowed.
+        """
         if not self.allows(request):
             raise forbidden_origin()
         return [

@@ -29,7 +29,7 @@ def _by_engine(models: Models) -> list[list[Model]]:
 
 
 async def why_not_ready(models: Models) -> str | None:
-    """One engine that answers is enough."""
+    """Returns why the proxy is not ready, or None if it is. One engine that answers is enough."""
     checks = [asyncio.create_task(_trouble(group[0], _READY_WITHIN)) for group in _by_engine(models)]
     troubles = []
     try:

@@ -27,7 +27,7 @@ def _file(name: str, media_type: str) -> Response:
 
 
 def _is_own_host(sent: list[str]) -> bool:
-    """It takes the header as it was sent. Starlette's URL has the socket's address in the place of an odd host."""
+    """Returns whether the `Host` header, as it was sent, names loopback. Starlette's URL would hide an odd host."""
     host = _HOST.fullmatch(sent[0].lower()) if len(sent) == 1 else None
     return host is not None and is_loopback(host[1].strip("[]"))
 

@@ -19,7 +19,7 @@ _LAST_MOMENT = 1 << 33
 
 
 class ModelList(SideRoute):
-    """The list, or with a name in the path one entry."""
+    """The route for the list of models, or for one entry if the path has a name."""
 
     async def _answer(self, client: Client, trace: Trace) -> None:
         headers = client.headers_for_own_requests()
@@ -72,7 +72,10 @@ async def _own_entry(model: Model, name: str, headers: Headers) -> Json:
 
 
 async def _window(model: Model, name: str | None, headers: Headers) -> Json:
-    """Under vLLM's name and OpenRouter's. A model is listed without it if its engine does not tell, or is away."""
+    """Returns a model's context size, under vLLM's name and OpenRouter's.
+
+    It is left out if the engine does not tell, or is away.
+    """
     with suppress(ProxyError, TimeoutError):
         if size := await asyncio.wait_for(model.backend.window(headers, name), _WITHIN):
             return {"max_model_len": size, "context_length": size}

@@ -24,7 +24,7 @@ class Model:
         self.backend = options.backend(self.policy)
 
     def addressed(self, request: ChatRequest) -> ChatRequest:
-        """With the name that the engine knows."""
+        """Returns the request with the name by which the engine knows the model."""
         name = self.options.upstream_model
         return replace(request, options=request.options | {"model": name}) if name else request
 
@@ -63,7 +63,10 @@ class Models:
 
     @contextmanager
     def using(self, model: Model) -> Iterator[None]:
-        """An engine that hangs collects requests, and must not take the last places from the others."""
+        """Holds one of the engine's places for a request.
+
+        An engine that hangs collects requests, and must not take the last places from the others.
+        """
         streams = self._open_streams
         engine = model.options.upstream
         is_crowded = sum(streams.values()) + 1 > _CROWDED * self._max_streams

@@ -26,7 +26,10 @@ class Room:
 
 
 def make_room(streams: int) -> Room | None:
-    """Raise the soft limit, which is usually 1024. None if that leaves plenty of room for so many streams."""
+    """Raises the soft limit on open files, which is usually 1024.
+
+    Returns None if that leaves plenty of room for so many streams.
+    """
     if sys.platform == "win32":
         return None
     import resource
@@ -43,7 +46,7 @@ def make_room(streams: int) -> Room | None:
 
 
 async def accept_within(limit: int, listener: socket.socket, server: uvicorn.Server) -> None:
-    """Accept no more than `limit` connections. Others wait in the backlog, where the event loop would reset them."""
+    """Accepts no more than `limit` connections. Others wait in the backlog, where the event loop would reset them."""
     loop = asyncio.get_running_loop()
     connections = server.server_state.connections
     new_protocol: Callable[..., asyncio.Protocol] = server.config.http_protocol_class

@@ -12,7 +12,7 @@ from proxy.core.events import Json
 from proxy.errors import BadRequestError
 from proxy.trace import Trace
 from proxy.upstream.http import IDENTITY
-from proxy.web.bodies import worked_on
+from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import HOP_BY_HOP, Client
 from proxy.web.models import Model
 from proxy.web.side_route import SideRoute
@@ -29,7 +29,7 @@ _JSON_OR_EVENTS = re.compile("json|event-stream")
 
 
 def _target(scope: Scope) -> bytes:
-    """The path and query, unless a server on the way could read the path as one outside /v1."""
+    """Returns the path and the query. It raises if a server on the way could read the path as one outside /v1."""
     path = decoded = bytes(scope["raw_path"])
     for _ in range(_DECODINGS):
         decoded = unquote_to_bytes(decoded)
@@ -90,7 +90,10 @@ class _Body:
 
 
 class Passthrough(SideRoute):
-    """Nothing is changed but the model's name, where the engine knows the model by another."""
+    """The route for all other paths.
+
+    It changes nothing but the model's name, where the engine knows the model by another.
+    """
 
     async def _answer(self, client: Client, trace: Trace) -> None:
         target = _target(client.scope)
@@ -98,7 +101,7 @@ class Passthrough(SideRoute):
         data = await self._service.bodies.read(client, to_parse=self._service.models.depend_on_name and not is_form)
         name = None
         if self._service.models.depend_on_name:
-            body = await worked_on(data, partial(_Body, is_form=is_form))
+            body = await in_thread_if_large(len(data), partial(_Body, data, is_form=is_form))
             name = body.model
         model = self._service.models.find(name)
         trace.known_model = model.name
@@ -106,7 +109,7 @@ class Passthrough(SideRoute):
         if name is None or engines_name is None or engines_name == name:
             name = None
         else:
-            data = await worked_on(data, lambda _: body.naming(engines_name))
+            data = await in_thread_if_large(len(data), partial(body.naming, engines_name))
         with self._service.models.using(model):
             await client.attend(_relay(client, model, target, data, trace, clients_name=name))
 

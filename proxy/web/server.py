@@ -31,8 +31,10 @@ def listen(host: str, port: int) -> socket.socket:
 
 
 class Server(uvicorn.Server):
-    """On SIGTERM or SIGHUP it calls `drain`, takes requests for `delay` seconds more, and then gives open ones
-    `timeout` seconds.
+    """The HTTP server.
+
+    On SIGTERM or SIGHUP it calls `drain`, takes requests for `delay` seconds more, and then gives open ones `timeout`
+    seconds.
     """
 
     def __init__(
@@ -86,7 +88,10 @@ class Server(uvicorn.Server):
         return await super().on_tick(counter)
 
     async def shutdown(self, sockets: list[socket.socket] | None = None) -> None:
-        """uvicorn would drop connections whose request has not been read yet, and a balancer does not resend a POST."""
+        """Stops taking connections, and lets the open ones finish.
+
+        uvicorn would drop connections whose request has not been read yet, and a balancer does not resend a POST.
+        """
         if self._stop_at is not None:
             logger.info("shutting down")
             deadline = time.monotonic() + _GRACE
@@ -110,7 +115,7 @@ class Server(uvicorn.Server):
 
     @contextmanager
     def in_background(self) -> Iterator[str]:
-        """Serve from a thread, and yield the URL."""
+        """Serves from a thread, and yields the URL."""
         thread = threading.Thread(target=self.serve_until_stopped, daemon=True)
         thread.start()
         try:

@@ -70,7 +70,10 @@ class Service:
                 logger.exception("a turn could not be observed")
 
     def authorize(self, headers: dict[bytes, bytes], *, browser: bool = False) -> None:
-        """A `browser` is asked for the key as a password. The API takes none, or any page could use it."""
+        """Raises unless the request has the API key.
+
+        A `browser` is asked for the key as a password. The API takes none, or any page could use it.
+        """
         if self.options.api_key is not None and not self._has_key(headers, browser=browser):
             challenge = {"www-authenticate": 'Basic realm="toolmend"' if browser else "Bearer"}
             raise ProxyError(401, "The API key is missing or wrong.", "invalid_api_key", headers=challenge)

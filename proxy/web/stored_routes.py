@@ -9,7 +9,7 @@ from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
 from proxy.store.records import GoneError, Record, Records
 from proxy.trace import Trace
-from proxy.web.bodies import in_turn
+from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import Client
 from proxy.web.side_route import SideRoute
 from proxy.web.stored_turn import WHY_NOT_FOUND
@@ -54,7 +54,7 @@ class InputItems(StoredResponse):
         if (order := query.get("order", "desc")) not in ("asc", "desc"):
             raise BadRequestError("order", "must be one of: asc, desc")
         stored = await self._service.bodies.parsed(client, await records.inputs(record))
-        items = (await in_turn(record.input_bytes, partial(_listed, stored)))[:: 1 if order == "asc" else -1]
+        items = (await in_thread_if_large(record.input_bytes, partial(_listed, stored)))[:: 1 if order == "asc" else -1]
         if after := query.get("after"):
             ids = [item["id"] for item in items]
             if after not in ids:

@@ -11,7 +11,7 @@ from proxy.request.fields import Fields
 from proxy.store.base import StoreError
 from proxy.store.records import GoneError, Records, entries_of
 from proxy.trace import Trace
-from proxy.web.bodies import Bodies, in_turn
+from proxy.web.bodies import Bodies, in_thread_if_large
 from proxy.web.client import Client
 
 WHY_NOT_FOUND = "It is unknown, has expired, was not stored, or was stored under another API key."
@@ -79,7 +79,9 @@ class StoredTurn:
     async def keep(self, response: Json) -> None:
         """Stores a finished response. If that fails, the response says so, and is still sent."""
         size = self._trace.size
-        entries = await in_turn(size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE))
+        entries = await in_thread_if_large(
+            size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE)
+        )
         try:
             await self._records.keep(entries)
         except StoreError as error:

@@ -16,7 +16,7 @@ from proxy.prompt.boundaries import restored
 from proxy.request.chat import ChatRequest
 from proxy.trace import MAX_NOTES, Sent, Trace
 from proxy.turn.turn import Turn
-from proxy.web.bodies import in_turn, worked_on
+from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import Client, ClientLeftError
 from proxy.web.models import Model
 from proxy.web.service import Service
@@ -66,7 +66,10 @@ class TurnRoute:
             trace.error.__traceback__ = trace.error.__context__ = None  # they would keep the request alive
 
     async def _end(self, client: Client, front: Front, trace: Trace) -> None:
-        """The turn is observed before its error is written, since a client that does not read would hold that up."""
+        """Ends the turn.
+
+        It is observed before its error is written, since a client that does not read would hold that up.
+        """
         error = None if client.finished else trace.error
         status = front.status(error) if error and not client.started else client.status
         ending = b""
@@ -127,11 +130,11 @@ class _Delivery:
         self._trace.size = len(data)
         records = self._service.records_of(self._client) if isinstance(self._front, Responses) else None
         if records is None:
-            return await worked_on(data, lambda data: self._parse(_json(data)))
+            return await in_thread_if_large(len(data), lambda: self._parse(_json(data)))
         stored = StoredTurn(records, self._service.bodies, self._client, self._trace)
-        body = await stored.whole_body(await worked_on(data, _json))
+        body = await stored.whole_body(await in_thread_if_large(len(data), partial(_json, data)))
         try:
-            request = await in_turn(self._trace.size, partial(self._parse, body))
+            request = await in_thread_if_large(self._trace.size, partial(self._parse, body))
         except BadRequestError as error:
             raise stored.in_clients_terms(error) from None
         assert isinstance(self._front, Responses)
@@ -154,7 +157,10 @@ class _Delivery:
         await self._client.json(200, self._front.count(await source.count(request)))
 
     async def _begin(self) -> bytes:
-        """Headers wait for the engine's first event or the first keep-alive, so an early refusal keeps its status."""
+        """Starts the response, and returns its first bytes.
+
+        That waits for the engine's first event or a keep-alive, so an early refusal keeps its status.
+        """
         await self._client.start(200, _EVENT_STREAM)
         return self._front.begin()
 
@@ -182,7 +188,10 @@ class _Delivery:
             await self._client.json(200, self._front.complete([end] if self._stored else self._events))
 
     async def _keep(self, stored: StoredTurn, end: End) -> None:
-        """The client may ask for the response as soon as it has the last event, and from another replica."""
+        """Stores the response before its last event is sent.
+
+        The client may ask for it at once, and from another replica.
+        """
         assert isinstance(self._front, Responses)
         await stored.keep(self._front.finished(end.usage))
 

@@ -101,5 +101,5 @@ def test_case_gives_the_same_calls_on_every_front(setup, case):
             else:
                 reading = front(case, headers)
                 # A call that has gone out live can no longer be mended.
-                is_too_late = live == "true" and bool(reading.calls) and case.get("asked_again", False)
+                is_too_late = live == "true" and bool(reading.calls) and case["asked_again"]
                 check(reading, case, asked_again=len(engine.generations) > 1 or is_too_late)

@@ -74,7 +74,7 @@ def expected_calls(case):
 
 
 def check(reading, case, asked_again):
-    assert asked_again == case.get("asked_again", asked_again)
+    assert asked_again == case["asked_again"]
     if case.get("or_asked_again") and asked_again and not reading.calls:
         return
     expect = case["expect"]

@@ -57,6 +57,13 @@ def complaining(pairs):
     return pairs[1]
 
 
+def test_a_repeated_parameter_before_an_unclosed_one_is_mended(continuing):
+    engine, proxy = continuing
+    pairs = "<parameter=amount>100</parameter>" * 2
+    engine.script(f"<function=pay>{pairs}<parameter=to>Ali<function=other>", ">Alice</parameter></function>")
+    assert received(proxy.chat(tools=[PAY])) == [{"amount": 100, "to": "Alice"}]
+
+
 @pytest.mark.parametrize("kind", [Vllm, Sglang, LlamaCpp6800])
 @pytest.mark.parametrize("thought", ["", "Hm.\n</think>\n\n"])
 def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, kind, thought):

@@ -39,7 +39,10 @@ def last_run(outcomes: list[Outcome]) -> range:
 
 
 def _repeats_of(outcomes: list[Outcome], length: int) -> range:
-    """The last repeat may have been cut off. Less than one whole round of repeats is no cycle."""
+    """Returns where the outcomes end in repeats of a cycle of this length.
+
+    The last repeat may have been cut off. Less than one whole round of repeats is no cycle.
+    """
     end = len(outcomes)
     if end > length and _is_cut_repeat(outcomes[-1], outcomes[-1 - length]):
         end -= 1

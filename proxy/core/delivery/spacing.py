@@ -10,7 +10,7 @@ class Spacing:
         self._before_gap: str | None = None
 
     def add(self, text: str) -> str:
-        """What can be sent now."""
+        """Returns what can be sent now."""
         body = text.rstrip()
         if not body:
             self._blank.append(text)
@@ -27,7 +27,7 @@ class Spacing:
         return ready
 
     def gap(self) -> None:
-        """Markup was removed here."""
+        """Notes that markup was removed here."""
         self._before_gap = self._before_gap or "".join(self._blank)
         self._blank = []
 

@@ -38,7 +38,7 @@ _MAX_WORDS = 200
 
 
 @dataclass(frozen=True)
-class Header:
+class MessageHeader:
     """What a header says of its message: the tool that it addresses, or whether it is reasoning or for the user."""
 
     recipient: str | None
@@ -56,12 +56,12 @@ def is_harmony_model(name: str) -> bool:
 
 
 def without_control_token(name: str) -> str:
-    """Some engines' parsers leave the header's next token on a tool's name: `get_weather<|channel|>commentary`."""
+    """Returns a tool's name without a token that an engine's parser has left on it: `look<|channel|>commentary`."""
     return name.partition("<|")[0]
 
 
-def read_header(cursor: Cursor, *, expected: bool) -> Reading[Header | None]:
-    """Consume the header that starts here. Only where one is `expected` may it lack its last token."""
+def read_header(cursor: Cursor, *, expected: bool) -> Reading[MessageHeader | None]:
+    """Consumes the header that starts here. Only where one is `expected` may it lack its last token."""
     start = cursor.begin()
     tokens = yield from _read_tokens(cursor)
     text = cursor.text(start)
@@ -84,7 +84,7 @@ def read_header(cursor: Cursor, *, expected: bool) -> Reading[Header | None]:
 
 
 def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
-    """Consume tokens and the words between them, up to the message's own token."""
+    """Consumes tokens and the words between them, up to the message's own token."""
     tokens: list[str] = []
     yield from cursor.run(_WORD, _MAX_WORDS)
     yield from cursor.spaces()
@@ -97,13 +97,13 @@ def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
     return tokens
 
 
-def _understood(text: str) -> Header:
+def _understood(text: str) -> MessageHeader:
     recipients = ["".join(found) for found in _RECIPIENT.findall(text)]
     tool = next((name for name in recipients if name not in _NOT_TOOLS), None)
     channel = _channel(text)
     to_self = "self" in recipients
     to_user = tool is None and ("user" in recipients or channel == "final")
-    return Header(tool, reasoning=to_self or channel.startswith("analysis"), to_user=to_user, to_self=to_self)
+    return MessageHeader(tool, reasoning=to_self or channel.startswith("analysis"), to_user=to_user, to_self=to_self)
 
 
 def _channel(text: str) -> str:

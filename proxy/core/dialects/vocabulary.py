@@ -120,12 +120,12 @@ class Vocabulary:
         self.in_garbled_call = Markers(self.firm_openers | self.closers | self.ends | self.frames | {*INVENTED_CLOSERS})
 
     def opened_by(self, prompt: str) -> str | None:
-        """The opener of the reasoning block in which a prompt ends, if it ends in one."""
+        """Returns the opener of the reasoning block in which a prompt ends, if it ends in one."""
         hit = markers(*self.reasoning_blocks).at_end(prompt[-200:].rstrip()[-100:])
         return hit.text if hit else None
 
     def reasoning_block_of(self, opener: str) -> ReasoningBlock:
-        """The block that `opener` begins. If it is unknown, any closer ends the block."""
+        """Returns the block that `opener` begins. If it is unknown, any closer ends the block."""
         hit = markers(*self.reasoning_blocks).match(opener, 0)
         closers = frozenset(closer for kind in self.reasoning_blocks.values() for closer in kind.closers)
         return self.reasoning_blocks[hit.template] if hit else ReasoningBlock("", closers - self.ends)
@@ -136,7 +136,7 @@ class Vocabulary:
         return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
 
     def dangling_opener(self, text: str) -> int:
-        """Where the call opener starts, whole or half, in which a short text ends. Its length if there is none."""
+        """Returns the start of the whole or half call opener in which a short text ends, or else the text's length."""
         body = text.rstrip()
         for at in range(len(body) - _SHORTEST_OPENER):
             hit = self.call_openers.match(body, at)
@@ -147,7 +147,7 @@ class Vocabulary:
 
     @cached_property
     def special_tokens(self) -> list[str]:
-        """Every piece of a marker that a tokenizer might hold as one special token, but for end-of-turn tokens."""
+        """Returns each piece of a marker that may be one special token, apart from end-of-turn tokens."""
         templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *HEADER_TOKENS}
         for row in self.table:
             pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators, set(row.results) - self.ends]
@@ -156,7 +156,7 @@ class Vocabulary:
 
 
 def ends_reply(cursor: Cursor, vocabulary: Vocabulary, closers: Markers | None = None) -> Reading[bool]:
-    """Consume whitespace, end tokens and `closers`, and say whether nothing else is left."""
+    """Consumes whitespace, end tokens and `closers`, and returns whether nothing else is left."""
     for _ in range(_MAX_CLOSERS):
         yield from cursor.spaces()
         if not (closers and (yield from cursor.take(closers))) and not (yield from cursor.take(vocabulary.endings)):
@@ -191,7 +191,10 @@ def vocabulary(only: frozenset[str] = frozenset(), extra: tuple[Dialect, ...] = 
 
 @lru_cache(maxsize=64)
 def with_row(known: Vocabulary, row: Dialect | None) -> Vocabulary:
-    """A learnt row comes last, so that any other that shares a marker with it is tried first."""
+    """Returns the vocabulary with a learnt row.
+
+    That comes last, so any row that shares a marker with it is tried first.
+    """
     return Vocabulary((*known.table, row), known.only) if row else known
 
 

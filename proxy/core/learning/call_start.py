@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from proxy.core.dialects.table import Pair
 from proxy.core.learning.renderings import NAME, VALUES
 from proxy.core.learning.rows import envelope
-from proxy.core.learning.turns import Turns
+from proxy.core.learning.turns import TurnMarkup
 from proxy.core.mending.names import JOINS_THE_NAME
 
 _NO_MARKER = re.compile(r"""[\s\[{]*(?:"\w+)?""")
@@ -24,11 +24,11 @@ class CallStart:
 
     @property
     def is_unmarked(self) -> bool:
-        """Whether a call begins with nothing but JSON or a list, as Llama 3's does."""
+        """Returns whether a call begins with nothing but JSON or a list, as Llama 3's does."""
         return bool(_NO_MARKER.fullmatch(self.opener))
 
 
-def call_start(turns: Turns) -> CallStart | None:
+def call_start(turns: TurnMarkup) -> CallStart | None:
     call = turns.call
     if not call:
         return None

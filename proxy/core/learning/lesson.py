@@ -23,7 +23,7 @@ from proxy.core.learning.renderings import (
     arguments,
 )
 from proxy.core.learning.rows import LEARNT, rows_for, template
-from proxy.core.learning.turns import MARKER, USUAL_GAPS, Gaps, Turns
+from proxy.core.learning.turns import MARKER, USUAL_GAPS, Gaps, TurnMarkup
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
 from proxy.core.rules import Rules
@@ -48,7 +48,7 @@ class Lesson:
 
 @lru_cache(maxsize=64)
 def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
-    turns = Turns(renderings, known)
+    turns = TurnMarkup(renderings, known)
     return replace(
         _about_replies(turns, renderings, known),
         reasoning_gaps=turns.reasoning_gaps,
@@ -59,7 +59,7 @@ def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
     )
 
 
-def _about_replies(turns: Turns, renderings: Renderings, known: Vocabulary) -> Lesson:
+def _about_replies(turns: TurnMarkup, renderings: Renderings, known: Vocabulary) -> Lesson:
     reads_calls: list[Dialect | None] = []
     for row in _candidates(turns):
         vocabulary = Vocabulary((*known.table, row), frozenset()) if row else known
@@ -70,8 +70,8 @@ def _about_replies(turns: Turns, renderings: Renderings, known: Vocabulary) -> L
     return Lesson(reads_calls[0], None, call_start(turns)) if reads_calls else Lesson()
 
 
-def _candidates(turns: Turns) -> Iterator[Dialect | None]:
-    """No row; one for all but calls; and then each way in which the calls may be written."""
+def _candidates(turns: TurnMarkup) -> Iterator[Dialect | None]:
+    """Yields the rows to try: none, then one that reads everything but calls, then one for each form of a call."""
     yield None
     block = turns.reasoning_block
     before = turns.before_answer
@@ -105,7 +105,7 @@ def _read(text: str, vocabulary: Vocabulary, opened: str | None = None) -> Reply
     return run_to_end(read_reply(rules, Delta(text, finish="stop"), opened))
 
 
-def _reads_calls(turns: Turns, vocabulary: Vocabulary) -> bool:
+def _reads_calls(turns: TurnMarkup, vocabulary: Vocabulary) -> bool:
     for text, values in ((turns.call, [VALUES]), (turns.two_calls, [VALUES, OTHER_VALUES])):
         if all(value in text for pair in values for value in pair):
             reply = _read(text, vocabulary)
@@ -117,7 +117,7 @@ def _reads_calls(turns: Turns, vocabulary: Vocabulary) -> bool:
     return True
 
 
-def _reads_the_rest(turns: Turns, vocabulary: Vocabulary, prompt: str) -> bool:
+def _reads_the_rest(turns: TurnMarkup, vocabulary: Vocabulary, prompt: str) -> bool:
     answer = turns.before_answer + ANSWER + turns.after_answer
     if _read(answer, vocabulary).content.strip() != ANSWER:
         return False

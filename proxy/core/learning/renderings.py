@@ -66,12 +66,18 @@ class Renderings:
 
     @classmethod
     def of(cls, prompts: dict[str, str]) -> "Renderings":
-        """What stands before the question teaches nothing, and may hold the time. A huge prompt counts as refused."""
+        """Returns the renderings from the question on.
+
+        What stands before the question teaches nothing, and may hold the time. A huge prompt counts as refused.
+        """
         tails = {name: "".join(prompt.partition(QUESTION)[1:]) for name, prompt in prompts.items()}
         return cls(**{name: tail for name, tail in tails.items() if len(tail) <= _LONGEST})
 
     def after_prompt(self, rendering: str) -> str:
-        """What a rendering has beyond the question's prompt. A marker counts as one piece, whole or not at all."""
+        """Returns what a rendering has beyond the question's prompt.
+
+        A marker counts as one piece, whole or not at all.
+        """
         prompt, whole = (_PIECE.findall(text.partition(QUESTION)[2]) for text in (self.question, rendering))
         shared = next((at for at, piece in enumerate(prompt) if whole[at : at + 1] != [piece]), len(prompt))
         return "".join(whole[shared:])

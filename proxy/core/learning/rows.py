@@ -37,18 +37,18 @@ class _Arguments:
 
 
 def template(text: str) -> str:
-    """Rendered markup as a marker: any whitespace may vary, and so may a call's id."""
+    """Returns rendered markup as a marker, in which any whitespace may vary, and so may a call's id."""
     return re.sub("|".join(CALL_IDS), "{word}", " ".join(text.split()))
 
 
 def json_arguments(call: str) -> tuple[int, int] | None:
-    """Where the arguments start and end, if they are a JSON object."""
+    """Returns where the arguments start and end, if they are a JSON object."""
     found = _JSON_ARGUMENTS.search(call)
     return _json_span(call, found.start()) if found else None
 
 
 def envelope(call: str) -> tuple[int, int] | None:
-    """Where the JSON starts and ends that holds the name as well."""
+    """Returns where the JSON starts and ends that holds the name as well."""
     found = _JSON_START.search(call)
     span = _json_span(call, found.start()) if found else None
     return span if span and span[0] < call.find(NAME) < span[1] else None
@@ -78,7 +78,7 @@ def rows_for(call: str, two_calls: str, message_ends: tuple[str, ...]) -> Iterat
 
 
 def _prefixed(row: Dialect, prefix: str) -> Dialect:
-    """MiniMax-M3 writes one more token before every tag."""
+    """Returns the row with a prefix on its tags. MiniMax-M3 writes one more token before every tag."""
 
     def both(pair: Pair) -> Pair:
         return prefix + pair[0], pair[1] and prefix + pair[1]
@@ -102,7 +102,7 @@ def _rows(call: str, two_calls: str) -> Iterator[Dialect]:
 
 
 def _around(row: Dialect, before: str, after: str) -> Iterator[Dialect]:
-    """Each marker a wrapper of its own, or else all of them one."""
+    """Yields the row with wrappers from the text around a call: one for each marker, or else one for all of them."""
     if not before.strip():
         yield replace(row, bare=True)
         return
@@ -114,13 +114,13 @@ def _around(row: Dialect, before: str, after: str) -> Iterator[Dialect]:
 
 
 def _paired(openers: list[str], closers: list[str]) -> tuple[Pair, ...]:
-    """From the inside out. Outer wrappers may have no closer."""
+    """Returns openers paired with closers, from the inside out. Outer wrappers may have no closer."""
     pairs = zip_longest(reversed(openers), closers[: len(openers)], fillvalue="")
     return tuple((template(opener), template(closer)) for opener, closer in reversed(list(pairs)))
 
 
 def _with_name_in_a_tag(arguments: _Arguments, before_name: str) -> Iterator[Dialect]:
-    """`<function=qzname>`"""
+    """Yields the rows for calls whose name stands in a tag, such as `<function=qzname>`."""
     row = arguments.row
     tag = _OPEN_TAG.search(before_name)
     closers = MARKER.findall(arguments.after)
@@ -133,13 +133,19 @@ def _with_name_in_a_tag(arguments: _Arguments, before_name: str) -> Iterator[Dia
 
 
 def _named(before: str, after: str) -> str:
-    """`{name}` takes in the quotes around a name, and the attributes after it."""
+    """Returns the marker of a tag that holds a name.
+
+    `{name}` takes in the quotes around a name, and the attributes after it.
+    """
     attributes = _ATTRIBUTES.match(after)
     return template(before.rstrip("\"'") + "{name}" + after[attributes.end() if attributes else 0 :])
 
 
 def _with_bare_name(arguments: _Arguments, before_name: str) -> Iterator[Dialect]:
-    """`<call>function<sep>qzname<args>`: the first markers are wrappers, and all the others separators."""
+    """Yields the rows for calls such as `<call>function<sep>qzname<args>`.
+
+    The first markers are wrappers, and the others separators.
+    """
     before, between, after = (_markers(text) for text in (before_name, arguments.before, arguments.after))
     for count in range(len(before), 0, -1):
         inner = max(0, len(after) - count)
@@ -150,7 +156,10 @@ def _with_bare_name(arguments: _Arguments, before_name: str) -> Iterator[Dialect
 
 
 def _markers(text: str) -> list[str]:
-    """Without fences, labels and counters. An id that follows the name stays with the marker before it."""
+    """Returns the markers in a text, without fences, labels and counters.
+
+    An id after the name stays with the marker before it.
+    """
     found: list[str] = []
     for marker in MARKER.findall(_FENCE.sub(" ", text)):
         if marker in CALL_IDS and found and not text.rstrip().endswith(">"):
@@ -161,7 +170,7 @@ def _markers(text: str) -> list[str]:
 
 
 def _arguments(rest: str) -> Iterator[_Arguments]:
-    """`rest` is the call after its name."""
+    """Yields each way in which the arguments may be written. `rest` is the call after its name."""
     if span := json_arguments(rest):
         yield _Arguments(Dialect(LEARNT, Shape.NAMED_JSON), rest[: span[0]], rest[span[1] :])
         return

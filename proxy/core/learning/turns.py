@@ -49,7 +49,7 @@ class Gaps(NamedTuple):
 USUAL_GAPS = Gaps("\n", "\n", "\n\n")
 
 
-class Turns:
+class TurnMarkup:
     """What one template writes for the model. A part that it does not render is empty."""
 
     def __init__(self, renderings: Renderings, known: Vocabulary) -> None:
@@ -70,12 +70,12 @@ class Turns:
 
     @property
     def to_user(self) -> str:
-        """What ends the model's turn and begins the user's."""
+        """Returns what ends the model's turn and begins the user's."""
         return self._after_answer.removeprefix(self.after_answer)
 
     @property
     def reasoning_gaps(self) -> Gaps:
-        """The whitespace that the template writes around reasoning, or the usual one if it shows no reasoning."""
+        """Returns the template's whitespace around reasoning, or the usual one if it shows no reasoning."""
         before, found, after = self._renderings.reasoning.partition(REASONING)
         if not found or not self.reasoning_block:
             return USUAL_GAPS
@@ -86,7 +86,10 @@ class Turns:
         return self._renderings.after_prompt(rendering).partition(last_value)[2].partition(RESULT)[0]
 
     def _end(self) -> str:
-        """The first marker after an answer that also ends another kind of turn. Those before it close the answer."""
+        """Returns the first marker after an answer that also ends another kind of turn.
+
+        Those before it close the answer.
+        """
         after_answer: list[str] = MARKER.findall(self._after_answer)
         after_call = self._tail(self._renderings.call, VALUES[-1])
         known = [marker for marker in after_answer if marker in self._known.ends]
@@ -112,7 +115,7 @@ class Turns:
         return (opener_text.lstrip("\n"), next(filter(None, closers))) if opener_text and any(closers) else None
 
     def _after_reasoning(self, text: str) -> str:
-        """Without the empty reasoning block that some templates write into every past turn."""
+        """Returns the text without the empty reasoning block that some templates write into every past turn."""
         known = {closer for block in self._known.reasoning_blocks.values() for closer in block.closers}
         hits = list(markers(*sorted(known - self._known.ends)).all_in(text))
         if hits:
@@ -122,7 +125,7 @@ class Turns:
         return text
 
     def _calls(self, rendering: str, last_value: str) -> tuple[str, str]:
-        """The reply, and the marker that ends it."""
+        """Returns the reply, and the marker that ends it."""
         text = self._renderings.after_prompt(rendering).partition(RESULT)[0]
         head, found, tail = text.partition(last_value)
         if not found:
@@ -134,7 +137,7 @@ class Turns:
         return (reply.rstrip(), end) if NAME in reply else ("", "")
 
     def _closers_length(self, head: str, tail: str) -> int:
-        """How much of what follows the last value still belongs to the call."""
+        """Returns how much of what follows the last value still belongs to the call."""
         ends = [at for at, _ in self._known.turn_ends.all_in(tail)][:1]
         ends += [tail.index(self.end)] if self.end and self.end in tail else []
         ends += [at for at, hit in self._known.endings.all_in(tail) if hit.template in self._known.message_ends][:1]

@@ -26,7 +26,7 @@ _MAX_SEPARATORS = 16
 
 
 def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
-    """Consume the declared name that stands here, giving up at the first character that none has."""
+    """Consumes the declared name that stands here, giving up at the first character that none has."""
     mark = cursor.at
     if (word := cursor.shortcut(_WHOLE_NAME)) and tools.may_begin(word[0]) and tools.find(word[0]):
         return word[0]
@@ -54,7 +54,7 @@ class ArgumentReader:
         self._wrappers = wrappers
 
     def skip_separators(self) -> Reading[bool]:
-        """True if there were any."""
+        """Skips separators, and returns whether there were any."""
         cursor = self._cursor
         for count in range(_MAX_SEPARATORS):
             if not (yield from cursor.take(self._vocabulary.separator_markers)):
@@ -63,12 +63,15 @@ class ArgumentReader:
         raise NoCallError
 
     def enter_fence(self, start: int) -> Reading[None]:
-        """The backticks, which began at `start`, have been consumed."""
+        """Opens a code fence, whose backticks began at `start` and have been consumed."""
         yield from self._cursor.run(_LANGUAGE, 32)
         self._wrappers.push(FENCED, start)
 
     def read(self, name: str, start: int) -> Reading[Candidate]:
-        """Raises NoCallError if neither arguments nor a closer follow."""
+        """Returns the candidate whose name has just been read.
+
+        It raises NoCallError if neither arguments nor a closer follow.
+        """
         cursor = self._cursor
         name_in_tag = self._wrappers.open[-1].start == start
         spaced = yield from cursor.spaces()
@@ -88,7 +91,7 @@ class ArgumentReader:
         raise NoCallError
 
     def _skip_fence(self) -> Reading[None]:
-        """DeepSeek V3 puts its arguments in a code fence."""
+        """Skips the start of a code fence, in which DeepSeek V3 puts its arguments."""
         cursor = self._cursor
         start = cursor.at
         if FENCE not in self._wrappers.closers and (yield from cursor.take(markers(FENCE))):
@@ -96,7 +99,7 @@ class ArgumentReader:
             yield from cursor.spaces()
 
     def _bracket(self) -> Reading[str]:
-        """The character with which arguments in brackets start here, if any do."""
+        """Returns the character with which arguments in brackets start here, if any do."""
         first = yield from self._cursor.peek()
         return first if first in ("{", "(") or (yield from self._cursor.sees(_ENCODED_OBJECT)) else ""
 
@@ -106,7 +109,7 @@ class ArgumentReader:
         return row or next(iter(wrappers.open[-1].wrapper.rows), None)
 
     def _row_of_parameter(self) -> Reading[Dialect | None]:
-        """The dialect of the parameter tag that starts here."""
+        """Returns the dialect of the parameter tag that starts here."""
         hit = yield from self._cursor.sees(self._vocabulary.parameter_openers)
         if hit is None:
             return None
@@ -125,7 +128,7 @@ class ArgumentReader:
         return bool(own or (yield from cursor.sees(self._vocabulary.call_closers)))
 
     def _bracketed_row(self, bracket: str) -> Dialect | None:
-        """The dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
+        """Returns the dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
         own = [row for wrapper in reversed(self._wrappers.all) for row in wrapper.rows if row.name]
         expression = bracket == "(" or any(row.quote for row in own)
         fitting = self._wrappers.row(Shape.EXPRESSION if expression else Shape.NAMED_JSON)

@@ -52,25 +52,28 @@ class Block:
 
     @property
     def has_bare_call(self) -> bool:
-        """Whether it holds a call that no marker vouches for."""
+        """Returns whether it holds a call that no marker vouches for."""
         return bool(self._bare)
 
     @property
     def owed(self) -> set[str]:
-        """Closers that may still come, after other text."""
+        """Returns closers that may still come, after other text."""
         return {closer for wrapper in self._wrappers.all for closer in wrapper.closers} - {FENCE}
 
     @property
     def is_closed(self) -> bool:
-        """Whether a marked call has been read, and all its wrappers have ended."""
+        """Returns whether a marked call has been read, and all its wrappers have ended."""
         return bool(self.candidates) and not self._wrappers.open and not self.candidates[-1].bare
 
     def enter_frame(self, row: Dialect) -> None:
-        """Read on as inside a wrapper that a message frame has opened."""
+        """Goes on reading as if inside a wrapper, which a message's frame has opened."""
         self._wrappers.push(Wrapper("", frozenset(self._vocabulary.message_ends), (row,)), self._cursor.at)
 
     def next(self, recipient: str | None = None) -> Reading[Candidate | None]:
-        """The next candidate, which a frame may have addressed to `recipient`. After None, the block is over."""
+        """Returns the next candidate, which a frame may have addressed to `recipient`.
+
+        After None, the block is over.
+        """
         cursor = self._cursor
         wrappers = self._wrappers
         if self.candidates and self.candidates[-1].cut:
@@ -95,7 +98,7 @@ class Block:
         return candidate
 
     def _give_up(self, opened: list[Open], noise: int) -> None:
-        """No further call came, so what was opened or skipped in search of one is not part of the block."""
+        """Ends the block after its last call. What was opened or skipped in search of another is no part of it."""
         cursor = self._cursor
         self._wrappers.open = [entry for entry in self._wrappers.open if entry in opened]
         del self.noise[noise:]
@@ -104,7 +107,10 @@ class Block:
             self.end = cursor.at
 
     def _cut_in_a_header(self) -> Reading[bool]:
-        """At a cut, whether a call had begun. If so, or if only part of a closer is left, the rest is consumed."""
+        """Returns whether a call had begun where the reply was cut off.
+
+        If so, or if only half a closer is left, it consumes the rest.
+        """
         cursor = self._cursor
         wrappers = self._wrappers
         opened = wrappers.fresh and not wrappers.ambiguous
@@ -116,7 +122,7 @@ class Block:
         return begun
 
     def _find(self) -> Reading[Candidate]:
-        """Go through closers, punctuation and openers to the next call."""
+        """Goes through closers, punctuation and openers to the next call."""
         cursor = self._cursor
         for _ in range(_MAX_MARKERS):
             spaced = yield from cursor.spaces()
@@ -141,12 +147,12 @@ class Block:
 
     @property
     def _may_hold_a_tag(self) -> bool:
-        """Not after `>>>`, which is as likely a Python prompt, and which no closer would end."""
+        """Returns whether a call's tag may stand here. It may not after `>>>`, which is as likely a Python prompt."""
         wrappers = self._wrappers
         return bool(wrappers.closers) or not wrappers.open or not wrappers.ambiguous
 
     def _open(self, hit: Hit, start: int) -> Reading[bool]:
-        """Take an opener or a separator. False if the marker has no place here."""
+        """Takes an opener or a separator. Returns False if the marker has no place here."""
         wrappers = self._wrappers
         wrapper = self._vocabulary.wrappers.get(hit.template)
         if hit.template == FENCE and (wrappers.fresh or not wrappers.open):
@@ -160,7 +166,7 @@ class Block:
         return hit.template in self._vocabulary.separators
 
     def _close(self, hit: Hit) -> bool:
-        """Take a closer off, with the wrappers that it ends. False if the marker is none."""
+        """Takes a closer off, with the wrappers that it ends. Returns False if the marker is none."""
         vocabulary = self._vocabulary
         last = self.candidates[-1]
         entry = self._wrappers.close(hit.template)
@@ -183,7 +189,7 @@ class Block:
         return True
 
     def _body(self, start: int, spaced: str) -> Reading[Candidate | None]:
-        """Read what is no marker: a call, or punctuation between calls, which gives None."""
+        """Reads what is no marker: a call, or punctuation between calls, which gives None."""
         cursor = self._cursor
         fresh = self._wrappers.fresh
         first = yield from cursor.peek()
@@ -219,7 +225,7 @@ class Block:
         return (yield from read_or_skip(self._context, candidate, body, wrappers.closers))
 
     def _call_in_tag(self, hit: Hit, start: int) -> Reading[Candidate]:
-        """`<function=get_weather>`, and its arguments."""
+        """Reads a call whose name stands in a tag, such as `<function=get_weather>`."""
         rows = self._vocabulary.heads[hit.template]
         row = self._wrappers.row(Shape.TAGS, rows) or rows[0]
         name = attribute(hit, row)
@@ -231,7 +237,7 @@ class Block:
         return (yield from self._arguments.read(name, start))
 
     def _call_by_name(self, start: int) -> Reading[Candidate | None]:
-        """`get_weather`, and its arguments. A label before the name, or noise, gives None."""
+        """Reads a bare name and its arguments. Returns None for a label before the name, or for stray words."""
         cursor = self._cursor
         tools = self._context.tools
         fresh = self._wrappers.fresh
@@ -262,7 +268,7 @@ class Block:
         return word
 
     def _was_a_label(self) -> Reading[bool]:
-        """Whether a separator and then a name follow, as in DeepSeek's `function<｜tool▁sep｜>get_weather`."""
+        """Returns whether a separator and then a name follow, as in DeepSeek's `function<｜tool▁sep｜>get_weather`."""
         cursor = self._cursor
         mark = cursor.at
         yield from cursor.spaces()
@@ -274,7 +280,7 @@ class Block:
         return False
 
     def _unmarked_call(self, start: int, spaced: str) -> Reading[Candidate]:
-        """Where nothing vouches for a call, only a declared name starts one."""
+        """Reads a call that no marker vouches for, which only a declared name can start."""
         name = yield from declared_name(self._cursor, self._context.tools)
         if not name:
             raise NoCallError
@@ -287,14 +293,14 @@ class Block:
         return (yield from self._call_on_next_line(name, start))
 
     def _call_in_list(self, name: str, start: int) -> Reading[Candidate]:
-        """`[get_weather(city="Oslo")]`"""
+        """Reads one call of a Python list, such as `[get_weather(city="Oslo")]`."""
         row = self._vocabulary.bare.get(Shape.EXPRESSION)
         if row is None or (yield from self._cursor.peek()) != "(":
             raise NoCallError
         return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=True, listed=True)))
 
     def _call_on_next_line(self, name: str, start: int) -> Reading[Candidate]:
-        """Functionary's `>>>get_weather⏎{"city": "Oslo"}`, whose first `>>>` the prompt writes."""
+        """Reads Functionary's `>>>get_weather⏎{"city": "Oslo"}`, whose first `>>>` the prompt writes."""
         wrappers = self._wrappers
         row = self._vocabulary.bare.get(Shape.NAMED_JSON)
         in_place = wrappers.accepts(Shape.NAMED_JSON) or not wrappers.open
@@ -304,7 +310,7 @@ class Block:
         return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=not wrappers.marked)))
 
     def _noise(self) -> Reading[bool]:
-        """Consume a few words, if a call follows them: `<tool_call>I will look.⏎<function=…`."""
+        """Consumes a few words, if a call follows them: `<tool_call>I will look.⏎<function=…`."""
         cursor = self._cursor
         if not (yield from cursor.lookahead(self._words_then_call(), optional=True)):
             return False

@@ -10,7 +10,7 @@ from proxy.core.values.tree import Candidate
 
 
 class NoCallError(Exception):
-    """What looked like the start of a call is ordinary text."""
+    """The signal that what looked like the start of a call is ordinary text."""
 
 
 @dataclass(frozen=True)

@@ -60,14 +60,17 @@ class EnvelopeReader:
         self._note_name()
 
     def _is_definition(self) -> bool:
-        """A tool's definition has `name` and `parameters` too, and models do repeat it."""
+        """Returns whether this is a tool's definition, which has `name` and `parameters` too.
+
+        Models do repeat those.
+        """
         arguments = self._candidate.arguments
         tool = self._context.tools.find(self._candidate.name or "")
         keys = dict(arguments.pairs).keys() if isinstance(arguments, Object) else set()
         return {"type", "properties"} <= keys and not (tool and "properties" in tool.schema.keys)
 
     def _is_whole_before_the_cut(self) -> bool:
-        """Whether the token limit took nothing but the envelope's own brace."""
+        """Returns whether the token limit took nothing but the envelope's own brace."""
         cursor = self._context.cursor
         candidate = self._candidate
         whole = isinstance(candidate.arguments, Object) and candidate.arguments.done
@@ -101,7 +104,7 @@ class EnvelopeReader:
                 raise NoCallError
 
     def _read_other_forms(self) -> None:
-        """The name as the only key, as Apertus writes it, or the API's own `function` object."""
+        """Takes the name from the only key, as Apertus writes it, or from the API's own `function` object."""
         candidate = self._candidate
         if len(candidate.stray_keys) != 1 or candidate.arguments is not None:
             return
@@ -122,7 +125,7 @@ class EnvelopeReader:
 
 
 def refuse_more_keys(cursor: Cursor) -> Reading[None]:
-    """A brace that came too early would otherwise drop the keys after it: `{"a": 1}, "b": 2}`."""
+    """Raises if a key follows the closing brace, as in `{"a": 1}, "b": 2}`. Otherwise that key would be lost."""
     if (yield from cursor.lookahead(_key_follows(cursor))):
         raise UnreadableError("a brace closes the call before its last key")
 

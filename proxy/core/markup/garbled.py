@@ -31,7 +31,7 @@ _MAX_CLOSERS = 8
 
 
 def tool_named_in(context: Context, markup: str) -> str | None:
-    """The declared tool whose name stands in failed markup where a name belongs."""
+    """Returns the declared tool whose name stands in failed markup where a name belongs."""
     tools = context.tools
     first = next((word for word in _words(context, markup) if tools.find(word) or not _LABEL.search(word)), "")
     if tools.find(first):
@@ -41,13 +41,16 @@ def tool_named_in(context: Context, markup: str) -> str | None:
 
 
 def _words(context: Context, markup: str) -> list[str]:
-    """The first ones, without those that markers and envelopes are made of."""
+    """Returns the first words of some markup, without those that markers and envelopes are made of."""
     labels = context.vocabulary.marker_words | {*NAME_KEYS, *LABEL_KEYS}
     return [word for word in _WORD.findall(markup[:_HEAD]) if word not in labels or word in context.tools.by_name]
 
 
 def _speaks_of_a_tool(context: Context, markup: str, *, known_marker: bool) -> bool:
-    """After a marker that we know, a name anywhere will do. So will parameters whose call has lost its name."""
+    """Returns whether markup seems to be about a declared tool.
+
+    After a marker that we know, a name anywhere will do. So will parameters whose call has lost its name.
+    """
     tools = context.tools
     # `get_weathercity</arg_key>`: the name has run into its neighbour.
     if tool_named_in(context, markup) or any(map(tools.is_glued, _words(context, markup)[:_FIRST_WORDS])):
@@ -58,7 +61,7 @@ def _speaks_of_a_tool(context: Context, markup: str, *, known_marker: bool) -> b
 
 
 def read_garbled(context: Context, *, known_marker: bool, before: str = "") -> Reading[Candidate | None]:
-    """Read failed markup that starts here. If it is talk, the cursor stays where the search ended.
+    """Reads failed markup that starts here. If it is talk, the cursor stays where the search ended.
 
     `before` is a tool's name that stands directly before it.
     """
@@ -87,7 +90,7 @@ def skip_headless_call(context: Context) -> Reading[bool]:
 
 
 def _skip_to_end(context: Context) -> Reading[bool]:
-    """Move past the closers, and say so, or else up to the next sound call or the message's end."""
+    """Moves past the closers and returns True, or else moves up to the next sound call or the message's end."""
     cursor = context.cursor
     vocabulary = context.vocabulary
     closers = {*vocabulary.closers, *INVENTED_CLOSERS}
@@ -115,7 +118,7 @@ def _skip_closer(context: Context, closers: set[str]) -> Reading[bool]:
 
 
 def _call_starts(context: Context) -> Reading[bool]:
-    """It reads no further than the start of the call's arguments, if they have one."""
+    """Returns whether a sound call starts here. It reads no further than the start of that call's arguments."""
 
     def stop(candidate: Candidate) -> None:
         raise _BegunError
@@ -130,4 +133,4 @@ def _call_starts(context: Context) -> Reading[bool]:
 
 
 class _BegunError(Exception):
-    """Ends the lookahead of `_call_starts`."""
+    """The signal that a call's arguments have begun, which ends the lookahead of `_call_starts`."""

@@ -30,7 +30,7 @@ class _Brackets:
     """Where they first balanced or, if they are tangled, where the last one closed after that."""
 
     def close(self, bracket: str, at: int) -> bool:
-        """True if this one surely ends the body."""
+        """Takes a closing bracket, and returns whether it surely ends the body."""
         self.tangled |= not self.open or _PAIRS[self.open.pop()] != bracket
         if self.end is None and self.open:
             return False
@@ -42,7 +42,10 @@ class _Brackets:
 def read_or_skip(
     context: Context, candidate: Candidate, body: Reading[None], closers: frozenset[str], *, tags: bool = False
 ) -> Reading[Candidate]:
-    """Read a body. If that fails, note why and move to the end of the failed call, whose `closers` are left unread."""
+    """Reads a call's body.
+
+    If that fails, it notes why and moves to the end of the call, whose `closers` stay unread.
+    """
     cursor = context.cursor
     start = context.cursor.at
     try:
@@ -81,7 +84,7 @@ def _opener_follows(context: Context) -> Reading[bool]:
 
 
 def _leave_end_token(context: Context) -> None:
-    """A failed call that runs to the end of the reply does not take the end-of-turn token into the content."""
+    """Goes back before the end-of-turn token, so that a failed call does not take it into the content."""
     cursor = context.cursor
     tail = cursor.text(cursor.at - 100)
     if token := context.vocabulary.endings.at_end(tail.rstrip()):
@@ -89,7 +92,7 @@ def _leave_end_token(context: Context) -> None:
 
 
 def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *, begun: bool) -> Reading[None]:
-    """From the first bracket of an unreadable body, move to where it ends.
+    """Moves from the first bracket of an unreadable body to where that body ends.
 
     That is its own closer, outside strings. If none comes before the next call or the end, it is where its brackets
     balance. An opener inside the brackets ends it only if there is no closer to wait for, or it has not `begun`.
@@ -125,14 +128,14 @@ def _skip_brackets(cursor: Cursor, closers: frozenset[str], openers: Markers, *,
 
 
 def _call_follows(cursor: Cursor) -> Reading[bool]:
-    """Whether the next call of a list starts here: `, {` or `, get_weather(`."""
+    """Returns whether the next call of a list starts here: `, {` or `, get_weather(`."""
     yield from cursor.run(_SEPARATORS, 64)
     word = yield from cursor.run(_WORD, 128)
     return bool((yield from cursor.accept("(" if word else "{")))
 
 
 def _skip_string(cursor: Cursor) -> Reading[bool]:
-    """Skip to the closing quote, if the string is sound. False if it is not."""
+    """Skips to the closing quote, if the string is sound. Returns False if it is not."""
     mark = cursor.at
     while (hit := (yield from cursor.until(_STRING_ENDS))) and hit.text == "\\":
         yield from cursor.accept('"\\')

@@ -19,7 +19,10 @@ class Open:
 
 
 class Wrappers:
-    """A stack, outermost first. A call's own tag is on it too, and so is a frame, as a wrapper without an opener."""
+    """The stack of open wrappers, outermost first.
+
+    A call's own tag is on it too, and so is a frame, as a wrapper without an opener.
+    """
 
     def __init__(self, vocabulary: Vocabulary) -> None:
         self.open: list[Open] = []
@@ -31,7 +34,7 @@ class Wrappers:
         self.open.append(Open(wrapper, start, self.calls))
 
     def close(self, closer: str) -> Open | None:
-        """Close the outermost wrapper that has this closer, and those inside it."""
+        """Closes the outermost wrapper that has this closer, and those inside it."""
         for at, entry in enumerate(self.open):
             if closer in entry.wrapper.closers:
                 del self.open[at:]
@@ -47,36 +50,36 @@ class Wrappers:
 
     @property
     def closers(self) -> frozenset[str]:
-        """Those of the innermost wrapper."""
+        """Returns the closers of the innermost wrapper."""
         return self.open[-1].wrapper.closers if self.open else frozenset()
 
     @property
     def fresh(self) -> bool:
-        """Whether no call has come since the last opener."""
+        """Returns whether no call has come since the last opener."""
         return not self.calls or any(entry.calls_before == self.calls for entry in self.open)
 
     @property
     def marked(self) -> bool:
-        """Whether a dialect's marker is open, and not just a code fence."""
+        """Returns whether a dialect's marker is open, and not just a code fence."""
         return any(wrapper is not FENCED for wrapper in self.all)
 
     @property
     def ambiguous(self) -> bool:
-        """Whether the markup so far could as well be ordinary text."""
+        """Returns whether the markup so far could as well be ordinary text."""
         return all(wrapper is FENCED or wrapper.loose for wrapper in self.all)
 
     def accepts(self, shape: Shape) -> bool:
-        """Whether some open wrapper is made for bodies of this shape."""
+        """Returns whether some open wrapper is made for bodies of this shape."""
         return any(row.shape is shape for wrapper in self.all for row in wrapper.rows)
 
     def row(self, shape: Shape, among: tuple[Dialect, ...] = ()) -> Dialect | None:
-        """The dialect that a body of this shape most likely belongs to."""
+        """Returns the dialect that a body of this shape most likely belongs to."""
         fitting = [row for row in among or self._vocabulary.rows if shape in (row.shape, row.also)]
         wrapped = (row for wrapper in self.all for row in wrapper.rows if any(row is other for other in fitting))
         return next(wrapped, fitting[0] if fitting else None)
 
     def dialect(self, shape: Shape) -> str:
-        """As `row`, but a frame names its own dialect. Empty if no dialect that is read has the shape."""
+        """Returns as `row`, but a frame names its own dialect. It is empty if no dialect that is read has the shape."""
         if self.open and not self.open[0].wrapper.opener:
             return self.open[0].wrapper.rows[0].name
         row = self.row(shape) if self.marked else self._vocabulary.bare.get(shape)

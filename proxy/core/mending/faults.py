@@ -117,7 +117,7 @@ def schema_fault(reply: Reply, call: Call, violations: list[Violation]) -> Fault
 
 
 def may_be_left_out(violation: Violation, arguments: Json) -> bool:
-    """Whether a call is mended if it lacks this value: the schema forbids its key, or it is empty anyway."""
+    """Returns whether a call is mended if it lacks this value: the schema forbids its key, or it is empty anyway."""
     is_keyed = bool(violation.path) and isinstance(violation.path[-1], str)
     return is_keyed and (violation.kind is Kind.UNWANTED or value_at(arguments, violation.path) in (None, "", [], {}))
 

@@ -81,7 +81,10 @@ def as_call_to(reply: Reply, call: Rejected, tool: Tool) -> Reading[Call | None]
 
 
 def _is_spelt_alike(written: str, declared: str) -> bool:
-    """Whether two names differ by a slip. `do_getWeather` is like `get_weather`, and `get_weather_history` is not."""
+    """Returns whether two names differ by a slip.
+
+    `do_getWeather` is like `get_weather`, and `get_weather_history` is not.
+    """
     for one, other in ((written, declared), (_NAMESPACE.sub("", written), _NAMESPACE.sub("", declared))):
         ours, theirs = ([word.lower() for word in _WORD.findall(name)] for name in (one, other))
         ours, theirs = ([word for word in words if word not in _FILLERS] or words for words in (ours, theirs))
@@ -93,6 +96,6 @@ def _is_spelt_alike(written: str, declared: str) -> bool:
 
 
 def _is_typo(written: str, declared: str) -> bool:
-    """A word with another start is another word: `encode` and `decode`, `upload` and `unload`."""
+    """Returns whether two words differ by a typo. `encode` and `decode` do not, since they start differently."""
     is_close = SequenceMatcher(None, written, declared).ratio() >= _TYPO_SIMILARITY
     return written == declared or (written[:2] == declared[:2] and not written.isdigit() and is_close)

@@ -62,7 +62,7 @@ def _unset_options(fault: Fault) -> set[Path]:
 
 
 def _keeps_order_of_lists(fault: Fault, answer: Json) -> bool:
-    """An item of a list is known by its index alone, so the sound values before a faulty one must be the same."""
+    """Returns whether the sound items before a faulty one are the same, since only its index tells an item."""
     last_items: dict[Path, int] = {}
     for path in fault.paths:
         for depth, step in enumerate(path):
@@ -109,7 +109,7 @@ def _leave_out(violation: Violation, arguments: Json, ours: Json, theirs: Json) 
 
 
 def _drop_misnamed(ours: Json, value: Any, schema: Schema) -> None:
-    """`{"town": "Oslo"}` gains `"city": "Oslo"`: the undeclared key was the missing one under another name."""
+    """Removes an undeclared key that was the missing one under another name: `"town": "Oslo"` for `"city": "Oslo"`."""
     for key in ours.keys() - schema.keys:
         if ours[key] == value:
             del ours[key]
@@ -151,12 +151,12 @@ def _with_unread_pairs(fault: Fault, answer: Json, unread_at: int) -> Json | Non
 
 
 def _names_key(text: str, key: str) -> bool:
-    """Whether a text has this word as some dialect writes a key: `"days":`, `days=`, `=days>` or `>days<`."""
+    """Returns whether a text has this word as some dialect writes a key: `"days":`, `days=`, `=days>` or `>days<`."""
     return bool(re.search(rf"(?<![\w-]){re.escape(key)}(?:\\?[\"']\s?[:>]|[=>]|</)", text))
 
 
 def _is_copied_from(markup: str, value: Any) -> bool:
-    """Whether every word of a short value stands in the markup, so that the model has not thought up another."""
+    """Returns whether every word of a short value stands in the markup, so that it is not made up."""
     texts = [scalar if isinstance(scalar, str) else dumps(scalar) for _, scalar in scalars(value)]
     if sum(map(len, texts)) > _LONGEST_COPY:
         return True

@@ -21,7 +21,7 @@ def _ended_without_a_call(reply: Reply) -> bool:
 
 
 def is_silent(reply: Reply) -> bool:
-    """Whether the model has written nothing, or only reasoning."""
+    """Returns whether the model has written nothing, or only reasoning."""
     return _ended_without_a_call(reply) and not reply.content.strip() and reply.found.empty_opener_end is None
 
 

@@ -46,7 +46,10 @@ def unreadable_fault(reply: Reply, call: Rejected) -> Reading[Fault]:
 
 
 def _at_key(fault: Fault, key: str) -> Fault:
-    """A key that the tool does not have may be a part of the damage, so the answer need not have it."""
+    """Returns the fault with a violation at this key.
+
+    A key that the tool lacks may be part of the damage, and gets none.
+    """
     is_known = key in fault.tool.schema.keys or not fault.tool.schema.keys
     return replace(fault, violations=(Violation((key,), Kind.WRONG, fault.reason),) if is_known else ())
 

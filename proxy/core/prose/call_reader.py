@@ -32,7 +32,7 @@ class Found:
 
     @property
     def names_only_declared_tools(self) -> bool:
-        """Whether each candidate is a call, or a failed one that could be asked for again."""
+        """Returns whether each candidate is a call, or a failed one that could be asked for again."""
         failed = [outcome for outcome in self.outcomes if isinstance(outcome, Rejected)]
         return bool(self.outcomes) and all(one.reason is Reason.UNREADABLE and one.name for one in failed)
 
@@ -50,14 +50,17 @@ class CallReader:
 
     @property
     def context(self) -> Context:
-        """It is not kept: it refers to this reader, and a cycle would keep the request's tool results alive."""
+        """Returns a new context.
+
+        A kept one would refer to this reader, and the cycle would keep the request's tool results alive.
+        """
         return Context(self._cursor, self._vocabulary, self._judge.tools, self._begin)
 
     def block(self, *, inline: bool = False) -> Block:
         return Block(self.context, inline=inline)
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
-        """Read a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
+        """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
         found = Found(block)
         self._certain = found if certain else None
         cycles = Cycles()
@@ -82,7 +85,7 @@ class CallReader:
         return self._cursor.paced(self._judge.verdict(candidate, markup))
 
     def read_garbled(self, *, known_marker: bool, before: str = "") -> Reading[Found | None]:
-        """Read markup in which no block found a call."""
+        """Reads markup in which no block found a call."""
         start = self._cursor.at
         candidate = yield from read_garbled(self.context, known_marker=known_marker, before=before)
         return None if candidate is None else (yield from self.judged(start, candidate.end, [candidate]))
@@ -99,7 +102,7 @@ class CallReader:
         return found
 
     def _begin(self, candidate: Candidate) -> None:
-        """The arguments of a call start. In live mode it goes out, after those before it."""
+        """Notes that a call's arguments start. In live mode the call goes out, after those before it."""
         found = self._certain
         tool = self._judge.tool(candidate)
         if found is None or found.block.has_bare_call:
@@ -119,7 +122,7 @@ class CallReader:
         found.decided = len(found.outcomes)
 
     def accept(self, found: Found, *, after_prose: bool = False) -> bool:
-        """Hand a block to the output. False if all of it is content."""
+        """Hands a block to the output. Returns False if all of it is content."""
         block = found.block
         raw = self._cursor.text(block.start, block.end)
         if after_prose and not found.decided and self._judge.in_results(raw.strip()):

@@ -53,7 +53,7 @@ class CallSites:
         """No garbled call starts before here."""
 
     def at_start(self, start: int) -> Reading[bool]:
-        """A call before any prose."""
+        """Reads a call that stands before any prose."""
         if (yield from self._known_start(start)):
             return True
         self._cursor.rewind(start)
@@ -62,7 +62,7 @@ class CallSites:
         return (yield from self.at_line_start())
 
     def at_line_start(self) -> Reading[bool]:
-        """A call that starts a line with no marker at all. One that starts with a marker comes to `marker`."""
+        """Reads a call that starts a line with no marker at all. One that starts with a marker comes to `marker`."""
         cursor = self._cursor
         start = cursor.at
         has_marker = (yield from cursor.peek()) in ("<", "[", "{") and (
@@ -71,12 +71,12 @@ class CallSites:
         return not has_marker and (yield from self._unmarked_call(start))
 
     def _unmarked_call(self, start: int) -> Reading[bool]:
-        """If there is none, the cursor is back at `start`."""
+        """Reads a call that no marker announces. If there is none, the cursor is back at `start`."""
         found = yield from self._unmarked.read(start, self.answer_closer)
         return found if isinstance(found, bool) else self._settle(found)
 
     def _known_start(self, start: int) -> Reading[bool]:
-        """A call that starts with JSON, a list, a fence or its tool's name."""
+        """Reads a call that starts with JSON, a list, a fence or its tool's name."""
         cursor = self._cursor
         if (yield from declared_name(cursor, self._rules.judge.tools)):
             return (yield from self._after_a_name(start))
@@ -104,7 +104,7 @@ class CallSites:
         return arguments_follow is not None and (yield from self._garbled(start, known_marker=True))
 
     def marker(self, hit: Hit, start: int) -> Reading[bool]:
-        """A marker that is not quoted."""
+        """Reads what a marker starts that is not quoted."""
         vocabulary = self._vocabulary
         template = hit.template
         if self._is_spare_closer(template, start):
@@ -117,7 +117,9 @@ class CallSites:
         return False
 
     def _is_spare_closer(self, template: str, start: int) -> bool:
-        """`</tool_call></tool_call>`, or the closer of a wrapper in which words followed the call."""
+        """Returns whether a closer is one too many, as in `</tool_call></tool_call>`, or closes a wrapper in which
+        words followed the call.
+        """
         closer = template in self._vocabulary.closers or template in INVENTED_CLOSERS
         if closer and self._found.outcome_count and self._position.follows_markup(start):
             return True
@@ -164,7 +166,7 @@ class CallSites:
         return ends_the_turn
 
     def _empty_section(self) -> Reading[bool]:
-        """After an opener: consume the closers that follow with no call between, or the end if calls came before."""
+        """Consumes the closers that follow an opener with no call between, or the reply's end if calls came before."""
         cursor = self._cursor
         end = 0
         for _ in range(_MAX_EMPTY_MARKERS):
@@ -178,7 +180,10 @@ class CallSites:
         return bool(end) or (self._found.call_count > 0 and (yield from ends_reply(cursor, self._vocabulary)))
 
     def _parameter_alone(self, hit: Hit, start: int) -> Reading[bool]:
-        """`function=get_weather>⏎<parameter=city>`: the name has gone out as prose, but the rest need not."""
+        """Reads parameter tags that no call has opened.
+
+        In `function=get_weather>⏎<parameter=city>` only the name has gone out as prose.
+        """
         cursor = self._cursor
         word = _LAST_WORD.search(cursor.text(start - _LOOK_BACK, start))
         if self._position.in_sentence(start):
@@ -192,7 +197,7 @@ class CallSites:
         return False
 
     def _headless_call(self, hit: Hit, start: int) -> Reading[bool]:
-        """`<parameter=city>Oslo</parameter></function>`: a declared parameter, and closers that nothing has opened."""
+        """Reads the remains of a call that has no head, such as `<parameter=city>Oslo</parameter></function>`."""
         cursor = self._cursor
         if self._found.outcome_count or start < self._searched_until or not self._position.starts_line(start):
             return False
@@ -204,7 +209,10 @@ class CallSites:
         return False
 
     def in_open_fence(self, hit: Hit, start: int) -> Reading[bool]:
-        """A call in a code fence is an example, but one that ends the reply while the fence is open is in doubt."""
+        """Reads a call that stands in an open code fence.
+
+        A call in a code fence is an example, but one that ends the reply while the fence is open is in doubt.
+        """
         cursor = self._cursor
         position = self._position
         may_be_a_call = hit.template in self._vocabulary.firm_openers and start >= self._searched_until
@@ -223,7 +231,7 @@ class CallSites:
         return False
 
     def _garbled(self, start: int, *, known_marker: bool, before: str = "") -> Reading[bool]:
-        """If there is no failed call here, the cursor is back at `start`."""
+        """Reads a call whose markup is garbled. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         if start < self._searched_until:
             return False
@@ -234,7 +242,7 @@ class CallSites:
         return False
 
     def result(self, hit: Hit, start: int) -> Reading[bool]:
-        """A result's opener after the model's own call. What the model invents from here on is withheld."""
+        """Reads a result's opener after the model's own call. What the model invents from there on is withheld."""
         cursor = self._cursor
         has_called = self._found.call_count or self._found.trailing_outcomes
         if not has_called or self._position.quoted(start) or self._position.in_sentence(start):
@@ -247,7 +255,7 @@ class CallSites:
         return (yield from self.run_away(start, "the model went on to invent the tool's result"))
 
     def run_away(self, start: int, detail: str) -> Reading[bool]:
-        """The model's turn ended at `start`, and what it has invented after that is withheld. Always True."""
+        """Ends the model's turn at `start`, and withholds what it has invented after that. It always returns True."""
         cursor = self._cursor
         self.reader.leftovers.finish()
         self._output.run_away(invented := Candidate("", start, cursor.size), detail)
@@ -257,7 +265,7 @@ class CallSites:
         return True
 
     def framed(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
-        """The body of a message that is a call."""
+        """Reads the body of a message that is a call."""
         cursor = self._cursor
         block = self.reader.block()
         block.enter_frame(row)
@@ -274,7 +282,7 @@ class CallSites:
         self._settle((yield from self.reader.judged(start, cursor.at, [candidate])))
 
     def _block(self, start: int, quote: str = "") -> Reading[bool]:
-        """Read call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
+        """Reads call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         after_prose = self._position.after_prose
         may_be_copied = after_prose and self._rules.live and self._results_hold_markup
@@ -310,7 +318,7 @@ class CallSites:
         return any(map(self._vocabulary.call_openers.occurs, self._rules.judge.results))
 
     def _stands_alone(self, found: Found) -> Reading[bool]:
-        """Whether calls without a marker, which end the reply, are calls."""
+        """Returns whether calls without a marker, which end the reply, are calls."""
         candidates = found.block.candidates
         schema = self._rules.answer_schema
         if all(candidate.listed for candidate in candidates):
@@ -326,7 +334,7 @@ class CallSites:
         return True
 
     def _settle(self, found: Found) -> bool:
-        """Hand a block that has just been read to the output. False if it has no candidate."""
+        """Hands a block that has just been read to the output. Returns False if it has no candidate."""
         block = found.block
         position = self._position
         if not found.outcomes:

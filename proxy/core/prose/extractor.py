@@ -9,7 +9,7 @@ messages. It hands reasoning to `reasoning.py` and call markup to `call_sites.py
 import re
 
 from proxy.core.delivery.output import Output
-from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, Header, read_header
+from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, MessageHeader, read_header
 from proxy.core.dialects.table import TURN_HEADERS
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, LIST_OPENER, ReasoningBlock, ends_reply
 from proxy.core.events import Hint
@@ -57,7 +57,7 @@ class Extractor:
         return self._in_prose_after_call if self._output.found.outcome_count else self._in_prose
 
     def read(self, opened: str | None) -> Reading[None]:
-        """`opened` is the opener of the reasoning block in which the prompt ends."""
+        """Reads the whole reply. `opened` is the opener of the reasoning block in which the prompt ends."""
         cursor = self._cursor
         if opened is not None:
             yield from cursor.spaces()
@@ -71,7 +71,7 @@ class Extractor:
         yield from cursor.drain()
 
     def _next_part(self) -> Reading[bool]:
-        """Read prose, and what the next marker starts. False at the end."""
+        """Reads prose, and what the next marker starts. Returns False at the end."""
         cursor = self._cursor
         position = self.position
         if not self._leftovers.has_looked:
@@ -98,7 +98,7 @@ class Extractor:
         return True
 
     def _before_prose(self) -> Reading[bool]:
-        """Read one thing that counts only while the reply has no prose. False if there is none."""
+        """Reads one thing that counts only while the reply has no prose. Returns False if there is none."""
         cursor = self._cursor
         position = self.position
         if blank := (yield from cursor.spaces()):
@@ -121,7 +121,9 @@ class Extractor:
         return False
 
     def _leading_end_token(self) -> Reading[bool]:
-        """`<eos>Room 12 is free.` With a space after it, the token is the subject of a sentence."""
+        """Consumes an end token that leads the reply, as in `<eos>Room 12 is free.` With a space after it, it is a word
+        of a sentence.
+        """
         if (yield from self._cursor.sees(self._vocabulary.call_openers)):  # GigaChat's begins with its end token
             return False
         token = yield from self._cursor.take(self._vocabulary.turn_ends)
@@ -129,7 +131,7 @@ class Extractor:
         return is_only_an_end and (yield from self._cursor.peek()) != " "
 
     def _opening_marker(self, hit: Hit, start: int, blank: str) -> Reading[bool]:
-        """`<think>`, a `</think>` that closes nothing, or the `<answer>` directly after reasoning."""
+        """Reads `<think>`, a `</think>` that closes nothing, or the `<answer>` directly after reasoning."""
         vocabulary = self._vocabulary
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
@@ -141,7 +143,7 @@ class Extractor:
         return False
 
     def _markup(self, hit: Hit, start: int) -> Reading[bool]:
-        """A marker in prose."""
+        """Reads what a marker in prose starts."""
         vocabulary = self._vocabulary
         position = self.position
         template = hit.template
@@ -166,19 +168,22 @@ class Extractor:
         return (yield from self._calls.marker(hit, start))
 
     def _is_meant(self, start: int) -> Reading[bool]:
-        """Whether the token just read is meant, and is not quoted, a word of a sentence or the start of a string."""
+        """Returns whether the token just read is meant: not quoted, not a word of a sentence, and not in a string."""
         position = self.position
         in_a_string = self._cursor.text(start - 1, start) in ('"', "'") or (yield from self._cursor.peek()) == "\\"
         return not (position.quoted(start) or in_a_string or (yield from position.mentioned(start)))
 
     def _boundary(self, hit: Hit, start: int) -> Reading[bool]:
-        """An end token with text after it, or a frame's token."""
+        """Reads an end token that has text after it, or a frame's token."""
         if hit.template not in self._vocabulary.ends and (yield from self.position.trails(hit, start)):
             return self.position.remove(start)
         return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
 
     def _lone_closer(self, start: int) -> Reading[None]:
-        """`</think>` with no opener. If the prompt may have written one, the calls so far were only considered."""
+        """Notes a `</think>` that has no opener.
+
+        If the prompt may have written one, the calls so far were only drafts.
+        """
         self._output.found.note(Hint.LONE_CLOSER)
         may_follow_drafts = self._rules.may_start_in_reasoning and self._output.found.call_count
         if not may_follow_drafts or self.position.in_sentence(start):
@@ -188,7 +193,7 @@ class Extractor:
             self._output.withhold_drafts()
 
     def _empty_block_at_the_end(self, hit: Hit, start: int) -> Reading[bool]:
-        """`High water is at six.⏎<think>`"""
+        """Removes an empty reasoning block in which the reply ends, as in `High water is at six.⏎<think>`."""
         cursor = self._cursor
         closers = markers(*self._vocabulary.reasoning_blocks[hit.template].closers)
         if not self.position.in_sentence(start) and (yield from ends_reply(cursor, self._vocabulary, closers)):
@@ -197,7 +202,7 @@ class Extractor:
         return False
 
     def _is_frame(self, hit: Hit, start: int) -> Reading[bool]:
-        """Whether a frame's token, or an end token with text after it, is meant as a boundary."""
+        """Returns whether a frame's token, or an end token with text after it, is meant as a boundary."""
         cursor = self._cursor
         vocabulary = self._vocabulary
         position = self.position
@@ -253,7 +258,7 @@ class Extractor:
         yield from self._message(header, start)
         return True
 
-    def _message(self, header: Header, start: int) -> Reading[None]:
+    def _message(self, header: MessageHeader, start: int) -> Reading[None]:
         vocabulary = self._vocabulary
         if header.reasoning and not header.recipient:
             kind = ReasoningBlock("", frozenset(vocabulary.message_ends), frame=True)

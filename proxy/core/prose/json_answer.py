@@ -13,7 +13,7 @@ _IN_STRING = markers(*'"\\\n')
 
 
 def pass_json(cursor: Cursor, out: Callable[[str], None]) -> Reading[bool]:
-    """Hand text to `out` until the first bracket has closed. False if a tag or the end comes first."""
+    """Hands text to `out` until the first bracket has closed. Returns False if a tag or the end comes first."""
     depth = 0
     while sign := (yield from cursor.until(_SIGNS, out)):
         if sign.text == "<":

@@ -65,7 +65,7 @@ class Leftovers:
         self._open_calls = 0
 
     def next_call(self) -> bool:
-        """Another call begins. False if it may be an example inside the one before."""
+        """Notes that another call begins. Returns False if that may be an example inside the call before it."""
         watched = self._watched
         if watched and watched.last and self._is_open:
             watched.holds_a_call = True  # its leftovers have begun, and have not come to a closer
@@ -77,7 +77,7 @@ class Leftovers:
         return True
 
     def follow(self, candidate: Candidate, outcome: Outcome, block: Block) -> None:
-        """`outcome` is the newest of the output."""
+        """Starts to watch the text after a call. `outcome` is the one that has just been added to the output."""
         self._last = candidate
         failed = isinstance(outcome, Rejected) and outcome.is_failed_call
         if self._watched or not (failed or isinstance(outcome, Call)):
@@ -108,7 +108,7 @@ class Leftovers:
             self._output.confirm()
 
     def look(self) -> Reading[None]:
-        """Directly after a block: let what follows go out at once, if it starts as plain prose."""
+        """Looks directly after a block, and lets what follows go out at once if it starts as plain prose."""
         self.has_looked = True
         watched = self._watched
         if watched and not watched.holds_a_call and (yield from self._cursor.lookahead(self._words_follow())):
@@ -120,7 +120,7 @@ class Leftovers:
         return stands_apart and (yield from self._cursor.peek()).isalpha()
 
     def check(self, at: int, hit: Hit | None) -> bool:
-        """The prose stops at a marker, or at the end. True if that marker is itself left over."""
+        """Checks the prose up to a marker or the reply's end. Returns True if that marker is itself left over."""
         watched = self._watched
         if watched is None or self._last is None or at < self._from:
             return False
@@ -170,7 +170,7 @@ class Leftovers:
         return (adjacent or in_a_string) if ends_as_a_call else (in_a_string and stretch.rstrip().endswith('"'))
 
     def _closes_too_much(self, stretch: str) -> bool:
-        """Whether a brace, or a parenthesis that ends a Python call, closes what the prose has not opened."""
+        """Returns whether a brace, or a parenthesis that ends a Python call, closes what the prose has not opened."""
         found = False
         for bracket in _BRACKET.finditer(_INLINE_CODE.sub("", stretch)):
             if bracket[0] in "{(":
@@ -191,7 +191,10 @@ class Leftovers:
         watched.cut = cut
 
     def finish(self) -> None:
-        """No more can belong to the call: its message has ended, or a call of its own has begun."""
+        """Stops watching the call, since its message has ended or another call has begun.
+
+        If it had leftovers, it is taken back.
+        """
         watched = self._watched
         self._watched = None
         output = self._output

@@ -40,7 +40,7 @@ class Position:
         self._scanned = 0
 
     def content(self, text: str) -> None:
-        """What has just been read is content."""
+        """Sends what has just been read as content."""
         if self._cursor.ended and (debris := self._cursor.at - self.debris_from) > 0:
             text = text[: max(0, len(text) - debris)]
         if text:
@@ -48,25 +48,25 @@ class Position:
             self._output.add_content(text)
 
     def remove(self, start: int) -> bool:
-        """What was read since `start` is markup. Always True, for the readers that end with it."""
+        """Removes what was read since `start` as markup. It always returns True, for the readers that end with it."""
         self._output.found.note(Span("markup", start, self._cursor.at))
         self._output.gap()
         self.pass_over(removed=True)
         return True
 
     def pass_over(self, *, removed: bool = False) -> None:
-        """What has just been read is not Markdown."""
+        """Notes that what has just been read is not Markdown."""
         self._scanned = self._cursor.at
         if removed:
             self.removed_until = self._cursor.at
 
     def begin_message(self, *, in_messages: bool) -> None:
-        """Markdown that was left open does not reach into the next part of the reply."""
+        """Starts a new part of the reply, into which Markdown that was left open does not reach."""
         self._quoting = Quoting()
         self.in_messages |= in_messages
 
     def quoted(self, at: int) -> bool:
-        """Markdown is followed lazily, only up to places where a marker needs the answer."""
+        """Returns whether Markdown quotes this place. It is followed only as far as some marker needs the answer."""
         if at > self._scanned:
             self._quoting.feed(self._cursor.text(self._scanned, at))
             self._scanned = at
@@ -76,7 +76,7 @@ class Position:
         return self.quoted(at) and bool(self._quoting.inline)
 
     def backtick_follows(self) -> Reading[bool]:
-        """Whether one comes before the next space, so that inline code that is open really closes."""
+        """Returns whether a backtick comes before the next space, so that open inline code really closes."""
         return self._cursor.lookahead(self._reaches_backtick())
 
     def _reaches_backtick(self) -> Reading[bool]:
@@ -85,7 +85,7 @@ class Position:
         return (yield from cursor.peek()) == "`" and not (yield from cursor.sees(markers(FENCE)))
 
     def in_indented_example(self, start: int) -> Reading[bool]:
-        """Whether the marker at `start` stands in an indented code block, with a paragraph before it and after it."""
+        """Returns whether the marker at `start` stands in an indented code block between two paragraphs."""
         cursor = self._cursor
         if start >= self._indented_until:
             before = cursor.text(start - _NEAR, start)
@@ -112,14 +112,14 @@ class Position:
         return self._cursor.text(start - 1, start) == " " and not self.follows_markup(start)
 
     def starts_line(self, start: int) -> bool:
-        """Whether only markup, or less indentation than a code block has, stands before this place in its line."""
+        """Returns whether only markup, or less than a code block's indentation, stands before this in its line."""
         return not self.after_prose or bool(_LINE_START.search(self._cursor.text(start - 4, start)))
 
     def in_fence(self, at: int) -> bool:
         return self.quoted(at) and bool(self._quoting.fence)
 
     def between_quotes(self, start: int) -> Reading[bool]:
-        """Whether the marker just read has a quotation mark directly before it, and one directly after it."""
+        """Returns whether the marker just read has a quotation mark directly before it, and one directly after it."""
         is_opened = self._cursor.text(start - 1, start) in _QUOTATION_MARKS
         return is_opened and (yield from self._cursor.peek()) in (*_QUOTATION_MARKS, "\\")
 
@@ -127,12 +127,12 @@ class Position:
         return self._cursor.text(start - 2, start) in (". ", ": ", "! ")
 
     def mentioned(self, start: int) -> Reading[bool]:
-        """Whether the marker just read stands in a sentence like a word, with a space or punctuation after it."""
+        """Returns whether the marker just read stands in a sentence like a word, before a space or punctuation."""
         following = (yield from self._cursor.peek()) if self.in_sentence(start) else ""
         return bool(following) and following in " .,;:)"
 
     def trails(self, hit: Hit, start: int) -> Reading[bool]:
-        """Whether only end tokens are left after the marker just read. If so, they are consumed."""
+        """Returns whether only end tokens are left after the marker just read. If so, they are consumed."""
         cursor = self._cursor
         vocabulary = self._vocabulary
         mark = self._cursor.at

@@ -33,7 +33,7 @@ class ReasoningReader:
         """Calls that nothing but whitespace has followed so far."""
 
     def read(self, start: int) -> Reading[None]:
-        """The block's opener, which began at `start`, has been consumed."""
+        """Reads a block whose opener began at `start` and has been consumed."""
         position = self._position
         position.remove(start)
         position.begin_message(in_messages=self._kind.frame)
@@ -44,7 +44,7 @@ class ReasoningReader:
         position.remove(closer_at)
 
     def read_text(self) -> Reading[tuple[int, int]]:
-        """Return where the reasoning ends, and where the block's closer starts. Calls may stand between the two."""
+        """Returns where the reasoning ends, and where the block's closer starts. Calls may stand between the two."""
         cursor = self._cursor
         searched_until = cursor.at
         while hit := (yield from cursor.until(self._signs, self._think)):
@@ -68,7 +68,10 @@ class ReasoningReader:
             self._output.add_reasoning(text)
 
     def _draft(self, opener: Hit) -> Reading[int]:
-        """Read call markup, and return where it ends. If it is no call it is read again, since it may hide a closer."""
+        """Reads call markup, and returns where it ends.
+
+        If it is no call it is read again, since it may hide a closer.
+        """
         cursor = self._cursor
         start = self._cursor.at
         found = yield from self._calls.read(self._calls.block(), certain=False)
@@ -87,7 +90,10 @@ class ReasoningReader:
         return max(end, start + 1)
 
     def _settle_drafts(self, end: int) -> Reading[int]:
-        """The block's text stops at `end`. Return where its reasoning does."""
+        """Returns where the reasoning ends in a block whose text stops at `end`.
+
+        Calls that end the turn there are sent.
+        """
         if not self._drafts:
             return end
         cursor = self._cursor
@@ -101,7 +107,7 @@ class ReasoningReader:
         return first
 
     def _closes_later(self) -> Reading[bool]:
-        """Whether the block's own closer is still to come. Each stretch of the reply is searched once."""
+        """Returns whether the block's own closer is still to come. Each stretch of the reply is searched once."""
         cursor = self._cursor
         if self._next_closer is None or 0 <= self._next_closer < cursor.at:
             mark = cursor.at
@@ -111,7 +117,7 @@ class ReasoningReader:
         return self._next_closer >= 0
 
     def _ends(self, hit: Hit, start: int) -> Reading[bool]:
-        """Whether the marker just read ends the block. The opener of another frame is then left unread."""
+        """Returns whether the marker just read ends the block. The opener of another frame is then left unread."""
         position = self._position
         kind = self._kind
         template = hit.template

@@ -60,14 +60,17 @@ class UnmarkedSites:
         return self.doubt(start, tool.name)
 
     def _may_stand_at(self, start: int) -> bool:
-        """After marked calls, such text is an explanation of them, or the rest of one of their values."""
+        """Returns whether an unmarked call may start here.
+
+        After marked calls, such text explains them or is the rest of a value.
+        """
         follows_marked_calls = self._output.found.outcome_count > self._own_outcomes
         is_narrowed = self._rules.only_dialects or bool(self._rules.vocabulary.only)
         is_new = start >= self._searched_until
         return is_new and not follows_marked_calls and not is_narrowed and self._position.starts_line(start)
 
     def _is_the_answer(self, run: Run) -> Reading[bool]:
-        """Whether this is JSON in the client's `response_format`."""
+        """Returns whether this is JSON in the client's `response_format`."""
         schema = self._rules.answer_schema
         if schema is None:
             return False

@@ -46,7 +46,10 @@ class Cursor:
         """Set while `until` has handed out all the text so far, and waits for more."""
 
     def push(self, text: str) -> bool:
-        """Add text, and say whether the reading must be advanced. Most tokens can go straight to where it waits."""
+        """Adds text, and returns whether the reading must be advanced.
+
+        Most tokens can go straight to the reader that waits.
+        """
         self.size += self._tape.write(text)
         if self._searching and len(text) < _SLICE and self._searching[0].absent(text):
             self._window = text
@@ -63,7 +66,7 @@ class Cursor:
         self._searching = None
 
     def advance(self, reading: Reading[object]) -> bool:
-        """Run `reading` over the next slice. True if it can go on without more text."""
+        """Runs `reading` over the next slice. Returns True if it can go on without more text."""
         loaded = self._base + len(self._window)
         kept = self._pos - 1 if self._pos else 0  # one character stays, for word boundaries
         stop = min(self.size, max(loaded, self._base + kept + _SLICE))
@@ -79,7 +82,7 @@ class Cursor:
         return self._busy or self.ended or self._base + len(self._window) < self.size
 
     def paced(self, work: Reading[T]) -> Reading[T]:
-        """Run long work that needs no more text. Each time it suspends, this step ends and other streams may run."""
+        """Runs long work that needs no more text. Each time it suspends, this step ends and other streams may run."""
         self._busy = True
         try:
             return (yield from work)
@@ -92,16 +95,16 @@ class Cursor:
 
     @property
     def starved(self) -> bool:
-        """Whether a read since `begin` has met the end of the reply, where more text could have changed its answer."""
+        """Returns whether a read since `begin` has met the reply's end, where more text might have changed it."""
         return self._starved
 
     @property
     def cut_short(self) -> bool:
-        """Whether what is being read might have gone on, had the reply not been cut off."""
+        """Returns whether what is being read might have gone on, had the reply not been cut off."""
         return self.cut and self._starved
 
     def begin(self) -> int:
-        """A call or a header starts here, and `starved` speaks of it alone from now on."""
+        """Returns the place at which a call or a header starts. From now on, `starved` is about that alone."""
         self._starved = False
         return self.at
 
@@ -120,7 +123,7 @@ class Cursor:
         return text
 
     def rewind(self, mark: int) -> None:
-        """Go to a place that has been reached before."""
+        """Goes to a place that has been reached before."""
         if (mark <= self._base and self._base) or mark > self._base + len(self._window):
             self._window = self._read(max(mark - 1, 0), mark)
             self._base = mark - len(self._window)
@@ -128,7 +131,7 @@ class Cursor:
         self._pos = mark - self._base
 
     def lookahead(self, reading: Reading[T], *, optional: bool = False) -> Reading[T]:
-        """Run `reading` and come back. If what it seeks is `optional`, meeting the end does not starve the cursor."""
+        """Runs `reading` and comes back. If what it seeks is `optional`, meeting the end does not starve the cursor."""
         mark = self.at
         starved = self._starved
         answer = yield from reading
@@ -138,11 +141,11 @@ class Cursor:
         return answer
 
     def unread(self, hit: Hit) -> None:
-        """Go back before the marker that has just been consumed."""
+        """Goes back before the marker that has just been consumed."""
         self.rewind(self.at - len(hit.text))
 
     def retreat(self, mark: int) -> bool:
-        """Go back to `mark`, unless the reply has been reread too much already."""
+        """Goes back to `mark`, unless the reply has been reread too much already."""
         distance = self.at - mark
         if distance > _FREE_RETREAT:
             if self._retreated + distance > 4 * self.at:
@@ -152,7 +155,7 @@ class Cursor:
         return True
 
     def peek(self) -> Reading[str]:
-        """The next character; empty at the end."""
+        """Returns the next character, or an empty string at the end."""
         while self._pos == len(self._window):
             if self._final:
                 self._starved = True
@@ -161,11 +164,11 @@ class Cursor:
         return self._window[self._pos]
 
     def skip(self) -> None:
-        """Consume the character that `peek` has just shown."""
+        """Consumes the character that `peek` has just shown."""
         self._pos += 1
 
     def accept(self, characters: str) -> Reading[str]:
-        """Consume the next character if it is one of these."""
+        """Consumes the next character if it is one of these."""
         character = self._window[self._pos : self._pos + 1] or (yield from self.peek())
         if character and character in characters:
             self._pos += 1
@@ -197,7 +200,7 @@ class Cursor:
         return self.run(_SPACES)
 
     def take(self, markers: Markers) -> Reading[Hit | None]:
-        """Consume the marker that starts here, if one does."""
+        """Consumes the marker that starts here, if one does."""
         if self._window[self._pos : self._pos + 1] not in markers.starts:
             return None
         while (undecided := markers.undecided(self._window, self._pos)) and not self._final:
@@ -218,7 +221,7 @@ class Cursor:
         return hit
 
     def until(self, markers: Markers, out: Callable[[str], object] | None = None) -> Reading[Hit | None]:
-        """Hand text to `out` as it comes, up to the next marker, and consume that. None at the end."""
+        """Hands text to `out` as it comes, up to the next marker, and consumes that marker. Returns None at the end."""
         while True:
             window = self._window
             start = self._pos
@@ -236,13 +239,13 @@ class Cursor:
             yield
 
     def drain(self) -> Reading[None]:
-        """Consume the rest of the reply."""
+        """Consumes the rest of the reply."""
         while (yield from self.peek()):
             self._pos = len(self._window)
 
 
 def read_string(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
-    """Read a text that is already whole, suspending between slices."""
+    """Reads a text that is already whole, suspending between slices."""
     cursor = Cursor()
     cursor.push(text)
     cursor.end(cut=False)
@@ -258,7 +261,7 @@ def read_string(text: str, read: Callable[[Cursor], Reading[T]]) -> Reading[T]:
 
 
 def run_to_end(reading: Reading[T]) -> T:
-    """Run a reading that needs no more text to its end."""
+    """Runs a reading that needs no more text to its end."""
     try:
         while True:
             next(reading)

@@ -48,7 +48,10 @@ def _pattern(atom: str) -> str:
 
 
 def _patterns(template: str) -> list[str]:
-    """One for each atom. In `[arg {name}]` the name ends at the bracket, as it does at `<` and `>` anyway."""
+    """Returns a pattern for each atom.
+
+    In `[arg {name}]` the name ends at the bracket, as it always does at `<` and `>`.
+    """
     parts = atoms(template)
     patterns = list(map(_pattern, parts))
     if NAME in parts[:-1]:
@@ -59,19 +62,22 @@ def _patterns(template: str) -> list[str]:
 
 
 def _boundary(template: str) -> str:
-    """A marker that starts with a letter does not start inside a word, nor an invented opener inside a sentence."""
+    """Returns a lookbehind that keeps a marker from starting inside a word, or an invented opener inside a sentence."""
     if template == "<" + CALL_WORD:
         return r"(?<![ \w])"
     return r"(?<!\w)" if template[0].isalpha() else ""
 
 
 def _whole(template: str) -> str:
-    """Each alternative has exactly one group, so that `lastindex` tells which one matched."""
+    """Returns the pattern of a whole marker.
+
+    It has exactly one group, so that `lastindex` tells which marker matched.
+    """
     return _boundary(template) + "".join(_patterns(template)) + ("" if NAME in template else "()")
 
 
 def _unfinished(template: str) -> str:
-    """Matches a start of the marker that reaches to the end of the text."""
+    """Returns a pattern for a start of the marker that reaches to the end of the text."""
     first, *rest = atoms(template)
     if rest[-1] not in _PARTS:
         rest.pop()
@@ -98,22 +104,22 @@ class Markers:
         return _with_more(self, frozenset(templates))
 
     def absent(self, text: str) -> bool:
-        """Whether no marker can start anywhere in the text, whatever stands before it."""
+        """Returns whether no marker can start anywhere in the text, whatever stands before it."""
         return self._start.search(text) is None
 
     def occurs(self, text: str) -> bool:
-        """Whether a text that is whole holds a marker."""
+        """Returns whether a text that is whole holds a marker."""
         return self.find(text, 0, final=True) < len(text)
 
     def all_in(self, text: str) -> Iterator[tuple[int, Hit]]:
-        """Each marker in a text that is whole, with its start."""
+        """Yields each marker in a text that is whole, with its start."""
         at = self.find(text, 0, final=True)
         while hit := self.match(text, at):
             yield at, hit
             at = self.find(text, at + len(hit.text), final=True)
 
     def undecided(self, text: str, at: int) -> bool:
-        """Whether more text could make a marker, or a longer one, start at `at`."""
+        """Returns whether more text could make a marker, or a longer one, start at `at`."""
         left = len(text) - at
         if left >= _REACH:
             return False
@@ -126,12 +132,12 @@ class Markers:
         return Hit(self._templates[found.lastindex - 1], found[0], found[found.lastindex])
 
     def at_end(self, text: str) -> Hit | None:
-        """The marker in which a short text ends."""
+        """Returns the marker in which a short text ends."""
         hits = ((at, self.match(text, at)) for at in range(len(text)))
         return next((hit for at, hit in hits if hit and at + len(hit.text) == len(text)), None)
 
     def find(self, text: str, at: int, *, final: bool) -> int:
-        """Where the first marker starts or, unless the text is final, may be starting; else the text's length."""
+        """Returns where the first marker starts or, unless `final`, may be starting; or else the text's length."""
         while start := self._start.search(text, at):
             at = start.start()
             if self._whole.match(text, at) or (not final and self.undecided(text, at)):

@@ -40,7 +40,10 @@ def modernised(schema: Json) -> Json:
 
 
 def _with_json_types(schema: Json) -> Json:
-    """A type that JSON does not have, such as `any`, allows every value."""
+    """Returns the schema with JSON's own names for its types.
+
+    A type that JSON lacks, such as `any`, allows every value.
+    """
     named: list[Any] = listed(schema.get("type")) or [schema.get("type")]
     kinds = [KINDS.get(name.lower()) if isinstance(name, str) else None for name in named]
     if schema.get("nullable") is True:

@@ -28,7 +28,7 @@ _GAP = re.compile(r"(?<=\w)[ _-](?=[^\W\d])|(?<=[^\W\d])[ _-](?=\w)")
 
 
 def resolve(root: object, reference: object) -> Any:
-    """The part of `root` that a local reference points to, or None."""
+    """Returns the part of `root` that a local reference points to, or None."""
     if not isinstance(reference, str) or not (reference == "#" or reference.startswith("#/")):
         return None
     for step in reference.split("/")[1:]:
@@ -115,7 +115,7 @@ class Schema:
 
     @cached_property
     def kinds(self) -> frozenset[str]:
-        """Empty if the schema says nothing."""
+        """Returns the JSON types that are allowed here, or none if the schema says nothing."""
         return frozenset(kind for branch in self._branches for kind in branch.kinds)
 
     @cached_property
@@ -127,7 +127,10 @@ class Schema:
         return any("string" in branch.kinds and branch.choices is None for branch in self._branches)
 
     def allows(self, kind: str, value: object) -> bool:
-        """`value` is compared with enums, unless it is an array or an object."""
+        """Returns whether a value of this type is allowed.
+
+        Unless it is an array or an object, it is compared with enums too.
+        """
         kinds = {kind, "number"} if kind == "integer" else {kind}
         fitting = (branch for branch in self._branches if branch.kinds & kinds)
         return any(
@@ -145,11 +148,11 @@ class Schema:
 
     @property
     def has_string_choices(self) -> bool:
-        """Whether the only strings that it allows are those of an enum."""
+        """Returns whether the only strings that it allows are those of an enum."""
         return not self.takes_any_string and bool(self._spellings)
 
     def choice_like(self, text: str) -> str | None:
-        """The one string of an enum that `text` is, if need be without letter case and the gaps between words."""
+        """Returns the enum's one string that `text` is, apart from letter case and the gaps between words."""
         if self.takes_any_string:
             return None
         alike = self._spellings.get(_folded(text), set())

@@ -54,13 +54,13 @@ class Toolset:
         return matches[0] if len(matches) == 1 else None
 
     def is_glued(self, word: str) -> bool:
-        """Whether a word starts or ends with a declared name."""
+        """Returns whether a word starts or ends with a declared name."""
         return any(
             word[:size] in self.by_name or word[-size:] in self.by_name for size in range(_SHORTEST_GLUED, len(word))
         )
 
     def may_begin(self, text: str) -> bool:
-        """Whether `text` is the start of some spelling of a declared name."""
+        """Returns whether `text` is the start of some spelling of a declared name."""
         text = text.lower()
         at = bisect_left(self._spellings, text)
         return at < len(self._spellings) and self._spellings[at].startswith(text)

@@ -46,7 +46,10 @@ _CHEAP_UNIONS = 32
 
 
 class UncheckableError(Exception):
-    """A value cannot be checked against this schema. The message says why, and quotes none of the schema."""
+    """The error for a schema against which no value can be checked.
+
+    The message says why, and quotes none of the schema.
+    """
 
 
 Path = tuple[str | int, ...]
@@ -70,7 +73,7 @@ class Violation(NamedTuple):
 
 
 def cached_by_text(function: Callable[[Text], T]) -> Callable[[Text], T]:
-    """A cache that is bounded by the size of the schemas in its keys, since clients choose those."""
+    """Returns the function with a cache that is bounded by the size of the texts, since clients choose those."""
     cache: FIFOCache[str | bytes, tuple[int, T]] = FIFOCache(_CACHED_CHARACTERS, getsizeof=itemgetter(0))
     lock = Lock()
 
@@ -87,7 +90,7 @@ def cached_by_text(function: Callable[[Text], T]) -> Callable[[Text], T]:
 
 
 def is_cheap(text: str, schema_text: str) -> bool:
-    """Whether a check takes some milliseconds at most, whatever the schema and the value hold."""
+    """Returns whether a check takes some milliseconds at most, whatever the schema and the value hold."""
     is_small = len(schema_text) <= _CHEAP_SCHEMA and len(text) * len(schema_text) <= _CHEAP_WORK
     return is_small and _is_linear(schema_text)
 
@@ -100,7 +103,7 @@ def _is_linear(schema_text: str) -> bool:
 
 
 def check_here(text: str, schema: Schema) -> Generator[None, None, str | None]:
-    """`problem_with` as a step of a reading."""
+    """Returns how JSON breaks a schema, as a step of a reading that never suspends."""
     yield from ()
     return problem_with(text, schema)
 
@@ -113,7 +116,7 @@ def problem_with(text: str, schema: Schema) -> str | None:
 
 
 def first_problem(text: str, schema_text: str) -> str | None:
-    """As `problem_with`, but it raises UncheckableError."""
+    """Returns how the JSON in `text` breaks the schema, or None. It raises UncheckableError if that cannot be told."""
     try:
         value = _parsed(text)
     except (ValueError, RecursionError):
@@ -203,7 +206,7 @@ class _Compiled(NamedTuple):
 
 @cached_by_text
 def _compiled(schema_text: str) -> _Compiled:
-    """One malformed keyword does not switch off the others: the compiler says where it is, and it is taken out."""
+    """Returns a schema's validator. A malformed keyword is taken out, so that it does not switch off the others."""
     schema = json.loads(_without_half_pairs(schema_text))
     schema = modernised(schema) if isinstance(schema, dict) else schema
     for flaws in range(_MAX_FLAWS):
@@ -227,7 +230,7 @@ def _compiled(schema_text: str) -> _Compiled:
 
 
 def _take_out(schema: Any, path: list[str | int]) -> None:
-    """An item of a list of schemas keeps its place, as a schema that allows anything."""
+    """Removes the keyword at a path. An item of a list of schemas keeps its place, as a schema that allows anything."""
     try:
         *steps, last = path
         for step in steps:

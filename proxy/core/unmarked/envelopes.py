@@ -33,7 +33,10 @@ def calls_in(value: Value, tools: Toolset) -> list[NamedArguments] | None:
 
 
 def holds_a_call(value: Value, tools: Toolset) -> bool:
-    """Whether a tool is named beside its own arguments somewhere in a value. Otherwise the value is only data."""
+    """Returns whether a tool is named beside its own arguments somewhere in a value.
+
+    Otherwise the value is only data.
+    """
     if isinstance(value, Array):
         return any(holds_a_call(item, tools) for item in value.items)
     if isinstance(value, String):  # a call inside a string, which a first look has already seen

@@ -75,7 +75,10 @@ class RunReader:
         return (yield from self._rest_of_paragraph())
 
     def _rest_of_paragraph(self) -> Reading[Run | None]:
-        """What cannot be read reaches to the next blank line, or to a marker that we know."""
+        """Reads what has no clear reading, up to the next blank line or a known marker.
+
+        Returns None if it is only talk.
+        """
         cursor = self._cursor
         vocabulary = self._context.vocabulary
         ends = _BLANK_LINE.with_more(*vocabulary.ends, *vocabulary.firm_openers)
@@ -154,7 +157,7 @@ class RunReader:
         return candidates
 
     def _arguments(self, name: str, tool: Tool, start: int) -> Reading[list[Candidate]]:
-        """`(harbour='Oban')` directly after the name, or an object after any labels."""
+        """Reads `(harbour='Oban')` directly after the name, or an object after any labels."""
         cursor = self._cursor
         is_expression = yield from cursor.lookahead(self._keywords_follow())
         if not is_expression:
@@ -177,7 +180,7 @@ class RunReader:
         return (yield from self._cursor.peek()) != "{"
 
     def _element(self, name: str, start: int) -> Reading[list[Candidate]]:
-        """`<tide_table>` around JSON, or around one element for each argument."""
+        """Reads `<tide_table>` around JSON, or around one element for each argument."""
         cursor = self._cursor
         tool = self._tools.find(name)
         yield from cursor.spaces()
@@ -228,5 +231,5 @@ class RunReader:
 
 
 def _is_talk(text: str) -> bool:
-    """Whether a text ends as a sentence does, or goes on in words after its last bracket."""
+    """Returns whether a text ends as a sentence does, or goes on in words after its last bracket."""
     return bool(_ENDS_AS_A_SENTENCE.search(text[-_TAIL:]) or _WORDS_AFTER_THE_BRACKETS.search(text[-_TAIL:]))

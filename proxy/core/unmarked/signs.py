@@ -30,13 +30,16 @@ _MAX_WORDS_IN_A_TAG = 6
 
 
 def is_label(word: str) -> bool:
-    """Whether a word only labels a part of a call, as `Action`, `func_name` and `toolCall` do."""
+    """Returns whether a word only labels a part of a call, as `Action`, `func_name` and `toolCall` do."""
     parts = _LABEL_PARTS.findall(word)
     return bool(parts) and all(part.lower() in _LABELS for part in parts)
 
 
 def may_start_a_call(first: str, *, starts_reply: bool) -> bool:
-    """A quote or a fence is a wrapper only around the whole reply. After prose it quotes."""
+    """Returns whether a call may start with this character.
+
+    A quote or a fence wraps only a whole reply; after prose it quotes.
+    """
     return first.isalnum() or first in tuple("{[<(_-*") or (starts_reply and first in ("`", '"', "'"))
 
 
@@ -75,7 +78,10 @@ class Signs:
         return None
 
     def _begins_well(self) -> Reading[bool]:
-        """A first word is given up at its first wrong letter, so that prose is not held back."""
+        """Returns whether the line's first word may start a call.
+
+        It gives up at the first wrong letter, so that prose is not held back.
+        """
         cursor = self._cursor
         bullet = yield from cursor.run(_BULLET, 8)
         word = ""
@@ -121,7 +127,7 @@ class Signs:
         return is_language or (in_tag and self._words_in_tag <= _MAX_WORDS_IN_A_TAG) or self._is_labelled_value(before)
 
     def _is_labelled_value(self, before: str) -> bool:
-        """`id=71c2`"""
+        """Returns whether the word just read is a label's value, as in `id=71c2`."""
         return before.endswith("=") and is_label(self._last_key)
 
     def _is_about_calls(self, key: str) -> bool:
@@ -151,7 +157,7 @@ class Signs:
         return None
 
     def _nothing_follows(self) -> Reading[bool]:
-        """`list_jobs()`, or `"arguments": {}`"""
+        """Returns whether empty arguments follow, as in `list_jobs()` or `"arguments": {}`."""
         cursor = self._cursor
         yield from cursor.run(_AFTER_A_WORD, 2)
         opened = (yield from cursor.run(_BEFORE_NOTHING, 3)).strip()

@@ -56,7 +56,10 @@ class Escapes:
         return self._cursor.text(self._start, self._start + 3)
 
     def read(self) -> Reading[tuple[str, bool]]:
-        """After a backslash: what the escape means, and whether the rest of the string can still change that."""
+        """Reads what follows a backslash.
+
+        Returns its meaning, and whether the rest of the string can still change that.
+        """
         cursor = self._cursor
         start = cursor.at - 1
         meaning = yield from self._meaning()

@@ -105,7 +105,7 @@ class LiteralReader:
             attach((yield from self._bare_value()))
 
     def object(self, node: Object, on_pair: OnPair | None = None) -> Reading[None]:
-        """Read `{key: value, …}` or `(key=value, …)`. `on_pair` sees each value as it begins."""
+        """Reads `{key: value, …}` or `(key=value, …)`. `on_pair` sees each value as it begins."""
         cursor = self._cursor
         node.source = Slice(cursor, cursor.at)
         opener = "{" if (yield from cursor.peek()) == "{" else _ARGUMENTS
@@ -161,7 +161,7 @@ class LiteralReader:
         node.done = True
 
     def _members(self, opener: str, member: Callable[[], Reading[None]]) -> Reading[int]:
-        """Read from an opening bracket to its closer, and count the commas."""
+        """Reads from an opening bracket to its closer, and counts the commas."""
         cursor = self._cursor
         closer = _CLOSERS.get(opener, ")")
         commas = 0
@@ -213,7 +213,7 @@ class LiteralReader:
         return (yield from self._cursor.peek()) == ","
 
     def _blank(self) -> Reading[None]:
-        """Skip whitespace and comments."""
+        """Skips whitespace and comments."""
         cursor = self._cursor
         while True:
             following = yield from cursor.peek()
@@ -251,7 +251,10 @@ class LiteralReader:
         node.done = True
 
     def _adjacent_string(self) -> Reading[Hit | None]:
-        """Python joins `'a' 'b'`. Without the space it is more likely a doubled quote."""
+        """Consumes the quote of a string that Python would join to the last, as in `'a' 'b'`.
+
+        Without the space it is more likely a doubled quote.
+        """
         return (yield from self._cursor.take(self._quotes)) if (yield from self._cursor.spaces()) else None
 
     def _string(self, node: String, opener: str, closes: Callable[[int], Reading[bool]]) -> Reading[None]:
@@ -289,7 +292,7 @@ class LiteralReader:
         return not following or (following in "<[" and bool((yield from self._cursor.sees(self._turn_enders))))
 
     def _string_without_opener(self) -> Reading[String]:
-        """Gemma drops the first delimiter: `city:Oslo<|"|>`."""
+        """Reads a string that has lost its first delimiter, as in Gemma's `city:Oslo<|"|>`."""
         cursor = self._cursor
         node = String()
         if cursor.text(cursor.at - 1).isspace():
@@ -310,7 +313,7 @@ class LiteralReader:
         return True
 
     def _closes_value(self, inner: int) -> Reading[bool]:
-        """Whether what comes next may follow a value here. It is for a lookahead."""
+        """Returns whether what comes next may follow a value here. It is for a lookahead."""
         cursor = self._cursor
         depth = len(self._open)
         closed = False
@@ -376,7 +379,7 @@ class LiteralReader:
 
 
 def read_whole(text: str, repairs: Repairs) -> Reading[Value | None]:
-    """The one value that `text` holds, padding and extra closing braces aside."""
+    """Returns the one value that `text` holds, padding and extra closing braces aside."""
 
     def read(cursor: Cursor) -> Reading[Value | None]:
         found: list[Value] = []

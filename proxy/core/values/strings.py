@@ -128,7 +128,7 @@ class StringReader:
         return any(self._value_enders.match(text, end.end()) for end in _CALL_END.finditer(text))
 
     def _check(self, source: str) -> None:
-        """The string has ended. Refuse it if its inner quotes leave it another reading."""
+        """Raises if the inner quotes of a string that has ended leave it another reading."""
         quotes = self._quotes
         if len(quotes.quote) == 1 and "\n" in source:
             self._repairs.add(Repair.RAW_NEWLINE)
@@ -144,7 +144,7 @@ class StringReader:
             raise UnreadableError("a string with unescaped quotes holds call markup")
 
     def _swallowed_a_key(self, source: str) -> bool:
-        """Whether the string, outside its brackets, holds what is more likely the next key."""
+        """Returns whether the string, outside its brackets, holds what is more likely the next key."""
         opened = min((at for at in map(source.find, "([{") if at >= 0), default=len(source))
         closed = max(map(source.rfind, ")]}"))
         outside = source[:opened] + source[max(opened, closed) :]

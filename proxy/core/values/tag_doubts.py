@@ -20,13 +20,13 @@ _STEM = 5
 
 
 def name_in(attributes: str) -> str:
-    """The name at the start of a tag's attributes, without its quotes."""
+    """Returns the name at the start of a tag's attributes, without its quotes."""
     found = _ATTRIBUTE.match(attributes)
     return "".join(found.groups("")) if found else attributes
 
 
 def runs_into_its_value(attributes: str) -> bool:
-    """`<parameter name="line"sort a > b`: the tag has lost its `>`, and found one in the value."""
+    """Returns whether a tag has lost its `>` and found one in the value, as in `<parameter name="line"sort a > b`."""
     found = _ATTRIBUTE.match(attributes)
     assert found
     unquoted_words = found[3] is not None and len(found[3].split()) > 1
@@ -34,7 +34,7 @@ def runs_into_its_value(attributes: str) -> bool:
 
 
 def _tag_name(marker: str) -> str:
-    """`parameter` of `</｜DSML｜ parameter>`, and `argument` of `<|close|>argument<|sep|>`."""
+    """Returns the name of a tag, such as `argument` for `<|close|>argument<|sep|>`."""
     words = _WORD.findall(marker.replace(NAME, "").replace("{word}", ""))
     words = [word for word in words if word not in ("name", "key", "tool", "open", "close", "sep")]
     return words[-1] if words else ""
@@ -57,18 +57,18 @@ class TagDoubts:
         self._opens = re.compile(rf"<(?!/|\|close)(?:[^<>\s]{{0,24}}[\W_] ?|\|open\|>)?(?:{value_tags})\b")
 
     def about_supplied(self, text: str) -> str | None:
-        """Why a value is in doubt whose opener or closer we supplied."""
+        """Returns why a value is in doubt whose opener or closer we supplied."""
         last = _LAST_CLOSER.search(text[-100:])
         if self._garbled.search(text) or (last and f"<{last[1]}" not in text):
             return "a value lacks one of its tags, and holds what may be that tag, misspelt"
         return None
 
     def about_any(self, text: str) -> str | None:
-        """Why any value is in doubt."""
+        """Returns why any value is in doubt."""
         return "a value holds a closing tag that it has not opened" if self.unopened_closer(text, 0)[0] else None
 
     def swallowed_keys(self, text: str) -> set[str]:
-        """`ls<arg_key>days</arg_key><arg_value>3`: keys that stand in a value as if its closer were missing."""
+        """Returns the keys that stand in a value as if its closer were missing: `ls<arg_key>days</arg_key>`."""
         keys = set()
         last_closer = max((at for at, _ in self._closers.all_in(text)), default=-1)
         for at, hit in self._keys.all_in(text):
@@ -80,7 +80,7 @@ class TagDoubts:
         return keys
 
     def unopened_closer(self, text: str, depth: int) -> tuple[bool, int]:
-        """Whether a value's closer stands like structure, with no tag open. Also how many are open after the text."""
+        """Returns whether a value's closer stands like structure with no tag open, and how many tags stay open."""
         checked = 0
         for at, hit in self._closers.all_in(text):
             depth += len(self._opens.findall(text, checked, at))
@@ -92,7 +92,7 @@ class TagDoubts:
         return False, depth + len(self._opens.findall(text, checked))
 
     def _structure_follows(self, text: str, at: int) -> bool:
-        """The line ends, or the next tag comes, whole or garbled: `</arg_value>days</arg_key>`."""
+        """Returns whether the line ends here, or the next tag comes, whole or garbled."""
         word = re.match(r"[ \t]*+[\w.-]*+", text[at : at + 64])
         return bool(_LINE_END.match(text, at) or (word and self._garbled.match(text, at + word.end())))
 

@@ -25,7 +25,7 @@ _MAX_INDENT = 32
 
 
 def attribute(hit: Hit, row: Dialect) -> str:
-    """The name in a tag, without its quotes and the attributes after it."""
+    """Returns the name in a tag, without its quotes and the attributes after it."""
     name = name_in(hit.name)
     return name.replace("&quot;", '"').replace("&amp;", "&") if row.entities else name
 
@@ -128,7 +128,7 @@ class TagReader:
         node.done = True
 
     def _call_ends(self) -> Reading[bool]:
-        """Skip whitespace, and say whether the call's closer follows, or an ending that stands in for it."""
+        """Skips whitespace, and returns whether the call's closer follows, or an ending that stands in for it."""
         cursor = self._cursor
         yield from cursor.spaces()
         if (yield from cursor.sees(self._own_closers)):
@@ -144,7 +144,7 @@ class TagReader:
         return self._cursor.text(self._cursor.at - _MAX_INDENT).rstrip(" \t").endswith("\n")
 
     def _only_closers_follow(self, closers: Markers) -> Reading[bool]:
-        """Whether the model's own ending or the next call comes after any closers."""
+        """Returns whether the model's own ending or the next call comes after any closers."""
         cursor = self._cursor
         if (yield from ends_reply(cursor, self._vocabulary, closers)):
             return not cursor.cut
@@ -165,7 +165,7 @@ class TagReader:
         return None
 
     def _text(self, key: str, node: String, unseen: set[str]) -> Reading[bool]:
-        """Read a value's text. False if its closer had to be supplied."""
+        """Reads a value's text. Returns False if its closer had to be supplied."""
         cursor = self._cursor
         frame = (yield from cursor.take(_NEWLINE)) if self._row.framed else None
         lines = _Lines(node)
@@ -197,7 +197,9 @@ class TagReader:
         return bool((yield from self._cursor.sees(self._openers))) or (yield from self._call_ends())
 
     def _stands_in_for_closer(self, hit: Hit, tail: str, node: String, unseen: set[str]) -> Reading[bool]:
-        """Whether the marker shows that the value's closer was left out: `Oslo⏎<parameter=days>`, `Oslo</function>`."""
+        """Returns whether the marker shows that the value's closer was left out: `Oslo⏎<parameter=days>`,
+        `Oslo</function>`.
+        """
         if hit.template in self._tags:
             starts_line = "\n" in tail or (self._row.framed and not node.parts)
             return starts_line and attribute(hit, self._row) in unseen
@@ -206,7 +208,7 @@ class TagReader:
         )
 
     def _value_opener(self, node: String) -> Reading[bool]:
-        """Consume what stands between a key and its value. False if the opener had to be supplied."""
+        """Consumes what stands between a key and its value. Returns False if the opener had to be supplied."""
         cursor = self._cursor
         row = self._row
         mark = self._cursor.at
@@ -241,7 +243,7 @@ class TagReader:
         raise UnreadableError("a CDATA section is never closed")
 
     def _nested(self, opener: Hit, schema: Schema, depth: int) -> Reading[Value]:
-        """A value whose keys are tags, as MiniMax-M3 writes it: `<days><item>1</item></days>`."""
+        """Reads a value whose keys are tags, as MiniMax-M3 writes it: `<days><item>1</item></days>`."""
         cursor = self._cursor
         key = opener.name
         if depth > MAX_DEPTH or key.startswith("/"):

@@ -14,7 +14,7 @@ MAX_DEPTH = 64
 
 
 class UnreadableError(Exception):
-    """The text has no single reading. The message says why, to the model and to the user."""
+    """The error for text that has no single reading. The message says why, to the model and to the user."""
 
 
 class Repairs(set[Repair]):
@@ -111,7 +111,7 @@ Value = Literal | String | Array | Object
 
 
 def same_value(one: Value, other: Value) -> bool:
-    """Whether two values that were read between tags are equal, however their text came in."""
+    """Returns whether two values that were read between tags are equal, however their text came in."""
     match one, other:
         case String(), String():
             return one is other or one.text == other.text

@@ -33,7 +33,10 @@ def literal(word: str) -> Literal | None:
 
 
 def skip_comment(cursor: Cursor) -> Reading[bool]:
-    """In `"x = "a"  # note"}` the rest of the line is no comment: it holds the call's own syntax."""
+    """Skips a comment, and returns whether there was one.
+
+    In `"x = "a"  # note"}` the rest of the line is no comment: it holds the call's own syntax.
+    """
     start = cursor.at
     if (yield from _comment(cursor)) and not _SYNTAX.search(cursor.text(start)):
         return True
@@ -57,7 +60,7 @@ def _comment(cursor: Cursor) -> Reading[bool]:
 
 
 def skip_comments_ahead(cursor: Cursor) -> Reading[None]:
-    """For a lookahead, which may cross only a few."""
+    """Skips comments during a lookahead, which may cross only a few."""
     for _ in range(_MAX_COMMENTS_AHEAD):
         if (yield from cursor.peek()) not in ("/", "#") or not (yield from skip_comment(cursor)):
             return

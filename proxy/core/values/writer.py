@@ -26,7 +26,7 @@ _TELLING = 32
 
 
 def escaped(text: str) -> str:
-    """The inside of a JSON string. Only half a surrogate pair, which UTF-8 cannot carry, becomes an escape."""
+    """Returns the inside of a JSON string. Only half a surrogate pair, which UTF-8 cannot carry, becomes an escape."""
     return _SURROGATE.sub(lambda half: f"\\u{ord(half[0]):04x}", _ENCODER.encode(text)[1:-1])
 
 
@@ -133,12 +133,12 @@ def _stays_a_string(value: String, schema: Schema) -> bool:
 
 
 def _may_spell(value: String) -> bool:
-    """False once the first characters show that the text spells no other type."""
+    """Returns False once the first characters show that the text spells no other type."""
     return bool(_MAY_SPELL.match("".join(part[:_TELLING] for part in value.parts[:_TELLING])[:_TELLING]))
 
 
 def _spelled(value: String, schema: Schema) -> Reading[Value | None]:
-    """The value of another type that the text spells exactly, if the schema takes that one."""
+    """Returns the value of another type that the text spells exactly, if the schema takes that one."""
     text = value.text.strip() if value.tagged else value.text
     if not value.tagged and (text != text.strip() or _fits(value, schema)):
         return None

@@ -1,0 +1,120 @@
+"""What one turn knows of its engine and its model, and the plan that follows from that for each attempt."""
+
+import asyncio
+from collections.abc import Callable, Set
+from dataclasses import dataclass, replace
+
+from proxy.engines.base import Engine
+from proxy.engines.detect import Detector
+from proxy.engines.probes import Facts
+from proxy.errors import BadRequestError
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask, Plan, for_request, make_plan
+from proxy.prompt.remedies import MEDIA_STEPS, Remedy
+from proxy.request.chat import ChatRequest
+from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
+from proxy.trace import Trace
+from proxy.upstream.http import Link
+
+OWN_MEDIA = "ends in a user message with content of type {kind}, which the model {verb} take. Send it as text."
+_MANY_TOOLS = 100
+
+
+@dataclass(frozen=True)
+class Overrides:
+    """Settings that overrule what probes find."""
+
+    reasoning_open: bool | None = None
+    write_tools: bool = False
+
+    def applied_to(self, profile: Profile) -> Profile:
+        if self.write_tools:
+            profile = replace(profile, tools_in_messages=True, constrains=True)
+        if self.reasoning_open is None:
+            return profile
+        opened = (profile.opened or "") if self.reasoning_open else None
+        block = profile.reasoning_block or (("<think>", "</think>") if self.reasoning_open else None)
+        return replace(profile, opened=opened, opened_is_known=True, reasoning_block=block)
+
+
+@dataclass(frozen=True)
+class Setup:
+    """The engine's recipe, the model's profile for this request, and the size of its context if that is known."""
+
+    engine: Engine
+    profile: Profile
+    window: int | None
+
+
+class Preparation:
+    """Finds out once what one turn must know of its engine, and makes the turn's plans from it."""
+
+    def __init__(self, detector: Detector, link: Link, overrides: Overrides, trace: Trace) -> None:
+        self._detector = detector
+        self._link = link
+        self._overrides = overrides
+        self._trace = trace
+        self._setup: Setup | None = None
+        self._may_recheck = True
+        self._with_notes: ChatRequest | None = None
+        """The request with notes in the place of the media that the model cannot take."""
+
+    async def setup(self, request: ChatRequest) -> Setup:
+        self._setup = self._setup or await self._look_up(request, recheck=False)
+        return self._setup
+
+    async def plan(self, ask: Ask, remedies: Set[Remedy]) -> Plan:
+        profile = (await self.setup(ask.request)).profile
+        if self._with_notes:
+            ask = replace(ask, request=self._with_notes)
+        if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
+            return await asyncio.to_thread(make_plan, ask, profile, frozenset(remedies))
+        return make_plan(ask, profile, remedies)
+
+    def trust(self) -> None:
+        """Notes that the engine has accepted a request, so that no later refusal puts the setup in doubt."""
+        self._may_recheck = False
+
+    async def has_changed(self, request: ChatRequest) -> bool:
+        """Probes again, once, and returns whether the engine has been restarted with other flags or another model."""
+        if not self._may_recheck:
+            return False
+        self._may_recheck = False
+        before = await self.setup(request)
+        self._setup = now = await self._look_up(request, recheck=True)
+        return (now.engine.name, now.profile) != (before.engine.name, before.profile)
+
+    def leave_out_more_media(self, request: ChatRequest) -> bool:
+        """Leaves out the next class of media, and returns False if there is none left to leave out."""
+        if not any(self._leave_out(unwanted, request) for unwanted in MEDIA_STEPS):
+            return False
+        self._setup = None  # without that media there may be a better route
+        return True
+
+    async def _look_up(self, request: ChatRequest, *, recheck: bool) -> Setup:
+        trace = self._trace
+        facts = Facts(self._detector.probes, self._link, recheck=recheck)
+        engine = await self._detector.engine(facts)
+        trace.known_model = trace.known_model or str(engine.listing(request.model).get("id", ""))
+        if request.media:
+            self._keep_only(await engine.media(facts, request), request)
+        profile = self._overrides.applied_to(await engine.profile(facts, self._with_notes or request))
+        setup = Setup(engine, for_request(profile, request), await engine.window(facts, request.model))
+        trace.engine = engine.name
+        trace.profile = setup.profile
+        trace.fallbacks += [note for note in facts.fallbacks if note not in trace.fallbacks]
+        return setup
+
+    def _keep_only(self, kinds: frozenset[str], request: ChatRequest) -> None:
+        if untaken := [kind for kind in own_kinds(request.messages) if kind not in kinds]:
+            raise BadRequestError("messages", OWN_MEDIA.format(kind=plain_word(untaken[0]), verb="cannot"))
+        self._leave_out(lambda kind, place: kind not in kinds, request)
+
+    def _leave_out(self, unwanted: Callable[[str, MediaPlace], bool], request: ChatRequest) -> bool:
+        """Puts notes in the place of the unwanted media, and returns whether there was any."""
+        omissions: list[str] = []
+        messages = without_media((self._with_notes or request).messages, unwanted, omissions)
+        if omissions:
+            self._with_notes = replace(request, messages=messages)
+            self._trace.omit(omissions)
+        return bool(omissions)
