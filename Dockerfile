@@ -5,7 +5,7 @@ COPY proxy proxy
 COPY toolmend toolmend
 COPY recordings recordings
 RUN python -m venv /opt/toolmend \
- && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt ".[redis]" \
+ && /opt/toolmend/bin/pip install --no-cache-dir -c constraints.txt ".[otel,redis]" \
  && /opt/toolmend/bin/pip uninstall --yes pip
 
 FROM python:3.12-slim

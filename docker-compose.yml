@@ -34,6 +34,7 @@ services:
       TOOLMEND_UPSTREAM: http://engine:8000
       TOOLMEND_API_KEY: ${TOOLMEND_API_KEY:-}
       TOOLMEND_STORE: ${TOOLMEND_STORE:-memory}
+      OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
     networks: [default, store]
     ports:
       - ${PUBLISH_ON:-127.0.0.1:8787}:8787

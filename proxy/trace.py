@@ -2,8 +2,10 @@
 
 from dataclasses import dataclass, field
 from enum import StrEnum
+from typing import Protocol
 
-from proxy.core.events import Call, Event, Hint, Json, Rejected, Span
+from proxy.core.events import Call, Event, Hint, Json, Rejected
+from proxy.core.reply import Reply
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 
@@ -60,23 +62,16 @@ class Exchange:
     """These two are those of the attempt that it answers."""
 
 
-@dataclass(frozen=True)
-class RawReply:
-    """One attempt's reply as the engine sent it, and what was read from it."""
+@dataclass
+class AttemptDetails:
+    """The parts of an attempt's record that hold words of the prompt or the reply."""
 
-    text: str
-    spans: list[Span]
-    parsed_reasoning: str
-    parsed_calls: list[tuple[str, str]]
-    finish: str | None
-
-
-@dataclass(frozen=True)
-class Sent:
-    """The response, byte for byte. It has no status if the client left before it began."""
-
-    status: int | None
-    body: bytes
+    reason: str
+    """What was wrong with the reply before it."""
+    additions: dict[str, str]
+    """What we added to the client's request, each part under a heading for people."""
+    exchange: Exchange | None = None
+    reply: Reply | None = None
 
 
 @dataclass
@@ -85,13 +80,18 @@ class AttemptRecord:
 
     cause: Cause
     step: Step
+    choice: int = 0
     profile: Profile | None = None
-    """None if the engine did not accept the request."""
+    """None until the engine has accepted the request."""
     prompt_tokens: int = 0
     completion_tokens: int = 0
+    finish: str | None = None
+    error: ProxyError | None = None
+    ended: int | None = None
+    """When its generation ended, in nanoseconds since the epoch."""
     used: list[str] = field(default_factory=list)
-    """For example `reasoning`, `content`, `2 calls`, or `the value of days in the call to tide_table`."""
-    reply: RawReply | None = None
+    """For example `reasoning`, `content`, `2 calls`, or `days of tide_table`."""
+    details: AttemptDetails | None = None
     """Kept only in a detailed trace."""
 
     @property
@@ -102,6 +102,19 @@ class AttemptRecord:
     def use(self, part: str) -> None:
         if part not in self.used:
             self.used.append(part)
+
+
+class Spans(Protocol):
+    """A turn's place in a distributed trace."""
+
+    trace_id: str
+    headers: dict[bytes, bytes]
+    """The headers that make the engine's own spans children of the current span."""
+
+    def begin_generation(self, attempts: list[AttemptRecord]) -> None:
+        """Makes a new span the current one. It is for one request to the engine, which may serve several choices."""
+
+    def end(self, trace: "Trace") -> None: ...
 
 
 @dataclass
@@ -115,7 +128,13 @@ class Trace:
     messages: list[Json] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
     """These two are in chat's form, whatever the API."""
-    sent: Sent | None = None
+    options: Json = field(default_factory=dict)
+    """The request's `tool_choice`, token limit and the like, in chat's form."""
+    sent: list[bytes] | None = None
+    """The response's body so far, byte for byte. It is kept only for the inspector."""
+    status: int | None = None
+    """The response's HTTP status. There is none if the client left before the response began."""
+    spans: Spans | None = None
     size: int = 0
     """Bytes of the request's body."""
     live: bool = False
@@ -171,8 +190,13 @@ class Trace:
         return [attempt for attempt in self.attempts if attempt.is_second]
 
     @property
-    def replies(self) -> list[RawReply]:
-        return [attempt.reply for attempt in self.attempts if attempt.reply]
+    def has_reply(self) -> bool:
+        return any(attempt.profile for attempt in self.attempts)
+
+    @property
+    def last_answer(self) -> Exchange | None:
+        """Returns the latest exchange that has answered or ended an attempt."""
+        return next((exchange for exchange in reversed(self.exchanges) if exchange.answers), None)
 
     @property
     def prompt_tokens(self) -> int:

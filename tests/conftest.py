@@ -8,6 +8,7 @@ from playwright.sync_api import sync_playwright
 
 from proxy.cli import read_options
 from tests.support.engines import Vllm
+from tests.support.inspector import INSPECTOR_KEY
 from tests.support.proxy import eventually, in_thread, serving
 
 settings.register_profile(
@@ -16,7 +17,7 @@ settings.register_profile(
 settings.load_profile("seeded")
 
 os.environ |= {"OPENAI_AGENTS_DISABLE_TRACING": "1", "LANGSMITH_TRACING": "false", "HF_HUB_DISABLE_TELEMETRY": "1"}
-for name in [name for name in os.environ if name.startswith("TOOLMEND_")]:
+for name in [name for name in os.environ if name.startswith(("TOOLMEND_", "OTEL_"))]:
     del os.environ[name]
 
 HOW_TO_GET = {
@@ -69,6 +70,15 @@ def browser(program):
         flags = ["--disable-background-networking", "--disable-component-update", "--disable-sync"]
         with playwright.chromium.launch(executable_path=program("chromium"), args=flags) as chromium:
             yield chromium
+
+
+@pytest.fixture
+def page(browser):
+    page = browser.new_page(http_credentials={"username": "", "password": INSPECTOR_KEY})
+    errors = []
+    page.on("pageerror", lambda error: errors.append(error))
+    yield page
+    assert errors == []
 
 
 @pytest.fixture

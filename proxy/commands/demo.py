@@ -15,7 +15,7 @@ from proxy.commands.display import harmless, show, show_choice
 from proxy.commands.serve import server_for
 from proxy.config.settings import Options, Port, ServeOptions
 from proxy.observe import log
-from proxy.observe.explanations import explain
+from proxy.observe.explanations import State, explain, notes_on, state_of
 from proxy.recording.format import RecordedCall, RecordedChoice, Recording, load
 from proxy.recording.replay import RecordedBody, replay
 from proxy.upstream.stream import Stream
@@ -106,6 +106,12 @@ def _run_all(url: str, recordings: dict[str, Recording], *, show_all: bool) -> i
     return len(recordings) - len(wrong)
 
 
+def _unmendable(recordings: dict[str, Recording]) -> int:
+    """Returns how many recordings are of a turn that fails whatever a proxy does."""
+    traces = (asyncio.run(replay(recording))[1] for recording in recordings.values())
+    return sum(state_of(notes_on(trace)) is State.FAILED for trace in traces)
+
+
 def run(options: DemoOptions) -> int:
     """Show the proxy at work on recorded replies. It needs no model."""
     log.configure("error", as_json=False)
@@ -115,7 +121,11 @@ def run(options: DemoOptions) -> int:
         service = Service(ServeOptions.model_validate({"upstream": engine, "port": port, "inspect": True}))
         with server_for(service).in_background() as url:
             right = _run_all(url, recordings, show_all=options.show_all)
-            print(f"\n{right} of {len(recordings)} replies arrived right, through the real proxy over HTTP.")
+            print(f"\n{right} of {len(recordings)} replies arrived as they should, through the real proxy over HTTP.")
+            print(
+                f"In {_unmendable(recordings)} of them nothing could be mended, as with a call that was cut off. "
+                "The inspector marks those as failed."
+            )
             if options.serve:
                 print(f"\nbase_url:  {url}/v1\ninspector: {url}/inspect")
                 print(f"The model's name picks a recording. Any other name gives {QUESTION}, a call to get_weather.")

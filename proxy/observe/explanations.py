@@ -66,9 +66,9 @@ _CAUSES = {
 _STEPS = {
     Step.ASK: "",
     Step.THINK: "the model first thought freely",
-    Step.BEGIN: "toolmend began it for the model",
+    Step.BEGIN: "toolmend wrote its start for the model",
     Step.CONTINUE: "the model went on from the last sound point of its reply",
-    Step.COMPLAIN: "the model was told so",
+    Step.COMPLAIN: "the model was told why",
     Step.CONSTRAIN: "the model was held to a JSON Schema",
 }
 _MOST_NAMED = 5
@@ -109,11 +109,12 @@ def notes_on(trace: Trace) -> list[Note]:
     content = "".join(text for choice in choices for text in choice.content)
     notes = [note for call in trace.calls for note in _on_call(call)]
     notes += _on_rejections(trace.rejections, content)
-    has_helped = any(attempt.used for attempt in trace.second_attempts)
+    helped_choices = {attempt.choice for attempt in trace.second_attempts if attempt.used}
     for attempt in trace.second_attempts:
+        has_helped = attempt.choice in helped_choices
         result = f"Used: {', '.join(attempt.used)}." if attempt.used else "No better reply came."
         notes.append(Note(State.MENDED if has_helped else State.FAILED, f"Asked again. {why(attempt)} {result}"))
-    failures = (e.failure for e in trace.exchanges if e.answers and e.failure and not trace.error)
+    failures = (attempt.error for attempt in trace.attempts if attempt.error and not trace.error)
     facts = [f"A later attempt failed: {failure.message}" for failure in failures]
     facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
     notes += [Note(State.OK, text) for text in facts + trace.fallbacks + trace.omissions + trace.notices]
@@ -147,7 +148,7 @@ def _on_rejections(rejections: list[Rejected], content: str) -> Iterator[Note]:
 
 def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
     if trace.error:
-        start = "The request was refused with" if trace.error.status < 500 and not trace.replies else "Error"
+        start = "The request was refused with" if trace.error.status < 500 and not trace.has_reply else "Error"
         yield f"{start} {trace.error.status}: {trace.error.message}"
         return
     if trace.client_left:

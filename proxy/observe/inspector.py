@@ -2,13 +2,15 @@
 
 import secrets
 from collections.abc import Iterator
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
+from functools import cached_property
+from operator import itemgetter
 
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.observe.explanations import Note, State, notes_on, state_of
-from proxy.observe.turn_view import view_of
+from proxy.observe.turn_view import request_view, view_of
 from proxy.recording.format import recording_of
 from proxy.trace import Trace
 from proxy.turn.policy import PolicyFor
@@ -18,8 +20,9 @@ MAX_BYTES = 64 << 20
 MAX_UNREAD = 20
 """Requests that were refused unread, as for a wrong key. Anyone can send them, so they must not push the rest out."""
 _TOO_LARGE = Note(State.OK, "This turn is too large to keep. Use --record.")
-_SEARCHED = ("id", "model", "outcome", "notes", "received", "attempts", "messages", "body")
-_NOT_TEXT = ("kind", "state", "role", "used", "finish")
+_SEARCHED = ("id", "trace_id", "ids", "model", "outcome", "notes", "received", "attempts", "messages", "tools", "body")
+_NOT_TEXT = ("kind", "state", "role", "used", "ending", "title")
+_RUNNING = "running"
 
 
 @dataclass(frozen=True)
@@ -53,55 +56,96 @@ def _texts(value: object) -> Iterator[str]:
         yield value[1]
 
 
-class Inspector:
-    """The recent turns, by key.
+def _words(detail: Json) -> bytes:
+    return _folded("\n".join(_texts([detail.get(name) for name in _SEARCHED])))
 
-    A turn's key is random, so that after a restart an old address leads to no other turn.
-    """
+
+def _is_small(trace: Trace) -> bool:
+    return trace.size + sum(map(len, trace.sent or ())) < MAX_BYTES // 2
+
+
+@dataclass
+class _Begun:
+    """A turn with its key and its start. The key is random, so that after a restart an old address leads nowhere."""
+
+    trace: Trace
+    key: str = field(default_factory=lambda: secrets.token_hex(8))
+    time: datetime = field(default_factory=lambda: datetime.now(UTC))
+
+    def summary(self, state: str) -> Json:
+        trace = self.trace
+        return {
+            "key": self.key,
+            "id": trace.id,
+            "trace_id": trace.spans and trace.spans.trace_id,
+            "time": self.time.isoformat(timespec="microseconds"),
+            "api": trace.api,
+            "engine": ", ".join(filter(None, [trace.engine, trace.route])),
+            "model": (trace.model or "")[:100],
+            "outcome": "in progress" if state == _RUNNING else trace.outcome,
+            "calls": [call.name[:100] for call in trace.calls[:10]],
+            "state": state,
+        }
+
+    @cached_property
+    def request_words(self) -> bytes:
+        return _words(self.summary(_RUNNING) | (request_view(self.trace) if _is_small(self.trace) else {}))
+
+    def detail_so_far(self) -> bytes:
+        seconds = (datetime.now(UTC) - self.time).total_seconds()
+        note = Note(State.OK, f"This turn has been in progress for {seconds:.0f} s.")
+        view = view_of(self.trace) if _is_small(self.trace) else {}
+        return jsonio.dumps(self.summary(_RUNNING) | view | {"notes": [asdict(note)], "has_recording": False})
+
+
+class Inspector:
+    """The turns that are in progress, and the latest of those that have ended. A turn keeps its key when it ends."""
 
     def __init__(self, policy_for: PolicyFor) -> None:
         self.turns: dict[str, Kept] = {}
+        self._running: dict[int, _Begun] = {}
         self._policy_for = policy_for
         self._size = 0
 
     def search(self, query: str) -> list[Json]:
-        """Returns the turns that have every word, newest first."""
+        """Returns the turns that have every word, the one that began last first."""
         wanted = _folded(query).split()
-        return [turn.summary for turn in reversed(self.turns.values()) if all(word in turn.words for word in wanted)]
+        found = [turn.summary for turn in self.turns.values() if all(word in turn.words for word in wanted)]
+        running = (turn for turn in self._running.values() if all(word in turn.request_words for word in wanted))
+        return sorted([*found, *(turn.summary(_RUNNING) for turn in running)], key=itemgetter("time"), reverse=True)
+
+    def detail(self, key: str) -> bytes | None:
+        if key in self.turns:
+            return self.turns[key].detail
+        return next((turn.detail_so_far() for turn in self._running.values() if turn.key == key), None)
+
+    def begin(self, trace: Trace) -> None:
+        """Lists a turn whose request has been read."""
+        if trace.sent is not None:
+            self._running[id(trace)] = _Begun(trace)
 
     def __call__(self, trace: Trace) -> None:
         if trace.sent is None:
             return
-        key = secrets.token_hex(8)
-        self.turns[key] = self._kept(key, trace)
-        self._size += self.turns[key].size
+        begun = self._running.pop(id(trace), None) or _Begun(trace)
+        self.turns[begun.key] = self._kept(begun)
+        self._size += self.turns[begun.key].size
         unread = [key for key, turn in self.turns.items() if turn.is_unread]
         if len(unread) > MAX_UNREAD:
             self._size -= self.turns.pop(unread[0]).size
         while len(self.turns) > MAX_TURNS or self._size > MAX_BYTES:
             self._size -= self.turns.pop(next(iter(self.turns))).size
 
-    def _kept(self, key: str, trace: Trace) -> Kept:
-        assert trace.sent
+    def _kept(self, begun: _Begun) -> Kept:
+        trace = begun.trace
         notes = notes_on(trace)
-        summary = {
-            "key": key,
-            "id": trace.id,
-            "time": datetime.now(UTC).isoformat(timespec="seconds"),
-            "api": trace.api,
-            "engine": ", ".join(filter(None, [trace.engine, trace.route])),
-            "model": (trace.model or "")[:100],
-            "outcome": trace.outcome,
-            "calls": [call.name[:100] for call in trace.calls[:10]],
-            "state": state_of(notes),
-        }
+        summary = begun.summary(state_of(notes))
 
         def kept(view: Json, notes: list[Note], recording: bytes) -> Kept:
             detail = summary | view | {"notes": list(map(asdict, notes)), "has_recording": bool(recording)}
-            words = _folded("\n".join(_texts([detail.get(name) for name in _SEARCHED])))
-            return Kept(summary, jsonio.dumps(detail), recording, words, is_unread=trace.body is None)
+            return Kept(summary, jsonio.dumps(detail), recording, _words(detail), is_unread=trace.body is None)
 
-        if trace.size + len(trace.sent.body) < MAX_BYTES // 2:
+        if _is_small(trace):
             recording = b"" if trace.body is None else recording_of(trace, self._policy_for(trace.model)).encode()
             whole = kept(view_of(trace), notes, recording)
             if whole.size < MAX_BYTES // 2:

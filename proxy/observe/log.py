@@ -132,8 +132,10 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
     level = logging.WARNING if trace.error or warnings or unread else logging.INFO
     if not logger.isEnabledFor(level):
         return
+    has_more_attempts_than_choices = len(trace.attempts) > len({attempt.choice for attempt in trace.attempts})
     fields = {
         "id": trace.id,
+        "trace_id": trace.spans and trace.spans.trace_id,
         "api": trace.api,
         "model": trace.model and trace.model[:100],
         "engine": trace.engine,
@@ -147,7 +149,7 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "rejected": sorted({str(rejected.reason) for rejected in trace.rejections}),
         "off_schema": sum(call.problem is not None for call in trace.calls),
         "reasks": len(trace.second_attempts),
-        "attempts": [_attempt(attempt) for attempt in trace.attempts] if len(trace.attempts) > 1 else None,
+        "attempts": [_attempt(attempt) for attempt in trace.attempts] if has_more_attempts_than_choices else None,
         "stalls": trace.stalls,
         "remedies": trace.remedies,
         "fallbacks": trace.fallbacks,

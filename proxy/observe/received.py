@@ -22,6 +22,7 @@ class Part:
 
     kind: str
     label: str
+    choice: int = 0
     pieces: list[str] = field(default_factory=list)
 
     @property
@@ -36,7 +37,7 @@ class _Reader:
         self.parts: dict[object, Part] = {}
 
     def _add(self, key: object, kind: str, label: str, text: object = "") -> None:
-        part = self.parts.setdefault(key, Part(kind, label))
+        part = self.parts.setdefault(key, Part(kind, label, key[0] if isinstance(key, tuple) else 0))
         part.pieces.append(text if isinstance(text, str) else jsonio.text(text))
 
     def error(self, error: Json) -> None:
@@ -104,4 +105,4 @@ def parts_of(api: str, body: bytes) -> list[Part]:
             reader.error(event["error"])
         else:
             read(event)
-    return list(reader.parts.values())
+    return sorted(reader.parts.values(), key=lambda part: (part.kind == "error", part.choice))

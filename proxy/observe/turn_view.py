@@ -1,51 +1,103 @@
-"""One finished turn, in the form that the inspector's page shows."""
+"""One turn, finished or not, in the form that the inspector's page shows."""
+
+import json
+import re
+from collections import Counter
 
 from proxy import jsonio
-from proxy.core.events import Call, Json
+from proxy.core.events import Call, Json, Span
+from proxy.core.reply import Reply
 from proxy.observe.explanations import why
 from proxy.observe.received import parts_of
-from proxy.trace import AttemptRecord, Exchange, RawReply, Trace
+from proxy.trace import AttemptRecord, Exchange, Trace
 
 # From the weakest to the strongest, where spans overlap.
 _KINDS = ("content", "reasoning", "markup", "rejected", "unsent", "call", "broken", "ours")
+_ID = re.compile(rb'"(?:id|call_id)":"([a-z]+[_-][0-9a-f]{24})"')
+_MOST_IDS = 100
 
 
 def view_of(trace: Trace) -> Json:
-    assert trace.sent
-    parts = parts_of(trace.api, trace.sent.body)
+    body = b"".join(trace.sent or ())
+    parts = parts_of(trace.api, body)
     received = [part for part in parts if part.kind == "call"]
     calls = [event for event in trace.events if isinstance(event, Call)][: len(received)]
     # A call that went out live may have been left unfinished.
     problems = [call.problem for call in calls] + ["it was not finished"] * (len(received) - len(calls))
     problem_of = dict(zip(map(id, received), problems, strict=True))
+    titles = _titles(trace.attempts)
+    sent = set(map(id, calls))
     return {
-        "status": trace.sent.status,
+        "status": trace.status,
+        "ids": [found.decode() for found in dict.fromkeys(_ID.findall(body))][:_MOST_IDS],
         "received": [
-            {"kind": p.kind, "label": p.label, "text": p.text, "problem": problem_of.get(id(p))} for p in parts
+            {"kind": p.kind, "label": p.label, "text": p.text, "choice": p.choice, "problem": problem_of.get(id(p))}
+            for p in parts
         ],
-        "attempts": [_attempt(one, one.reply, set(map(id, calls))) for one in trace.attempts if one.reply],
-        "messages": list(map(_message, trace.messages)),
-        "tools": [{"name": tool["function"]["name"], "text": jsonio.text(tool["function"])} for tool in trace.tools],
-        "prompts": [prompt for exchange in trace.exchanges if (prompt := _prompt(exchange))],
+        "attempts": [_attempt(one, title, sent) for one, title in zip(trace.attempts, titles, strict=True)],
+        "prompts": [_prompt(one, title) for one, title in zip(trace.attempts, titles, strict=True)],
         "body": jsonio.text(trace.body) if trace.body is not None and not trace.messages else "",
+        **request_view(trace),
     }
 
 
-def _attempt(attempt: AttemptRecord, reply: RawReply, sent: set[int]) -> Json:
+def request_view(trace: Trace) -> Json:
+    """Returns the parts of the view that are known before the first attempt."""
+    names = {call["id"]: call["function"]["name"] for one in trace.messages for call in one.get("tool_calls", ())}
+    options = {"max_tokens": "not set", "response_format": "not set"} | trace.options if trace.options else {}
     return {
-        "why": why(attempt),
-        "used": attempt.used,
-        "finish": reply.finish,
-        "parsed_reasoning": reply.parsed_reasoning,
-        "stretches": _stretches(reply, sent),
-        "parsed_calls": [{"name": name, "text": text} for name, text in reply.parsed_calls],
+        "options": [{"name": name, "text": _indented(value)} for name, value in options.items()],
+        "messages": [_message(message, names) for message in trace.messages],
+        "tools": [{"name": tool["function"]["name"], "text": _indented(tool["function"])} for tool in trace.tools],
     }
 
 
-def _stretches(reply: RawReply, sent: set[int]) -> list[tuple[str, str]]:
+def _indented(value: object) -> str:
+    return value if isinstance(value, str) else json.dumps(value, ensure_ascii=False, indent=2)
+
+
+def _titles(attempts: list[AttemptRecord]) -> list[str]:
+    """Returns what each attempt is called. The choices of `n` are not attempts, so each is counted for itself."""
+    totals = Counter(attempt.choice for attempt in attempts)
+    seen: Counter[int] = Counter()
+    titles = []
+    for attempt in attempts:
+        seen[attempt.choice] += 1
+        choice = f"choice {attempt.choice + 1}" if len(totals) > 1 else ""
+        number = f"attempt {seen[attempt.choice]}" if totals[attempt.choice] > 1 else ""
+        titles.append((", ".join(filter(None, (choice, number))) or "reply").capitalize())
+    return titles
+
+
+def _attempt(attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
+    assert attempt.details
+    reply = attempt.details.reply
+    return {
+        "title": title,
+        "why": why(attempt),
+        "reason": attempt.details.reason,
+        "additions": [{"name": name, "text": text} for name, text in attempt.details.additions.items()],
+        "used": attempt.used,
+        "ending": _ending(attempt),
+        "error": attempt.error and attempt.error.message,
+        "parsed_reasoning": "".join(reply.parsed_reasoning) if reply else "",
+        "stretches": _stretches(reply, sent) if reply else [],
+        "parsed_calls": [{"name": name, "text": text} for name, text in (reply.parsed_calls if reply else ())],
+    }
+
+
+def _ending(attempt: AttemptRecord) -> str:
+    """Returns the engine's finish reason, or else `waiting`, `writing`, `refused` or `broken`."""
+    if attempt.ended is None:
+        return "writing" if attempt.profile else "waiting"
+    return attempt.finish or ("broken" if attempt.profile else "refused")
+
+
+def _stretches(reply: Reply, sent: set[int]) -> list[tuple[str, str]]:
     """Returns the whole raw reply as stretches of one kind each. A span inside another shows through it."""
+    text = reply.raw
     edges = []
-    for span in reply.spans:
+    for span in (*reply.found.spans, Span("ours", 0, len(reply.our_start))):
         kind = span.kind
         if span.call:
             kind = "broken" if span.call.problem else "call" if id(span.call) in sent else "unsent"
@@ -53,24 +105,42 @@ def _stretches(reply: RawReply, sent: set[int]) -> list[tuple[str, str]]:
     depths = dict.fromkeys(_KINDS, 0) | {"content": 1}
     stretches = []
     start = 0
-    for at, step, kind in (*sorted(edges), (len(reply.text), 0, "content")):
+    for at, step, kind in (*sorted(edges), (len(text), 0, "content")):
         if at > start:
-            stretches.append((next(k for k in reversed(_KINDS) if depths[k] > 0), reply.text[start:at]))
+            stretches.append((next(k for k in reversed(_KINDS) if depths[k] > 0), text[start:at]))
             start = at
         depths[kind] += step
     return stretches
 
 
-def _message(message: Json) -> Json:
+def _message(message: Json, names: dict[str, str]) -> Json:
     content = message["content"]
     texts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
-    functions = [call["function"] for call in message.get("tool_calls", ())]
-    calls = [f"{function['name']} {function['arguments']}" for function in functions]
-    return {"role": message["role"], "text": "\n".join(map(str, filter(None, texts + calls)))}
+    answered = message.get("tool_call_id") if message["role"] == "tool" else None
+    return {
+        "role": message["role"],
+        "answers": answered and f"{names.get(answered, 'an unknown call')} ({answered})",
+        "reasoning": message.get("reasoning", ""),
+        "text": "\n".join(map(str, filter(None, texts))),
+        "calls": [
+            {"name": f"{call['function']['name']} ({call['id']})", "text": call["function"]["arguments"]}
+            for call in message.get("tool_calls", ())
+        ],
+    }
 
 
-def _prompt(exchange: Exchange) -> str | None:
-    """Returns an exchange's prompt, as we sent it or the engine echoed it. Token ids are not turned back into text."""
-    prompt = exchange.echoed_prompt or (exchange.request or {}).get("prompt")
-    text = prompt.get("prompt_string") if isinstance(prompt, dict) else prompt
-    return text if exchange.answers and isinstance(text, str) else None
+def _prompt(attempt: AttemptRecord, title: str) -> Json:
+    """Returns an attempt's prompt, or why it is not known."""
+    exchange = attempt.details and attempt.details.exchange
+    if exchange and (text := _prompt_in(exchange)):
+        return {"title": title, "text": text}
+    if attempt.profile:
+        return {"title": title, "absent": "On this route toolmend does not see the prompt as text."}
+    return {"title": title, "absent": "The engine has not accepted this request, so its prompt is not known."}
+
+
+def _prompt_in(exchange: Exchange) -> str | None:
+    """Returns the prompt as we sent it, or else as the engine echoed it. Token ids are not turned back into text."""
+    sent = (exchange.request or {}).get("prompt")
+    text = sent.get("prompt_string") if isinstance(sent, dict) else sent
+    return text if isinstance(text, str) else exchange.echoed_prompt

@@ -36,10 +36,14 @@ class Ask:
 
     request: ChatRequest
     n: int = 1
+    choice: int = 0
+    """The index of its choice, or of the first of its `n` choices."""
     options: Json = field(default_factory=dict)
     """These replace the request's own."""
     cause: Cause = Cause.REQUEST
     step: Step = Step.ASK
+    reason: str = ""
+    """What was wrong with the reply before. It is for the inspector, and the model hears only `complaints`."""
     complaints: tuple[Complaint, ...] = ()
     """Earlier replies of this turn, each with what we say to it."""
     reasoning: str | None = None
@@ -56,6 +60,18 @@ class Ask:
     def answer_only(self) -> bool:
         """Returns whether the reply must be an answer in the client's `response_format`, although there are tools."""
         return self.cause is Cause.FORMAT
+
+    @property
+    def additions(self) -> dict[str, str]:
+        """Returns what it adds to the client's request, each part under a heading for people."""
+        schema = self.constraint.schema() if self.constraint else self.answer_only and self.request.answer_schema
+        parts = {
+            "What the model was told": "\n\n".join(complaint.reason for complaint in self.complaints),
+            "Reasoning that was given as finished": self.reasoning,
+            "The start of the reply": self.opening and self.opening.text,
+            "The JSON Schema that was asked for": schema and jsonio.text(schema),
+        }
+        return {heading: str(text) for heading, text in parts.items() if text}
 
 
 @dataclass(frozen=True)

@@ -45,8 +45,9 @@ def _recipe(recipe: RecordedProfile) -> RecordedProfile:
 def _body(request: ChatRequest, replayed: Trace) -> Json:
     # Markup that the model copied from a result is part of the reply, and the reading depends on it.
     copied = any(rejected.reason is Reason.COPIED for rejected in replayed.rejections)
-    spans = ((reply.text, span) for reply in replayed.replies for span in reply.spans if span.kind == "rejected")
-    markup = [text[span.start : span.end].strip() for text, span in spans] if copied else []
+    replies = (one.details.reply for one in replayed.attempts if one.details and one.details.reply)
+    spans = ((reply.cursor, span) for reply in replies for span in reply.found.spans if span.kind == "rejected")
+    markup = [cursor.text(span.start, span.end).strip() for cursor, span in spans] if copied else []
     results = [{"role": "tool", "content": text} for text in markup]
     tools = [
         {"type": "function", "function": {"name": tool.name, "parameters": tool.parameters, "strict": tool.strict}}

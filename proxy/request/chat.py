@@ -15,6 +15,10 @@ _GRAMMARS = (
     *("guided_json", "guided_regex", "guided_choice", "guided_grammar"),
 )
 _GRAMMAR_FORMATS = ("structural_tag", "regex_schema")
+_MAIN_OPTIONS = (
+    *("max_tokens", "response_format", "stop", "reasoning_effort"),
+    *("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"),
+)
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -42,6 +46,18 @@ class ChatRequest:
     @property
     def model(self) -> str | None:
         return self.options.get("model")
+
+    @property
+    def main_options(self) -> Json:
+        """Returns the options that shape a reply and that were set, for the inspector and for traces."""
+        main = {
+            "tool_choice": self.choice or ("auto" if self.tools.by_name else None),
+            "parallel_tool_calls": self.parallel,
+            "stream": self.stream,
+            "n": self.n if self.n > 1 else None,
+            **{name: self.options.get(name) for name in _MAIN_OPTIONS},
+        }
+        return {name: value for name, value in main.items() if value is not None}
 
     @property
     def has_tools_and_format(self) -> bool:

@@ -30,13 +30,14 @@ class AnswerFormat:
             await self._emit([Text(answer)])
             return first
         first.close()
-        if first.reply.cut or await self._fits(first):
+        problem = None if first.reply.cut else await self._problem(first)
+        if problem is None:
             return await self._send(first)
         if self._ladder.is_out_of_tokens:
             await self._send(first)
             return None
-        second = await self._rewrite(first)
-        if second and (second.reply.finish != "stop" or await self._fits(second)):
+        second = await self._rewrite(first, problem)
+        if second and (second.reply.finish != "stop" or not await self._problem(second)):
             return await self._send(second)
         if second and self._request.format_is_strict:
             raise ProxyError(502, "The answer does not fit the strict response_format.", "invalid_answer")
@@ -57,12 +58,15 @@ class AnswerFormat:
         self._trace.fallbacks.append("The model wrote its answer as a call named after response_format.")
         return call.arguments
 
-    async def _rewrite(self, first: Attempt) -> Attempt | None:
+    async def _rewrite(self, first: Attempt, problem: str) -> Attempt | None:
         """Returns an answer that was written again under the format.
 
         An engine alone would have kept to the format or failed, so a passing error must reach the client.
         """
-        ask = Ask(self._request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reasoning=first.reply.reasoning)
+        reason = f"The check said: {problem}."
+        ask = Ask(
+            self._request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reason=reason, reasoning=first.reply.reasoning
+        )
         try:
             second = await self._ladder.demand(ask, _discard, EVERYTHING)
         except StepError:
@@ -74,8 +78,8 @@ class AnswerFormat:
         second.close()
         return second
 
-    async def _fits(self, attempt: Attempt) -> bool:
-        return not await self._ladder.checker.problem(attempt.reply.content, Schema(self._request.answer_schema))
+    async def _problem(self, attempt: Attempt) -> str | None:
+        return await self._ladder.checker.problem(attempt.reply.content, Schema(self._request.answer_schema))
 
     async def _send(self, attempt: Attempt) -> Attempt:
         await self._emit(attempt.release_words())

@@ -1,6 +1,6 @@
 """One attempt of one choice: its reply, and the events of it that have not gone out yet."""
 
-from proxy.core.events import Event, Logprobs, Outcome, Reasoning, Text
+from proxy.core.events import Call, Event, Logprobs, Outcome, Reasoning, Started, Text
 from proxy.core.reader import Reader
 from proxy.core.reply import Reply
 from proxy.prompt.own_words import Complaint, Opening
@@ -23,6 +23,8 @@ class Attempt:
         self.record = record
         self.tokens = 0
         """What it has taken of the token limit. It is an estimate if the engine did not count this reply alone."""
+        self.has_unfinished_call = False
+        """The start of a call has gone out live, and its end has not."""
         self._held_kinds = held
         self._held: list[Event] = []
         self._logprobs: list[tuple[int, Logprobs]] = []
@@ -44,6 +46,8 @@ class Attempt:
     def start_over(self, reader: Reader) -> None:
         """Takes another reading of the same tokens, while everything is held."""
         self.reader = reader
+        if self.record.details:
+            self.record.details.reply = reader.reply
         self._held = [*(event for event in self._held if isinstance(event, Logprobs)), *reader.take()]
 
     def release(self) -> list[Event]:
@@ -83,6 +87,8 @@ class Attempt:
         for event in events:
             if isinstance(event, Text | Reasoning):
                 self.record.use("content" if isinstance(event, Text) else "reasoning")
+            elif isinstance(event, Started | Call):
+                self.has_unfinished_call = isinstance(event, Started)
         return events
 
     @property

@@ -6,7 +6,7 @@ from itertools import compress
 from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected, Span
+from proxy.core.events import Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected
 from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
@@ -17,7 +17,7 @@ from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
-from proxy.trace import AttemptRecord, Cause, RawReply, Step, Trace
+from proxy.trace import AttemptDetails, AttemptRecord, Cause, Step, Trace
 from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
 from proxy.turn.checker import Checker
 from proxy.turn.ending import HINTS
@@ -89,10 +89,8 @@ class Attempts:
             reply = attempt.reply
             if count := sum(id(call) in sent for call in reply.calls):
                 attempt.record.use("1 call" if count == 1 else f"{count} calls")
-            if trace.detailed:
-                parsed_reasoning = "".join(reply.parsed_reasoning)
-                spans = [*reply.found.spans, Span("ours", 0, len(reply.our_start))]
-                attempt.record.reply = RawReply(reply.raw, spans, parsed_reasoning, reply.parsed_calls, reply.finish)
+            if attempt.has_unfinished_call:
+                attempt.record.use("the start of a call, which broke off")
 
     async def profile(self, request: ChatRequest) -> Profile:
         """Returns what is known now. A refusal may have changed it since the last attempt."""
@@ -100,22 +98,26 @@ class Attempts:
 
     async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING) -> list[Attempt]:
         """Returns an attempt for each of `ask.n` choices. Events that are not `held` go to `emit` as they come."""
+        records = self._new_records(ask)
         try:
             stream, profile = await self._source.ask(ask)
         except StepError:
+            self._end_records(records, None)
+            del self._trace.attempts[-len(records) :]
             raise
-        except ProxyError:
-            self._trace.attempts.append(AttemptRecord(ask.cause, ask.step))
+        except ProxyError as error:
+            self._end_records(records, error)
             raise
         attempts: list[Attempt] = []
         try:
-            attempts = self._begin(ask, stream, profile, held)
+            attempts = self._begin(ask, records, stream, profile, held)
             await self._follow(stream, attempts, emit)
             _check_room(attempts, stream)
             if held is EVERYTHING:
                 await self._read_afresh(attempts[0])
         except ProxyError as error:
             self._source.failed(error)
+            self._end_records(records, error)
             raise
         finally:
             for attempt in attempts:
@@ -127,7 +129,28 @@ class Attempts:
         self._source.finished(ask, stream, empty=empty, cut=cut)
         return attempts
 
-    def _begin(self, ask: Ask, stream: Stream, profile: Profile, held: Held) -> list[Attempt]:
+    def _new_records(self, ask: Ask) -> list[AttemptRecord]:
+        """Returns a record for each choice. They are in the trace from now on, since a hang is when one looks."""
+        trace = self._trace
+        records = [AttemptRecord(ask.cause, ask.step, ask.choice + at) for at in range(ask.n)]
+        additions = ask.additions if trace.detailed else {}
+        for record in records:
+            record.details = AttemptDetails(ask.reason, additions) if trace.detailed else None
+        trace.attempts += records
+        if trace.spans:
+            trace.spans.begin_generation(records)
+        return records
+
+    def _end_records(self, records: list[AttemptRecord], error: ProxyError | None) -> None:
+        for record in records:
+            record.error = error and error.copy()
+            record.ended = time.time_ns()
+            if record.details and not record.details.exchange:
+                record.details.exchange = self._trace.last_answer
+
+    def _begin(
+        self, ask: Ask, records: list[AttemptRecord], stream: Stream, profile: Profile, held: Held
+    ) -> list[Attempt]:
         opening = ask.opening
         rules = rules_for(
             ask,
@@ -138,11 +161,15 @@ class Attempts:
             check=self.checker.check,
         )
         attempts = []
-        for _ in range(ask.n):
+        for record in records:
             reader = Reader(rules, opening.opened if opening else stream.opened)
             if opening and opening.text.strip():
                 reader.begin_with(opening.text)
-            attempts.append(Attempt(ask, reader, AttemptRecord(ask.cause, ask.step, profile), held))
+            record.profile = profile
+            if record.details:
+                record.details.reply = reader.reply
+                record.details.exchange = self._trace.last_answer
+            attempts.append(Attempt(ask, reader, record, held))
         return attempts
 
     async def _read_afresh(self, attempt: Attempt) -> None:
@@ -223,7 +250,8 @@ class Attempts:
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
             self._made.append(attempt)
-            trace.attempts.append(attempt.record)
+            attempt.record.finish = attempt.reply.finish
+            attempt.record.ended = time.time_ns()
             trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
             if not attempt.record.is_second:
                 trace.hints |= attempt.reply.found.hints

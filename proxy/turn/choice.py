@@ -45,10 +45,9 @@ class ChoiceRun:
         ladder = self._ladder
         if request.forced:
             await self._settle(await ForcedCall(ladder, self._trace, self._emit).get())
-        elif forbids_calls(request) and ladder.reask:
-            watch = CallWatch(
-                rules_for(Ask(request), self._policy, await ladder.profile(), live=False), ladder, self._emit
-            )
+        elif forbids_calls(request):
+            rules = rules_for(Ask(request), self._policy, await ladder.profile(), live=False)
+            watch = CallWatch(rules, ladder, self._trace, self._emit)
             self._last = await watch.settle(await ladder.demand(Ask(request), watch.emit))
         else:
             await self._settle(await ladder.demand(Ask(request), self._emit, self._held))

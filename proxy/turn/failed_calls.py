@@ -56,7 +56,8 @@ class FailedCalls:
             return
         opening = first.opening(found.cut.offset)
         reasoning = first.finished_reasoning
-        ask = replace(first.ask, cause=Cause.UNKNOWN_TOOL, step=Step.CONTINUE, reasoning=reasoning, opening=opening)
+        ask = replace(first.ask, cause=Cause.UNKNOWN_TOOL, reason=_reasons([found.call]))
+        ask = replace(ask, step=Step.CONTINUE, reasoning=reasoning, opening=opening)
 
         async def use(second: Attempt) -> bool | None:
             calls = [outcome for outcome in new_outcomes(second.reply)[:1] if isinstance(outcome, Call)]
@@ -82,7 +83,9 @@ class FailedCalls:
         failed = self._failed
         reason = f"{_reasons(failed)} You must reply with a call to one of these tools: {self._names}.".strip()
         complaints = (*self._first.ask.complaints, self._first.complaint(reason))
-        ask = replace(under_constraint(self._request), step=Step.COMPLAIN, complaints=complaints)
+        ask = replace(
+            under_constraint(self._request), step=Step.COMPLAIN, reason=_reasons(failed), complaints=complaints
+        )
 
         async def use(second: Attempt) -> Attempt | None:
             calls = second.reply.calls
@@ -109,7 +112,9 @@ class FailedCalls:
             advice = "Answer in words."
         stand = " Your other calls stand." if self._reply.calls else ""
         complaints = (*self._first.ask.complaints, self._first.complaint(f"{_reasons(failed)}{stand} {advice}"))
-        ask = Ask(self._request, cause=Cause.UNKNOWN_TOOL, step=Step.COMPLAIN, complaints=complaints)
+        ask = Ask(
+            self._request, cause=Cause.UNKNOWN_TOOL, step=Step.COMPLAIN, reason=_reasons(failed), complaints=complaints
+        )
         second = await self._ladder.climb([ask], partial(self._use, may_call_any=may_call_any))
         return None if second is self._first else second
 

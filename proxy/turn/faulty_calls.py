@@ -67,7 +67,8 @@ class CallMender:
 
     def _steps(self, fault: Fault, profile: Profile) -> Iterator[Ask]:
         first = self._first
-        ask = replace(first.ask, cause=Cause.FAULTY_CALL, reasoning=first.finished_reasoning, constraint=None)
+        ask = replace(first.ask, cause=Cause.FAULTY_CALL, reason=fault.reason)
+        ask = replace(ask, reasoning=first.finished_reasoning, constraint=None)
         if profile.constrains:
             # A value that was sampled by bad luck is best replaced by the likeliest one.
             ask = replace(ask, options=ask.options | {"temperature": 0})

@@ -1,7 +1,7 @@
-"""A reply that is nothing but a call, although `tool_choice` is `none`. It is asked for again in words.
+"""A reply with a call although `tool_choice` is `none`. If it is nothing but the call, it is asked for again in words.
 
 Such a request is read without tools, so that its text stays untouched. A second reading, with the tools, only says
-for how long that text must wait.
+for how long that text must wait, and whether the operator must hear of it.
 """
 
 from dataclasses import replace
@@ -13,7 +13,7 @@ from proxy.core.reply import Reply
 from proxy.core.rules import Rules
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
-from proxy.trace import Cause, Step
+from proxy.trace import Cause, Step, Trace
 from proxy.turn.attempt import WORDS, Attempt
 from proxy.turn.attempts import Emit
 from proxy.turn.ladder import Ladder
@@ -33,11 +33,12 @@ def forbids_calls(request: ChatRequest) -> bool:
 class CallWatch:
     """Passes one reply's events on, but holds its content while that could be nothing but call markup."""
 
-    def __init__(self, rules: Rules, ladder: Ladder, emit: Emit) -> None:
+    def __init__(self, rules: Rules, ladder: Ladder, trace: Trace, emit: Emit) -> None:
         tools = rules.judge.tools
         self._rules = replace(rules, judge=replace(rules.judge, tools=tools.only(tools.by_name)))
         self._reader = Reader(self._rules)
         self._ladder = ladder
+        self._trace = trace
         self._emit = emit
         self._held: list[Event] = []
 
@@ -46,13 +47,12 @@ class CallWatch:
         return self._reader.reply.outbox.content_size > 0
 
     async def emit(self, events: list[Event]) -> None:
-        if not self._has_words:
-            words = [event for event in events if isinstance(event, WORDS)]
-            self._held += words
+        await self._read(self._reader, Delta("".join(event.text for event in events if isinstance(event, Text))))
+        if self._has_words or not self._ladder.reask:
+            events = self._take() + events
+        else:
+            self._held += [event for event in events if isinstance(event, WORDS)]
             events = [event for event in events if not isinstance(event, WORDS)]
-            await self._read(self._reader, Delta("".join(event.text for event in words if isinstance(event, Text))))
-        if self._has_words:
-            events += self._take()
         await self._emit(events)
 
     async def settle(self, first: Attempt) -> Attempt:
@@ -65,6 +65,8 @@ class CallWatch:
             ask = Ask(first.ask.request, cause=Cause.FORBIDDEN_CALL, step=Step.COMPLAIN, complaints=complaints)
             second = await self._ladder.climb([ask], self._use)
         if second is None:
+            if self._reader.reply.calls or failed_calls(self._reader.reply):
+                self._trace.warn("tool_choice is none, but the model wrote a call. It was sent as content.")
             await self._emit(self._take())
             return first
         first.record.used.remove("content")

@@ -32,6 +32,7 @@ class Ladder:
         self.checker = attempts.checker
         self.reask = reask
         self._attempts = attempts
+        self._index = index
         seed = request.options.get("seed")
         self._options: Json = {"seed": seed + index} if index and isinstance(seed, int) else {}
         limit = request.options.get("max_tokens")
@@ -123,4 +124,4 @@ class Ladder:
             options["max_tokens"] = self._tokens_left
         if self.request.options.get("min_tokens") and not self._is_first:
             options["min_tokens"] = 0
-        return replace(ask, n=1, options=options)
+        return replace(ask, n=1, choice=self._index, options=options)

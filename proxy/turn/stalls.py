@@ -31,7 +31,9 @@ def _steps_after_silence(first: Attempt) -> Iterator[Ask]:
     block = (profile and profile.reasoning_block) or reasoning_block_of(reply)
     has_thought = block is not None and bool(reply.reasoning or (profile and profile.opened is not None))
     reasoning = reply.reasoning if has_thought else None
-    ask = replace(first.ask, cause=Cause.STALL, reasoning_block=block)
+    ask = replace(
+        first.ask, cause=Cause.STALL, reason="It had written neither an answer nor a call.", reasoning_block=block
+    )
     # Without the line break, the prompt would be the one that has just brought nothing.
     yield replace(ask, step=Step.CONTINUE, reasoning=reasoning, opening=Opening("" if has_thought else "\n"))
     yield replace(ask, step=Step.COMPLAIN, complaints=(Complaint("", reasoning, reply.reasoning, _AFTER_SILENCE),))
@@ -43,7 +45,7 @@ async def announced_calls(first: Attempt, cut: Cut, ladder: Ladder) -> Attempt |
     async def use(second: Attempt) -> Attempt | None:
         return second if second.reply.calls or faulty_calls(second.reply) else None
 
-    ask = replace(first.ask, cause=Cause.STALL)
+    ask = replace(first.ask, cause=Cause.STALL, reason="Its reply ended where a call seemed to be due.")
     opening = first.opening(cut.offset, cut.added)
     steps = [replace(ask, step=Step.CONTINUE, reasoning=first.finished_reasoning, opening=opening)]
     complaints = (*ask.complaints, first.complaint(_AFTER_ANNOUNCEMENT))

@@ -182,6 +182,7 @@ class Link:
         self.answered_in_json = False
         self.last_exchange: Exchange | None = None
         self._is_large = trace is not None and trace.size > jsonio.LARGE
+        self._spans = trace.spans if trace else None
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
     def aside(self) -> "Link":
@@ -189,9 +190,16 @@ class Link:
 
         Engines want each request id only once.
         """
-        link = Link(self.upstream, [header for header in self.headers if header[0] != b"x-request-id"], None)
+        link = Link(self.upstream, [header for header in self._headers_now() if header[0] != b"x-request-id"], None)
         link._exchanges = self._exchanges
         return link
+
+    def _headers_now(self) -> Headers:
+        """Returns the headers with the current span in the place of the client's own."""
+        if self._spans is None:
+            return self.headers
+        ours = self._spans.headers
+        return [*(header for header in self.headers if header[0] not in ours), *ours.items()]
 
     def note_failure(self, error: ProxyError) -> None:
         """Notes that the turn's last request has ended an attempt with this error.
@@ -215,7 +223,7 @@ class Link:
         if self._exchanges is not None:
             self._exchanges.append(exchange)
             self.last_exchange = exchange
-        headers = [*self.headers, IDENTITY] if body is None else [*self.headers, IDENTITY, _JSON]
+        headers = [*self._headers_now(), IDENTITY, *([] if body is None else [_JSON])]
         data = b"" if body is None else await self._encoded(body)
         download = await self.upstream.send(exchange.method, path.encode(), headers, data)
         exchange.status = download.status

@@ -21,7 +21,7 @@ from proxy.web.passthrough import Passthrough
 from proxy.web.service import Service
 from proxy.web.side_route import Unserved
 from proxy.web.stored_routes import InputItems, StoredResponse
-from proxy.web.turn_route import TurnRoute
+from proxy.web.turn_route import TurnRoute, route_of
 
 _HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."
 _NOT_OLLAMA = (
@@ -51,8 +51,7 @@ def create_app(service: Service, *, logs_engines: bool = False) -> ASGIApp:
     }
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
-        # A doubled or trailing slash must not let a turn pass through unmended.
-        path = scope["path"].replace("//", "/").rstrip("/") if scope.get("method") == "POST" else ""
+        path = route_of(scope) if scope.get("method") == "POST" else ""
         await turns.get(path, others)(scope, receive, send)
 
     return app

@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, Request, Response
 from proxy import jsonio
 from proxy.config.settings import is_loopback
 from proxy.errors import ProxyError
-from proxy.observe.inspector import Inspector, Kept
+from proxy.observe.inspector import Inspector
 from proxy.web.service import Service
 
 _HOST = re.compile(r"(\[[\da-f:]+\]|[\w.]+)(?::\d+)?")
@@ -20,6 +20,11 @@ _HEADERS = {
     "x-content-type-options": "nosniff",
     "cache-control": "no-store",
 }
+
+
+def _gone() -> ProxyError:
+    message = "This turn is gone. Newer ones have pushed it out, or toolmend has restarted since."
+    return ProxyError(404, message, "not_found")
 
 
 def _file(name: str, media_type: str) -> Response:
@@ -38,12 +43,6 @@ def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
         # Any web page can point a name of its own at loopback, and would then be let in.
         if service.options.api_key is None and not _is_own_host(request.headers.getlist("host")):
             raise ProxyError(403, "Without --api-key, open the inspector at localhost or 127.0.0.1.", "forbidden")
-
-    def kept(key: str) -> Kept:
-        if key not in inspector.turns:
-            message = "This turn is gone. Newer ones have pushed it out, or toolmend has restarted since."
-            raise ProxyError(404, message, "not_found")
-        return inspector.turns[key]
 
     router = APIRouter(prefix="/inspect", dependencies=[Depends(guard)])
 
@@ -65,12 +64,16 @@ def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
 
     @router.get("/turns/{key}")
     async def detail(key: str) -> Response:
-        return Response(kept(key).detail, media_type="application/json", headers=_HEADERS)
+        if (found := inspector.detail(key)) is None:
+            raise _gone()
+        return Response(found, media_type="application/json", headers=_HEADERS)
 
     @router.get("/turns/{key}/recording")
     async def recording(key: str) -> Response:
-        if not kept(key).recording:
+        if (kept := inspector.turns.get(key)) is None:
+            raise _gone()
+        if not kept.recording:
             raise ProxyError(404, "No recording of this turn was kept.", "not_found")
-        return Response(kept(key).recording, media_type="application/jsonl", headers=_HEADERS)
+        return Response(kept.recording, media_type="application/jsonl", headers=_HEADERS)
 
     return router

@@ -14,6 +14,7 @@ from proxy.observe.inspector import Inspector
 from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
+from proxy.observe.tracing import tracing_from_environment
 from proxy.store.records import Records
 from proxy.trace import Trace
 from proxy.web.bodies import Bodies
@@ -39,7 +40,8 @@ class Service:
             self.recorder = Recorder(
                 options.record, self.models.policy_for, options.record_limit, only_trouble=only_trouble
             )
-        self._observers: list[Callable[[Trace], None]] = [TurnLog(), self.metrics]
+        self.tracing = tracing_from_environment()
+        self._observers: list[Callable[[Trace], None]] = [TurnLog(), self.metrics, _end_spans]
         self._observers += filter(None, [self.inspector, self.recorder])
 
     @property
@@ -52,6 +54,8 @@ class Service:
             await self._store.close()
         if self.recorder:
             self.recorder.close()
+        if self.tracing:
+            self.tracing.close()
 
     def records_of(self, client: Client) -> Records | None:
         """Returns the stored responses that this client's key may see. None if nothing is stored."""
@@ -105,6 +109,11 @@ class Service:
         finally:
             self.open_streams -= 1
             self.bodies.release(client)
+
+
+def _end_spans(trace: Trace) -> None:
+    if trace.spans:
+        trace.spans.end(trace)
 
 
 def _password(credential: bytes) -> bytes:

@@ -7,14 +7,15 @@ from functools import partial
 from starlette.types import Receive, Scope, Send
 
 from proxy import jsonio
-from proxy.core.events import End, Event
+from proxy.core.events import End, Event, Json
+from proxy.core.tools.toolset import Tool
 from proxy.engines.source import EngineSource
 from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Front, Responses
 from proxy.observe.log import logger
 from proxy.prompt.boundaries import restored
 from proxy.request.chat import ChatRequest
-from proxy.trace import MAX_NOTES, Sent, Trace
+from proxy.trace import MAX_NOTES, Trace
 from proxy.turn.turn import Turn
 from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import Client, ClientLeftError
@@ -47,7 +48,10 @@ class TurnRoute:
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
-        client.copy = [] if service.inspector and trace.detailed else None
+        if service.inspector and trace.detailed:
+            trace.sent = client.copy = []
+        if service.tracing:
+            trace.spans = service.tracing.begin(client.headers, route_of(scope))
         try:
             with service.admitted(client):
                 await _Delivery(service, client, front, trace).give(counts=self._counts)
@@ -71,12 +75,12 @@ class TurnRoute:
         It is observed before its error is written, since a client that does not read would hold that up.
         """
         error = None if client.finished else trace.error
-        status = front.status(error) if error and not client.started else client.status
+        trace.status = front.status(error) if error and not client.started else client.status
         ending = b""
         if error:
             ending = front.stream_error(error) if client.started else jsonio.dumps(front.error(error))
-        if client.copy is not None:
-            trace.sent = Sent(status, b"".join([*client.copy, ending]))
+        if trace.sent is not None:
+            trace.sent = [*trace.sent, ending]
         self._service.observe(trace)
         if error and client.started:
             await client.write(ending, last=True)
@@ -100,9 +104,13 @@ class _Delivery:
         models = self._service.models
         request = await self._request()
         trace.model = request.model
+        if trace.detailed or trace.spans:
+            trace.options = request.main_options
         if trace.detailed:
             trace.messages = request.messages
-            trace.tools = request.declarations
+            trace.tools = request.declarations or list(map(_declaration, request.tools.by_name.values()))
+        if self._service.inspector:
+            self._service.inspector.begin(trace)
         trace.omit(self._front.left_out.omissions)
         trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
         model = models.find(request.model)
@@ -162,6 +170,7 @@ class _Delivery:
         That waits for the engine's first event or a keep-alive, so an early refusal keeps its status.
         """
         await self._client.start(200, _EVENT_STREAM)
+        self._trace.status = 200
         return self._front.begin()
 
     async def _stream(self, events: list[Event]) -> None:
@@ -194,6 +203,15 @@ class _Delivery:
         """
         assert isinstance(self._front, Responses)
         await stored.keep(self._front.finished(end.usage))
+
+
+def route_of(scope: Scope) -> str:
+    """Returns a request's path without a doubled or trailing slash, which must not let a turn pass through unmended."""
+    return str(scope["path"]).replace("//", "/").rstrip("/")
+
+
+def _declaration(tool: Tool) -> Json:
+    return {"function": {"name": tool.name, "parameters": tool.parameters}}
 
 
 def _json(data: bytes) -> object:

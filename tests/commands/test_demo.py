@@ -1,6 +1,8 @@
 import re
 import subprocess
+from itertools import takewhile
 
+import httpx
 import openai
 
 from tests.support.proxy import QUESTION, WEATHER, command, free_port, started
@@ -17,13 +19,15 @@ def test_the_demo_shows_five_replies_with_their_repairs_and_the_rest_on_request(
     five, total = demo(tmp_path)
     assert len(five) == 5 and all("\n  toolmend " in reply and "\n  call " in reply for reply in five)
     replies, _ = demo(tmp_path, "--all")
-    assert replies[:5] == five and total.startswith(f"{len(replies)} of {len(replies)} replies arrived right")
+    assert replies[:5] == five and total.startswith(f"{len(replies)} of {len(replies)} replies arrived as they should")
 
 
 def test_with_serve_it_takes_a_users_own_client_through_a_loop():
     port = free_port()
     with started(command("demo", "--serve", "--port", port), port, stdout=subprocess.PIPE) as process, process.stdout:
-        assert any(b"Ctrl+C" in line for line in process.stdout)
+        printed = b"".join(takewhile(lambda line: b"Ctrl+C" not in line, process.stdout)).decode()
+        states = [turn["state"] for turn in httpx.get(f"http://127.0.0.1:{port}/inspect/turns", trust_env=False).json()]
+        assert f"In {states.count('failed')} of them nothing could be mended" in printed
         create = openai.OpenAI(base_url=f"http://127.0.0.1:{port}/v1", api_key="x").chat.completions.create
         message = create(model="any", messages=[QUESTION], tools=[WEATHER]).choices[0].message
         result = {"role": "tool", "tool_call_id": message.tool_calls[0].id, "content": "rain"}

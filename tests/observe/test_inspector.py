@@ -10,6 +10,8 @@ from proxy.observe import inspector
 from proxy.recording.format import load
 from tests.support.engine import Engine, Refuse, Say, as_hermes, chunk, sse
 from tests.support.engines import Vllm
+from tests.support.inspector import INSPECTOR_KEY as KEY
+from tests.support.inspector import listed, newest
 from tests.support.proxy import (
     ARGUMENTS,
     CITY,
@@ -23,24 +25,6 @@ from tests.support.proxy import (
 )
 
 HOSTILE = '<img src=x onerror="document.title=1"><script>document.title=1</script>'
-KEY = "inspector-key"
-
-
-def listed(proxy, count):
-    return eventually(lambda: len(turns := proxy.http.get("/inspect/turns").json()) == count and turns)
-
-
-def newest(proxy, count=1):
-    return proxy.http.get(f"/inspect/turns/{listed(proxy, count)[0]['key']}").json()
-
-
-@pytest.fixture
-def page(browser):
-    page = browser.new_page(http_credentials={"username": "", "password": KEY})
-    errors = []
-    page.on("pageerror", lambda error: errors.append(error))
-    yield page
-    assert errors == []
 
 
 def test_the_page_in_a_real_browser(pair, page, tmp_path):
@@ -55,7 +39,7 @@ def test_the_page_in_a_real_browser(pair, page, tmp_path):
     page.goto(f"{proxy.url}/inspect")
     expect(page.locator("#turns em")).to_have_text(["mended", "failed"])
     expect(page.locator("#result")).to_contain_text("Plain.")
-    expect(page.locator(".message")).to_have_text([QUESTION["content"], f"get_weather {ARGUMENTS}", "result 0"])
+    expect(page.locator(".message")).to_have_text([QUESTION["content"], ARGUMENTS, "result 0"])
     expect(page.locator(".tool")).to_contain_text("The weather.")
     assert page.locator(".prompt").text_content() == engine.last.prompt
 

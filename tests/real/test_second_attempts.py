@@ -3,6 +3,7 @@
 from contextlib import ExitStack
 
 import pytest
+from playwright.sync_api import expect
 
 from tests.support.llamacpp import llama_server
 from tests.support.ollama import GRANITE
@@ -27,7 +28,7 @@ def spoilt(request, program, granite_weights):
         else:
             url = stack.enter_context(llama_server(program("llama-server"), granite_weights, "--threads", 1))
         relay = stack.enter_context(Relay(url))
-        yield relay, stack.enter_context(in_thread(relay.url))
+        yield relay, stack.enter_context(in_thread(relay.url, inspect=True))
 
 
 def ask(proxy, question="Book a hotel for 3 nights in Chicago.", **fields):
@@ -57,6 +58,19 @@ def test_an_unreadable_call_beside_a_sound_one(spoilt):
     relay.script(hermes(BOSTON, "book_hotel") + "\n" + hermes('{"nights": 3, "city": "Chicago}', "book_hotel"))
     got = ask(proxy, "Book hotels for 2 nights in Boston and for 3 nights in Chicago.")
     assert got == [{"nights": 2, "city": "Boston"}, CHICAGO]
+
+
+def test_the_inspector_shows_the_attempts_that_the_engine_was_sent(spoilt, page):
+    relay, proxy = spoilt
+    relay.script(hermes('{"nights": "about 3", "city": "Chicago"}', "book_hotel"))
+    assert ask(proxy) == [CHICAGO]
+    page.goto(f"{proxy.url}/inspect")
+    titles = ["Attempt 1 used: 1 call", "Attempt 2 used: `nights` of book_hotel"]
+    expect(page.locator(".attempt > h4")).to_have_text(titles, timeout=15_000)
+    expect(page.locator(".why")).to_contain_text('"about 3" is not of type "integer"')
+    first, second = (generation.body["prompt"] for generation in relay.generations)
+    assert page.locator(".prompt").all_text_contents() == [first, second]
+    assert first + page.locator(".added").text_content() == second
 
 
 def test_the_last_string_of_a_forced_call_does_not_run_on(spoilt):

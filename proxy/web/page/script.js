@@ -15,7 +15,18 @@ const LEGEND = {
   reasoning: "reasoning",
   ours: "written by toolmend",
 };
+const ENDINGS = {
+  stop: "",
+  length: "cut off at the token limit",
+  waiting: "no answer from the engine",
+  writing: "still being written",
+  refused: "refused",
+  broken: "broken off",
+};
 const OPEN_MESSAGES = 3;
+const LONG_TEXT = 1000;
+const MANY_LINES = 15;
+const SHORT_OPTION = 60;
 const rows = new Map();
 
 function element(tag, className, children = []) {
@@ -28,6 +39,18 @@ function element(tag, className, children = []) {
 const fill = (id, children) => byId(id).replaceChildren(element("div", "", children));
 const block = (label, className, text) => element("div", "", [element("h4", "", label), element("pre", className, text)]);
 const remark = (text) => element("p", "remark", text);
+const badge = (state) => (state === "ok" ? "" : element("em", state, state === "running" ? "in progress" : state));
+
+function folded(title, children, isOpen = false) {
+  const node = element("details", "", [element("summary", "", title), ...children]);
+  node.open = isOpen;
+  return node;
+}
+
+function foldedIfLong(label, className, text) {
+  if (text.length <= LONG_TEXT && text.split("\n").length <= MANY_LINES) return block(label, className, text);
+  return folded(`${label}: ${text.length.toLocaleString()} characters`, [element("pre", className, text)]);
+}
 
 async function load(path) {
   const response = await fetch(api(path), { signal: AbortSignal.timeout(15000) });
@@ -38,19 +61,26 @@ async function load(path) {
 
 // One turn
 
-function attempt(reply, index, all) {
-  const isUsed = reply.used.length > 0;
-  const verdict = element("em", isUsed ? "used" : "unused", isUsed ? `used: ${reply.used.join(", ")}` : "not used");
-  const ending = { length: "cut off at the token limit", stop: "" }[reply.finish] ?? reply.finish ?? "broken off";
-  const name = [all.length > 1 ? `Attempt ${index + 1}` : "Reply", ending].filter(Boolean).join(", ");
-  const spans = reply.stretches.map(([kind, text]) => element("span", kind, text));
-  const parts = [
-    reply.parsed_reasoning && block("Reasoning, as the engine parsed it", "reasoning", reply.parsed_reasoning),
+function attempt(one, isRunning) {
+  const isUsed = one.used.length > 0;
+  const use = isUsed ? `used: ${one.used.join(", ")}` : "not used";
+  const verdict = (isUsed || !isRunning) && element("em", isUsed ? "used" : "unused", use);
+  const name = [one.title, ENDINGS[one.ending] ?? one.ending].filter(Boolean).join(", ");
+  const spans = one.stretches.map(([kind, text]) => element("span", kind, text));
+  const written = [
+    one.parsed_reasoning && block("Reasoning, as the engine parsed it", "reasoning", one.parsed_reasoning),
     spans.length && element("pre", "", spans),
-    ...reply.parsed_calls.map((call) => block(`Call to ${call.name}, as the engine parsed it`, "parsed", call.text)),
+    ...one.parsed_calls.map((call) => block(`Call to ${call.name}, as the engine parsed it`, "parsed", call.text)),
   ].filter(Boolean);
-  const heading = element("h4", "", [name, " ", verdict]);
-  return element("div", "attempt", [heading, ...(reply.why ? [remark(reply.why)] : []), ...(parts.length ? parts : [remark("It was empty.")])]);
+  const additions = one.additions.map(({ name, text }) => block(name, "added", text));
+  return element("div", "attempt", [
+    element("h4", "", [name, " ", verdict]),
+    one.why && element("p", "remark why", `${one.why} ${one.reason}`.trim()),
+    additions.length && folded("What toolmend added to the request", additions),
+    ...written,
+    !written.length && ["stop", "length"].includes(one.ending) && remark("It was empty."),
+    one.error && block("Error", "error", one.error),
+  ]);
 }
 
 function received({ kind, label, text, problem }) {
@@ -60,58 +90,100 @@ function received({ kind, label, text, problem }) {
   return problem ? block(`Call: ${label} (${problem})`, "broken", text) : block(`Call: ${label}`, "call", text);
 }
 
-function folded(title, children, isOpen = false) {
-  const node = element("details", "", [element("summary", "", title), ...children]);
-  node.open = isOpen;
-  return node;
+function result(turn) {
+  const nothing = remark(turn.state === "running" ? "Nothing yet." : "Nothing.");
+  const hasChoices = turn.received.some((part) => part.choice > 0);
+  const startsChoice = (part, at) => hasChoices && part.kind !== "error" && part.choice !== turn.received[at - 1]?.choice;
+  return [
+    turn.status ? element("h4", "status", `HTTP ${turn.status}`) : nothing,
+    ...turn.received.flatMap((part, at) => [
+      startsChoice(part, at) && element("h4", "choice", `Choice ${part.choice + 1}`),
+      received(part),
+    ]),
+    turn.ids.length && element("p", "remark ids", `Ids: ${turn.ids.join(", ")}`),
+  ];
 }
 
-function request({ messages, tools, prompts, body }) {
+function message({ role, answers, reasoning, text, calls }) {
+  return element("div", "", [
+    reasoning && foldedIfLong(`${role}, reasoning`, "message reasoning", reasoning),
+    (text || !calls.length) && foldedIfLong(answers ? `result of ${answers}` : role, "message", text),
+    ...calls.map((call) => foldedIfLong(`${role}, call to ${call.name}`, "message", call.text)),
+  ]);
+}
+
+const isShort = (option) => option.text.length <= SHORT_OPTION && !option.text.includes("\n");
+
+function request({ messages, tools, prompts, options, body }) {
   if (!messages.length) return body ? [folded("The request", [element("pre", "", body)], true)] : [];
-  const blocks = messages.map(({ role, text }) => block(role, "message", text));
+  const blocks = messages.map(message);
   const earlier = blocks.splice(0, blocks.length - OPEN_MESSAGES);
-  const rendered = prompts.map((text, at) => block(prompts.length > 1 ? `Prompt ${at + 1}` : "", "prompt", text));
-  const unknown = remark("On this route toolmend does not see the prompt as text.");
+  const rendered = prompts.map(({ title, text, absent }) =>
+    absent ? remark(`${title}: ${absent}`) : block(prompts.length > 1 ? title : "", "prompt", text),
+  );
   return [
     folded(`Messages (${messages.length})`, [earlier.length && folded(`${earlier.length} earlier`, earlier), ...blocks], true),
-    folded(`Tools (${tools.length})`, tools.map(({ name, text }) => block(name, "tool", text))),
-    folded("Rendered prompt", rendered.length ? rendered : [unknown]),
+    folded(`Tools (${tools.length})`, tools.map(({ name, text }) => folded(name, [element("pre", "tool", text)]))),
+    ...options.filter((one) => !isShort(one)).map(({ name, text }) => folded(name, [element("pre", "option", text)])),
+    folded("Rendered prompt", rendered.length ? rendered : [remark("No request has been sent to the engine.")]),
   ];
 }
 
 function render(turn) {
-  const badge = turn.state === "ok" ? "" : element("em", turn.state, turn.state);
-  byId("title").replaceChildren(turn.model || "(no model)", " ", badge);
-  const facts = [turn.id, turn.api, turn.engine, new Date(turn.time).toLocaleString()];
+  byId("title").replaceChildren(turn.model || "(no model)", " ", badge(turn.state));
+  const facts = [turn.id, turn.trace_id && `trace ${turn.trace_id}`, turn.api, turn.engine, new Date(turn.time).toLocaleString()];
   byId("facts").textContent = facts.filter(Boolean).join(" · ");
+  const options = (turn.options ?? []).map((one) => `${one.name}: ${isShort(one) ? one.text : "see below"}`);
+  byId("options").textContent = options.join(" · ");
   byId("download").hidden = !turn.has_recording;
   byId("notes").replaceChildren(...turn.notes.map(({ state, text }) => element("li", state, text)));
   byId("sides").hidden = byId("request").hidden = !turn.attempts;
   if (!turn.attempts) return;
-  fill("raw", turn.attempts.length ? turn.attempts.map(attempt) : remark("No reply came from the model."));
-  const kinds = new Set(turn.attempts.flatMap((reply) => reply.stretches.map(([kind]) => kind)));
+  const attempts = turn.attempts.map((one) => attempt(one, turn.state === "running"));
+  fill("raw", attempts.length ? attempts : remark("No reply has come from the model."));
+  const kinds = new Set(turn.attempts.flatMap((one) => one.stretches.map(([kind]) => kind)));
   const legend = Object.entries(LEGEND).filter(([kind]) => kinds.has(kind));
   byId("legend").replaceChildren(...legend.map(([kind, label]) => element("span", kind, label)));
-  const status = turn.status ? element("h4", "status", `HTTP ${turn.status}`) : remark("Nothing.");
-  fill("result", [status, ...turn.received.map(received)]);
+  fill("result", result(turn));
   fill("request", request(turn));
 }
 
+// A turn in progress is drawn again and again, which must not undo what its reader has opened or focused.
+function renderInPlace(turn) {
+  const summaries = () => [...byId("turn").querySelectorAll("summary")];
+  const place = (summary, at, all) => `${summary.textContent} ${all.slice(0, at).filter((one) => one.textContent === summary.textContent).length}`;
+  const state = (summary) => ({ isOpen: summary.parentNode.open, hasFocus: summary === document.activeElement });
+  const before = new Map(summaries().map((summary, at, all) => [place(summary, at, all), state(summary)]));
+  render(turn);
+  summaries().forEach((summary, at, all) => {
+    const was = before.get(place(summary, at, all));
+    if (was) summary.parentNode.open = was.isOpen;
+    if (was?.hasFocus) summary.focus({ preventScroll: true });
+  });
+}
+
+let shownKey = null;
+let isStale = false;
+
 async function show() {
   const key = chosen();
+  const isNew = key !== shownKey;
   markChosen();
-  byId("error").textContent = "";
   let turn = null;
-  let absent = "";
+  let failure = null;
   try {
     if (key) turn = await (await load(`turns/${encodeURIComponent(key)}`)).json();
   } catch (error) {
-    absent = error.status ? error.message : `This turn could not be loaded: ${error.message}`;
+    failure = error;
   }
   if (key !== chosen()) return;
-  if (turn) render(turn);
+  shownKey = key;
+  isStale = failure ? failure.status !== 404 : turn?.state === "running";
+  if (turn) (isNew ? render : renderInPlace)(turn);
   byId("turn").hidden = !turn;
-  byId("absent").textContent = absent;
+  byId("absent").textContent = !failure ? "" : failure.status ? failure.message : `This turn could not be loaded: ${failure.message}`;
+  if (!isNew) return;
+  byId("error").textContent = "";
   document.querySelector("main").scrollTop = 0;
 }
 
@@ -130,16 +202,45 @@ async function download() {
 
 // The list
 
-function row(turn) {
+function describe(link, turn) {
   const summary = [new Date(turn.time).toLocaleTimeString(), turn.calls.join(", ") || turn.outcome].join(" · ");
-  const badge = turn.state !== "ok" && element("em", turn.state, turn.state);
-  const link = element("a", "", [element("b", "", turn.model || "(no model)"), element("small", "", summary), badge]);
+  link.replaceChildren(element("b", "", turn.model || "(no model)"), element("small", "", summary), badge(turn.state));
+  link.dataset.state = turn.state;
+}
+
+function row(turn) {
+  const link = element("a", "");
   link.href = `#${turn.key}`;
+  describe(link, turn);
   return element("li", "", link);
 }
 
+let revealedKey = null;
+
+// The list is a single stop for Tab, at the chosen row. The arrow keys move within it.
 function markChosen() {
-  for (const [key, node] of rows) node.firstChild.setAttribute("aria-current", key === chosen());
+  const stop = rows.get(chosen()) ?? byId("turns").firstChild;
+  for (const [key, node] of rows) {
+    node.firstChild.setAttribute("aria-current", key === chosen());
+    node.firstChild.tabIndex = node === stop ? 0 : -1;
+  }
+  if (revealedKey === chosen() || !rows.has(chosen())) return;
+  revealedKey = chosen();
+  stop.scrollIntoView({ block: "nearest" });
+}
+
+function moveInList(event) {
+  const item = event.target.closest("li");
+  const pane = byId("turns");
+  const next = { ArrowDown: item.nextSibling, ArrowUp: item.previousSibling, Home: pane.firstChild, End: pane.lastChild }[event.key];
+  if (!next) return;
+  event.preventDefault();
+  next.firstChild.focus();
+}
+
+function enterTurn(event) {
+  const isByKeyboard = event.detail === 0;
+  if (isByKeyboard) setTimeout(() => document.querySelector("main").focus());
 }
 
 // Rows are added and removed, never rebuilt, and one that is in view or has the focus stays where it is.
@@ -157,7 +258,10 @@ function list(turns, isAfresh) {
     rows.delete(key);
   }
   for (const [key, node] of rows) node.classList.toggle("gone", !keys.has(key));
-  for (const turn of turns.filter(({ key }) => !rows.has(key)).reverse()) {
+  for (const turn of turns.toReversed()) {
+    const link = rows.get(turn.key)?.firstChild;
+    if (link && link.dataset.state !== turn.state) describe(link, turn);
+    if (link) continue;
     rows.set(turn.key, row(turn));
     byId("turns").prepend(rows.get(turn.key));
   }
@@ -182,10 +286,9 @@ async function refresh() {
     listedFor = wanted;
     byId("empty").textContent = rows.size ? "" : found.length || query ? "No turn matches." : "No turns yet. Send a request.";
     byId("offline").textContent = "";
-    if (!chosen() && turns.length) {
-      history.replaceState(null, "", `#${turns[0].key}`);
-      await show();
-    }
+    const picksFirst = !chosen() && turns.length > 0;
+    if (picksFirst) history.replaceState(null, "", `#${turns[0].key}`);
+    if (picksFirst || isStale) await show();
   } catch (error) {
     byId("offline").textContent = error.status ? error.message : `toolmend does not answer: ${error.message}`;
   }
@@ -199,6 +302,8 @@ async function poll() {
 byId("filter").addEventListener("change", refresh);
 byId("search").addEventListener("input", refresh);
 byId("download").addEventListener("click", download);
+byId("turns").addEventListener("keydown", moveInList);
+byId("turns").addEventListener("click", enterTurn);
 addEventListener("hashchange", show);
 show();
 poll();
