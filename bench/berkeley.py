@@ -26,7 +26,7 @@ GROUPS = {"single": "simple_python", "parallel": "parallel", "live": "live_simpl
 TYPES = {"dict": "object", "float": "number", "tuple": "array", "any": "string"}
 IGNORED = r"[ ,./\-_*^]"
 """In strings, the leaderboard passes over these characters, and over letter case."""
-COLUMNS = ("right", "valid", "in_content", "false_calls", "errors", "completion_tokens", "seconds")
+COLUMNS = ("right", "valid", "in_content", "false_calls", "errors", "prompt_tokens", "completion_tokens", "seconds")
 
 
 def lines_of(name: str) -> list[dict]:

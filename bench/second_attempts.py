@@ -31,7 +31,7 @@ MODELS = {"granite": granite, "smollm2-1.7b": lambda: smollm("1.7B")}
 OPENER = "<tool_call>"
 SAMPLES = 8
 FAULTS_PER_QUESTION = 4
-SLOTS = ("-np", SAMPLES, "--kv-unified")
+SLOTS = ("-np", SAMPLES, "--kv-unified", "--threads", 1)
 RESULTS = ("right", "wrong", "invalid", "lost")
 
 
@@ -131,13 +131,16 @@ class Bench:
 
 
 def slips(bench, options):
-    """Each slip falls on the last call, and half of its questions need several calls."""
+    """Each slip falls on the last call, and half of its questions need several calls.
+
+    A question is left out if its required arguments alone are no right answer, since no slip would be to blame.
+    """
     for kind, spoil in SLIPS.items():
         for group in ("single", "parallel"):
             spoilt = (
                 (body, [*(written(*call) for call in right[:-1]), text])
                 for body, right in plain_questions(group, f"{kind}{options.seed}")
-                if (text := spoil(*right[-1]))
+                if berkeley.is_right(right, body["expected"]) and (text := spoil(*right[-1]))
             )
             for (body, texts), _ in zip(spoilt, range(options.count // 2), strict=False):
                 bench.run(kind, body, "\n".join(texts))

@@ -1,1 +1,1 @@
-"""toolmend has no public Python API: docs/promises.md lists what is public."""
+"""The private code of toolmend. The public library is the package `toolmend`, and docs/promises.md lists the rest."""

@@ -79,6 +79,7 @@ def test_every_key_of_a_dialect_file_and_every_metric_is_described():
 
 def test_every_repair_is_explained():
     assert set(REPAIRS) == set(Repair)
+    assert [repair for repair in Repair if f"`{repair}`" not in page("reading")] == []
 
 
 def test_the_files_that_the_architecture_names_exist():

@@ -114,7 +114,7 @@ class Adviser:
 
     def _add_dialect(self) -> str:
         if self.options.dialect_file:
-            return f"Make a row of {self.options.dialect_file} match its form."
+            return f"Make a dialect in {self.options.dialect_file} match its form."
         return "Describe its form in a --dialect-file."
 
     def _on_prose(self) -> str:

@@ -9,11 +9,11 @@ const chosen = () => location.hash.slice(1);
 const LEGEND = {
   call: "call",
   broken: "breaks its schema",
-  unsent: "call, not sent",
+  unsent: "call, not sent whole",
   rejected: "rejected",
   markup: "markup",
   reasoning: "reasoning",
-  ours: "written by toolmend",
+  ours: "given in the prompt",
 };
 const ENDINGS = {
   stop: "",
