@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from decimal import Decimal
 
 from proxy.core import events as core
-from proxy.core.mending.shortfalls import Shortfall, shortfalls
+from proxy.core.mending.shortfalls import Shortfall, schema_shortfalls, shortfalls
 from proxy.core.reply import Reply
 from proxy.core.tools.validation import unchecked_part
 from toolmend._types import Call, Fault, Message
@@ -18,6 +18,8 @@ _HINTS = {
 
 def message_of(reply: Reply, notes_on_tools: tuple[str, ...]) -> Message:
     found = shortfalls(reply)
+    if reply.cut:  # the proxy has no tokens left to ask with, but a caller must not take such a call for sound
+        found += [one for call in reply.calls if call.problem for one in schema_shortfalls(reply, call)]
     indexes = {id(call): at for at, call in enumerate(reply.calls)}
     return Message(
         content=reply.content,
@@ -58,8 +60,6 @@ def _notes(reply: Reply, found: list[Shortfall]) -> Iterator[str]:
         if isinstance(outcome, core.Rejected):
             fate = "was left out" if outcome.withheld else "stays in the content"
             yield f"Some markup gave no call and {fate}: {outcome.detail}."
-        elif outcome.problem:
-            yield f"The call to {outcome.name} breaks its schema: {outcome.problem}."
         elif note := unchecked_part(reply.rules.judge.tools.by_name[outcome.name]):
             yield note
     hints = reply.found.hints

@@ -1,3 +1,5 @@
+"""`toolmend compare`: the same requests, sent directly and through toolmend."""
+
 import asyncio
 import json
 import re

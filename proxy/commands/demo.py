@@ -1,3 +1,5 @@
+"""`toolmend demo`: recorded replies, sent through the real proxy."""
+
 import asyncio
 import http.client
 import json

@@ -1,3 +1,5 @@
+"""`toolmend doctor`: what works with an engine, and what to change."""
+
 import asyncio
 import json
 import sys

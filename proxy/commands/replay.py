@@ -1,3 +1,5 @@
+"""`toolmend replay`: recordings, run through today's code."""
+
 import asyncio
 import sys
 from pathlib import Path

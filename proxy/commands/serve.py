@@ -1,3 +1,5 @@
+"""`toolmend serve`: the proxy itself."""
+
 import gc
 import sys
 

@@ -13,6 +13,8 @@ from proxy.request.chat import ChatRequest
 
 
 class Front(ABC):
+    """One API: it reads that API's request, and writes a turn's events as its response."""
+
     api: ClassVar[str]
 
     def __init__(self) -> None:

@@ -24,6 +24,8 @@ _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream
 
 @dataclass(frozen=True)
 class ChatRequest:
+    """A request that has been checked, from whichever API it came."""
+
     messages: list[Json]
     declarations: list[Json]
     """The tools as the client wrote them. Empty if none may be called."""

@@ -24,6 +24,8 @@ from proxy.web.models import Models
 
 
 class Service:
+    """The state of one server, which all its routes share."""
+
     def __init__(self, options: ServeOptions) -> None:
         self.options = options
         self.models = Models(options)

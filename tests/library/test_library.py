@@ -157,6 +157,21 @@ def test_a_fault_says_which_call_where_and_why(text, expected):
     assert fault.reason and fault.text in text
 
 
+def test_a_call_that_breaks_its_schema_has_a_fault_even_if_the_reply_was_cut_off():
+    message = toolmend.parse(hermes("{}") + "And th", [WEATHER], finish="length")
+    assert [(fault.kind, fault.call, fault.path) for fault in message.faults] == [("schema", 0, ("city",))]
+
+
+@pytest.mark.parametrize(
+    "value", ["1e999", "-1e-999999999999", "9" * 5000 + ".5", '"\\ud83d"', '"\ud83d\0"', json.dumps("a" * 5000 + "!")]
+)
+def test_odd_values_do_not_raise(value):
+    properties = {"n": {"type": ["integer", "string"], "multipleOf": 7, "maximum": 3, "pattern": r"^(a|a?)+\1$"}}
+    tool = {"name": "f", "parameters": {"properties": properties, "required": ["other"]}}
+    message = toolmend.parse(hermes(f'{{"n": {value}, "\\udc00": 1}}', "f"), [tool])
+    assert len(message.calls) == 1 and ("other",) in [fault.path for fault in message.faults]
+
+
 def test_what_is_left_out_or_not_checked_has_a_note():
     cut = toolmend.parse("Looking. " + hermes()[:-18], [WEATHER], finish="length")
     assert (cut.content, cut.calls, cut.faults) == ("Looking.", (), ())

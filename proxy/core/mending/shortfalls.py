@@ -36,7 +36,7 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
     found = []
     for at, call in enumerate(faulty_calls(reply)):
         if isinstance(call, Call):
-            found += _in_schema(reply, call)
+            found += schema_shortfalls(reply, call)
         else:
             paths = run_to_end(unreadable_fault(reply, call)).paths if at < _MOST_EXAMINED else set()
             found.append(Shortfall("unreadable", call.detail, call, next(iter(paths), ())))
@@ -49,9 +49,11 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
     return found
 
 
-def _in_schema(reply: Reply, call: Call) -> list[Shortfall]:
+def schema_shortfalls(reply: Reply, call: Call) -> list[Shortfall]:
+    """Returns a shortfall for each place at which a call breaks its schema."""
     violations = violations_in(call.arguments, reply.rules.judge.tools.by_name[call.name].schema.text)
-    return [Shortfall("schema", violation.reason, call, violation.path) for violation in violations]
+    found = [Shortfall("schema", violation.reason, call, violation.path) for violation in violations]
+    return found or [Shortfall("schema", call.problem or "", call)]
 
 
 def _in_names(reply: Reply) -> list[Shortfall]:
