@@ -1,12 +1,15 @@
 """The store's part in one turn of the Responses API: earlier items before it, and keeping its response after it."""
 
 import re
+from collections.abc import Callable
 from functools import partial
 
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
+from proxy.fronts import Responses
 from proxy.fronts.responses_request import is_reference
+from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
 from proxy.store.base import StoreError
 from proxy.store.records import GoneError, Records, entries_of
@@ -21,9 +24,10 @@ _PLACE = re.compile(r"input\[(\d+)\]")
 class StoredTurn:
     """One request, as if its client had sent the whole conversation."""
 
-    def __init__(self, records: Records, bodies: Bodies, client: Client, trace: Trace) -> None:
-        self.previous_response_id: str | None = None
+    def __init__(self, front: Responses, records: Records, bodies: Bodies, client: Client, trace: Trace) -> None:
         self.is_to_be_stored = False
+        self._previous_id: str | None = None
+        self._front = front
         self._records = records
         self._bodies = bodies
         self._client = client
@@ -31,19 +35,29 @@ class StoredTurn:
         self._inputs: list[Json] = []
         self._earlier = 0
 
+    async def request(self, body: object, parse: Callable[[Json], ChatRequest]) -> ChatRequest:
+        """Returns the request for the whole conversation. `parse` has the front read that."""
+        whole = await self.whole_body(body)
+        try:
+            request = await in_thread_if_large(self._trace.size, partial(parse, whole))
+        except BadRequestError as error:
+            raise self._in_clients_terms(error) from None
+        self._front.tell_of_store(self._previous_id, is_stored=self.is_to_be_stored)
+        return request
+
     async def whole_body(self, body: object) -> Json:
         """Returns the body with stored items in the place of `previous_response_id` and of each reference."""
         fields = Fields(body)
         self.is_to_be_stored = fields.get("store", bool) is not False
-        self.previous_response_id = fields.get("previous_response_id", str) or None
+        self._previous_id = fields.get("previous_response_id", str) or None
         text = fields.data.get("input")
         own = [Fields({"role": "user", "content": text})] if isinstance(text, str) else list(fields.parts("input"))
         references = [item.need("id", str) for item in own if is_reference(item)]
-        earlier = await self._conversation(self.previous_response_id) if self.previous_response_id else []
+        earlier = await self._conversation(self._previous_id) if self._previous_id else []
         referred = iter(await self._referred(references))
         self._earlier = len(earlier)
         self._inputs = [*earlier, *(next(referred) if is_reference(item) else item.data for item in own)]
-        if not self.previous_response_id and not references:
+        if not self._previous_id and not references:
             return fields.data
         return fields.without("previous_response_id") | {"input": self._inputs}
 
@@ -66,7 +80,7 @@ class StoredTurn:
         self._trace.size += sum(map(len, items))
         return await self._bodies.parsed(self._client, items)
 
-    def in_clients_terms(self, error: BadRequestError) -> BadRequestError:
+    def _in_clients_terms(self, error: BadRequestError) -> BadRequestError:
         """Returns the error with the place in `input` at which the client sent the item."""
         found = _PLACE.match(error.param or "")
         if found and error.param and self._earlier:
@@ -76,8 +90,12 @@ class StoredTurn:
             error.message = error.message.replace(found[0], place, 1)
         return error
 
-    async def keep(self, response: Json) -> None:
-        """Stores a finished response. If that fails, the response says so, and is still sent."""
+    async def keep(self, usage: Json | None) -> None:
+        """Stores the response before its last event is sent, since the client may ask for it at once.
+
+        If that fails, the response says so, and is still sent.
+        """
+        response = self._front.finished(usage)
         size = self._trace.size
         entries = await in_thread_if_large(
             size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE)

@@ -136,17 +136,11 @@ class _Delivery:
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
         data = await self._service.bodies.read(self._client)
         self._trace.size = len(data)
-        records = self._service.records_of(self._client) if isinstance(self._front, Responses) else None
-        if records is None:
+        front = self._front
+        if not isinstance(front, Responses) or (records := self._service.records_of(self._client)) is None:
             return await in_thread_if_large(len(data), lambda: self._parse(_json(data)))
-        stored = StoredTurn(records, self._service.bodies, self._client, self._trace)
-        body = await stored.whole_body(await in_thread_if_large(len(data), partial(_json, data)))
-        try:
-            request = await in_thread_if_large(self._trace.size, partial(self._parse, body))
-        except BadRequestError as error:
-            raise stored.in_clients_terms(error) from None
-        assert isinstance(self._front, Responses)
-        self._front.tell_of_store(stored.previous_response_id, is_stored=stored.is_to_be_stored)
+        stored = StoredTurn(front, records, self._service.bodies, self._client, self._trace)
+        request = await stored.request(await in_thread_if_large(len(data), partial(_json, data)), self._parse)
         self._stored = stored if stored.is_to_be_stored else None
         return request
 
@@ -179,7 +173,7 @@ class _Delivery:
             events = restored(events)
         if self._stored and events and type(end := events[-1]) is End:
             await self._stream(events[:-1])
-            await self._keep(self._stored, end)
+            await self._stored.keep(end.usage)
             events = [end]
         data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
         if data:
@@ -193,16 +187,8 @@ class _Delivery:
         if events and type(end := events[-1]) is End:
             if self._stored:
                 self._front.stream(self._events[:-1])
-                await self._keep(self._stored, end)
+                await self._stored.keep(end.usage)
             await self._client.json(200, self._front.complete([end] if self._stored else self._events))
-
-    async def _keep(self, stored: StoredTurn, end: End) -> None:
-        """Stores the response before its last event is sent.
-
-        The client may ask for it at once, and from another replica.
-        """
-        assert isinstance(self._front, Responses)
-        await stored.keep(self._front.finished(end.usage))
 
 
 def route_of(scope: Scope) -> str:
