@@ -15,6 +15,7 @@ from proxy.core.mending.arguments import dumps, loads, sound_scalars
 from proxy.core.mending.faults import Fault, faulty_calls, schema_fault
 from proxy.core.mending.splice import answer_to, spliced
 from proxy.core.mending.unreadable import unreadable_fault
+from proxy.core.tools.repeated_keys import repeated_paths
 from proxy.core.tools.validation import Path
 from proxy.profile import Profile
 from proxy.prompt.constraint import MAX_CALLS, Constraint, narrowed
@@ -117,7 +118,8 @@ class CallMender:
         goes_on_in_the_call = bool(second.reply.our_start) and second.ask.opening is not None and fault.cut is not None
         if goes_on_in_the_call:
             outcomes = outcomes[:1]
-        answers = [loads(o.arguments) for o in outcomes if isinstance(o, Call) and o.name == fault.tool.name]
+        texts = [o.arguments for o in outcomes if isinstance(o, Call) and o.name == fault.tool.name]
+        answers = [loads(text) for text in texts if not repeated_paths(text)]
         if goes_on_in_the_call or not answers:
             return next(iter(answers), None)
         siblings = [o for o in self._reply.outcomes if o.name == fault.tool.name and o is not fault.call]

@@ -145,6 +145,7 @@ def test_other_mistakes_of_the_caller_name_their_cause():
     [
         (hermes('{"to": "Oslo"}', "trip") + hermes('{"days": "a few"}', "trip"), ("schema", 1, "trip", ("days",))),
         (hermes('{"days": 2, "to": "O"slo}', "trip"), ("unreadable", None, "trip", ("to",))),
+        (hermes('{"days": 1, "days": 1, "x": [{"a": 1, "a": 2}]}', "trip"), ("schema", 0, "trip", ("x", 0, "a"))),
         (hermes("{}", "order_pizza"), ("unknown_tool", None, "order_pizza", ())),
         ('I would do this.\ntrip(to="Oslo")', ("in_doubt", None, "trip", ())),
         ("I will look it up:", ("stall", None, None, ())),

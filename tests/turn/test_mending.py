@@ -57,6 +57,25 @@ def complaining(pairs):
     return pairs[1]
 
 
+TWO_PAYEES = '{"to": "Alice", "amount": 100, "to": "Bob"}'
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (['": "Alice", "amount": 7' + END], '{"to": "Alice", "amount": 100}'),
+        (['": "Alice", "amount": 100, "to": "Bob"' + END, bare(ALICE)], '{"to": "Alice", "amount": 100}'),
+        (["No.", "No."], TWO_PAYEES),
+    ],
+    ids=["at once", "after it came twice again", "never"],
+)
+def test_a_key_with_two_values_is_asked_for_again(continuing, later, expected):
+    engine, proxy = continuing
+    engine.script(pay(TWO_PAYEES), *later)
+    assert calls(proxy.chat(tools=[PAY])) == [("pay", expected)]
+    assert len(engine.generations) == 1 + len(later)
+
+
 def test_a_repeated_parameter_before_an_unclosed_one_is_mended(continuing):
     engine, proxy = continuing
     pairs = "<parameter=amount>100</parameter>" * 2

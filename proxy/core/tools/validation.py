@@ -8,7 +8,7 @@ import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
 from enum import StrEnum
-from itertools import islice
+from itertools import chain, islice
 from operator import itemgetter
 from threading import Lock
 from typing import Any, NamedTuple, TypeVar
@@ -17,6 +17,7 @@ import jsonschema_rs
 from cachetools import FIFOCache
 
 from proxy.core.tools.drafts import modernised
+from proxy.core.tools.repeated_keys import repeated_paths
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.subschemas import all_schemas
 from proxy.core.tools.toolset import Tool
@@ -125,13 +126,13 @@ def first_problem(text: str, schema_text: str) -> str | None:
         _compiled(schema_text).validator.validate(value)
     except jsonschema_rs.ValidationError as error:
         return _reason(error)
-    return None
+    return next((violation.reason for violation in _repeats(text)), None)
 
 
 def violations_in(text: str, schema_text: str) -> list[Violation]:
     """Returns the first places at which valid JSON breaks the schema. Its time grows with their number."""
     errors = _compiled(schema_text).validator.iter_errors(_parsed(text))
-    return list(islice(_violations(errors), _MAX_VIOLATIONS))
+    return list(islice(chain(_repeats(text), _violations(errors)), _MAX_VIOLATIONS))
 
 
 def flaws_in(schema_text: str) -> int:
@@ -146,6 +147,13 @@ def unchecked_part(tool: Tool) -> str | None:
     except UncheckableError as error:
         return f"The call to {tool.name} was not checked, because {error}."
     return f"The schema of {tool.name} has a malformed keyword. All but that keyword was checked." if flaws else None
+
+
+def _repeats(text: str) -> Iterator[Violation]:
+    """Yields a violation for each key with two values. The validator sees only the last of them."""
+    for path in repeated_paths(text):
+        place = "".join(f"/{step}" for step in path)[-_MAX_PROBLEM:]
+        yield Violation(path, Kind.WRONG, f"{place}: the key stands twice, with different values")
 
 
 def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
