@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import replace
 from functools import lru_cache
+from operator import is_
 from typing import Any
 
 from proxy.core.events import Call, Event, Fragment, Json, Reasoning, Text
@@ -28,49 +29,50 @@ MISTRALS = frozenset({"<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/
 _ENDS_OF_A_RESULT = frozenset({"</tool_response>", "<tool_response|>", "<｜tool▁output▁end｜>"})
 
 
+Patterns = list[tuple[str, re.Pattern[str]]]
+
+
 def neutralised(messages: list[Json], tokens: frozenset[str]) -> list[Json]:
     """Returns the messages with these tokens broken, or the same list if none occurs. System messages stay."""
-    in_results = tokens | _ENDS_OF_A_RESULT
-    changed = [
-        message
-        if message["role"] == "system"
-        else _message(message, in_results if message["role"] == "tool" else tokens)
-        for message in messages
-    ]
-    return messages if all(new is old for new, old in zip(changed, messages, strict=True)) else changed
+    usual = _patterns(tokens)
+    by_role = {"system": [], "tool": _patterns(tokens | _ENDS_OF_A_RESULT)}
+    changed = [_message(message, by_role.get(message["role"], usual)) for message in messages]
+    return messages if all(map(is_, changed, messages)) else changed
 
 
-def _message(message: Json, tokens: frozenset[str]) -> Json:
+def _message(message: Json, patterns: Patterns) -> Json:
     """Returns a message whose control tokens are text.
 
     The model's own earlier words count too, since it may have copied such a token from a result.
     """
-    fields = {key: _inside(message[key], tokens) for key in ("content", "reasoning", "tool_calls") if key in message}
-    return message if all(value is message[key] for key, value in fields.items()) else message | fields
+    for key in ("content", "reasoning", "tool_calls"):
+        if key in message and (value := _inside(message[key], patterns)) is not message[key]:
+            message = message | {key: value}
+    return message
 
 
-def _inside(value: Any, tokens: frozenset[str]) -> Any:
-    """Returns the same object if nothing in it has changed."""
+def _inside(value: Any, patterns: Patterns) -> Any:
+    """Returns the value with its tokens broken. It is the same object if nothing in it has changed."""
     if isinstance(value, str):
-        return as_text(value, tokens)
-    if isinstance(value, list):
-        items = [_inside(item, tokens) for item in value]
-        return value if all(new is old for new, old in zip(items, value, strict=True)) else items
-    if isinstance(value, dict):
-        fields = {key: _inside(value[key], tokens) for key in ("text", "function", "arguments") if key in value}
-        return value if all(new is value[key] for key, new in fields.items()) else value | fields
+        for first, pattern in patterns:
+            if first in value:
+                value = pattern.sub(first + _BREAK, value)
+    elif isinstance(value, list):
+        items = [_inside(item, patterns) for item in value]
+        return value if all(map(is_, items, value)) else items
+    elif isinstance(value, dict):
+        for key in ("text", "function", "arguments"):
+            if key in value and (inner := _inside(value[key], patterns)) is not value[key]:
+                value = value | {key: inner}
     return value
 
 
 def as_text(text: str, tokens: frozenset[str]) -> str:
-    for first, pattern in _patterns(tokens):
-        if first in text:
-            text = pattern.sub(first + _BREAK, text)
-    return text
+    return str(_inside(text, _patterns(tokens)))
 
 
 @lru_cache(maxsize=64)
-def _patterns(tokens: frozenset[str]) -> list[tuple[str, re.Pattern[str]]]:
+def _patterns(tokens: frozenset[str]) -> Patterns:
     """Returns one pattern for each first character, since a search for one literal character is many times faster."""
     return [
         (first, re.compile(f"{re.escape(first)}(?={_any_of(token[1:] for token in tokens if token[0] == first)})"))

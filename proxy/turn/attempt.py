@@ -12,6 +12,7 @@ Held = tuple[type, ...]
 NOTHING: Held = ()
 WORDS: Held = (Text, Logprobs)
 EVERYTHING: Held = (object,)
+_PARTS: dict[type, str] = {Text: "content", Reasoning: "reasoning"}
 
 
 class Attempt:
@@ -85,8 +86,8 @@ class Attempt:
             self._held += [event for event in events if isinstance(event, self._held_kinds)]
             events = [event for event in events if not isinstance(event, self._held_kinds)]
         for event in events:
-            if isinstance(event, Text | Reasoning):
-                self.record.use("content" if isinstance(event, Text) else "reasoning")
+            if part := _PARTS.get(type(event)):
+                self.record.use(part)
             elif isinstance(event, Started | Call):
                 self.has_unfinished_call = isinstance(event, Started)
         return events

@@ -226,7 +226,7 @@ class Attempts:
         await self.checker.run(reader.steps())
 
     def _check(self, reader: Reader) -> None:
-        if broken := reader.broken:
+        if broken := self._trace.live and reader.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
             raise ProxyError(
                 400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"

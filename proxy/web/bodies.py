@@ -127,14 +127,20 @@ def _cost_of_bytes(size: int) -> int:
     return size * (_COPIES if size > _SMALL else _COPIES_OF_SMALL)
 
 
+def _most_values(data: bytes) -> int:
+    """Returns how many commas and opening brackets a body has. `replace` finds a byte far faster than `count` does."""
+    return sum(len(data) - len(data.replace(sign, b"")) for sign in (b",", b"[", b"{"))
+
+
 def _cost_of_json(data: bytes) -> int:
     """Returns the memory that a JSON body will take.
 
     Python keeps a whole string in up to four bytes a character, if a single one needs that.
     """
     is_large = len(data) > _SMALL
-    values = jsonio.count_values(data) if is_large else sum(map(data.count, (b",", b"[", b"{")))
+    values = jsonio.count_values(data) if is_large else _most_values(data)
     if values > jsonio.MAX_VALUES:
         raise BadRequestError(None, f"The body has more than {jsonio.MAX_VALUES:,} JSON values, which is the limit.")
-    is_wide = not data.isascii() or b"\\u" in data
+    # In a small body any escape counts, since the search for `\u` costs more than the estimate is worth.
+    is_wide = not data.isascii() or (b"\\u" if is_large else b"\\") in data
     return _cost_of_bytes(len(data)) * (2 if is_wide else 1) + values * _BYTES_PER_VALUE

@@ -44,6 +44,10 @@ class Findings:
         return self._kept_index
 
     @property
+    def is_empty(self) -> bool:
+        return not self._entries
+
+    @property
     def outcome_count(self) -> int:
         return self._outcome_count
 

@@ -54,20 +54,23 @@ class Output:
         found = self.found
         self._text_size += len(text)
         self._patience -= len(text)
-        if self._patience > 0:
-            found.add_waiting(text)
-            return
-        is_prose = not text.isspace()
-        if self._is_holding:
-            found.add_waiting(text)
-        elif not found.has_waiting:
+        if found.is_empty:  # as for most tokens: nothing waits, and there is no call for prose to follow
             self._outbox.add_content(text)
-        else:
+        elif self._patience > 0:
             found.add_waiting(text)
-            if is_prose:
-                self._release()
-        if is_prose:
+        else:
+            self._add_after_findings(text)
+
+    def _add_after_findings(self, text: str) -> None:
+        found = self.found
+        if self._is_holding or found.has_waiting:
+            found.add_waiting(text)
+        else:
+            self._outbox.add_content(text)
+        if not text.isspace():
             found.note_prose()
+            if found.has_waiting and not self._is_holding:
+                self._release()
 
     def add_reasoning(self, text: str) -> None:
         self._text_size += len(text)
