@@ -158,7 +158,7 @@ def test_the_dockerfiles_commands_install_and_start_it_in_a_clean_folder(tmp_pat
             assert subprocess.run(health, **options).returncode == 0
             engine.script(hermes())
             assert calls(Proxy(f"http://127.0.0.1:{port}").chat()) == OSLO
-    assert "arrived right" in output(*entry, "demo", **options)
+    assert "arrived as they should" in output(*entry, "demo", **options)
 
 
 class PacedEngine(Vllm):

@@ -25,6 +25,8 @@ from proxy.turn.policy import Policy
 from proxy.upstream.stream import Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
+Listener = Callable[[Reply, Delta], Awaitable[object]]
+"""It gets each piece of a reply as the engine sent it, before that piece is read."""
 
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
@@ -96,7 +98,7 @@ class Attempts:
         """Returns what is known now. A refusal may have changed it since the last attempt."""
         return await self._source.profile(request)
 
-    async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING) -> list[Attempt]:
+    async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING, listener: Listener | None = None) -> list[Attempt]:
         """Returns an attempt for each of `ask.n` choices. Events that are not `held` go to `emit` as they come."""
         records = self._new_records(ask)
         try:
@@ -111,7 +113,7 @@ class Attempts:
         attempts: list[Attempt] = []
         try:
             attempts = self._begin(ask, records, stream, profile, held)
-            await self._follow(stream, attempts, emit)
+            await self._follow(stream, attempts, emit, listener)
             _check_room(attempts, stream)
             if held is EVERYTHING:
                 await self._read_afresh(attempts[0])
@@ -189,7 +191,7 @@ class Attempts:
             attempt.reader.stop_reading()
             attempt.start_over(afresh)
 
-    async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit) -> None:
+    async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit, listener: Listener | None) -> None:
         """Feeds the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
         trace = self._trace
         first = attempts[0]
@@ -202,6 +204,8 @@ class Attempts:
             for delta in deltas:
                 attempt = attempts[delta.index]
                 reader = attempt.reader
+                if listener:
+                    await listener(reader.reply, delta)
                 reader.feed(delta)
                 while reader.step():
                     await self.checker.pause()

@@ -12,7 +12,7 @@ from proxy.trace import Trace
 from proxy.turn import ending
 from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
-from proxy.turn.attempts import Emit, rules_for
+from proxy.turn.attempts import Emit
 from proxy.turn.doubts import meant_calls
 from proxy.turn.failed_calls import FailedCalls
 from proxy.turn.faulty_calls import CallMender
@@ -46,9 +46,7 @@ class ChoiceRun:
         if request.forced:
             await self._settle(await ForcedCall(ladder, self._trace, self._emit).get())
         elif forbids_calls(request):
-            rules = rules_for(Ask(request), self._policy, await ladder.profile(), live=False)
-            watch = CallWatch(rules, ladder, self._trace, self._emit)
-            self._last = await watch.settle(await ladder.demand(Ask(request), watch.emit))
+            self._last = await CallWatch(ladder, self._trace, self._emit).run()
         else:
             await self._settle(await ladder.demand(Ask(request), self._emit, self._held))
 

@@ -6,11 +6,10 @@ for how long that text must wait, and whether the operator must hear of it.
 
 from dataclasses import replace
 
-from proxy.core.events import Event, Text
+from proxy.core.events import Event
 from proxy.core.mending.faults import doubts, failed_calls
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
-from proxy.core.rules import Rules
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Cause, Step, Trace
@@ -33,59 +32,66 @@ def forbids_calls(request: ChatRequest) -> bool:
 class CallWatch:
     """Passes one reply's events on, but holds its content while that could be nothing but call markup."""
 
-    def __init__(self, rules: Rules, ladder: Ladder, trace: Trace, emit: Emit) -> None:
-        tools = rules.judge.tools
-        self._rules = replace(rules, judge=replace(rules.judge, tools=tools.only(tools.by_name)))
-        self._reader = Reader(self._rules)
+    def __init__(self, ladder: Ladder, trace: Trace, emit: Emit) -> None:
         self._ladder = ladder
         self._trace = trace
         self._emit = emit
+        self._with_tools: Reader | None = None
         self._held: list[Event] = []
 
-    @property
-    def _has_words(self) -> bool:
-        return self._reader.reply.outbox.content_size > 0
+    async def run(self) -> Attempt:
+        """Makes the attempts, and returns the one whose words the client has got."""
+        first = await self._ladder.demand(Ask(self._ladder.request), self._pass_on, listener=self._listen)
+        await self._pass_on(first.close())
+        seen = await self._listen(first.reply, Delta(finish=first.reply.finish, stop=first.reply.stop))
+        if self._ladder.reask and _is_only_call_markup(seen) and (second := await self._ask_for_words(first)):
+            first.record.used = [part for part in first.record.used if part != "content"]
+            await self._emit(second.release())
+            return second
+        if seen.calls or failed_calls(seen):
+            self._trace.warn("tool_choice is none, but the model wrote a call. It was sent as text.")
+        await self._emit(self._take())
+        return first
 
-    async def emit(self, events: list[Event]) -> None:
-        await self._read(self._reader, Delta("".join(event.text for event in events if isinstance(event, Text))))
-        if self._has_words or not self._ladder.reask:
+    async def _listen(self, reply: Reply, delta: Delta) -> Reply:
+        """Returns the second reading, after one more piece. It needs the raw piece: content has lost its frames."""
+        self._with_tools = self._with_tools or _reader_with_tools(reply)
+        await self._ladder.checker.run(self._with_tools.read(delta))
+        return self._with_tools.reply
+
+    async def _pass_on(self, events: list[Event]) -> None:
+        has_words = self._with_tools is not None and self._with_tools.reply.outbox.content_size > 0
+        if has_words or not self._ladder.reask:
             events = self._take() + events
         else:
             self._held += [event for event in events if isinstance(event, WORDS)]
             events = [event for event in events if not isinstance(event, WORDS)]
         await self._emit(events)
 
-    async def settle(self, first: Attempt) -> Attempt:
-        """Returns the attempt whose words the client gets, and sends those that were held."""
-        await self.emit(first.close())
-        await self._read(self._reader, Delta(finish=first.reply.finish, stop=first.reply.stop))
-        second = None
-        if self._held and _is_only_call_markup(self._reader.reply):
-            complaints = (first.complaint(_IN_WORDS),)
-            ask = Ask(first.ask.request, cause=Cause.FORBIDDEN_CALL, step=Step.COMPLAIN, complaints=complaints)
-            second = await self._ladder.climb([ask], self._use)
-        if second is None:
-            if self._reader.reply.calls or failed_calls(self._reader.reply):
-                self._trace.warn("tool_choice is none, but the model wrote a call. It was sent as content.")
-            await self._emit(self._take())
-            return first
-        first.record.used.remove("content")
-        await self._emit(second.release())
-        return second
+    async def _ask_for_words(self, first: Attempt) -> Attempt | None:
+        complaints = (first.complaint(_IN_WORDS),)
+        ask = Ask(first.ask.request, cause=Cause.FORBIDDEN_CALL, step=Step.COMPLAIN, complaints=complaints)
+        return await self._ladder.climb([ask], self._if_in_words)
 
-    async def _use(self, second: Attempt) -> Attempt | None:
+    async def _if_in_words(self, second: Attempt) -> Attempt | None:
         second.close()
-        reader = Reader(self._rules)
-        await self._read(reader, Delta(second.reply.content, finish=second.reply.finish))
-        return second if reader.reply.content.strip() and not reader.reply.outcomes else None
-
-    async def _read(self, reader: Reader, delta: Delta) -> None:
-        await self._ladder.checker.run(reader.read(delta))
+        reply = second.reply
+        reader = _reader_with_tools(reply)
+        await self._ladder.checker.run(reader.read(Delta(reply.raw, finish=reply.finish)))
+        has_call_markup = reader.reply.outcomes or reply.parsed_calls
+        return second if reader.reply.content.strip() and not has_call_markup else None
 
     def _take(self) -> list[Event]:
         events = self._held
         self._held = []
         return events
+
+
+def _reader_with_tools(reply: Reply) -> Reader:
+    """Returns a new reader for the same reply, to which every declared tool is allowed."""
+    judge = reply.rules.judge
+    with_tools = replace(judge, tools=judge.tools.only(judge.tools.by_name))
+    return Reader(replace(reply.rules, judge=with_tools, live=False), reply.opened)
 
 
 def _is_only_call_markup(reply: Reply) -> bool:

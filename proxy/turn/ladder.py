@@ -16,7 +16,7 @@ from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Step
 from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
-from proxy.turn.attempts import Attempts, Emit
+from proxy.turn.attempts import Attempts, Emit, Listener
 
 T = TypeVar("T")
 
@@ -67,9 +67,9 @@ class Ladder:
             self._refunds_left -= 1
             self._generations_left += 1
 
-    async def demand(self, ask: Ask, emit: Emit, held: Held = NOTHING) -> Attempt:
+    async def demand(self, ask: Ask, emit: Emit, held: Held = NOTHING, listener: Listener | None = None) -> Attempt:
         """Makes an attempt that the turn cannot do without, so the engine's error is the turn's."""
-        (attempt,) = await self._attempts.read(self._within_budget(ask), emit, held)
+        (attempt,) = await self._attempts.read(self._within_budget(ask), emit, held, listener)
         self.charge(attempt)
         return attempt
 

@@ -90,6 +90,22 @@ def test_other_endings_are_no_stall(engine, proxy, first, fields):
     assert proxy.chat(**fields).status_code == 200 and len(engine.generations) == 1
 
 
+FRAMED_CALL = '<|channel|>commentary to=functions.get_weather<|message|>{"city": "Oslo"}<|call|>'
+PARSED_CALL = {"tool_calls": [{"index": 0, "function": {"name": "get_weather", "arguments": '{"city": "Oslo"}'}}]}
+
+
+@pytest.mark.parametrize("call", [FRAMED_CALL, f"<think>I will look. {hermes()}</think>", Say([PARSED_CALL])])
+def test_under_none_a_call_is_seen_although_the_content_does_not_show_it(engine, proxy, call):
+    engine.script(call, "It rains.")
+    assert streamed_text(proxy.chat(tool_choice="none", stream=True)) == "It rains."
+
+
+@pytest.mark.parametrize("second", [FRAMED_CALL, Say([PARSED_CALL])])
+def test_under_none_another_call_is_no_answer_in_words(engine, proxy, second):
+    engine.script(hermes(), second)
+    assert content(proxy.chat(tool_choice="none")) == hermes()
+
+
 @pytest.mark.parametrize("call", [hermes(), '{"name": "get_weather", "arguments": {}}', hermes("{oops}")])
 def test_under_none_a_reply_that_is_only_a_call_is_asked_for_in_words(engine, proxy, call):
     engine.script(Say(list(call)), "It rains.")
