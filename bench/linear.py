@@ -43,6 +43,8 @@ HOSTILE = {
     "repeated invented tags": _repeated("", "<toolcall>write\n"),
     "one call in a loop": _repeated("", _JSON + '"a"}}</tool_call>'),
     "lines that begin like calls": _repeated("", 'write(text="a") is how.\n{"a": "b\n'),
+    "lines of empty calls": _repeated("", "write()\n"),
+    "a list of misspelt calls": _repeated("[", 'do_write(text="a"), ', "]"),
     "many doubts": _repeated("", 'So.\nwrite(text="a")\n'),
     "unclosed calls without a marker": _repeated("So.\n", 'write(text="a\n\n'),
     "quoted think closers": _repeated("<think>", 'a "</think>" '),

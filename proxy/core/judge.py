@@ -36,7 +36,7 @@ class Judge:
         if tool := self.tools.find(name):
             return tool if tool.name in self.tools.allowed else None
         open_to_all = self.unknown_tools_are_calls and 0 < len(self.tools.allowed) == len(self.tools.by_name)
-        may_be_a_tool = bool(undecorated(name)) and not candidate.bare and not self.is_answer(candidate)
+        may_be_a_tool = bool(undecorated(name)) and not self.is_answer(candidate)
         return Tool(undecorated(name), {}) if open_to_all and may_be_a_tool else None
 
     def is_answer(self, candidate: Candidate) -> bool:

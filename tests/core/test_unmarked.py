@@ -37,13 +37,31 @@ IN_DOUBT = [
     f"```\n{PYTHON}\n```\nThis gets it.",
     f"[other(a=1), {PYTHON}]",
     f"[tide_table(harbour=port), {PYTHON}]",
+    "[list_jobs(), tide_table(harbour=port), search(query='x')]",
+    f"So:\nsearch(), {PYTHON}",
+    f'[{{"name": "other", "arguments": {{"a": "b"}}}}, {{"name": "tide_table", "arguments": {JSON}}}]',
+    f'{{"name": "other", "parameters": {{"a": "b"}}}}; {{"name": "tide_table", "parameters": {JSON}}}',
     f'{{"thought": "I need the tides now.", "action": "tide_table", "action_input": {JSON}}}',
     f"functions.tide_table:0{JSON}",
     "tool: tide_table\nargs:\n  harbour: Oban",
     '<tide_table harbour="Oban"/>',
     "<tide_table><harbour>\nOban\n</harbour></tide_table>",
 ]
+MISSPELT = [
+    '[tide_tabel(harbour="Oban")]',
+    '[port_api.tide_table(harbour="Oban"), get_tide_table(harbour="Rye")]',
+    f'{{"name": "tideTable", "parameters": {JSON}}}',
+    f'```json\n{{"name": "do_tide_table", "arguments": {JSON}}}\n```',
+]
 TALK = [
+    '[tide_height(harbour="Oban")]',
+    "[tide_tabel(rows=3)]",
+    "[tide_tabel](https://example.com) is the page.",
+    'See [tide_tabel(harbour="Oban")]',
+    '[tide_tabel(harbour="Oban")] is how it is called.',
+    '{"name": "tideTable", "rows": 3}',
+    '{"name": "Tide Table", "parameters": {"rows": 3}}',
+    '[{"name": "other", "rows": "3"}, {"name": "tide_table", "about": {"size": {"harbour": "Oban"}}}]',
     f"Use {PYTHON} for that.",
     f"{PYTHON} gives the tides.",
     f"So:\n```python\n{PYTHON}\n```",
@@ -68,10 +86,10 @@ def test_a_whole_reply_with_one_reading_is_a_call(raw, size):
 
 
 @pytest.mark.parametrize("size", [None, 1])
-@pytest.mark.parametrize("raw", IN_DOUBT + TALK)
-def test_a_doubt_is_asked_about_and_talk_is_not_and_both_stay_as_written(raw, size):
+@pytest.mark.parametrize("raw", IN_DOUBT + MISSPELT + TALK)
+def test_a_doubt_or_a_misspelt_name_is_asked_about_and_talk_is_not_and_all_stay_as_written(raw, size):
     outcome = read(raw, TOOLS, size=size)
-    assert (outcome.reading.calls, outcome.reading.content, outcome.asked_again) == ([], raw, raw in IN_DOUBT)
+    assert (outcome.reading.calls, outcome.reading.content, outcome.asked_again) == ([], raw, raw not in TALK)
 
 
 @pytest.mark.parametrize("raw", WHOLE_REPLIES[:5])

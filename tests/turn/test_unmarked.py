@@ -66,3 +66,51 @@ def test_a_turn_header_is_learnt_from_the_template_and_ends_the_reply(pair, kind
     engine.script("Shall I?\n<|human|>Yes.\n" + hermes())
     response = proxy.chat()
     assert (content(response), calls(response)) == ("Shall I?", [])
+
+
+@pytest.mark.parametrize(
+    ("first", "kept", "rest"),
+    [
+        ('[get_wether(city="Oslo")]', "[", 'get_weather(city="Rome")]'),
+        (BARE.replace("get_weather", "getWeather"), '{"name', BARE.replace("Oslo", "Rome").removeprefix('{"name')),
+    ],
+)
+def test_a_misspelt_name_is_written_again_although_no_marker_stands_before_it(pair, first, kept, rest):
+    engine, proxy = pair(Vllm(write_calls=as_hermes))
+    engine.script(Say(list(first)), rest)
+    response = proxy.chat()
+    assert (content(response), calls(response)) == (None, OSLO)
+    assert engine.last.prompt.endswith("assistant\n" + kept)
+
+
+INVENTED = '{"name": "order_pizza", "parameters": {"size": "large"}}'
+
+
+@pytest.mark.parametrize(("write_calls", "expected"), [(as_llama, "I cannot."), (as_hermes, INVENTED)])
+def test_an_invented_tool_is_a_failed_call_only_in_the_models_own_form(pair, write_calls, expected):
+    engine, proxy = pair(Vllm(write_calls=write_calls))
+    engine.script(Say(list(INVENTED)), "I cannot.")
+    assert streamed_text(proxy.chat(stream=True)) == expected
+
+
+def test_a_client_that_answers_unknown_tools_gets_them_from_a_model_without_markers(pair):
+    engine, proxy = pair(Vllm(write_calls=as_llama), unknown_tools="call")
+    engine.script(f"{INVENTED}; {BARE}")
+    assert calls(proxy.chat()) == [("order_pizza", '{"size": "large"}'), *OSLO]
+
+
+@pytest.mark.parametrize(
+    "answer",
+    [
+        '{"name": "Ada", "age": 36}',
+        '{"name": "Ada Lovelace", "parameters": {"height": 171}}',
+        '{"name": "Ada", "parameters": {"height": 171}, "age": 36}',
+        f"For example:\n{INVENTED}",
+        f"{INVENTED} would be the call.",
+        "[sin(x)]",
+    ],
+)
+def test_other_text_with_a_name_is_an_answer_from_any_model(pair, answer):
+    engine, proxy = pair(Vllm(write_calls=as_llama), unknown_tools="call")
+    engine.script(Say(list(answer)))
+    assert (streamed_text(proxy.chat(stream=True)), len(engine.generations)) == (answer, 1)

@@ -280,8 +280,8 @@ class Block:
         return False
 
     def _unmarked_call(self, start: int, spaced: str) -> Reading[Candidate]:
-        """Reads a call that no marker vouches for, which only a declared name can start."""
-        name = yield from declared_name(self._cursor, self._context.tools)
+        """Reads a call that no marker vouches for, which only its name can start."""
+        name = (yield from declared_name(self._cursor, self._context.tools)) or (yield from self._undeclared_name())
         if not name:
             raise NoCallError
         if self._wrappers.holds(INVENTED) and (yield from self._cursor.sees(self._vocabulary.parameter_openers)):
@@ -291,6 +291,13 @@ class Block:
         if spaced:
             raise NoCallError
         return (yield from self._call_on_next_line(name, start))
+
+    def _undeclared_name(self) -> Reading[str]:
+        """Consumes a name that no tool has, if it may start a call of a Python list."""
+        if not (self._listed and self._context.undeclared):
+            return ""
+        name = yield from self._cursor.run(_WORD, _MAX_WORD)
+        return name if (yield from self._cursor.peek()) == "(" and self._context.admits(name) else ""
 
     def _call_in_list(self, name: str, start: int) -> Reading[Candidate]:
         """Reads one call of a Python list, such as `[get_weather(city="Oslo")]`."""

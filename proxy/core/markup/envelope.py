@@ -18,7 +18,7 @@ _NEXT_KEY = markers(', "{word}" :', ", '{word}' :")
 
 
 class EnvelopeReader:
-    """Reads `{"name": …, "arguments": …}`. If `ambiguous`, nothing but that form, with a declared name, is a call."""
+    """Reads `{"name": …, "arguments": …}`. If `ambiguous`, nothing but that form is a call."""
 
     def __init__(self, context: Context, candidate: Candidate, *, ambiguous: bool) -> None:
         self._context = context
@@ -92,15 +92,19 @@ class EnvelopeReader:
             if candidate.name is not None and not self._ambiguous and not candidate.stray_keys:
                 self._context.begin(candidate)
         elif key not in LABEL_KEYS:
-            if self._ambiguous and candidate.name is None:
+            if self._ambiguous and (candidate.name is None or self._has_bare_undeclared_name):
                 raise NoCallError
             candidate.stray_keys.append(key)
+
+    @property
+    def _has_bare_undeclared_name(self) -> bool:
+        return self._candidate.bare and not self._context.tools.find(self._candidate.name or "")
 
     def _note_name(self) -> None:
         candidate = self._candidate
         if candidate.name is None and self._name and self._name.done:
             candidate.name = self._name.text
-            if candidate.bare and not self._context.tools.find(candidate.name):
+            if candidate.bare and not self._context.admits(candidate.name):
                 raise NoCallError
 
     def _read_other_forms(self) -> None:

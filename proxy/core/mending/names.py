@@ -5,27 +5,19 @@
 Nothing here renames a call by itself. It says which tools the model may have meant, and the model must pick one.
 """
 
-import re
 from dataclasses import dataclass, replace
-from difflib import SequenceMatcher
 
 from proxy.core.events import Call, Reason, Rejected, Repair
 from proxy.core.mending.arguments import loads
 from proxy.core.mending.faults import Cut, text_around
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
+from proxy.core.tools.spelling import tools_spelt_like
 from proxy.core.tools.toolset import Tool, Toolset
 from proxy.core.values.tree import Repairs
 
 JOINS_THE_NAME = " =\"'.:"
 """A tokenizer may have these in one token with the name's start, so they are left to the model."""
-_NAMESPACE = re.compile(r".*(?:\.|:|/|__)")
-_WORD = re.compile(r"[A-Z]+(?![a-z])|[A-Z]?[a-z]+|\d+|[^\W\da-zA-Z_]+")
-_FILLERS = frozenset(
-    {"api", "call", "do", "execute", "fn", "func", "function", "get", "my", "run", "the", "tool", "use"}
-)
-_TYPO_SIMILARITY = 0.8
-_LONGEST_NAME = 200
 _MAX_TOOLS = 16
 
 
@@ -49,11 +41,9 @@ def misnamed(reply: Reply, call: Rejected) -> Reading[Misnamed | None]:
     if call.reason is not Reason.UNKNOWN_TOOL or unchecked is None:
         return None
     keys = loads(unchecked.arguments).keys()
-    allowed = reply.rules.judge.tools.callable
-    tools = [tool for tool in allowed if keys <= tool.schema.keys]
-    # A model that misspells the name may misspell a key too.
-    near = [tool for tool in allowed if 2 * len(keys & tool.schema.keys) > len(keys) or not keys]
-    alike = [tool for tool in near if _is_spelt_alike(name[:_LONGEST_NAME], tool.name)]
+    declared = reply.rules.judge.tools
+    tools = [tool for tool in declared.callable if keys <= tool.schema.keys]
+    alike = tools_spelt_like(name, keys, declared)
     meant = {}
     # No arguments at all show no tool.
     for tool in (alike or (tools if keys else []))[:_MAX_TOOLS]:
@@ -78,24 +68,3 @@ def as_call_to(reply: Reply, call: Rejected, tool: Tool) -> Reading[Call | None]
     judge = replace(reply.rules.judge, tools=Toolset([tool]))
     outcome = yield from judge.verdict(replace(candidate, name=tool.name, repairs=repairs), call.raw)
     return outcome if isinstance(outcome, Call) else None
-
-
-def _is_spelt_alike(written: str, declared: str) -> bool:
-    """Returns whether two names differ by a slip.
-
-    `do_getWeather` is like `get_weather`, and `get_weather_history` is not.
-    """
-    for one, other in ((written, declared), (_NAMESPACE.sub("", written), _NAMESPACE.sub("", declared))):
-        ours, theirs = ([word.lower() for word in _WORD.findall(name)] for name in (one, other))
-        ours, theirs = ([word for word in words if word not in _FILLERS] or words for words in (ours, theirs))
-        if ours and ("".join(ours) == "".join(theirs) or sorted(ours) == sorted(theirs)):
-            return True
-        if ours and len(ours) == len(theirs) and all(map(_is_typo, ours, theirs)):
-            return True
-    return False
-
-
-def _is_typo(written: str, declared: str) -> bool:
-    """Returns whether two words differ by a typo. `encode` and `decode` do not, since they start differently."""
-    is_close = SequenceMatcher(None, written, declared).ratio() >= _TYPO_SIMILARITY
-    return written == declared or (written[:2] == declared[:2] and not written.isdigit() and is_close)

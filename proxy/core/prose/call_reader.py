@@ -13,6 +13,7 @@ from proxy.core.judge import Judge
 from proxy.core.markup.block import Block
 from proxy.core.markup.context import Context
 from proxy.core.markup.garbled import read_garbled, tool_named_in
+from proxy.core.markup.undeclared import UndeclaredNames
 from proxy.core.prose.leftovers import Leftovers
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.tree import Candidate
@@ -56,8 +57,9 @@ class CallReader:
         """
         return Context(self._cursor, self._vocabulary, self._judge.tools, self._begin)
 
-    def block(self, *, inline: bool = False) -> Block:
-        return Block(self.context, inline=inline)
+    def block(self, *, inline: bool = False, undeclared: UndeclaredNames | None = None) -> Block:
+        context = Context(self._cursor, self._vocabulary, self._judge.tools, self._begin, undeclared)
+        return Block(context, inline=inline)
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
         """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""

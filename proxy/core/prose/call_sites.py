@@ -15,6 +15,7 @@ from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, IN
 from proxy.core.events import Hint, Span
 from proxy.core.markup.arguments import declared_name
 from proxy.core.markup.garbled import skip_headless_call
+from proxy.core.markup.undeclared import UndeclaredNames
 from proxy.core.prose.call_reader import CallReader, Found
 from proxy.core.prose.position import Position
 from proxy.core.prose.unmarked_sites import UnmarkedSites
@@ -84,7 +85,9 @@ class CallSites:
         quote = yield from cursor.accept("\"'")
         possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
         marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
-        if possible and not marked and (yield from self._block(start, quote)):
+        undeclared = UndeclaredNames(self._rules.judge.tools, any_name=self._rules.calls_are_unmarked)
+        is_first = not self._found.outcome_count
+        if possible and not marked and (yield from self._block(start, quote, undeclared if is_first else None)):
             return True
         cursor.rewind(start)
         return False
@@ -281,12 +284,12 @@ class CallSites:
         candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
         self._settle((yield from self.reader.judged(start, cursor.at, [candidate])))
 
-    def _block(self, start: int, quote: str = "") -> Reading[bool]:
+    def _block(self, start: int, quote: str = "", undeclared: UndeclaredNames | None = None) -> Reading[bool]:
         """Reads call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         after_prose = self._position.after_prose
         may_be_copied = after_prose and self._rules.live and self._results_hold_markup
-        block = self.reader.block(inline=self._position.in_sentence(start))
+        block = self.reader.block(inline=self._position.in_sentence(start), undeclared=undeclared)
         forced = self._rules.expects_call and not after_prose and not quote
         if forced and (yield from cursor.sees(JSON_START)):
             block.enter_frame(_CONSTRAINED)
@@ -301,6 +304,9 @@ class CallSites:
                 yield from self._stands_alone(found)
             )
             cursor.rewind(block.end)
+        if undeclared and undeclared.any_admitted and not (stands and undeclared.are_meant(block.candidates)):
+            cursor.rewind(start + len(quote))  # those names were only text
+            return (yield from self._block(start, quote))
         if stands and self._settle(found):
             return True
         end = cursor.at

@@ -38,11 +38,12 @@ class UnmarkedSites:
             return False
         signs = Signs(cursor, self._rules.judge.tools)
         tool = yield from signs.look()
-        self._searched_until = start + 1 if tool else cursor.at
+        looked_until = cursor.at
+        self._searched_until = start + 1 if tool else looked_until
         cursor.rewind(start)
         if tool is None or self._position.quoted(start):
             return False
-        run = yield from RunReader(self._reader.context, starts_reply=starts_reply).read()
+        run = yield from RunReader(self._reader.context, looked_until, starts_reply=starts_reply).read()
         if run is None or not (run.clear or signs.saw_a_parameter) or (yield from self._is_the_answer(run)):
             self._searched_until = cursor.at
             cursor.rewind(start)

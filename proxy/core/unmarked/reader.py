@@ -24,6 +24,7 @@ DIALECT = "unmarked"
 _TAG = markers("<{name}>")
 _SQUARE_CLOSER = markers("[/{word}]")
 _BLANK_LINE = markers("\n\n", "\n\r\n")
+_NEXT_OBJECT = markers(", {", "; {")
 _PUNCTUATION = re.compile(r"""[\s,;:=\[\]()"'>]*""")
 _CLOSING_PUNCTUATION = """])},;."'"""
 _REST_OF_LINE = re.compile(r"[ \t\r]*")
@@ -45,9 +46,13 @@ class Run:
 
 
 class RunReader:
-    """Reads one run from the cursor. A code fence is a wrapper only if the run `starts_reply`."""
+    """Reads one run from the cursor. A code fence is a wrapper only if the run `starts_reply`.
 
-    def __init__(self, context: Context, *, starts_reply: bool) -> None:
+    `shown_at` is the place at which the first look saw a tool.
+    """
+
+    def __init__(self, context: Context, shown_at: int, *, starts_reply: bool) -> None:
+        self._shown_at = shown_at
         self._context = context
         self._cursor = context.cursor
         self._tools = context.tools
@@ -64,7 +69,7 @@ class RunReader:
             run.end = cursor.at
             if run.candidates[-1].cut:
                 return run
-        if self._is_data and not run.candidates:
+        if self._is_data and not run.candidates and not (yield from self._call_follows_data()):
             return None
         cursor.rewind(run.end)
         if run.candidates:
@@ -73,6 +78,17 @@ class RunReader:
                 run.clear = len(run.candidates) == 1 or not any(one.problem for one in run.candidates)
                 return run
         return (yield from self._rest_of_paragraph())
+
+    def _call_follows_data(self) -> Reading[bool]:
+        """Returns whether a later value of the same list holds a call, as after a call to an undeclared tool."""
+        cursor = self._cursor
+        while cursor.at < self._shown_at and (yield from cursor.take(_NEXT_OBJECT)):
+            cursor.rewind(start := cursor.at - 1)
+            self._is_data = False
+            yield from self._json(start)
+            if not self._is_data:
+                return True
+        return False
 
     def _rest_of_paragraph(self) -> Reading[Run | None]:
         """Reads what has no clear reading, up to the next blank line or a known marker.

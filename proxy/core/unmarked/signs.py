@@ -56,9 +56,13 @@ class Signs:
         self._last_key = ""
         self._words_in_tag = 0
         self._is_code = False
+        self._called_with_nothing: Tool | None = None
 
     def look(self) -> Reading[Tool | None]:
-        """Returns the tool whose call may stand here."""
+        """Returns the tool whose call may stand here. One with a parameter counts for more than one without."""
+        return (yield from self._tool_with_a_parameter()) or self._called_with_nothing
+
+    def _tool_with_a_parameter(self) -> Reading[Tool | None]:
         cursor = self._cursor
         start = cursor.at
         if not (yield from self._begins_well()):
@@ -73,8 +77,10 @@ class Signs:
             word = (yield from cursor.run(WORD, _REACH)).rstrip(".")
             if not (yield from self._take(word, before)):
                 return None
-            if tool := (yield from self._shown_tool(word)):
+            if tool := next((tool for tool in self._named if not self._keys.isdisjoint(tool.schema.keys)), None):
+                self.saw_a_parameter = True
                 return tool
+            yield from self._note_empty_call()
         return None
 
     def _begins_well(self) -> Reading[bool]:
@@ -141,20 +147,11 @@ class Signs:
         yield from self._cursor.run(_AFTER_A_KEY, 4)
         return (yield from self._cursor.peek())
 
-    def _shown_tool(self, word: str) -> Reading[Tool | None]:
-        """Returns a named tool once one of its parameters has stood as a key, or if it is called without any."""
-        for tool in self._named:
-            if not self._keys.isdisjoint(tool.schema.keys):
-                self.saw_a_parameter = True
-                return tool
-        last = self._named[-1] if self._named else None
-        if (
-            last
-            and not last.parameters.get("required")
-            and (yield from self._cursor.lookahead(self._nothing_follows()))
-        ):
-            return last
-        return None
+    def _note_empty_call(self) -> Reading[None]:
+        last = self._named[-1] if self._named and not self._called_with_nothing else None
+        needs_nothing = last is not None and not last.parameters.get("required")
+        if needs_nothing and (yield from self._cursor.lookahead(self._nothing_follows())):
+            self._called_with_nothing = last
 
     def _nothing_follows(self) -> Reading[bool]:
         """Returns whether empty arguments follow, as in `list_jobs()` or `"arguments": {}`."""

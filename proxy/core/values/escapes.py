@@ -25,6 +25,8 @@ _CHARACTER_NAME = re.compile(r"[A-Za-z0-9 -]*")
 
 _RARELY_MEANT = re.compile(r"\\[bfav/0-7]")
 """Beside an invalid escape these are a word boundary, `\\frac`, a folder or a group, and no control characters."""
+_BROKEN_CODE = re.compile(r"\\u[0-9a-fA-F]{2}")
+"""If this is not valid, it is as likely a character that has lost a digit as it is a backslash and a word."""
 _LAYOUT = ("\\n", "\\r", "\\t")
 _BACKSLASH = "\\\\"
 _RAW_LITERAL = re.compile(r"""(?<=[(=, ])r(?:'[^'\n]{1,200}+'|\\"[^"\n]{1,200}+")""")
@@ -82,7 +84,8 @@ class Escapes:
             spelling = text[start:stop]
             if _lies_in(unescaped, start):
                 is_layout = spelling in _LAYOUT and not self.in_drive_path
-                if is_layout or spelling == _BACKSLASH or (spelling == "\\" and text[stop : stop + 1] == "'"):
+                may_be_a_slip = meaning is None and (text.startswith("'", stop) or _BROKEN_CODE.match(text, start))
+                if is_layout or spelling == _BACKSLASH or may_be_a_slip:
                     raise UnreadableError("a string has an invalid escape, so its backslashes have two readings")
                 meaning = spelling if spelling in _LAYOUT or _RARELY_MEANT.match(spelling) else meaning
             pieces += [text[at:start], spelling if meaning is None else meaning]
