@@ -44,6 +44,7 @@ class Repair(StrEnum):
     CHOICE = auto()
     COMMENT = auto()
     ENCODED_TWICE = auto()
+    ESCAPED_UNDERSCORE = auto()
     EXTRA_CLOSER = auto()
     INNER_QUOTES = auto()
     INVALID_ESCAPE = auto()

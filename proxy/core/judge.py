@@ -12,6 +12,7 @@ from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import Check, check_here
 from proxy.core.values.literals import read_whole
+from proxy.core.values.markdown import refuse_escaped_values, unescaped
 from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, Repairs, String, UnreadableError, Value
 from proxy.core.values.writer import write
 
@@ -52,7 +53,7 @@ class Judge:
 
     def verdict(self, candidate: Candidate, raw: str) -> Reading[Outcome]:
         """Returns the call or the rejection that a candidate is. It suspends now and then, but needs no more text."""
-        declared = self.tools.find(candidate.name or "")
+        declared = self.tools.find(unescaped(candidate.name or "", candidate.repairs))
         tool = self.tool(candidate)
 
         def rejected(reason: Reason, detail: str) -> Rejected:
@@ -75,11 +76,12 @@ class Judge:
                 pieces.append(piece)
                 if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
                     yield
+            text = "".join(pieces)
+            refuse_escaped_values(text, candidate.repairs)
         except UnreadableError as error:
             return rejected(Reason.UNREADABLE, str(error))
         if undecorated(candidate.name or "") != tool.name:
             candidate.repairs.add(Repair.NAME)
-        text = "".join(pieces)
         repairs = tuple(sorted(candidate.repairs))
         problem = yield from self.check(text, tool.schema)
         return Call(tool.name, text, candidate.dialect, repairs, problem, raw, tuple(arguments.repaired))

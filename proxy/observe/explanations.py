@@ -11,6 +11,7 @@ REPAIRS = {
     Repair.CHOICE: "A value was spelt as its enum spells it. It differed in letter case or separators.",
     Repair.COMMENT: "A comment in the JSON was dropped.",
     Repair.ENCODED_TWICE: "The arguments were JSON inside a string, and were decoded.",
+    Repair.ESCAPED_UNDERSCORE: "An underscore in a name or a key had a backslash before it, as in Markdown.",
     Repair.EXTRA_CLOSER: "A closing brace too many was dropped.",
     Repair.INNER_QUOTES: "Quotes inside a string were not escaped.",
     Repair.INVALID_ESCAPE: "An escape that JSON does not have kept its backslash.",

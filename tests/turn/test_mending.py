@@ -311,3 +311,10 @@ def keeps_what_was_sound(first, got):
     faulty = {fault[0]: None} if fault else {}
     has_arrived = bool(got) and got[0] | faulty == arguments | faulty
     return (has_arrived and keeps_what_was_sound(rest, got[1:])) or (bool(fault) and keeps_what_was_sound(rest, got))
+
+
+def test_a_value_with_markdowns_backslash_is_asked_for_and_never_kept(pair):
+    engine, proxy = pair(Vllm(write_calls=as_hermes))
+    engine.script(hermes(r'{"city": "New\_York"}', r"get\_weather"), '": "New_York"}}\n</tool_call>')
+    assert calls(proxy.chat()) == [("get_weather", '{"city": "New_York"}')]
+    assert engine.last.prompt.endswith('{"city')

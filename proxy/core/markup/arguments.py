@@ -15,11 +15,12 @@ from proxy.core.scan.markers import markers
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Toolset
 from proxy.core.values.literals import LiteralReader
+from proxy.core.values.markdown import next_letter
 from proxy.core.values.tags import TagReader
 from proxy.core.values.tree import Candidate, Object
 
 NAME_CHARACTER = re.compile(r"[\w.-]")
-_WHOLE_NAME = re.compile(r"[\w.-]++(?=.)", re.DOTALL)
+_WHOLE_NAME = re.compile(r"[\w.-]++(?=[^\\])")
 _LANGUAGE = re.compile(r"[\w+-]*")
 _ENCODED_OBJECT = markers('"{')
 _MAX_SEPARATORS = 16
@@ -32,14 +33,10 @@ def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
         return word[0]
     cursor.rewind(mark)
     name = ""
-    while NAME_CHARACTER.match(character := (yield from cursor.peek())):
-        name += character
-        if not tools.may_begin(name):
-            break
-        cursor.skip()
-    else:
-        if name and tools.find(name):
-            return name
+    while tools.may_begin(name) and (letter := (yield from next_letter(cursor))):
+        name += letter
+    if name and tools.may_begin(name) and tools.find(name):
+        return name
     cursor.rewind(mark)
     return ""
 

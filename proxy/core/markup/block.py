@@ -18,6 +18,7 @@ from proxy.core.markup.recovery import read_or_skip
 from proxy.core.markup.wrappers import INVENTED, Open, Wrappers
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, markers
+from proxy.core.values.markdown import read_word
 from proxy.core.values.tags import attribute, self_closing
 from proxy.core.values.tree import Candidate
 
@@ -261,7 +262,7 @@ class Block:
         return None
 
     def _word(self) -> Reading[str]:
-        word = yield from self._cursor.run(_WORD, _MAX_WORD)
+        word = yield from read_word(self._cursor, _WORD, _MAX_WORD)
         if word == "call:":  # Gemma may leave a space after it
             yield from self._cursor.spaces()
             word += yield from self._cursor.run(_WORD, _MAX_WORD)
@@ -296,7 +297,7 @@ class Block:
         """Consumes a name that no tool has, if it may start a call of a Python list."""
         if not (self._listed and self._context.undeclared):
             return ""
-        name = yield from self._cursor.run(_WORD, _MAX_WORD)
+        name = yield from read_word(self._cursor, _WORD, _MAX_WORD)
         return name if (yield from self._cursor.peek()) == "(" and self._context.admits(name) else ""
 
     def _call_in_list(self, name: str, start: int) -> Reading[Candidate]:

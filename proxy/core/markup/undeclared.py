@@ -11,7 +11,7 @@ from proxy.core.tools.spelling import tools_spelt_like
 from proxy.core.tools.toolset import Toolset
 from proxy.core.values.tree import Candidate, Object
 
-_NAME = re.compile(r"[\w.-]{1,200}")
+_NAME = re.compile(r"[\w.\\-]{1,200}")
 _MAX_NAMES = 16
 """Each name is compared with every tool."""
 

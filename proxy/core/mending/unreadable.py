@@ -55,10 +55,12 @@ def _at_key(fault: Fault, key: str) -> Fault:
 
 
 def _sound_pairs(candidate: Candidate, written: Object, tool: Tool) -> int:
-    """Returns how many of the first pairs are beyond doubt: each was read without a guess at its quotes, and the
-    pair after it has a key that the tool knows. An unknown key may be the rest of a string that ended too early.
+    """Returns how many of the first pairs are beyond doubt: each was read without a guess, and the pair after it
+    has a key that the tool knows. An unknown key may be the rest of a string that ended too early.
     """
-    guessed = {key for repair, key in written.repaired if repair == Repair.INNER_QUOTES}
+    is_markdown = Repair.ESCAPED_UNDERSCORE in candidate.repairs
+    guesses = (Repair.INNER_QUOTES, Repair.INVALID_ESCAPE) if is_markdown else (Repair.INNER_QUOTES,)
+    guessed = {key for repair, key in written.repaired if repair in guesses}
     known = tool.schema.keys
     for at, place in enumerate(written.places):
         following = written.places[at + 1] if at + 1 < len(written.places) else None

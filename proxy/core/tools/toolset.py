@@ -8,6 +8,7 @@ from functools import cached_property
 from proxy.core.events import Json
 from proxy.core.tools.schema import Schema
 
+ESCAPED_UNDERSCORE = "\\_"
 _NAMESPACES = ("functions.", "tools.", "default_api.")
 _SHORTEST_GLUED = 3
 
@@ -26,7 +27,7 @@ class Tool:
 
 
 def undecorated(name: str) -> str:
-    name = name.strip().strip("\"'`").strip()
+    name = name.strip().strip("\"'`").strip().replace(ESCAPED_UNDERSCORE, "_")
     return name.partition(".")[2] if name.lower().startswith(_NAMESPACES) else name
 
 
@@ -61,7 +62,7 @@ class Toolset:
 
     def may_begin(self, text: str) -> bool:
         """Returns whether `text` is the start of some spelling of a declared name."""
-        text = text.lower()
+        text = text.lower().replace(ESCAPED_UNDERSCORE, "_")
         at = bisect_left(self._spellings, text)
         return at < len(self._spellings) and self._spellings[at].startswith(text)
 

@@ -18,6 +18,7 @@ from proxy.core.tools.toolset import Tool
 from proxy.core.unmarked.envelopes import calls_in, holds_a_call
 from proxy.core.unmarked.signs import WORD, is_label
 from proxy.core.values.literals import LiteralReader
+from proxy.core.values.markdown import read_word
 from proxy.core.values.tree import Candidate, Object, Repairs, String, UnreadableError, Value
 
 DIALECT = "unmarked"
@@ -102,8 +103,10 @@ class RunReader:
             cursor.unread(hit)
         text = cursor.text(self._run.start).rstrip()
         rest_of_line = cursor.text(self._run.end).partition("\n")[0]
-        if _is_talk(rest_of_line) or _is_talk(text):
+        if _is_talk(rest_of_line) or (_is_talk(text) and not self._run.candidates):
             return None
+        if _is_talk(text):  # the words begin only on the next line
+            text = (cursor.text(self._run.start, self._run.end) + rest_of_line).rstrip()
         cursor.rewind(self._run.start + len(text))
         return Run(self._run.start, cursor.at, clear=False)
 
@@ -119,7 +122,7 @@ class RunReader:
             found = yield from self._json(start)
         elif tag := (yield from cursor.take(_TAG)):
             found = yield from self._element(tag.name, start)
-        elif tool := self._tools.find(name := (yield from cursor.run(WORD, 200))):
+        elif tool := self._tools.find(name := (yield from read_word(cursor, WORD, 200))):
             found = yield from self._arguments(name, tool, start)
         self._run.candidates += found
         self._in_fence = self._in_fence if found else was_in_fence
@@ -151,7 +154,7 @@ class RunReader:
             if tag is None:
                 return bool((yield from cursor.accept("<")))
             return not any(map(self._tools.find, re.findall(r"[\w.-]+", tag.name)))
-        word = yield from cursor.run(WORD, 200)
+        word = yield from read_word(cursor, WORD, 200)
         if word == "id" and (yield from cursor.accept("=")):
             yield from cursor.run(WORD, 200)
         return is_label(word) and not self._tools.find(word)

@@ -7,14 +7,16 @@ The line is held back during this look, so it gives up at the first word that is
 
 import re
 
+from proxy.core.judge import ARGUMENT_KEYS
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.tools.toolset import Tool, Toolset
+from proxy.core.tools.toolset import ESCAPED_UNDERSCORE, Tool, Toolset
+from proxy.core.values.markdown import next_letter, read_word
 
 WORD = re.compile(r"[\w.-]*")
 _LABELS = frozenset({
     "action", "actions", "answer", "api", "args", "argument", "arguments", "call", "calling", "calls", "code",
     "command", "func", "function", "functions", "id", "index", "input", "inputs", "invoke", "name", "output",
-    "params", "parameters", "print", "recipient", "request", "to", "tool", "tools", "type", "use", "with",
+    "params", "parameters", "print", "recipient", "request", "return", "to", "tool", "tools", "type", "use", "with",
 })  # fmt: skip
 """Words that may stand around a call, and say nothing else."""
 _LEADING_LABELS = ("action", "answer", "call", "func", "invoke", "name", "output", "print", "tool")
@@ -74,7 +76,7 @@ class Signs:
                 self._follow_bracket(character)
                 continue
             before = cursor.text(cursor.at - 2)
-            word = (yield from cursor.run(WORD, _REACH)).rstrip(".")
+            word = (yield from read_word(cursor, WORD, _REACH)).rstrip(".").replace(ESCAPED_UNDERSCORE, "_")
             if not (yield from self._take(word, before)):
                 return None
             if tool := next((tool for tool in self._named if not self._keys.isdisjoint(tool.schema.keys)), None):
@@ -91,14 +93,14 @@ class Signs:
         cursor = self._cursor
         bullet = yield from cursor.run(_BULLET, 8)
         word = ""
-        while WORD.fullmatch(character := (yield from cursor.peek())) and character:
-            word += character.lower()
+        while letter := (yield from next_letter(cursor)):
+            word += letter.lower()
             if word.startswith(_LEADING_LABELS):
                 return True
             if not self._tools.may_begin(word) and not any(label.startswith(word) for label in _LEADING_LABELS):
                 return False
-            cursor.skip()
-        return self._tools.find(word) is not None if word else character in tuple("{[<" if bullet else "{[<`\"'")
+        openers = tuple("{[<" if bullet else "{[<`\"'")
+        return self._tools.find(word) is not None if word else (yield from cursor.peek()) in openers
 
     def _follow_bracket(self, character: str) -> None:
         if character in _OPENERS:
@@ -137,7 +139,8 @@ class Signs:
         return before.endswith("=") and is_label(self._last_key)
 
     def _is_about_calls(self, key: str) -> bool:
-        return is_label(key) or any(key in tool.schema.keys for tool in self._tools.callable)
+        is_inside_arguments = not self._keys.isdisjoint(ARGUMENT_KEYS)
+        return is_inside_arguments or is_label(key) or any(key in tool.schema.keys for tool in self._tools.callable)
 
     @property
     def _parameters(self) -> set[str]:

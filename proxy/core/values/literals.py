@@ -14,6 +14,7 @@ from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import Hit, Markers, markers
+from proxy.core.values.markdown import read_word, unescaped
 from proxy.core.values.strings import Quotes, StringReader
 from proxy.core.values.tree import (
     MAX_DEPTH,
@@ -40,6 +41,7 @@ _QUOTES = markers('"', "'")
 _PYTHON_QUOTES = tuple(prefix + quote for prefix in ("", "r") for quote in ('"', "'", '"""', "'''"))
 _CLOSING_BRACKETS = re.compile(r"[\s}\])]*")
 _ARGUMENTS = "call"
+_LONGEST_KEY = 256
 
 # Most of a call is free of faults. These patterns are shortcuts through such text, and change no reading.
 _PLAIN_KEYS = {
@@ -228,14 +230,26 @@ class LiteralReader:
         cursor = self._cursor
         if quote := (yield from cursor.take(self._quotes)):
             self._has_python_keys |= quote.text == "'"
-            yield from self._string(key := String(), quote.text, self._closes_key)
-            return key.text
-        word = (yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)).strip()
+            return (yield from self._quoted_key(quote.text))
+        word = unescaped((yield from self._bare_key()).strip(), self._repairs)
         if not word:
             raise UnreadableError("a key is missing")
         if not self._bare_keys:
             self._repairs.add(Repair.UNQUOTED_KEY)
         return word
+
+    def _bare_key(self) -> Reading[str]:
+        return read_word(self._cursor, _DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, _LONGEST_KEY)
+
+    def _quoted_key(self, quote: str) -> Reading[str]:
+        cursor = self._cursor
+        start = cursor.at
+        word = yield from read_word(cursor, _BARE_KEY, _LONGEST_KEY)
+        if "\\" in word and quote in ('"', "'") and (yield from cursor.accept(quote)):
+            return unescaped(word, self._repairs)
+        cursor.rewind(start)
+        yield from self._string(key := String(), quote, self._closes_key)
+        return key.text
 
     def _assigners(self, container: str) -> str:
         return ":=" if self._delimiter else ":" if container == "{" else "="
@@ -363,7 +377,7 @@ class LiteralReader:
         elif inner and not self._bare_keys:
             return False
         else:
-            yield from cursor.run(_DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, 256)
+            yield from self._bare_key()
         yield from cursor.spaces()
         if not (yield from cursor.accept(self._assigners(container))):
             return False
