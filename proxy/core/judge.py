@@ -77,7 +77,7 @@ class Judge:
                 if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
                     yield
             text = "".join(pieces)
-            refuse_escaped_values(text, candidate.repairs)
+            refuse_escaped_values(text, candidate)
         except UnreadableError as error:
             return rejected(Reason.UNREADABLE, str(error))
         if undecorated(candidate.name or "") != tool.name:

@@ -318,3 +318,6 @@ def test_a_value_with_markdowns_backslash_is_asked_for_and_never_kept(pair):
     engine.script(hermes(r'{"city": "New\_York"}', r"get\_weather"), '": "New_York"}}\n</tool_call>')
     assert calls(proxy.chat()) == [("get_weather", '{"city": "New_York"}')]
     assert engine.last.prompt.endswith('{"city')
+    tags = r"<tool_call><function=get\_weather><parameter=city>New\_York</parameter></function></tool_call>"
+    engine.script(tags, ">New_York</parameter></function></tool_call>")
+    assert calls(proxy.chat()) == [("get_weather", '{"city": "New_York"}')]

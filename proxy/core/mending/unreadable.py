@@ -17,6 +17,7 @@ from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.toolset import Tool
 from proxy.core.tools.validation import Kind, Violation
+from proxy.core.values.markdown import has_a_backslash
 from proxy.core.values.tree import Candidate, Literal, Object, Place, String
 
 _MAX_REREADINGS = 3
@@ -58,9 +59,9 @@ def _sound_pairs(candidate: Candidate, written: Object, tool: Tool) -> int:
     """Returns how many of the first pairs are beyond doubt: each was read without a guess, and the pair after it
     has a key that the tool knows. An unknown key may be the rest of a string that ended too early.
     """
-    is_markdown = Repair.ESCAPED_UNDERSCORE in candidate.repairs
-    guesses = (Repair.INNER_QUOTES, Repair.INVALID_ESCAPE) if is_markdown else (Repair.INNER_QUOTES,)
-    guessed = {key for repair, key in written.repaired if repair in guesses}
+    guessed = {key for repair, key in written.repaired if repair == Repair.INNER_QUOTES}
+    if Repair.ESCAPED_UNDERSCORE in candidate.repairs:
+        guessed |= {key for key, value in written.pairs if has_a_backslash(value)}
     known = tool.schema.keys
     for at, place in enumerate(written.places):
         following = written.places[at + 1] if at + 1 < len(written.places) else None

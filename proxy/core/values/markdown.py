@@ -11,7 +11,7 @@ from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import markers
 from proxy.core.tools.toolset import ESCAPED_UNDERSCORE
-from proxy.core.values.tree import Repairs, UnreadableError
+from proxy.core.values.tree import Array, Candidate, Object, Repairs, String, UnreadableError, Value
 
 _UNDERSCORE = markers(ESCAPED_UNDERSCORE)
 _LETTER = re.compile(r"[\w.-]")
@@ -43,11 +43,24 @@ def unescaped(word: str, repairs: Repairs) -> str:
     return word.replace(ESCAPED_UNDERSCORE, "_")
 
 
-def refuse_escaped_values(arguments: str, repairs: Repairs) -> None:
+def has_a_backslash(value: Value) -> bool:
+    match value:
+        case String():
+            return "\\" in value.text
+        case Array():
+            return any(map(has_a_backslash, value.items))
+        case Object():
+            return any(has_a_backslash(member) for _, member in value.pairs)
+        case _:
+            return False
+
+
+def refuse_escaped_values(arguments: str, candidate: Candidate) -> None:
     """Raises if the JSON of a call's arguments has kept a backslash that may be only Markdown's."""
-    if Repair.INVALID_ESCAPE not in repairs:
-        return
-    if _INSIDE_A_WORD.search(arguments):
+    repairs = candidate.repairs
+    has_invalid_escape = Repair.INVALID_ESCAPE in repairs
+    if has_invalid_escape and _INSIDE_A_WORD.search(arguments):
         repairs.add(Repair.ESCAPED_UNDERSCORE)
-    if Repair.ESCAPED_UNDERSCORE in repairs and _ANY_ESCAPE.search(arguments):
-        raise UnreadableError("a value has a backslash as in Markdown; leave it out, or double it if it is meant")
+    may_keep_a_backslash = has_invalid_escape or bool(candidate.tags)
+    if may_keep_a_backslash and Repair.ESCAPED_UNDERSCORE in repairs and _ANY_ESCAPE.search(arguments):
+        raise UnreadableError("a value has a backslash as in Markdown; leave it out unless it is meant")

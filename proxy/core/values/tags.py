@@ -13,6 +13,7 @@ from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit, Markers, markers
 from proxy.core.tools.schema import Schema
+from proxy.core.values.markdown import unescaped
 from proxy.core.values.tag_doubts import name_in, runs_into_its_value, tag_doubts
 from proxy.core.values.tree import MAX_DEPTH, Array, Object, Place, Repairs, String, UnreadableError, Value, same_value
 
@@ -104,6 +105,7 @@ class TagReader:
             if hit is None:
                 raise UnreadableError("text stands between two parameters")
             key = attribute(hit, self._row)
+            key = key if key in schema.keys else unescaped(key, self._repairs)
             if hit.name.strip() not in schema.keys and runs_into_its_value(hit.name):
                 raise UnreadableError("a parameter's tag is not closed")
             place.key = key
