@@ -1,6 +1,7 @@
 """The store that replicas share, in Valkey or Redis. It needs the extra `redis`."""
 
 import asyncio
+import ssl
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from typing import Any
@@ -65,4 +66,11 @@ async def _in_time() -> AsyncIterator[None]:
     except AuthenticationError:
         raise StoreError("does not accept toolmend's password (--store)") from None
     except (RedisError, OSError) as error:
+        if _is_untrusted(error):
+            raise StoreError("has a certificate that toolmend does not trust (ssl_ca_certs in --store)") from None
         raise StoreError(f"cannot be reached, or has failed ({type(error).__name__})") from None
+
+
+def _is_untrusted(error: BaseException | None) -> bool:
+    """Returns whether a failure goes back to the store's certificate. The library wraps that error in its own."""
+    return error is not None and (isinstance(error, ssl.SSLCertVerificationError) or _is_untrusted(error.__context__))

@@ -6,6 +6,7 @@ from contextlib import ExitStack, contextmanager
 
 import pytest
 import redis
+import trustme
 
 from proxy.cli import read_options
 from proxy.config.files import UsageError
@@ -76,6 +77,22 @@ def test_only_requests_that_need_the_store_fail_while_it_hangs_or_is_stopped(val
         with valkey():
             assert ask(proxy, "More.", first).json()["error"]["code"] == "previous_response_not_found"
             assert ask(proxy, "Hi.").json()["store"] is True
+
+
+def test_over_tls_a_private_ca_is_named_in_the_url_and_its_lack_in_the_error(program, tmp_path):
+    authority, port, own, ca = trustme.CA(), free_port(), tmp_path / "own.pem", tmp_path / "ca.pem"
+    authority.issue_cert("127.0.0.1").private_key_and_cert_chain_pem.write_to_path(own)
+    authority.cert_pem.write_to_path(ca)
+    tls = ["--tls-port", str(port), "--tls-cert-file", own, "--tls-key-file", own, "--tls-auth-clients", "no"]
+    server = [program("valkey-server"), "--port", "0", "--bind", "127.0.0.1", "--save", "", "--dir", tmp_path, *tls]
+    url = f"rediss://127.0.0.1:{port}"
+    with started(server, port, stdout=subprocess.DEVNULL), Vllm() as engine:
+        engine.script("Fine.", "Fine.")
+        with in_process(engine.url, "--store", f"{url}?ssl_ca_certs={ca}") as proxy:
+            first = ask(proxy, "Hi.").json()["id"]
+            assert ask(proxy, "More.", first).json()["store"] is True
+        with in_process(engine.url, "--store", url) as proxy:
+            assert "certificate" in ask(proxy, "More.", first).json()["error"]["message"]
 
 
 @pytest.mark.parametrize("store", ["disk", "redis://:secret@host:port", "redis://:secret@host?colour=red"])
