@@ -5,6 +5,7 @@ What was sound is never generated again: text that was sent stays, and so do sou
 
 from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text, rejection
 from proxy.core.mending.faults import doubts
+from proxy.core.mending.further_calls import further_calls
 from proxy.core.mending.stalls import announced_call, is_silent
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask
@@ -13,7 +14,7 @@ from proxy.turn import ending
 from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit
-from proxy.turn.doubts import meant_calls
+from proxy.turn.doubts import meant_calls, meant_further_calls
 from proxy.turn.failed_calls import FailedCalls
 from proxy.turn.faulty_calls import CallMender
 from proxy.turn.forbidden import CallWatch, forbids_calls
@@ -81,6 +82,8 @@ class ChoiceRun:
             self._ran_out_of_tokens = answer is None
         else:
             await self._close(first, release=bool(self._held))
+        if not second and not self._request.forced:
+            await self._settle_further_calls(first)
 
     async def _end_the_stall(self, first: Attempt) -> None:
         if self.calls:
@@ -98,6 +101,14 @@ class ChoiceRun:
         if in_doubt and await self._take_calls(await meant_calls(first, in_doubt, self._ladder)):
             called = {None, *(call.name for call in self.calls)}
             first.reply.found.discard([doubt for doubt in in_doubt if doubt.name in called])
+
+    async def _settle_further_calls(self, first: Attempt) -> None:
+        ladder = self._ladder
+        further = await ladder.checker.run(further_calls(first.reply))
+        meant = await meant_further_calls(first, further, ladder) if further and ladder.reask else []
+        self.calls += meant
+        if len(meant) < len(further):
+            self._trace.warn(ending.FURTHER_CALL)
 
     async def _take_calls(self, second: Attempt | None) -> bool:
         """Makes a second attempt's calls the choice's, once they are mended. Returns False if it has none."""

@@ -11,6 +11,7 @@ from proxy.request.chat import ChatRequest
 SILENT = "The model ended its turn with neither an answer nor a call."
 ANNOUNCED = "The model ended its turn where a call seemed to be due, and none came."
 LEFT_AS_CONTENT = "The reply ends in a call that failed, so its markup was sent as content."
+FURTHER_CALL = "Beside its calls, the reply has text that looks like a further one. That was sent only as content."
 HINTS = {
     Hint.LONE_CLOSER: (
         "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."

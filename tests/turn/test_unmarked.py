@@ -4,7 +4,7 @@ import pytest
 
 from tests.support.engine import Say, as_hermes
 from tests.support.engines import LlamaCpp6800, Vllm
-from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, hermes, past_call, streamed_text
+from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, deltas, hermes, past_call, streamed_text
 
 BARE = f'{{"name": "get_weather", "parameters": {ARGUMENTS}}}'
 AFTER_PROSE = f"Here is the call:\n\n{BARE}\n\nOne moment."
@@ -114,3 +114,40 @@ def test_other_text_with_a_name_is_an_answer_from_any_model(pair, answer):
     engine, proxy = pair(Vllm(write_calls=as_llama), unknown_tools="call")
     engine.script(Say(list(answer)))
     assert (streamed_text(proxy.chat(stream=True)), len(engine.generations)) == (answer, 1)
+
+
+ROME = '{"city": "Rome"}'
+FURTHER = ['get_weather(city="Rome")', f'And then:\n{{"arguments": {ROME}, "name": "get_weather"}}']
+
+
+@pytest.mark.parametrize("live", ["false", "true"])
+@pytest.mark.parametrize("text", FURTHER)
+def test_a_further_call_without_a_marker_is_added_if_the_model_confirms_it(engine, proxy, text, live):
+    engine.script(Say(list(f"{hermes()}\n{text}")), hermes() + hermes(ROME) + hermes('{"city": "Bern"}'))
+    response = proxy.chat({"x-toolmend-stream-arguments": live}, stream=True)
+    fragments = [call for delta in deltas(response) for call in delta.get("tool_calls", [])]
+    sent = ["".join(f["function"]["arguments"] for f in fragments if f["index"] == at) for at in range(3)]
+    assert (streamed_text(response), sent) == (text, [ARGUMENTS, ROME, ""])
+
+
+@pytest.mark.parametrize("second", ["No.", hermes('{"city": "Bern"}')])
+def test_a_further_call_that_is_not_confirmed_stays_content_with_a_warning(engine, proxy, logged, second):
+    engine.script(f"{hermes()}\n{FURTHER[0]}", second)
+    response = proxy.chat()
+    assert (content(response), calls(response)) == (FURTHER[0], OSLO)
+    assert "looks like a further one" in logged(response)["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("text", "fields"),
+    [
+        ('get_weather(city="Oslo")', {}),
+        (f"```\n{FURTHER[0]}\n```", {}),
+        (f"Later I may try {FURTHER[0]} too.", {}),
+        (FURTHER[0], {"parallel_tool_calls": False}),
+    ],
+)
+def test_text_that_repeats_a_call_or_talks_of_one_is_not_asked_about(engine, proxy, text, fields):
+    engine.script(f"{hermes()}\n{text}")
+    response = proxy.chat(**fields)
+    assert (content(response), calls(response), len(engine.generations)) == (text, OSLO, 1)

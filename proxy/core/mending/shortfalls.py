@@ -6,6 +6,7 @@ from typing import Literal
 
 from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.mending.faults import doubts, faulty_calls, leaves_the_model_stuck, misdirected_calls
+from proxy.core.mending.further_calls import further_calls
 from proxy.core.mending.names import misnamed
 from proxy.core.mending.stalls import announced_call, is_silent
 from proxy.core.mending.unreadable import unreadable_fault
@@ -30,7 +31,7 @@ class Shortfall:
 
 
 def shortfalls(reply: Reply) -> list[Shortfall]:
-    """Returns how a finished reply falls short."""
+    """Returns how a closed reply falls short."""
     if reply.is_only_calls and not any(call.problem for call in reply.calls):
         return []
     found = []
@@ -42,6 +43,9 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
             found.append(Shortfall("unreadable", call.detail, call, next(iter(paths), ())))
     found += _in_names(reply)
     found += [Shortfall("in_doubt", doubt.detail, doubt) for doubt in doubts(reply)]
+    detail = "it looks like a further call, but has no call markup"
+    for call in run_to_end(further_calls(reply)):
+        found.append(Shortfall("in_doubt", detail, call))
     if announced_call(reply):
         found.append(Shortfall("stall", "the reply ends where a call seems to be due"))
     elif is_silent(reply):

@@ -22,6 +22,7 @@ from proxy.core.values.markdown import read_word
 from proxy.core.values.tree import Candidate, Object, Repairs, String, UnreadableError, Value
 
 DIALECT = "unmarked"
+EXPRESSION_DIALECT = "pythonic"
 _TAG = markers("<{name}>")
 _SQUARE_CLOSER = markers("[/{word}]")
 _BLANK_LINE = markers("\n\n", "\n\r\n")
@@ -184,7 +185,7 @@ class RunReader:
             if (yield from cursor.peek()) != "{":
                 return []
         arguments = Object()
-        candidate = Candidate("pythonic" if is_expression else DIALECT, start, name=name, arguments=arguments)
+        candidate = Candidate(EXPRESSION_DIALECT if is_expression else DIALECT, start, name=name, arguments=arguments)
         body = LiteralReader(cursor, candidate.repairs, self._context.vocabulary).object(arguments)
         yield from read_or_skip(self._context, candidate, body, frozenset())
         candidate.end = cursor.at
