@@ -86,8 +86,10 @@ def _float(text: str) -> float:
 
 def dumps(value: object, *, is_large: bool = False) -> bytes:
     if not is_large:
-        with suppress(orjson.JSONEncodeError):
+        try:
             return orjson.dumps(value, default=_fragment)
+        except orjson.JSONEncodeError:  # `suppress` would cost three calls for every token
+            pass
     return json.dumps(value, separators=(",", ":"), default=lambda verbatim: json.loads(verbatim.text)).encode()
 
 

@@ -95,9 +95,10 @@ class Reader:
         self.reply.our_start = text
         self.feed(Delta(text))
 
-    def feed(self, delta: Delta) -> None:
+    def feed(self, delta: Delta) -> bool:
+        """Takes one more piece, and returns whether `step` has work to do. Most tokens of prose leave it none."""
         if self.reply.finish is not None:
-            return
+            return False
         if delta.reasoning:
             self._add_reasoning(delta.reasoning)
         if self._engine_reasoning and (delta.calls or delta.content.strip()):
@@ -108,6 +109,7 @@ class Reader:
             self._add_calls(delta.calls)
         if delta.finish:
             self._end(delta)
+        return self._has_unread_content or bool(self._before_content or self._after_content)
 
     def step(self) -> bool:
         """Does a short piece of the reading, and returns whether more of it is left."""

@@ -27,6 +27,7 @@ class Attempt:
         self.has_unfinished_call = False
         """The start of a call has gone out live, and its end has not."""
         self._held_kinds = held
+        self._last_kind: type | None = None
         self._held: list[Event] = []
         self._logprobs: list[tuple[int, Logprobs]] = []
         """Each with the place in the reply where its tokens end. They wait while their call may still be mended."""
@@ -86,7 +87,11 @@ class Attempt:
             self._held += [event for event in events if isinstance(event, self._held_kinds)]
             events = [event for event in events if not isinstance(event, self._held_kinds)]
         for event in events:
-            if part := _PARTS.get(type(event)):
+            kind = type(event)
+            if kind is self._last_kind:  # as for most tokens
+                continue
+            self._last_kind = kind
+            if part := _PARTS.get(kind):
                 self.record.use(part)
             elif isinstance(event, Started | Call):
                 self.has_unfinished_call = isinstance(event, Started)

@@ -1,5 +1,6 @@
 """Reading the replies of one turn: from the engine's stream, through the core, to events and the trace."""
 
+import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from itertools import compress
@@ -113,7 +114,8 @@ class Attempts:
         attempts: list[Attempt] = []
         try:
             attempts = self._begin(ask, records, stream, profile, held)
-            await self._follow(stream, attempts, emit, listener)
+            # In a task of its own, each token wakes only this coroutine, and not all those that await it.
+            await asyncio.create_task(self._follow(stream, attempts, emit, listener))
             _check_room(attempts, stream)
             if held is EVERYTHING:
                 await self._read_afresh(attempts[0])
@@ -206,8 +208,8 @@ class Attempts:
                 reader = attempt.reader
                 if listener:
                     await listener(reader.reply, delta)
-                reader.feed(delta)
-                while reader.step():
+                has_work = reader.feed(delta)
+                while has_work and reader.step():
                     await self.checker.pause()
                 unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
                 if unwanted and not reader.reply.finish:

@@ -26,16 +26,12 @@ class Output:
         self._outbox = outbox
         self._first_only = first_only
         self._cycles = Cycles()
-        self._text_size = 0
+        self.text_size = 0
+        """How many characters have been read as content or reasoning."""
         self._patience = 0
         """How many more characters of prose wait behind a doubt."""
         self._is_holding = False
         self._ran_away = False
-
-    @property
-    def text_size(self) -> int:
-        """Returns how many characters have been read as content or reasoning."""
-        return self._text_size
 
     @property
     def has_reasoning(self) -> bool:
@@ -52,7 +48,7 @@ class Output:
 
     def add_content(self, text: str) -> None:
         found = self.found
-        self._text_size += len(text)
+        self.text_size += len(text)
         self._patience -= len(text)
         if found.is_empty:  # as for most tokens: nothing waits, and there is no call for prose to follow
             self._outbox.add_content(text)
@@ -73,7 +69,7 @@ class Output:
                 self._release()
 
     def add_reasoning(self, text: str) -> None:
-        self._text_size += len(text)
+        self.text_size += len(text)
         self._outbox.add_reasoning(text)
 
     def gap(self) -> None:
