@@ -19,7 +19,6 @@ from proxy.core.values.markdown import next_letter
 from proxy.core.values.tags import TagReader
 from proxy.core.values.tree import Candidate, Object
 
-NAME_CHARACTER = re.compile(r"[\w.-]")
 _WHOLE_NAME = re.compile(r"[\w.-]++(?=[^\\])")
 _LANGUAGE = re.compile(r"[\w+-]*")
 _ENCODED_OBJECT = markers('"{')

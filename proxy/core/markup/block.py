@@ -11,14 +11,14 @@ import re
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Wrapper
 from proxy.core.events import Repair
-from proxy.core.markup.arguments import NAME_CHARACTER, ArgumentReader, declared_name
+from proxy.core.markup.arguments import ArgumentReader, declared_name
 from proxy.core.markup.context import Context, NoCallError
 from proxy.core.markup.envelope import EnvelopeReader
 from proxy.core.markup.recovery import read_or_skip
 from proxy.core.markup.wrappers import INVENTED, Open, Wrappers
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, markers
-from proxy.core.values.markdown import read_word
+from proxy.core.values.markdown import NAME_CHARACTER, read_word
 from proxy.core.values.tags import attribute, self_closing
 from proxy.core.values.tree import Candidate
 

@@ -58,8 +58,7 @@ class CallReader:
         return Context(self._cursor, self._vocabulary, self._judge.tools, self._begin)
 
     def block(self, *, inline: bool = False, undeclared: UndeclaredNames | None = None) -> Block:
-        context = Context(self._cursor, self._vocabulary, self._judge.tools, self._begin, undeclared)
-        return Block(context, inline=inline)
+        return Block(replace(self.context, undeclared=undeclared) if undeclared else self.context, inline=inline)
 
     def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
         """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""

@@ -85,12 +85,16 @@ class CallSites:
         quote = yield from cursor.accept("\"'")
         possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
         marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
-        undeclared = UndeclaredNames(self._rules.judge.tools, any_name=self._rules.calls_are_unmarked)
-        is_first = not self._found.outcome_count
-        if possible and not marked and (yield from self._block(start, quote, undeclared if is_first else None)):
+        if possible and not marked and (yield from self._block(start, quote, self._undeclared_names())):
             return True
         cursor.rewind(start)
         return False
+
+    def _undeclared_names(self) -> UndeclaredNames | None:
+        """Returns what admits names that no tool has. Only a reply's first calls may have them."""
+        if self._found.outcome_count:
+            return None
+        return UndeclaredNames(self._rules.judge.tools, any_name=self._rules.calls_are_unmarked)
 
     def _after_a_name(self, start: int) -> Reading[bool]:
         cursor = self._cursor

@@ -42,5 +42,7 @@ def _is_spelt_alike(written: str, declared: str) -> bool:
 
 def _is_typo(written: str, declared: str) -> bool:
     """Returns whether two words differ by a typo. `encode` and `decode` do not, since they start differently."""
-    is_close = SequenceMatcher(None, written, declared).ratio() >= _TYPO_SIMILARITY
-    return written == declared or (written[:2] == declared[:2] and not written.isdigit() and is_close)
+    if written == declared:
+        return True
+    may_be_a_typo = written[:2] == declared[:2] and not written.isdigit()
+    return may_be_a_typo and SequenceMatcher(None, written, declared).ratio() >= _TYPO_SIMILARITY

@@ -26,8 +26,12 @@ class Tool:
         return Schema(self.parameters)
 
 
+def with_plain_underscores(word: str) -> str:
+    return word.replace(ESCAPED_UNDERSCORE, "_")
+
+
 def undecorated(name: str) -> str:
-    name = name.strip().strip("\"'`").strip().replace(ESCAPED_UNDERSCORE, "_")
+    name = with_plain_underscores(name.strip().strip("\"'`").strip())
     return name.partition(".")[2] if name.lower().startswith(_NAMESPACES) else name
 
 
@@ -62,7 +66,7 @@ class Toolset:
 
     def may_begin(self, text: str) -> bool:
         """Returns whether `text` is the start of some spelling of a declared name."""
-        text = text.lower().replace(ESCAPED_UNDERSCORE, "_")
+        text = with_plain_underscores(text.lower())
         at = bisect_left(self._spellings, text)
         return at < len(self._spellings) and self._spellings[at].startswith(text)
 

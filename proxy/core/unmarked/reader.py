@@ -104,9 +104,11 @@ class RunReader:
             cursor.unread(hit)
         text = cursor.text(self._run.start).rstrip()
         rest_of_line = cursor.text(self._run.end).partition("\n")[0]
-        if _is_talk(rest_of_line) or (_is_talk(text) and not self._run.candidates):
+        if _is_talk(rest_of_line):
             return None
         if _is_talk(text):  # the words begin only on the next line
+            if not self._run.candidates:
+                return None
             text = (cursor.text(self._run.start, self._run.end) + rest_of_line).rstrip()
         cursor.rewind(self._run.start + len(text))
         return Run(self._run.start, cursor.at, clear=False)

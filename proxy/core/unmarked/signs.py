@@ -9,7 +9,7 @@ import re
 
 from proxy.core.judge import ARGUMENT_KEYS
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.tools.toolset import ESCAPED_UNDERSCORE, Tool, Toolset
+from proxy.core.tools.toolset import Tool, Toolset, with_plain_underscores
 from proxy.core.values.markdown import next_letter, read_word
 
 WORD = re.compile(r"[\w.-]*")
@@ -76,7 +76,7 @@ class Signs:
                 self._follow_bracket(character)
                 continue
             before = cursor.text(cursor.at - 2)
-            word = (yield from read_word(cursor, WORD, _REACH)).rstrip(".").replace(ESCAPED_UNDERSCORE, "_")
+            word = with_plain_underscores((yield from read_word(cursor, WORD, _REACH)).rstrip("."))
             if not (yield from self._take(word, before)):
                 return None
             if tool := next((tool for tool in self._named if not self._keys.isdisjoint(tool.schema.keys)), None):

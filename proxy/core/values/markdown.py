@@ -10,11 +10,11 @@ import re
 from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import markers
-from proxy.core.tools.toolset import ESCAPED_UNDERSCORE
+from proxy.core.tools.toolset import ESCAPED_UNDERSCORE, with_plain_underscores
 from proxy.core.values.tree import Array, Candidate, Object, Repairs, String, UnreadableError, Value
 
+NAME_CHARACTER = re.compile(r"[\w.-]")
 _UNDERSCORE = markers(ESCAPED_UNDERSCORE)
-_LETTER = re.compile(r"[\w.-]")
 # These two are sought in JSON, where a backslash is doubled.
 _INSIDE_A_WORD = re.compile(r"[^\W_]\\\\_[^\W_]")
 _ANY_ESCAPE = re.compile(r"\\\\[][_*#<>~|]")
@@ -30,7 +30,7 @@ def read_word(cursor: Cursor, characters: re.Pattern[str], limit: int) -> Readin
 
 def next_letter(cursor: Cursor) -> Reading[str]:
     """Consumes and returns one character of a name, or an escaped underscore. It is empty at the name's end."""
-    if _LETTER.match(character := (yield from cursor.peek())):
+    if NAME_CHARACTER.match(character := (yield from cursor.peek())):
         cursor.skip()
         return character
     return ESCAPED_UNDERSCORE if (yield from cursor.take(_UNDERSCORE)) else ""
@@ -40,7 +40,7 @@ def unescaped(word: str, repairs: Repairs) -> str:
     """Returns a name or a key without Markdown's backslashes, and notes the repair."""
     if ESCAPED_UNDERSCORE in word:
         repairs.add(Repair.ESCAPED_UNDERSCORE)
-    return word.replace(ESCAPED_UNDERSCORE, "_")
+    return with_plain_underscores(word)
 
 
 def has_a_backslash(value: Value) -> bool:
