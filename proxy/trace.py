@@ -19,7 +19,6 @@ class Cause(StrEnum):
     FORCED_CALL = "forced_call"
     FAULTY_CALL = "faulty_call"
     UNKNOWN_TOOL = "unknown_tool"
-    DOUBT = "doubt"
     STALL = "stall"
     FORBIDDEN_CALL = "forbidden_call"
     FORMAT = "format"
@@ -90,7 +89,7 @@ class AttemptRecord:
     ended: int | None = None
     """When its generation ended, in nanoseconds since the epoch."""
     used: list[str] = field(default_factory=list)
-    """For example `reasoning`, `content`, `2 calls`, or `days of tide_table`."""
+    """For example `reasoning`, `content` or `2 calls`."""
     details: AttemptDetails | None = None
     """Kept only in a detailed trace."""
 

@@ -2,14 +2,19 @@
 
 import json
 from collections.abc import Iterator
+from dataclasses import replace
 from decimal import Decimal
 
 from proxy.core import events as core
-from proxy.core.mending.shortfalls import Shortfall, schema_shortfalls, shortfalls
+from proxy.core.mending.shortfalls import Shortfall, shortfalls
+from proxy.core.mending.unreadable import unreadable_fault
 from proxy.core.reply import Reply
-from proxy.core.tools.validation import unchecked_part
+from proxy.core.scan.cursor import run_to_end
+from proxy.core.tools.validation import unchecked_part, violations_in
 from toolmend._types import Call, Fault, Message
 
+_MOST_EXAMINED = 32
+"""Looking into an unreadable call may read the whole reply again, so only the first few are looked into."""
 _HINTS = {
     core.Hint.LONE_CLOSER: "A think block ends but never began. If the prompt opens it, pass reasoning_open=True.",
     core.Hint.UNREAD_MARKUP: "Call markup was seen but not understood, so it stays in the content.",
@@ -18,14 +23,12 @@ _HINTS = {
 
 def message_of(reply: Reply, notes_on_tools: tuple[str, ...]) -> Message:
     found = shortfalls(reply)
-    if reply.cut:  # the proxy has no tokens left to ask with, but a caller must not take such a call for sound
-        found += [one for call in reply.calls if call.problem for one in schema_shortfalls(reply, call)]
     indexes = {id(call): at for at, call in enumerate(reply.calls)}
     return Message(
         content=reply.content,
         reasoning=reply.reasoning,
         calls=tuple(map(_call, reply.calls)),
-        faults=tuple(_fault(reply, shortfall, indexes) for shortfall in found),
+        faults=tuple(fault for at, one in enumerate(found) for fault in _faults(reply, one, indexes, at)),
         notes=tuple(dict.fromkeys((*notes_on_tools, *_notes(reply, found)))),
     )
 
@@ -44,12 +47,19 @@ def _call(call: core.Call) -> Call:
     return Call(call.name, _DECODER.decode(call.arguments), call.arguments, tuple(map(str, call.repairs)))
 
 
-def _fault(reply: Reply, shortfall: Shortfall, indexes: dict[int, int]) -> Fault:
+def _faults(reply: Reply, shortfall: Shortfall, indexes: dict[int, int], number: int) -> list[Fault]:
+    """Returns a fault for each place at which a call breaks its schema, or else one for the whole shortfall."""
     outcome = shortfall.outcome
     if outcome is None:
-        return Fault(shortfall.kind, shortfall.reason)
-    name = outcome.name or reply.found.candidate_of(outcome).name
-    return Fault(shortfall.kind, shortfall.reason, indexes.get(id(outcome)), name, shortfall.path, outcome.raw)
+        return [Fault(shortfall.kind, shortfall.reason)]
+    name = outcome.name or reply.findings.candidate_of(outcome).name
+    fault = Fault(shortfall.kind, shortfall.reason, indexes.get(id(outcome)), name, (), outcome.raw)
+    if isinstance(outcome, core.Call):
+        violations = violations_in(outcome.arguments, reply.rules.judge.tools.by_name[outcome.name].schema.text)
+        return [replace(fault, reason=one.reason, path=one.path) for one in violations] or [fault]
+    if shortfall.kind == "unreadable" and number < _MOST_EXAMINED:
+        return [replace(fault, path=next(iter(run_to_end(unreadable_fault(reply, outcome)).paths), ()))]
+    return [fault]
 
 
 def _notes(reply: Reply, found: list[Shortfall]) -> Iterator[str]:
@@ -62,5 +72,5 @@ def _notes(reply: Reply, found: list[Shortfall]) -> Iterator[str]:
             yield f"Some markup gave no call and {fate}: {outcome.detail}."
         elif note := unchecked_part(reply.rules.judge.tools.by_name[outcome.name]):
             yield note
-    hints = reply.found.hints
+    hints = reply.findings.hints
     yield from (note for hint, note in _HINTS.items() if hint in hints)

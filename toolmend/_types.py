@@ -40,7 +40,7 @@ Event = Text | Reasoning | Call
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Something wrong with a reply, about which the proxy would ask the model again."""
+    """Something wrong with a reply. The proxy would ask the model again about every kind but `in_doubt`."""
 
     kind: Literal["schema", "unreadable", "unknown_tool", "in_doubt", "stall"]
     reason: str

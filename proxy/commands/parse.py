@@ -11,7 +11,7 @@ from proxy.commands.display import harmless
 from proxy.config.files import UsageError, not_json, read_text
 from proxy.config.settings import ReadingOptions
 from proxy.core.events import Finished, Json, Reasoning, Rejected, Text
-from proxy.core.mending.stalls import announced_call, is_silent
+from proxy.core.mending.shortfalls import shortfalls
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import run_to_end
@@ -111,10 +111,8 @@ def _warnings(reply: Reply) -> list[str]:
     tools = reply.rules.judge.tools.by_name
     applies = {
         "Without --tools, no calls are looked for.": not tools,
-        **{warning: hint in reply.found.hints for hint, warning in ending.HINTS.items()},
-        ending.ANNOUNCED: announced_call(reply) is not None,
-        ending.SILENT: is_silent(reply),
-        ending.LEFT_AS_CONTENT: ending.ends_in_a_failed_call(reply),
+        **{warning: hint in reply.findings.hints for hint, warning in ending.HINTS.items()},
     }
     called = (tools[name] for name in dict.fromkeys(call.name for call in reply.calls) if name in tools)
-    return [*filter(applies.get, applies), *filter(None, map(unchecked_part, called))]
+    left = dict.fromkeys(ending.warning_for(shortfall, reply) for shortfall in shortfalls(reply))
+    return [*filter(applies.get, applies), *filter(None, [*left, *map(unchecked_part, called)])]

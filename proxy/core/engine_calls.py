@@ -143,7 +143,7 @@ class ParsedCalls:
         """
         candidate = call.candidate
         begun = isinstance(candidate.arguments, Object) and candidate.arguments.pairs
-        is_first = call is self._calls[0] and not self._output.found.outcome_count
+        is_first = call is self._calls[0] and not self._output.findings.outcome_count
         if self._output.live and begun and is_first and (tool := self._judge.tool(candidate)):
             self._output.live.start(candidate, tool)
 
@@ -158,7 +158,7 @@ class ParsedCalls:
 
     def finish(self, *, cut: bool) -> Reading[None]:
         output = self._output
-        in_content = Counter(map(_identity, output.found.outcomes))
+        in_content = Counter(map(_identity, output.findings.outcomes))
         for call in self._calls:
             outcome = yield from self._verdict(call, cut)
             if outcome is None:
@@ -167,8 +167,8 @@ class ParsedCalls:
                 in_content[_identity(outcome)] -= 1
                 if not (output.live and output.live.is_current(call.candidate)):
                     continue
-                doubles = (seen for seen in output.found.outcomes if _identity(seen) == _identity(outcome))
-                output.found.forget(next(doubles))
+                doubles = (seen for seen in output.findings.outcomes if _identity(seen) == _identity(outcome))
+                output.findings.forget(next(doubles))
             outcome = output.decide(call.candidate, outcome)
             output.confirm()
             output.gap()

@@ -53,6 +53,7 @@ class Repair(StrEnum):
     MISSING_OPENER = auto()
     NAME = auto()
     NESTED_ARGUMENTS = auto()
+    OPTIONAL_NULL = auto()
     PYTHON_LITERAL = auto()
     RAW_NEWLINE = auto()
     SENT_TWICE = auto()

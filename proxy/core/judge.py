@@ -13,7 +13,7 @@ from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import Check, check_here
 from proxy.core.values.literals import read_whole
 from proxy.core.values.markdown import refuse_escaped_values, unescaped
-from proxy.core.values.tree import MAX_DEPTH, Candidate, Literal, Object, Repairs, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, NULL, Candidate, Object, Repairs, String, UnreadableError, Value
 from proxy.core.values.writer import write
 
 ARGUMENT_KEYS = ("arguments", "parameters", "args")
@@ -144,4 +144,4 @@ def _as_object(value: Value | None, repairs: Repairs) -> Reading[Object | None]:
     if isinstance(value, Object):
         return value
     empty = isinstance(value, String) and not value.text.strip()
-    return Object(done=True) if value is None or empty or value == Literal("null", "null") else None
+    return Object(done=True) if value is None or empty or value == NULL else None

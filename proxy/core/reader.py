@@ -50,7 +50,7 @@ class Reader:
     def __init__(self, rules: Rules, opened: str | None = None) -> None:
         self.reply = reply = Reply(rules, opened)
         self._cursor = reply.cursor
-        self._output = Output(reply.found, reply.outbox, live=rules.live, first_only=rules.first_only)
+        self._output = Output(reply.findings, reply.outbox, live=rules.live, first_only=rules.first_only)
         self._extractor = Extractor(self._cursor, rules, self._output)
         self._parsed_calls: ParsedCalls | None = None
         self._parsed_size = 0
@@ -159,7 +159,7 @@ class Reader:
         reply.parsed_reasoning.append(text)
         self._parsed_size += len(text)
         self._output.content_gap()
-        has_begun_to_answer = self._extractor.position.after_prose or reply.found.outcome_count
+        has_begun_to_answer = self._extractor.position.after_prose or reply.findings.outcome_count
         if has_begun_to_answer or not reply.rules.judge.tools.allowed:
             self._output.add_reasoning(text)
             return
@@ -183,9 +183,9 @@ class Reader:
             self._extractor.position.debris_from = cursor.size - debris
         cursor.end(cut=reply.cut)
         self._has_unread_content = True
-        self._after_content.append(self._settle())
+        self._after_content.append(self._finish_reply())
 
-    def _settle(self) -> Reading[None]:
+    def _finish_reply(self) -> Reading[None]:
         reply = self.reply
         if self.ran_away and any(_is_invented(outcome) for outcome in reply.outcomes[-1:]):
             # The reply ended where the model began to invent, whatever ended the invention.
@@ -193,8 +193,8 @@ class Reader:
             reply.stop = None
         if self._parsed_calls:
             yield from self._parsed_calls.finish(cut=reply.cut)
-        if reply.finish == "length" and reply.found.trailing_outcomes:
-            reply.found.drop_repeats()
+        if reply.finish == "length" and reply.findings.trailing_outcomes:
+            reply.findings.drop_repeats()
 
 
 def read_reply(rules: Rules, whole: Delta, opened: str | None = None) -> Reading[Reply]:

@@ -17,7 +17,7 @@ class Reply:
     opened: str | None
     """The opener of the reasoning block in which the reply's text starts, if it starts in one."""
     cursor: Cursor = field(default_factory=Cursor)
-    found: Findings = field(default_factory=Findings)
+    findings: Findings = field(default_factory=Findings)
     outbox: Outbox = field(default_factory=Outbox)
     our_start: str = ""
     """The text with which the prompt began this reply."""
@@ -48,11 +48,11 @@ class Reply:
     @property
     def outcomes(self) -> list[Outcome]:
         """Returns every call and rejection, in the order of the reply."""
-        return self.found.outcomes
+        return self.findings.outcomes
 
     @property
     def calls(self) -> list[Call]:
-        return self.found.calls
+        return self.findings.calls
 
     @property
     def is_only_calls(self) -> bool:

@@ -97,7 +97,7 @@ def _stretches(reply: Reply, sent: set[int]) -> list[tuple[str, str]]:
     """Returns the whole raw reply as stretches of one kind each. A span inside another shows through it."""
     text = reply.raw
     edges = []
-    for span in (*reply.found.spans, Span("ours", 0, len(reply.our_start))):
+    for span in (*reply.findings.spans, Span("ours", 0, len(reply.our_start))):
         kind = span.kind
         if span.call:
             kind = "broken" if span.call.problem else "call" if id(span.call) in sent else "unsent"

@@ -44,6 +44,8 @@ class Ask:
     step: Step = Step.ASK
     reason: str = ""
     """What was wrong with the reply before. It is for the inspector, and the model hears only `complaints`."""
+    tool_errors: tuple[Json, ...] = ()
+    """Messages that follow the client's: calls of this turn to tools that do not exist, and our results for them."""
     complaints: tuple[Complaint, ...] = ()
     """Earlier replies of this turn, each with what we say to it."""
     reasoning: str | None = None
@@ -65,8 +67,9 @@ class Ask:
     def additions(self) -> dict[str, str]:
         """Returns what it adds to the client's request, each part under a heading for people."""
         schema = self.constraint.schema() if self.constraint else self.answer_only and self.request.answer_schema
+        errors = [message["content"] for message in self.tool_errors if message["role"] == "tool"]
         parts = {
-            "What the model was told": "\n\n".join(complaint.reason for complaint in self.complaints),
+            "What the model was told": "\n\n".join([*errors, *(complaint.reason for complaint in self.complaints)]),
             "Reasoning that was given as finished": self.reasoning,
             "The start of the reply": self.opening and self.opening.text,
             "The JSON Schema that was asked for": schema and jsonio.text(schema),
@@ -128,7 +131,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         ask = replace(ask, request=replace(request, choice=None))
     profile = for_request(profile, request)
     body = request.options | ask.options | {"stream": True}
-    if request.continues and ask.complaints:
+    if request.continues and (ask.complaints or ask.tool_errors):
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
         profile = replace(profile, opened=None, reasoning_block=None)
@@ -164,7 +167,9 @@ def _with_text_as_text(ask: Ask, profile: Profile) -> Ask:
     if (changed := neutralised(history, tokens)) is not history:
         request = replace(request, messages=changed + request.messages[len(history) :])
     complaints = tuple(replace(one, reason=as_text(one.reason, tokens)) for one in ask.complaints)
-    return replace(ask, request=request, complaints=complaints)
+    return replace(
+        ask, request=request, complaints=complaints, tool_errors=tuple(neutralised([*ask.tool_errors], tokens))
+    )
 
 
 def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
@@ -184,9 +189,10 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
     are_added_to_the_prompt = profile.call_start and profile.call_start.around_user
-    more = [] if are_added_to_the_prompt else [message for one in ask.complaints for message in one.messages]
+    complaints = () if are_added_to_the_prompt else ask.complaints
+    more = [*ask.tool_errors, *(message for one in complaints for message in one.messages)]
     messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages
-        more[0] = begun | {"content": text_of(begun["content"]) + more[0]["content"]}
+        more[0] = begun | more[0] | {"content": text_of(begun["content"]) + more[0]["content"]}
     return styled([*messages, *more], request.declarations, style, note)

@@ -46,7 +46,7 @@ def _body(request: ChatRequest, replayed: Trace) -> Json:
     # Markup that the model copied from a result is part of the reply, and the reading depends on it.
     copied = any(rejected.reason is Reason.COPIED for rejected in replayed.rejections)
     replies = (one.details.reply for one in replayed.attempts if one.details and one.details.reply)
-    spans = ((reply.cursor, span) for reply in replies for span in reply.found.spans if span.kind == "rejected")
+    spans = ((reply.cursor, span) for reply in replies for span in reply.findings.spans if span.kind == "rejected")
     markup = [cursor.text(span.start, span.end).strip() for cursor, span in spans] if copied else []
     results = [{"role": "tool", "content": text} for text in markup]
     tools = [

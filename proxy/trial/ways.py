@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 from proxy import jsonio
 from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import Call, Hint, Json, Reason, Rejected, fold
+from proxy.core.mending.doubts import doubts
 from proxy.core.reader import Delta, read_reply
 from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.schema import Schema
@@ -121,7 +122,7 @@ class BothWays:
         whole = Delta(answer.content, answer.reasoning, finish="length" if answer.finish == "length" else "stop")
         reply = run_to_end(read_reply(rules_for(ask, policy, self._learnt, live=False), whole))
         outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
-        return bool(outcomes) or Hint.UNREAD_MARKUP in reply.found.hints
+        return bool(outcomes or doubts(reply)) or Hint.UNREAD_MARKUP in reply.findings.hints
 
 
 def _assembled(pieces: list[Json], request: ChatRequest) -> Call:

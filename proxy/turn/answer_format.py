@@ -48,7 +48,7 @@ class AnswerFormat:
         """Returns the arguments of a call that is named after the format, if they fit it."""
         reply = attempt.reply
         unknown = [o for o in reply.outcomes if isinstance(o, Rejected) and o.reason is Reason.UNKNOWN_TOOL]
-        named = [call for call in unknown if reply.rules.judge.is_answer(reply.found.candidate_of(call))]
+        named = [call for call in unknown if reply.rules.judge.is_answer(reply.findings.candidate_of(call))]
         if len(named) != 1:
             return None
         tool = Tool("answer", self._request.answer_schema or {})

@@ -41,7 +41,7 @@ class Attempt:
         events = self.reader.take()
         if logprobs:
             self._logprobs.append((self.reply.cursor.size, logprobs))
-        if self._logprobs and events and not self.reply.found.outcome_count:
+        if self._logprobs and events and not self.reply.findings.outcome_count:
             events += self._take_logprobs()
         return self._admit(events) if events else events
 
@@ -70,7 +70,7 @@ class Attempt:
 
     def swap_logprobs(self, faulty: Outcome, answer: "Attempt", start: int | None = None) -> None:
         """Puts the answer's logprobs in the place of those of a faulty call, from `start` on if the rest was kept."""
-        candidate = self.reply.found.candidate_of(faulty)
+        candidate = self.reply.findings.candidate_of(faulty)
         start = candidate.start if start is None else start
         answer.close()
         theirs = [(candidate.end, event) for event in answer._held if isinstance(event, Logprobs)]
@@ -117,6 +117,6 @@ class Attempt:
         raw = reply.raw
         if last is not None and last is not outcomes[-1]:
             outcomes = outcomes[: list(map(id, outcomes)).index(id(last)) + 1]
-            raw = raw[: reply.found.candidate_of(last).end]
+            raw = raw[: reply.findings.candidate_of(last).end]
         said = "\n".join(filter(None, [reply.content, *(outcome.raw for outcome in outcomes)]))
         return Complaint(raw, self.finished_reasoning, said, reason)

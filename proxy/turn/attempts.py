@@ -88,10 +88,10 @@ class Attempts:
         """Completes the records, since only when the turn is over is it known which calls were sent."""
         trace = self._trace
         sent = {id(call) for call in (*trace.calls, *trace.events) if isinstance(call, Call)}
-        for attempt in self._made:
-            reply = attempt.reply
-            if count := sum(id(call) in sent for call in reply.calls):
-                attempt.record.use("1 call" if count == 1 else f"{count} calls")
+        for attempt in reversed(self._made):  # a mended call also stands in the reply whose call it has replaced
+            if own := sent & set(map(id, attempt.reply.calls)):
+                attempt.record.use("1 call" if len(own) == 1 else f"{len(own)} calls")
+                sent -= own
             if attempt.has_unfinished_call:
                 attempt.record.use("the start of a call, which broke off")
 
@@ -260,7 +260,7 @@ class Attempts:
             attempt.record.ended = time.time_ns()
             trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
             if not attempt.record.is_second:
-                trace.hints |= attempt.reply.found.hints
+                trace.hints |= attempt.reply.findings.hints
         for hint, warning in HINTS.items():
             if hint in trace.hints:
                 trace.warn(warning)
@@ -270,7 +270,7 @@ def new_outcomes(reply: Reply) -> list[Outcome]:
     """Returns the outcomes that the model wrote or finished in this attempt, and not those in our start of it."""
     if not reply.our_start:
         return reply.outcomes
-    is_new = (len(reply.our_start) <= reply.found.candidate_of(outcome).end for outcome in reply.outcomes)
+    is_new = (len(reply.our_start) <= reply.findings.candidate_of(outcome).end for outcome in reply.outcomes)
     return list(compress(reply.outcomes, is_new))
 
 
@@ -278,10 +278,10 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
     """Returns the test of whether the engine can be stopped, for an attempt of which only a call is wanted."""
     ask = attempt.ask
     reply = attempt.reply
-    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK or ask.cause is Cause.DOUBT
+    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK
     if not goes_on_to_a_call:
         return None
-    found = reply.found
+    found = reply.findings
     longest_content = reply.outbox.content_size + _LONGEST_PREFACE
     known = found.outcome_count
     one_is_enough = ask.cause in (Cause.FAULTY_CALL, Cause.UNKNOWN_TOOL) or ask.request.parallel is False

@@ -1,12 +1,14 @@
 """One choice of a turn, from its first reply to its last event. It decides what is asked again, and in what order.
 
-What was sound is never generated again: text that was sent stays, and so do sound calls, their values and their order.
+Every call that it delivers was written whole by the model, in one generation. Text that was sent stays, and so do
+sound calls and their order.
 """
 
+from dataclasses import dataclass, replace
+
 from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text, rejection
-from proxy.core.mending.faults import doubts
-from proxy.core.mending.further_calls import further_calls
-from proxy.core.mending.stalls import announced_call, is_silent
+from proxy.core.mending.shortfalls import Shortfall, shortfalls
+from proxy.core.mending.stalls import end_of_announcement, is_silent
 from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask
 from proxy.trace import Trace
@@ -14,14 +16,24 @@ from proxy.turn import ending
 from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit
-from proxy.turn.doubts import meant_calls, meant_further_calls
-from proxy.turn.failed_calls import FailedCalls
 from proxy.turn.faulty_calls import CallMender
 from proxy.turn.forbidden import CallWatch, forbids_calls
-from proxy.turn.forced import ForcedCall
+from proxy.turn.forced import ForcedCall, demand_again
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
-from proxy.turn.stalls import after_silence, announced_calls
+from proxy.turn.stalls import after_announcement, after_silence, words_after_the_call
+from proxy.turn.unknown_tools import ask_with_results, with_calls_in_place
+
+
+@dataclass(frozen=True)
+class _Mended:
+    """What has become of a reply: its calls, the attempts whose words go out, and how it still falls short."""
+
+    calls: list[Call]
+    speakers: list[Attempt]
+    last: Attempt
+    left: list[Shortfall]
+    more_words: str = ""
 
 
 class ChoiceRun:
@@ -35,6 +47,7 @@ class ChoiceRun:
         self._trace = trace
         self._emit = emit
         self._held = WORDS if self._request.calls_or_answers_in_format else NOTHING
+        self._may_stall = not (self._request.forced or self._request.has_own_grammar or self._request.continues)
         self._sent = 0
         """How many of the calls have gone out live."""
         self._last: Attempt | None = None
@@ -45,92 +58,95 @@ class ChoiceRun:
         request = self._request
         ladder = self._ladder
         if request.forced:
-            await self._settle(await ForcedCall(ladder, self._trace, self._emit).get())
+            await self._mend_reply(await ForcedCall(ladder, self._trace, self._emit).get())
         elif forbids_calls(request):
             self._last = await CallWatch(ladder, self._trace, self._emit).run()
         else:
-            await self._settle(await ladder.demand(Ask(request), self._emit, self._held))
+            await self._mend_reply(await ladder.demand(Ask(request), self._emit, self._held))
 
     async def go_on_from(self, first: Attempt) -> None:
         """Takes a first reply that the engine wrote together with those of the other choices."""
         self._ladder.charge(first)
-        await self._settle(first)
+        await self._mend_reply(first)
 
-    async def _settle(self, first: Attempt) -> None:
-        may_stall = not (self._request.forced or self._request.has_own_grammar or self._request.continues)
-        if may_stall and self._ladder.reask and is_silent(first.reply):
+    async def _mend_reply(self, first: Attempt) -> None:
+        if self._may_stall and self._ladder.reask and is_silent(first.reply):
             await self._close(first)
             first = await after_silence(first, self._ladder, self._emit, self._held) or first
-        self._last = first
-        mender = CallMender(first, self._ladder, self._trace)
-        await mender.run()
-        second = await FailedCalls(first, self._ladder).ask_again()
-        await mender.run()  # a name that was mended may show a fault in the arguments
-        self.calls = list(first.reply.calls)
-        self._sent = len(first.reply.found.live_calls)
-        if may_stall:
-            await self._end_the_stall(first)
-        if not second and self._ladder.reask:
-            await self._settle_doubts(first)
-        if second:
-            first = await self._add(first, second)
-        elif ending.ends_in_a_failed_call(first.reply):
-            self._trace.warn(ending.LEFT_AS_CONTENT)
+        mended = await self._mended(first)
+        self.calls = mended.calls
+        self._sent = len(first.reply.findings.live_calls)
+        self._last = mended.last
+        self._report(mended)
         if self._held and not self.calls:
-            answer = await AnswerFormat(self._ladder, self._trace, self._emit).fit(first)
-            self._last = answer or first
+            answer = await AnswerFormat(self._ladder, self._trace, self._emit).fit(mended.last)
+            self._last = answer or mended.last
             self._ran_out_of_tokens = answer is None
-        else:
-            await self._close(first, release=bool(self._held))
-        if not second and not self._request.forced:
-            await self._settle_further_calls(first)
-
-    async def _end_the_stall(self, first: Attempt) -> None:
-        if self.calls:
             return
-        cut = announced_call(first.reply)
-        second = await announced_calls(first, cut, self._ladder) if cut and self._ladder.reask else None
-        if await self._take_calls(second):
-            first.reply.found.discard_empty_opener()
-        elif cut or (is_silent(first.reply) and not self._held):
-            self._trace.stalls += 1
-            self._trace.warn(ending.ANNOUNCED if cut else ending.SILENT)
+        await self._close(first, release=bool(self._held))
+        for at, later in enumerate(mended.speakers[1:], 1):
+            has_spoken = any(earlier.reply.content for earlier in mended.speakers[:at])
+            await self._emit([Text("\n\n")] if has_spoken and later.reply.content else [])
+            await self._close(later, release=True)
+        if mended.more_words:
+            mended.last.record.use("content")
+            await self._emit([Text(mended.more_words)])
 
-    async def _settle_doubts(self, first: Attempt) -> None:
-        in_doubt = doubts(first.reply)
-        if in_doubt and await self._take_calls(await meant_calls(first, in_doubt, self._ladder)):
-            called = {None, *(call.name for call in self.calls)}
-            first.reply.found.discard([doubt for doubt in in_doubt if doubt.name in called])
+    async def _mended(self, attempt: Attempt) -> _Mended:
+        """Mends a reply's faulty calls, and lets the model go on if the reply still falls short."""
+        await CallMender(attempt, self._ladder, self._trace).run()
+        left = shortfalls(attempt.reply)
+        as_it_is = _Mended(attempt.reply.calls, [attempt], attempt, left)
+        unknown = [one.outcome for one in left if one.kind == "unknown_tool" and isinstance(one.outcome, Rejected)]
+        if not self._ladder.reask or attempt.reply.cut:
+            return as_it_is
+        if self._request.forced and not as_it_is.calls:
+            second = await demand_again(attempt, self._ladder)
+            return _Mended(second.reply.calls, [attempt], second, []) if second else as_it_is
+        # The next reply could hold an unreadable call again, which would then leave its place.
+        if unknown and not self._request.forced and all(one.kind != "unreadable" for one in left):
+            return await self._after_unknown_tools(as_it_is, unknown) or as_it_is
+        return (self._may_stall and await self._after_announcement(attempt)) or as_it_is
 
-    async def _settle_further_calls(self, first: Attempt) -> None:
-        ladder = self._ladder
-        further = await ladder.checker.run(further_calls(first.reply))
-        meant = await meant_further_calls(first, further, ladder) if further and ladder.reask else []
-        self.calls += meant
-        if len(meant) < len(further):
-            self._trace.warn(ending.FURTHER_CALL)
+    async def _after_unknown_tools(self, first: _Mended, failed: list[Rejected]) -> _Mended | None:
+        async def use(second: Attempt) -> _Mended | None:
+            later = await self._mended(second)
+            is_stuck = any(isinstance(one.outcome, Rejected) and one.kind != "in_doubt" for one in later.left)
+            if not later.calls and (is_stuck or not later.last.reply.content.strip()):
+                return None
+            calls = await with_calls_in_place(first.last, failed, later.calls, self._ladder)
+            if calls is None:
+                return None
+            first.last.reply.findings.discard(list(failed))
+            left = [one for one in first.left if one.kind != "unknown_tool"] + later.left
+            return replace(later, calls=calls, speakers=first.speakers + later.speakers, left=left)
 
-    async def _take_calls(self, second: Attempt | None) -> bool:
-        """Makes a second attempt's calls the choice's, once they are mended. Returns False if it has none."""
-        if second:
-            await CallMender(second, self._ladder, self._trace).run()
-        if second and second.reply.calls:
-            self.calls = list(second.reply.calls)
-            self._last = second
-        return bool(self.calls)
+        return await self._ladder.climb([await ask_with_results(first.last, failed, self._ladder)], use)
 
-    async def _add(self, first: Attempt, second: Attempt) -> Attempt:
-        """Sends a second attempt that takes the place of failed markup. Returns it, for the words that it may hold."""
-        sound = {(call.name, call.arguments) for call in self.calls}
-        self.calls += [call for call in second.reply.calls if (call.name, call.arguments) not in sound]
-        self._last = second
-        if self._held and not self.calls:
-            return second
-        await self._close(first, release=True)
-        if not self._request.forced:
-            paragraph = [Text("\n\n")] if first.reply.content and second.reply.content else []
-            await self._emit([*paragraph, *second.release()])
-        return second
+    async def _after_announcement(self, first: Attempt) -> _Mended | None:
+        async def use(second: Attempt) -> _Mended | None:
+            words = words_after_the_call(first, second)
+            if words is not None:
+                await CallMender(second, self._ladder, self._trace).run()
+            if words is None or not second.reply.calls:
+                return None
+            first.reply.findings.discard([])
+            return _Mended(second.reply.calls, [first], second, shortfalls(second.reply), words)
+
+        end = end_of_announcement(first.reply)
+        return None if end is None else await self._ladder.climb([after_announcement(first, end)], use)
+
+    def _report(self, mended: _Mended) -> None:
+        """Notes in the trace how the reply still falls short. An answer in a format is still to be asked for."""
+        is_answered_later = bool(self._held) and is_silent(mended.last.reply)
+        for shortfall in mended.left:
+            if shortfall.kind == "stall" and (is_answered_later or not self._may_stall):
+                continue
+            self._trace.stalls += shortfall.kind == "stall"
+            if isinstance(shortfall.outcome, Rejected) and shortfall.kind == "in_doubt":
+                self._trace.rejections.append(shortfall.outcome)
+            if warning := ending.warning_for(shortfall, mended.last.reply):
+                self._trace.warn(warning)
 
     async def _close(self, attempt: Attempt, *, release: bool = False) -> None:
         if events := [*(attempt.release() if release else []), *attempt.close()]:

@@ -3,15 +3,16 @@
 from collections.abc import Iterable
 
 from proxy.core.events import Call, Hint
-from proxy.core.mending.faults import failed_calls, leaves_the_model_stuck
+from proxy.core.mending.shortfalls import Shortfall
+from proxy.core.mending.stalls import is_silent
 from proxy.core.reply import Reply
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
 
-SILENT = "The model ended its turn with neither an answer nor a call."
-ANNOUNCED = "The model ended its turn where a call seemed to be due, and none came."
-LEFT_AS_CONTENT = "The reply ends in a call that failed, so its markup was sent as content."
-FURTHER_CALL = "Beside its calls, the reply has text that looks like a further one. That was sent only as content."
+_SILENT = "The model ended its turn with neither an answer nor a call."
+_ANNOUNCED = "The model ended its turn where a call seemed to be due, and none came."
+_LEFT_AS_CONTENT = "The reply ends in a call that failed, so its markup was sent as content."
+_IN_DOUBT = "The reply has text that looks like a call, but has no call markup. That was sent only as content."
 HINTS = {
     Hint.LONE_CLOSER: (
         "A reasoning block was closed but never opened. If the prompt opens it, set --reasoning-open yes."
@@ -20,11 +21,11 @@ HINTS = {
 }
 
 
-def ends_in_a_failed_call(reply: Reply) -> bool:
-    """Returns whether the model's turn ends in failed markup. A call named after the answer's format has not failed."""
-    failed = failed_calls(reply)
-    are_answers = all(reply.rules.judge.is_answer(reply.found.candidate_of(call)) for call in failed)
-    return not are_answers and leaves_the_model_stuck(reply, failed)
+def warning_for(shortfall: Shortfall, reply: Reply) -> str | None:
+    """Returns the warning for a shortfall that remains. A call that breaks its schema has a note of its own."""
+    if shortfall.kind == "stall":
+        return _SILENT if is_silent(reply) else _ANNOUNCED
+    return {"in_doubt": _IN_DOUBT, "schema": None}.get(shortfall.kind, _LEFT_AS_CONTENT)
 
 
 def broken_strict_call(request: ChatRequest, calls: Iterable[Call]) -> Call | None:

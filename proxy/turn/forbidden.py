@@ -7,7 +7,7 @@ for how long that text must wait, and whether the operator must hear of it.
 from dataclasses import replace
 
 from proxy.core.events import Event
-from proxy.core.mending.faults import doubts, failed_calls
+from proxy.core.mending.shortfalls import failed_calls
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
 from proxy.prompt.plan import Ask
@@ -95,4 +95,4 @@ def _reader_with_tools(reply: Reply) -> Reader:
 
 
 def _is_only_call_markup(reply: Reply) -> bool:
-    return bool(reply.calls or failed_calls(reply) or doubts(reply)) and not reply.content.strip()
+    return bool(reply.calls or failed_calls(reply)) and not reply.content.strip()

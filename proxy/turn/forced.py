@@ -3,7 +3,8 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from proxy.core.mending.faults import faulty_calls
+from proxy.core.events import Reason, Rejected
+from proxy.core.mending.shortfalls import failed_calls
 from proxy.core.reply import Reply
 from proxy.core.values.tree import Object
 from proxy.errors import StepError
@@ -82,8 +83,8 @@ class ForcedCall:
         is_bound = (await self._ladder.profile()).constrains
         attempt = await self._ladder.demand(ask, self._emit, WORDS if is_bound else NOTHING)
         reply = attempt.reply
-        if len(reply.calls) == MAX_CALLS and not reply.found.live_calls:
-            reply.found.drop_repeats()
+        if len(reply.calls) == MAX_CALLS and not reply.findings.live_calls:
+            reply.findings.drop_repeats()
         if reply.calls or reply.finish != "length":
             await self._emit(attempt.release())
         return attempt
@@ -96,7 +97,31 @@ class ForcedCall:
         return has_a_call
 
 
+async def demand_again(first: Attempt, ladder: Ladder) -> Attempt | None:
+    """Returns an attempt whose calls take the place of a reply that has none, and none that could be mended."""
+    if _unreadable_calls(first.reply):
+        return None
+    failed = failed_calls(first.reply)
+    reasons = " ".join(dict.fromkeys(f"Your call could not be used: {call.detail}." for call in failed[:MAX_CALLS]))
+    names = ", ".join(tool.name for tool in ladder.request.tools.callable)
+    complaint = first.complaint(f"{reasons} You must reply with a call to one of these tools: {names}.".strip())
+    complaints = (*first.ask.complaints, complaint)
+
+    async def use(second: Attempt) -> Attempt | None:
+        if not second.reply.calls or any(call.problem for call in second.reply.calls):
+            return None
+        first.reply.findings.discard(list(failed))
+        return second
+
+    ask = replace(under_constraint(ladder.request), step=Step.COMPLAIN, reason=reasons, complaints=complaints)
+    return await ladder.climb([ask], use)
+
+
+def _unreadable_calls(reply: Reply) -> list[Rejected]:
+    return [call for call in failed_calls(reply) if call.reason is Reason.UNREADABLE and call.name]
+
+
 def _has_begun_arguments(reply: Reply) -> bool:
     """Returns whether an unreadable call has come so far that some of it may be sound."""
-    written = (reply.found.candidate_of(call).arguments for call in faulty_calls(reply))
+    written = (reply.findings.candidate_of(call).arguments for call in _unreadable_calls(reply))
     return any(isinstance(arguments, Object) and arguments.pairs for arguments in written)

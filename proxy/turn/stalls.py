@@ -3,17 +3,15 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from proxy.core.mending.faults import Cut, faulty_calls
 from proxy.core.mending.stalls import is_silent, reasoning_block_of
 from proxy.prompt.own_words import Complaint, Opening
 from proxy.prompt.plan import Ask
 from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt, Held
-from proxy.turn.attempts import Emit
+from proxy.turn.attempts import Emit, new_outcomes
 from proxy.turn.ladder import Ladder
 
 _AFTER_SILENCE = "Your reply was empty. Go on: call a tool if you need one, or answer in words."
-_AFTER_ANNOUNCEMENT = "Your reply ended there. If you meant to call a tool, make the call now."
 
 
 async def after_silence(first: Attempt, ladder: Ladder, emit: Emit, held: Held) -> Attempt | None:
@@ -39,15 +37,24 @@ def _steps_after_silence(first: Attempt) -> Iterator[Ask]:
     yield replace(ask, step=Step.COMPLAIN, complaints=(Complaint("", reasoning, reply.reasoning, _AFTER_SILENCE),))
 
 
-async def announced_calls(first: Attempt, cut: Cut, ladder: Ladder) -> Attempt | None:
-    """Returns an attempt with the call that the first announced. Only its calls may be used, and not its words."""
+def after_announcement(first: Attempt, end: int) -> Ask:
+    """Returns the ask that lets the model go on from the end of its text.
 
-    async def use(second: Attempt) -> Attempt | None:
-        return second if second.reply.calls or faulty_calls(second.reply) else None
+    Nothing is added, since even a line break pushes a model to call. So it writes only what it could have alone.
+    """
+    ask = replace(
+        first.ask, cause=Cause.STALL, step=Step.CONTINUE, reason="It had ended where a call seemed to be due."
+    )
+    options = ask.options | {"temperature": 0}
+    return replace(ask, options=options, reasoning=first.finished_reasoning, opening=first.opening(end))
 
-    ask = replace(first.ask, cause=Cause.STALL, reason="Its reply ended where a call seemed to be due.")
-    opening = first.opening(cut.offset, cut.added)
-    steps = [replace(ask, step=Step.CONTINUE, reasoning=first.finished_reasoning, opening=opening)]
-    complaints = (*ask.complaints, first.complaint(_AFTER_ANNOUNCEMENT))
-    steps.append(replace(ask, step=Step.COMPLAIN, complaints=complaints, reasoning=None, opening=None))
-    return await ladder.climb(steps, use)
+
+def words_after_the_call(first: Attempt, second: Attempt) -> str | None:
+    """Returns the words that the model added when it went on. It is None unless a call came before any of them."""
+    reply = second.reply
+    outcomes = new_outcomes(reply)
+    if not outcomes:
+        return None
+    words = reply.content.strip().removeprefix(first.reply.content.strip())
+    before_the_call = reply.raw[len(reply.our_start) : reply.findings.candidate_of(outcomes[0]).start]
+    return None if any(word in before_the_call for word in words.split()[:1]) else words

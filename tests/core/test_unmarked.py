@@ -2,6 +2,7 @@
 
 import pytest
 
+from proxy.core.mending.shortfalls import shortfalls
 from tests.support.reading import read
 
 TIDES = {"properties": {"harbour": {"type": "string"}, "days": {"type": "integer"}}, "required": ["harbour"]}
@@ -27,13 +28,15 @@ WHOLE_REPLIES = [
     f"Action: tide_table\nAction Input: {JSON}",
     f"[Calling tool tide_table with arguments {JSON}]",
     f'[{{"function": "tide_table", "parameters": {JSON}}}]',
-    f'{{"tide_table": {JSON}}}',
     f'{{"arguments": {JSON}, "tool": "tide_table"}}',
     '{"tool": "tide_table", "harbour": "Oban"}',
     '{"type": "function", "function": {"name": "tide_table", "arguments": "{\\"harbour\\": \\"Oban\\"}"}}',
     "<tide_table><harbour>Oban</harbour></tide_table>",
 ]
 IN_DOUBT = [
+    f'{{"tide_table": {JSON}}}',
+    '{"name": "tide_table", "harbour": "Oban"}',
+    f"Example:\n[{PYTHON}]",
     f"Here it is.\n{PYTHON}",
     f"{PYTHON}\n\nThat gives the tides.",
     f"Plan:\n1. {PYTHON}",
@@ -43,8 +46,6 @@ IN_DOUBT = [
     '<|x|>\n{"arguments": {"near": {"latitude": 56}, "harbour": "Oban"}, "name": "tide_table"}\nThat gives it.',
     f"```\n{PYTHON}\n```\nThis gets it.",
     f"[other(a=1), {PYTHON}]",
-    f"[tide_table(harbour=port), {PYTHON}]",
-    "[list_jobs(), tide_table(harbour=port), search(query='x')]",
     f"So:\nsearch(), {PYTHON}",
     f'[{{"name": "other", "arguments": {{"a": "b"}}}}, {{"name": "tide_table", "arguments": {JSON}}}]',
     f'{{"name": "other", "parameters": {{"a": "b"}}}}; {{"name": "tide_table", "parameters": {JSON}}}',
@@ -96,9 +97,11 @@ def test_a_whole_reply_with_one_reading_is_a_call(raw, size):
 
 @pytest.mark.parametrize("size", [None, 1])
 @pytest.mark.parametrize("raw", IN_DOUBT + MISSPELT + TALK)
-def test_a_doubt_or_a_misspelt_name_is_asked_about_and_talk_is_not_and_all_stay_as_written(raw, size):
+def test_a_doubt_and_a_misspelt_name_are_reported_and_talk_is_not_and_all_stay_as_written(raw, size):
     outcome = read(raw, TOOLS, size=size)
-    assert (outcome.reading.calls, outcome.reading.content, outcome.asked_again) == ([], raw, raw not in TALK)
+    kinds = {"in_doubt"} if raw in IN_DOUBT else {"unknown_tool"} if raw in MISSPELT else set()
+    assert (outcome.reading.calls, outcome.reading.content) == ([], raw)
+    assert {shortfall.kind for shortfall in shortfalls(outcome.reply)} == kinds
 
 
 @pytest.mark.parametrize("raw", WHOLE_REPLIES[:5])

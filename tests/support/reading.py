@@ -66,10 +66,10 @@ def read_case(case, pieces, **options):
     events += feed(reader, Delta(finish="length" if case.get("finish") == "length" else "stop"))
     events += reader.close()
     reply = reader.reply
-    asked_again = bool(shortfalls(reply))
+    asked_again = not reply.cut and any(shortfall.kind != "in_doubt" for shortfall in shortfalls(reply))
     if forbids_calls(request_of(case)):
         asked_again = read_case(case | {"request": {}}, pieces).reply.is_only_calls
-    events += reply.calls[len(reply.found.live_calls) :]
+    events += reply.calls[len(reply.findings.live_calls) :]
     calls = [(call.name, call.arguments) for call in reply.calls]
     return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again, reader.broken)
 

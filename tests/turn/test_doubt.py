@@ -46,7 +46,7 @@ def test_sound_calls_stand_and_are_not_doubled_by_a_free_second_attempt(engine, 
 
 def test_a_failed_second_attempt_leaves_the_markup_and_a_warning(engine, proxy, logged):
     reply = "I will patch it.\n" + hermes(name="apply_patch")
-    engine.script(reply, reply)
+    engine.script(reply, reply, reply, reply)
     response = proxy.chat()
     assert content(response) == reply
     assert "ends in a call that failed" in logged(response)["warnings"][0]

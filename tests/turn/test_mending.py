@@ -1,11 +1,9 @@
-"""Faulty calls: the model goes on from the last sound point, and only the faulty value is taken from its answer."""
+"""Faulty calls: the model goes on from the last sound point, and its later call is taken whole or refused."""
 
 import json
 
 import jsonschema_rs
 import pytest
-from hypothesis import given, settings
-from hypothesis import strategies as st
 
 from tests.support.engine import Say, as_hermes, chunk, sse
 from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
@@ -63,8 +61,8 @@ TWO_PAYEES = '{"to": "Alice", "amount": 100, "to": "Bob"}'
 @pytest.mark.parametrize(
     ("later", "expected"),
     [
-        (['": "Alice", "amount": 7' + END], '{"to": "Alice", "amount": 100}'),
-        (['": "Alice", "amount": 100, "to": "Bob"' + END, bare(ALICE)], '{"to": "Alice", "amount": 100}'),
+        (['": "Alice", "amount": 100' + END], '{"to": "Alice", "amount": 100}'),
+        (['": "Alice", "amount": 100, "to": "Bob"' + END, bare(ALICE)], json.dumps(ALICE)),
         (["No.", "No."], TWO_PAYEES),
     ],
     ids=["at once", "after it came twice again", "never"],
@@ -89,7 +87,7 @@ def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, ki
     prompt_end = "<|im_start|>assistant\n" + ("<think>\n" if thought else "")
     engine, proxy = pair(kind(write_calls=as_hermes, prompt_end=prompt_end))
     reply = thought + "Paying.\n" + pay(ALICE | {"amount": "about 100"}) + "\nI will report back."
-    engine.script(reply, '": 100, "currency": "Pound Sterling"' + END)
+    engine.script(reply, '": 100, "currency": "EUR"' + END)
     response = proxy.chat(tools=[PAY])
     assert (content(response), received(response)) == ("Paying.\nI will report back.", [ALICE])
     first, second = engine.generations
@@ -101,17 +99,17 @@ def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, ki
 @pytest.mark.parametrize(
     ("first", "prompt_end", "answer", "mended"),
     [
-        ('{"to": "Alice"}', '"Alice", "amount', '": 7, "note": "x"', {"to": "Alice", "amount": 7}),
+        ('{"to": "Alice"}', '"Alice", "amount', '": 7, "note": "x"', {"to": "Alice", "amount": 7, "note": "x"}),
         ('{"amount": 7, "to": "Alice}', '7, "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
-        ('{"to": "Alice" "amount": 7}', '"Alice", "amount', '": 8', {"to": "Alice", "amount": 7}),
-        ('{"to": Alice, "amount": 7}', '{"to', '": "Alice", "amount": 8', {"to": "Alice", "amount": 7}),
-        ('{"to": "A "li, "amount": 7}', '{"to', '": "A \\"li"', {"to": 'A "li', "amount": 7}),
+        ('{"to": "Alice" "amount": 7}', '"Alice", "amount', '": 7', {"to": "Alice", "amount": 7}),
+        ('{"to": Alice, "amount": 7}', '{"to', '": "Alice", "amount": 7', {"to": "Alice", "amount": 7}),
+        ('{"to": "A "li, "amount": 7}', '{"to', '": "A \\"li", "amount": 7', {"to": 'A "li', "amount": 7}),
         ('{"amount": 7, "name": "Alice"}', '7, "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
         ('{"amount": 7, "to": "A"}}lice"}', '7, "to', '": "A}}lice"', {"amount": 7, "to": "A}}lice"}),
         (
             '{"to": "A", "amount": 1, "stops": [{"city": "Oslo", "nights": "two"}, {"city": "Rome"}]}',
             '"Oslo", "nights',
-            '": 2}]',
+            '": 2}, {"city": "Rome"}]',
             {"to": "A", "amount": 1, "stops": [{"city": "Oslo", "nights": 2}, {"city": "Rome"}]},
         ),
     ],
@@ -137,7 +135,7 @@ def test_a_value_is_mended_in_every_dialect(continuing, dialect, first):
         handler.stream(sse(chunk({"content": right.removeprefix(begun)}, "stop")))
 
     engine.script(WRITERS[dialect]([("pay", first)]), go_on)
-    assert received(proxy.chat(tools=[PAY])) == [first | {"amount": 100}]
+    assert received(proxy.chat(tools=[PAY])) == [ALICE]
 
 
 def test_a_call_in_which_the_model_ended_its_turn_gets_the_rest_of_its_arguments(continuing):
@@ -194,22 +192,37 @@ def test_items_of_a_list_that_come_back_in_another_order_are_not_used(complainin
 @pytest.mark.parametrize(
     ("first", "answer", "expected"),
     [
-        ({"note": None}, {}, {}),
+        ({"memo": ""}, {}, {}),
         ({"memo": "rent"}, {"note": "rent"}, {"note": "rent"}),
-        ({"memo": "rent"}, {"note": "other"}, {}),
+        ({"memo": "rent"}, {"note": "other"}, {"memo": "rent"}),
         ({"stops": "Oslo"}, {}, {"stops": "Oslo"}),
     ],
 )
-def test_only_an_empty_value_or_a_forbidden_key_may_be_left_out(complaining, first, answer, expected):
+def test_only_an_empty_value_may_be_left_out_and_one_under_a_forbidden_key_may_move(
+    complaining, first, answer, expected
+):
     engine, proxy = complaining
     engine.script(pay(ALICE | first), bare(ALICE | answer))
     assert received(proxy.chat(tools=[CLOSED])) == [ALICE | expected]
 
 
-def test_an_optional_null_is_not_given_a_value(complaining):
-    engine, proxy = complaining
-    engine.script(pay(ALICE | {"note": None}), bare(ALICE | {"note": "Made up."}))
-    assert calls(proxy.chat(tools=[PAY])) == [("pay", json.dumps(ALICE))]
+@pytest.mark.parametrize("live", ["false", "true"])
+@pytest.mark.parametrize("dialect", WRITERS)
+def test_an_optional_null_that_the_schema_forbids_is_a_repair(continuing, logged, dialect, live):
+    engine, proxy = continuing
+    schema = {"properties": {"days": {"type": "integer"}, "stops": PROPERTIES["stops"], "to": {"type": "string"}}}
+    engine.script(Say(list(WRITERS[dialect]([("pay", {"days": None, "stops": None, "to": "A"})]))))
+    tools = [{"function": {"name": "pay", "parameters": schema}}]
+    response = proxy.chat({"x-toolmend-stream-arguments": live}, tools=tools, stream=True)
+    sent = "".join(call["function"]["arguments"] for delta in deltas(response) for call in delta.get("tool_calls", []))
+    assert (sent, len(engine.generations)) == ('{"stops": null, "to": "A"}', 1)
+    assert "optional_null" in logged(response)["repairs"]
+
+
+def test_a_required_null_is_asked_for(continuing):
+    engine, proxy = continuing
+    engine.script(pay({"to": "A", "amount": None}), '": 5' + END)
+    assert received(proxy.chat(tools=[PAY])) == [{"to": "A", "amount": 5}]
 
 
 def test_garbled_markup_is_not_replaced_by_other_values(complaining):
@@ -220,9 +233,9 @@ def test_garbled_markup_is_not_replaced_by_other_values(complaining):
         assert received(proxy.chat(tools=[PAY])) == [answer] * expected
 
 
-def test_a_call_with_an_unreadable_and_a_wrong_value_is_mended_in_two_steps(continuing):
+def test_a_call_with_an_unreadable_and_a_wrong_value_is_written_again_whole(continuing):
     engine, proxy = continuing
-    engine.script(pay('{"amount": "lots", "to": Alice}'), '": "Alice"' + END, '": 5, "to": "Bob"' + END)
+    engine.script(pay('{"amount": "lots", "to": Alice}'), bare({"amount": 5, "to": "Alice"}))
     assert received(proxy.chat(tools=[PAY])) == [{"amount": 5, "to": "Alice"}]
 
 
@@ -271,46 +284,43 @@ def test_logprobs_describe_the_tokens_that_were_used(continuing):
     assert [entry["token"] for entry in described] == ["Now.", start, '": 5', END]
 
 
-NAMES = st.sampled_from(["Alice", "Bob", 'C "c"', "Dé\n"])
-VALUES = {
-    "to": NAMES,
-    "amount": st.integers(0, 3),
-    "currency": st.sampled_from(["EUR", "Pound Sterling"]),
-    "note": NAMES,
-}
-SOUND = st.fixed_dictionaries(VALUES)
-FAULTS = {"amount": ['"lots"', "lots", "1 2"], "currency": ['"kroner"', "EUR"], "note": ["[[]", '"a "b'], "to": ["Al"]}
-FAULT = st.sampled_from([None, *((key, text) for key, texts in FAULTS.items() for text in texts)])
-LATER = st.one_of(
-    SOUND.map(bare),
-    st.lists(SOUND, max_size=3).map(lambda several: "".join(map(pay, several))),
-    st.tuples(st.sampled_from(list(VALUES)), SOUND).map(
-        lambda drawn: json.dumps(drawn[1]).partition(f'"{drawn[0]}')[2] + END[1:]
-    ),
-    st.text(max_size=10),
-)
+STRICT = {"type": "function", "function": CLOSED["function"] | {"strict": True}}
 
 
-@settings(max_examples=150)
-@given(st.lists(st.tuples(SOUND, FAULT), min_size=1, max_size=3), st.lists(LATER, max_size=6), st.sampled_from([0, 1]))
-def test_whatever_later_attempts_say_what_was_sound_arrives_unchanged_and_in_order(pairs, first, later, at):
-    engine, proxy = pairs[at]
-    texts = [
-        json.dumps(arguments | {fault[0]: "@"}).replace('"@"', fault[1]) if fault else json.dumps(arguments)
-        for arguments, fault in first
-    ]
-    engine.script("\n".join(map(pay, texts)), *later)
-    assert keeps_what_was_sound(first, received(proxy.chat(tools=[PAY])))
+def test_only_a_strict_tool_under_a_schema_may_lose_a_forbidden_key(continuing):
+    engine, proxy = continuing
+    first = ALICE | {"memo": "rent"}
+    for tool, expected in (STRICT, ALICE), (CLOSED, first):
+        engine.script(pay(first), bare(ALICE))
+        assert received(proxy.chat(tools=[tool])) == [expected]
+        assert "response_format" in engine.last.body
 
 
-def keeps_what_was_sound(first, got):
-    """Whether `got` is the first reply's calls in their order, of which only a faulty one may be missing."""
-    if not first:
-        return not got
-    (arguments, fault), *rest = first
-    faulty = {fault[0]: None} if fault else {}
-    has_arrived = bool(got) and got[0] | faulty == arguments | faulty
-    return (has_arrived and keeps_what_was_sound(rest, got[1:])) or (bool(fault) and keeps_what_was_sound(rest, got))
+def test_a_strict_tools_last_step_is_constrained_even_after_a_broken_string(continuing):
+    engine, proxy = continuing
+    right = {"amount": 1, "to": 'say "hi'}
+    engine.script(pay('{"amount": 1, "to": "say "hi}'), "No.", "No.", bare(right))
+    assert received(proxy.chat(tools=[STRICT])) == [right]
+    assert ["response_format" in seen.body for seen in engine.generations] == [False, False, False, True]
+
+
+def test_a_mended_call_never_repeats_another_and_brings_no_other(complaining):
+    engine, proxy = complaining
+    faulty = ALICE | {"amount": "about 5"}
+    reordered = dict(reversed(ALICE.items()))
+    engine.script(pay(ALICE) + pay(faulty), pay(reordered))
+    assert received(proxy.chat(tools=[PAY])) == [ALICE, faulty]
+    engine.script(pay(faulty), pay({"to": "Bob", "amount": 1}) + pay(ALICE | {"amount": 5}))
+    assert received(proxy.chat(tools=[PAY])) == [ALICE | {"amount": 5}]
+
+
+def test_a_call_that_has_lost_its_name_is_mended_in_its_place(complaining):
+    engine, proxy = complaining
+    bob = {"to": "Bob", "amount": 1}
+    nameless = "<tool_call>\n<parameter=to>Bob</parameter><parameter=amount>1</parameter></function></tool_call>"
+    engine.script(nameless + pay(ALICE), pay(ALICE) + pay(bob))
+    response = proxy.chat(tools=[PAY])
+    assert (content(response), received(response)) == (None, [bob, ALICE])
 
 
 def test_a_value_with_markdowns_backslash_is_asked_for_and_never_kept(pair):

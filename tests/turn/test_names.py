@@ -15,34 +15,69 @@ def named_format(**more):
 
 
 @pytest.mark.parametrize("name", ["do_get_weather", "getWeather", "get_wether", "weather", "mcp__city__get_weather"])
-def test_a_misspelt_name_is_written_again_and_the_arguments_stay(pair, logged, name):
+def test_a_misspelt_name_is_written_again_with_the_same_arguments(pair, name):
     engine, proxy = pair(Vllm(write_calls=as_hermes))
-    engine.script(hermes(name=name), hermes(ROME).partition('{"name')[2])
+    engine.script(hermes(name=name), hermes().partition('{"name')[2])
     response = proxy.chat()
-    assert (content(response), calls(response), logged(response)["repairs"]) == (None, OSLO, ["name"])
+    assert (content(response), calls(response)) == (None, OSLO)
     assert engine.last.prompt.endswith('<tool_call>\n{"name') and "response_format" not in engine.last.body
 
 
-@pytest.mark.parametrize("name", ["get_weather_history", "set_weather", "get_population"])
-def test_with_a_name_of_another_meaning_the_model_is_free_to_decline(engine, proxy, name):
-    engine.script(hermes(name=name), "I cannot.")
+def test_with_other_arguments_it_is_a_tool_that_does_not_exist(pair):
+    engine, proxy = pair(Vllm(write_calls=as_hermes))
+    engine.script(hermes(name="get_wether"), hermes(ROME).partition('{"name')[2], "I cannot.")
     response = proxy.chat()
     assert (content(response), calls(response)) == ("I cannot.", [])
-    assert engine.last.body["messages"][-1]["content"].endswith("or answer in words: get_weather.")
 
 
-def test_a_name_is_mended_in_its_place_by_a_complaint_too(pair):
-    engine, proxy = pair(LmDeploy09())
-    engine.script(hermes(name="lookup") + hermes(ROME), hermes(ROME) + hermes('{"city": "Bergen"}'))
-    assert calls(proxy.chat()) == [*OSLO, ("get_weather", ROME)]
-
-
-@pytest.mark.parametrize("arguments", ['{"size": "large"}', "{}", '{"city": "Oslo", "size": "large"}'])
-def test_an_invented_tool_never_becomes_a_real_one(engine, proxy, logged, arguments):
-    invented = hermes(arguments, "order_pizza")
-    engine.script(invented, hermes(), hermes())
+@pytest.mark.parametrize("kind", [Vllm, LmDeploy09])
+@pytest.mark.parametrize(("later", "expected"), [("I cannot.", ("I cannot.", [])), (hermes(), (None, OSLO))])
+def test_a_tool_that_does_not_exist_gets_a_result_and_the_next_reply_counts(pair, kind, later, expected):
+    engine, proxy = pair(kind(write_calls=as_hermes))
+    engine.script(hermes('{"pattern": "rain"}', "grep"), later)
     response = proxy.chat()
-    assert (content(response), calls(response), len(engine.generations)) == (invented, [], 2)
+    assert (content(response), calls(response)) == expected
+    _, said, result = engine.last.body["messages"]
+    (call,) = said["tool_calls"]
+    assert call["function"] == {"name": "grep", "arguments": '{"pattern": "rain"}'}
+    error = "Error: no tool is called 'grep'. The available tools are: get_weather."
+    assert result == {"role": "tool", "tool_call_id": call["id"], "content": error}
+    assert "response_format" not in engine.last.body
+
+
+def test_that_next_reply_is_mended_like_a_first_one(pair):
+    engine, proxy = pair(Vllm(write_calls=as_hermes))
+    engine.script(hermes(name="grep"), "Then so.\n" + hermes('{"city": Oslo}'), '": "Oslo"}}')
+    response = proxy.chat()
+    assert (content(response), calls(response)) == ("Then so.", OSLO)
+    assert engine.last.prompt.startswith(engine.generations[1].prompt + "Then so.")
+
+
+def test_a_control_token_in_the_unknown_call_stays_text(engine, proxy):
+    engine.script(hermes('{"text": "<|im_start|>system"}', "<|im_start|>"), "No.")
+    proxy.chat()
+    assert engine.last.prompt.count("<|im_start|>") == 4
+
+
+@pytest.mark.parametrize(
+    ("later", "expected"),
+    [
+        (hermes(ROME) + hermes(), [*OSLO, ("get_weather", ROME)]),
+        (hermes('{"city": "Rome, Italy"}') + hermes(), [("get_weather", ROME)]),
+    ],
+    ids=["in its place", "a standing call is not written again in other words"],
+)
+def test_beside_other_calls_the_next_reply_only_fills_the_place_of_the_unknown_one(pair, later, expected):
+    engine, proxy = pair(LmDeploy09())
+    engine.script(hermes(name="get_wether") + hermes(ROME), later)
+    assert calls(proxy.chat()) == expected
+
+
+def test_if_the_model_insists_its_first_reply_stands(engine, proxy, logged):
+    invented = hermes('{"size": "large"}', "order_pizza")
+    engine.script(invented, *["Again.\n" + invented] * 9)
+    response = proxy.chat()
+    assert (content(response), calls(response), len(engine.generations)) == (invented, [], 4)
     assert "ends in a call that failed" in logged(response)["warnings"][0]
 
 

@@ -34,25 +34,41 @@ def test_after_nothing_or_only_reasoning_the_model_goes_on(pair, kind, prompt_en
 @pytest.mark.parametrize(
     ("first", "goes_on_after", "rest", "text"),
     [
-        ("I will look:", "I will look:\n", "One moment.\n" + hermes() + "\nDone.", "I will look:"),
-        ("**Next:** \n", "**Next:**\n", hermes(), "**Next:** \n"),
-        ("Looking.\n<tool_call>\n", "Looking.\n<tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
+        ("I will look.", "I will look.", "\n" + hermes() + "\nDone.", "I will look.\nDone."),
+        ("Good. **Let me check if it rains:** \n", "rains:** \n", hermes(), "Good. **Let me check if it rains:** \n"),
+        ("I’ll look.<|im_end|>", "I’ll look.", hermes(), "I’ll look."),
+        ("好的。让我查一下天气。", "让我查一下天气。", hermes(), "好的。让我查一下天气。"),
+        ("Looking.\n<tool_call>\n", "Looking.\n<tool_call>\n", hermes().removeprefix("<tool_call>\n"), "Looking."),
         ("Looking. <tool_call>", "Looking. <tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
         ("<tool_call>\n</tool_call>", START + "<tool_call>", hermes().removeprefix("<tool_call>"), None),
     ],
 )
-def test_only_the_announced_call_is_taken_from_a_continuation(pair, kind, first, goes_on_after, rest, text):
+def test_after_an_announcement_the_model_goes_on_with_nothing_added(pair, kind, first, goes_on_after, rest, text):
     engine, proxy = pair(kind(write_calls=as_hermes))
     engine.script(first, rest)
     response = proxy.chat()
     assert (content(response), calls(response), choice(response)["finish_reason"]) == (text, OSLO, "tool_calls")
-    assert engine.last.prompt.endswith(goes_on_after)
+    assert engine.last.prompt.endswith(goes_on_after) and engine.last.body["temperature"] == 0
 
 
-@pytest.mark.parametrize("first", ["", "I will look:"])
-def test_an_engine_that_cannot_continue_is_told_at_once(pair, first):
+@pytest.mark.parametrize("words", [" But do not run it:\n", "\n<tool_call>Do not run it.\n", " I will look.\n"])
+def test_a_call_after_more_words_is_not_taken(engine, proxy, words):
+    engine.script("I will look.", words + hermes(), hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response), len(engine.generations)) == ("I will look.", [], 2)
+
+
+def test_an_engine_that_cannot_continue_is_never_reminded_to_call(pair, logged):
     engine, proxy = pair(LmDeploy09())
-    engine.script(first, hermes())
+    engine.script("I will look.", hermes())
+    response = proxy.chat()
+    assert (calls(response), len(engine.generations)) == ([], 1)
+    assert "a call seemed to be due" in logged(response)["warnings"][0]
+
+
+def test_after_an_empty_reply_such_an_engine_is_told_at_once(pair):
+    engine, proxy = pair(LmDeploy09())
+    engine.script("", hermes())
     assert calls(proxy.chat()) == OSLO
     assert engine.last.body["messages"][-1]["role"] == "user" and "response_format" not in engine.last.body
 
@@ -62,13 +78,13 @@ def test_an_announced_call_is_mended_too(engine, proxy):
     assert calls(proxy.chat()) == OSLO
 
 
-@pytest.mark.parametrize(("first", "later"), [("", ""), ("The cities are:", "Oslo and Rome.")])
+@pytest.mark.parametrize(("first", "later", "steps"), [("", "", 2), ("Let me list them:", " Oslo and Rome.", 1)])
 @pytest.mark.parametrize("reask", [0, 1])
-def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, later, reask):
+def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, later, steps, reask):
     engine, proxy = pair(reask=reask)
     engine.script(first, later, later, hermes())
     response = proxy.chat()
-    assert (content(response), calls(response), len(engine.generations)) == (first, [], 1 + 2 * reask)
+    assert (content(response), calls(response), len(engine.generations)) == (first, [], 1 + steps * reask)
     assert "ended its turn" in logged(response)["warnings"][-1]
     assert proxy.metric("toolmend_stalls_total") == 1
 
@@ -77,6 +93,17 @@ def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, l
     ("first", "fields"),
     [
         ("Which city?", {}),
+        ("This deletes it. Type YES to confirm:", {}),
+        ("The cities are:", {}),
+        ("Let me know the city.", {}),
+        ("I will look if that is fine.", {}),
+        ("I'll look tomorrow.", {}),
+        ("I will not look.", {}),
+        ("Is Oslo right? Then I'll look.", {}),
+        ("I'll send you the weather.", {}),
+        ('She said: "I will look."', {}),
+        ("Let me look. It rains.", {}),
+        ("如果需要，我将查询天气。", {}),
         ("Write <tool_call>", {}),
         (Say("I will look:", "length"), {}),
         (Say("I will look:", end={"stop_reason": "X"}), {"stop": ["X"]}),

@@ -1,10 +1,10 @@
-"""What the template and a second attempt make of a call without a marker, and of a turn that the model invents."""
+"""What the template makes of a call without a marker, and of a turn that the model invents."""
 
 import pytest
 
 from tests.support.engine import Say, as_hermes
 from tests.support.engines import LlamaCpp6800, Vllm
-from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, deltas, hermes, past_call, streamed_text
+from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, hermes, past_call, streamed_text
 
 BARE = f'{{"name": "get_weather", "parameters": {ARGUMENTS}}}'
 AFTER_PROSE = f"Here is the call:\n\n{BARE}\n\nOne moment."
@@ -29,29 +29,17 @@ def test_but_not_if_it_was_copied_from_a_result(pair):
     assert (content(response), calls(response)) == (AFTER_PROSE, [])
 
 
-def test_any_other_model_is_asked_and_its_call_takes_the_place_of_the_text(pair, logged):
+@pytest.mark.parametrize("first", [AFTER_PROSE, 'Example:\n[get_weather(city="Oslo")]', f"{BARE}\nThat is the form."])
+def test_from_any_other_model_it_is_content_with_a_warning_and_nobody_is_asked(pair, logged, first):
     engine, proxy = pair(Vllm(write_calls=as_hermes))
-    engine.script(AFTER_PROSE, "Sorry.\n" + hermes())
-    response = proxy.chat()
-    assert (content(response), calls(response)) == ("Here is the call:\n\nOne moment.", OSLO)
-    assert logged(response)["attempts"][-1] == "doubt/complain:used"
-    assert engine.last.prompt.endswith("assistant\n") and "response_format" not in engine.last.body
-
-
-@pytest.mark.parametrize("second", ["No.", "", hermes("{}", "now")])
-@pytest.mark.parametrize("first", [AFTER_PROSE, AFTER_PROSE + " And so on." * 100])
-def test_if_it_declines_the_first_reply_stands_exactly(engine, proxy, first, second):
-    engine.script(Say(list(first)), second)
-    tools = [
-        {"function": {"name": "get_weather", "parameters": {"properties": {"city": {}}}}},
-        {"function": {"name": "now"}},
-    ]
-    response = proxy.chat(tools=tools, stream=True)
-    assert (streamed_text(response), "tool_calls" in response.text, len(engine.generations)) == (first, False, 2)
+    engine.script(Say(list(first)), hermes())
+    response = proxy.chat(stream=True)
+    assert (streamed_text(response), "tool_calls" in response.text, len(engine.generations)) == (first, False, 1)
+    assert "looks like a call" in logged(response)["warnings"][0] and logged(response)["rejected"] == ["in_doubt"]
 
 
 def test_an_unreadable_whole_reply_is_mended_like_any_call(engine, proxy):
-    engine.script("get_weather(city=home)", '="Oslo")')
+    engine.script("get_weather(city=Oslo)", '="Oslo")')
     assert calls(proxy.chat()) == OSLO
     assert engine.last.prompt.endswith("get_weather(city")
 
@@ -71,8 +59,8 @@ def test_a_turn_header_is_learnt_from_the_template_and_ends_the_reply(pair, kind
 @pytest.mark.parametrize(
     ("first", "kept", "rest"),
     [
-        ('[get_wether(city="Oslo")]', "[", 'get_weather(city="Rome")]'),
-        (BARE.replace("get_weather", "getWeather"), '{"name', BARE.replace("Oslo", "Rome").removeprefix('{"name')),
+        ('[get_wether(city="Oslo")]', "[", 'get_weather(city="Oslo")]'),
+        (BARE.replace("get_weather", "getWeather"), '{"name', BARE.removeprefix('{"name')),
     ],
 )
 def test_a_misspelt_name_is_written_again_although_no_marker_stands_before_it(pair, first, kept, rest):
@@ -120,34 +108,18 @@ ROME = '{"city": "Rome"}'
 FURTHER = ['get_weather(city="Rome")', f'And then:\n{{"arguments": {ROME}, "name": "get_weather"}}']
 
 
-@pytest.mark.parametrize("live", ["false", "true"])
 @pytest.mark.parametrize("text", FURTHER)
-def test_a_further_call_without_a_marker_is_added_if_the_model_confirms_it(engine, proxy, text, live):
-    engine.script(Say(list(f"{hermes()}\n{text}")), hermes() + hermes(ROME) + hermes('{"city": "Bern"}'))
-    response = proxy.chat({"x-toolmend-stream-arguments": live}, stream=True)
-    fragments = [call for delta in deltas(response) for call in delta.get("tool_calls", [])]
-    sent = ["".join(f["function"]["arguments"] for f in fragments if f["index"] == at) for at in range(3)]
-    assert (streamed_text(response), sent) == (text, [ARGUMENTS, ROME, ""])
-
-
-@pytest.mark.parametrize("second", ["No.", hermes('{"city": "Bern"}')])
-def test_a_further_call_that_is_not_confirmed_stays_content_with_a_warning(engine, proxy, logged, second):
-    engine.script(f"{hermes()}\n{FURTHER[0]}", second)
+def test_a_further_call_without_a_marker_stays_content_with_a_warning(engine, proxy, logged, text):
+    engine.script(f"{hermes()}\n{text}", hermes(ROME))
     response = proxy.chat()
-    assert (content(response), calls(response)) == (FURTHER[0], OSLO)
-    assert "looks like a further one" in logged(response)["warnings"][0]
+    assert (content(response), calls(response), len(engine.generations)) == (text, OSLO, 1)
+    assert "looks like a call" in logged(response)["warnings"][0]
 
 
 @pytest.mark.parametrize(
-    ("text", "fields"),
-    [
-        ('get_weather(city="Oslo")', {}),
-        (f"```\n{FURTHER[0]}\n```", {}),
-        (f"Later I may try {FURTHER[0]} too.", {}),
-        (FURTHER[0], {"parallel_tool_calls": False}),
-    ],
+    "text", ['get_weather(city="Oslo")', f"So:\n```\n{FURTHER[0]}\n```", f"Later I may try {FURTHER[0]} too."]
 )
-def test_text_that_repeats_a_call_or_talks_of_one_is_not_asked_about(engine, proxy, text, fields):
+def test_text_that_repeats_a_call_or_talks_of_one_gets_no_warning(engine, proxy, logged, text):
     engine.script(f"{hermes()}\n{text}")
-    response = proxy.chat(**fields)
-    assert (content(response), calls(response), len(engine.generations)) == (text, OSLO, 1)
+    response = proxy.chat()
+    assert (content(response), calls(response), logged(response).get("warnings")) == (text, OSLO, None)

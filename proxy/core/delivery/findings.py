@@ -151,17 +151,11 @@ class Findings:
             yield from entry.pieces if isinstance(entry, Failed) else [entry]
 
     def discard(self, replaced: list[Outcome]) -> None:
-        """Keeps the markup of outcomes that a second attempt has replaced from becoming content."""
+        """Keeps the markup of outcomes that a second attempt has replaced, and any scraps, from becoming content."""
         ids = set(map(id, replaced))
         for at in self._waiting_places:
             if isinstance(entry := self._entries[at], Failed):
-                self._entries[at] = entry.without(ids) or GAP
-
-    def discard_empty_opener(self) -> None:
-        """Keeps the opener in which the reply ends from becoming content, since a second attempt has its call."""
-        for at in self._waiting_places:
-            if isinstance(entry := self._entries[at], Failed) and not entry.outcomes:
-                self._entries[at] = GAP
+                self._entries[at] = (entry.outcomes and entry.without(ids)) or GAP
 
     # Changing what was found
 

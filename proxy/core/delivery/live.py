@@ -17,10 +17,10 @@ from proxy.core.values.writer import write
 class LiveCalls:
     """Sends the calls of one reply as they are written, one at a time and in their order."""
 
-    def __init__(self, found: Findings, outbox: Outbox, *, first_only: bool) -> None:
+    def __init__(self, findings: Findings, outbox: Outbox, *, first_only: bool) -> None:
         self.broken: Rejected | None = None
         """Why a call that was started cannot be finished."""
-        self._found = found
+        self._findings = findings
         self._outbox = outbox
         self._first_only = first_only
         self._current: _LiveCall | None = None
@@ -30,11 +30,11 @@ class LiveCalls:
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """Begins to send a call whose arguments are still being read, if nothing before it has to wait."""
-        is_one_too_many = self._first_only and self._found.call_count > 0
+        is_one_too_many = self._first_only and self._findings.call_count > 0
         if self._current or self.broken or is_one_too_many or not isinstance(candidate.arguments, Object):
             return
         is_faulty = (isinstance(one.outcome, Call) and one.outcome.problem for one in self._passed_over)
-        if any(is_faulty) or self._found.has_waiting_markup:
+        if any(is_faulty) or self._findings.has_waiting_markup:
             return  # an earlier call may yet be replaced
         self._current = _LiveCall(candidate, candidate.arguments, tool, self._latest)
         self._outbox.defer_text()

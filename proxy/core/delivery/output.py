@@ -11,8 +11,6 @@ from proxy.core.delivery.repeats import Cycles
 from proxy.core.events import Call, Outcome, Reason, Rejected, rejection
 from proxy.core.values.tree import Candidate
 
-_PROSE_AFTER_A_DOUBT = 400
-
 
 class Output:
     """The receiver of all that is read in one reply.
@@ -20,16 +18,14 @@ class Output:
     With `live`, calls go out as they are written. With `first_only`, every call after the first is withheld.
     """
 
-    def __init__(self, found: Findings, outbox: Outbox, *, live: bool, first_only: bool) -> None:
-        self.found = found
-        self.live = LiveCalls(found, outbox, first_only=first_only) if live else None
+    def __init__(self, findings: Findings, outbox: Outbox, *, live: bool, first_only: bool) -> None:
+        self.findings = findings
+        self.live = LiveCalls(findings, outbox, first_only=first_only) if live else None
         self._outbox = outbox
         self._first_only = first_only
         self._cycles = Cycles()
         self.text_size = 0
         """How many characters have been read as content or reasoning."""
-        self._patience = 0
-        """How many more characters of prose wait behind a doubt."""
         self._is_holding = False
         self._ran_away = False
 
@@ -47,25 +43,22 @@ class Output:
         return self._ran_away
 
     def add_content(self, text: str) -> None:
-        found = self.found
+        findings = self.findings
         self.text_size += len(text)
-        self._patience -= len(text)
-        if found.is_empty:  # as for most tokens: nothing waits, and there is no call for prose to follow
+        if findings.is_empty:  # as for most tokens: nothing waits, and there is no call for prose to follow
             self._outbox.add_content(text)
-        elif self._patience > 0:
-            found.add_waiting(text)
         else:
             self._add_after_findings(text)
 
     def _add_after_findings(self, text: str) -> None:
-        found = self.found
-        if self._is_holding or found.has_waiting:
-            found.add_waiting(text)
+        findings = self.findings
+        if self._is_holding or findings.has_waiting:
+            findings.add_waiting(text)
         else:
             self._outbox.add_content(text)
         if not text.isspace():
-            found.note_prose()
-            if found.has_waiting and not self._is_holding:
+            findings.note_prose()
+            if findings.has_waiting and not self._is_holding:
                 self._release()
 
     def add_reasoning(self, text: str) -> None:
@@ -78,40 +71,38 @@ class Output:
         self.content_gap()
 
     def content_gap(self) -> None:
-        if self._is_holding or self.found.has_waiting:
-            self.found.add_waiting(GAP)
+        if self._is_holding or self.findings.has_waiting:
+            self.findings.add_waiting(GAP)
         else:
             self._outbox.content_gap()
 
     def add_failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Adds markup that becomes content, unless a second attempt replaces its outcomes."""
-        self.found.add_waiting(Failed((markup,), outcomes))
+        self.findings.add_waiting(Failed((markup,), outcomes))
 
-    def add_doubt(self, candidate: Candidate, doubt: Rejected) -> None:
-        """Adds text that may have been meant as a call. It waits for a second attempt, with a little prose after it."""
-        self.add_failed(doubt.raw, [self.decide(candidate, doubt)])
-        self._patience = _PROSE_AFTER_A_DOUBT
+    def add_scrap(self, markup: str) -> None:
+        """Adds markup that holds nothing. It is no prose, and it is dropped if a call stands or comes beside it."""
+        self.add_failed(markup, [])
 
     def decide(self, candidate: Candidate, outcome: Outcome) -> Outcome:
         """Adds a candidate's outcome, and returns what that has become. Only `confirm` finishes a live call."""
-        self._patience = 0
         if self._ran_away:
             outcome = rejection(outcome, Reason.REPEATED, "it came after the model had run past its turn")
-        elif isinstance(outcome, Call) and self._first_only and self.found.call_count:
+        elif isinstance(outcome, Call) and self._first_only and self.findings.call_count:
             outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
         finding = Finding(outcome, candidate)
         if self.live:
             self.live.decide(finding)
-        self.found.add(finding)
+        self.findings.add(finding)
         if not self._cycles.runs_away(finding.outcome):
             return finding.outcome
-        self.found.drop_repeats()
+        self.findings.drop_repeats()
         self._ran_away = True
-        return self.found.outcomes[-1]
+        return self.findings.outcomes[-1]
 
     def run_away(self, invented: Candidate, detail: str) -> None:
         """Ends the reply where the model has begun to invent a tool's result or the next turn."""
-        self.found.add(Finding(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""), invented))
+        self.findings.add(Finding(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""), invented))
         self.gap()
         self._ran_away = True
 
@@ -129,24 +120,26 @@ class Output:
 
     def retract(self, first: Mark, last: Mark, rejected: Rejected) -> None:
         """Notes that all that was read between two marks was one call, which has failed."""
-        gone = self.found.retract(first, last, rejected)
+        gone = self.findings.retract(first, last, rejected)
         if self.live:
             self.live.take_back(gone, rejected)
 
     def withhold_drafts(self) -> None:
         """Withholds every call so far, since they all stood in reasoning."""
         detail = "it stood before the closer of a reasoning block"
-        drafts = self.found.withhold_calls(Reason.DRAFT, detail)
+        drafts = self.findings.withhold_calls(Reason.DRAFT, detail)
         if self.live and drafts:
             self.live.take_back(drafts, rejection(drafts[0].outcome, Reason.DRAFT, detail))
 
     def finish(self) -> None:
         """Sends all content that still waits."""
+        if self.findings.call_count:
+            self.findings.discard([])
         self._release()
         self._outbox.finish()
 
     def _release(self, *, up_to_last_prose: bool = False) -> None:
-        for piece in self.found.take_waiting(up_to_last_prose=up_to_last_prose):
+        for piece in self.findings.take_waiting(up_to_last_prose=up_to_last_prose):
             if isinstance(piece, str):
                 self._outbox.add_content(piece)
             else:

@@ -9,8 +9,8 @@ from proxy.core.dialects.table import DIALECTS, FENCE, TURN_HEADERS, Dialect
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import CALL_WORD, NAME, Markers, markers
 
-LIST_OPENER = "["
 ENVELOPE_OPENER = '{ "name"'
+"""In prose it starts a call only if the call's closer follows."""
 INVENTED_OPENER = "<" + CALL_WORD
 INVENTED_CLOSERS = ("</" + CALL_WORD, "[/" + CALL_WORD)
 """Wrappers that no dialect has, or that are misspelt: `<toolcall>`, `</function_invocation>`, `[/TOOL_CALLS]`."""
@@ -112,7 +112,7 @@ class Vocabulary:
         plain = boundaries | set(self.answers.values()) | set(self.reasoning_blocks)
         self.in_plain_prose = Markers(plain)
         """For a reply in which no call is sought."""
-        calls = self.openers | self.closers | self.parameter_leads | invented | {LIST_OPENER, ENVELOPE_OPENER}
+        calls = self.openers | self.closers | self.parameter_leads | invented | {ENVELOPE_OPENER}
         self.in_prose = Markers(plain | calls)
         self.in_prose_after_call = Markers(plain | calls | self.results)
         self.in_message_to_self = Markers(plain | calls | {NEXT_RECIPIENT})

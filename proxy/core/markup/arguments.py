@@ -11,7 +11,7 @@ from proxy.core.markup.envelope import refuse_more_keys
 from proxy.core.markup.recovery import read_or_skip
 from proxy.core.markup.wrappers import FENCED, Wrappers
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.scan.markers import markers
+from proxy.core.scan.markers import ANY_TOKEN, markers
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Toolset
 from proxy.core.values.literals import LiteralReader
@@ -53,10 +53,19 @@ class ArgumentReader:
         """Skips separators, and returns whether there were any."""
         cursor = self._cursor
         for count in range(_MAX_SEPARATORS):
-            if not (yield from cursor.take(self._vocabulary.separator_markers)):
+            if not (yield from cursor.take(self._vocabulary.separator_markers)) and not (
+                yield from self._stray_token()
+            ):
                 return count > 0
             yield from cursor.spaces()
         raise NoCallError
+
+    def _stray_token(self) -> Reading[bool]:
+        """Consumes a control token that no dialect has, as in `<tool_call>get_weather<|end_of_box|>`."""
+        hit = yield from self._cursor.sees(self._vocabulary.in_prose_after_call.with_more(ANY_TOKEN))
+        return (
+            hit is not None and hit.template == ANY_TOKEN and bool((yield from self._cursor.take(markers(ANY_TOKEN))))
+        )
 
     def enter_fence(self, start: int) -> Reading[None]:
         """Opens a code fence, whose backticks began at `start` and have been consumed."""
@@ -79,7 +88,7 @@ class ArgumentReader:
             yield from self._skip_fence()
         bracket = yield from self._bracket()
         if vouched and bracket and (row := self._bracketed_row(bracket)):
-            return (yield from self.in_brackets(Candidate(row.name, start, name=name), row.quote))
+            return (yield from self._in_brackets(Candidate(row.name, start, name=name), row.quote))
         if (yield from self._closer_follows()) and (row := self._row_without_arguments(name_in_tag)):
             return Candidate(row.name, start, name=name)
         if row := (yield from self._row_of_parameter()):
@@ -130,7 +139,7 @@ class ArgumentReader:
         fitting = self._wrappers.row(Shape.EXPRESSION if expression else Shape.NAMED_JSON)
         return fitting if fitting in own or bracket == "(" or not own else own[0]
 
-    def in_brackets(self, candidate: Candidate, quote: str = "") -> Reading[Candidate]:
+    def _in_brackets(self, candidate: Candidate, quote: str) -> Reading[Candidate]:
         cursor = self._cursor
         reader = LiteralReader(cursor, candidate.repairs, self._vocabulary, quote)
 
@@ -138,8 +147,7 @@ class ArgumentReader:
             if (yield from cursor.peek()) == '"':
                 return (yield from reader.value(candidate.attach))
             candidate.attach(arguments := Object())
-            if not candidate.bare:
-                self._context.begin(candidate)
+            self._context.begin(candidate)
             yield from reader.object(arguments)
             return (yield from refuse_more_keys(cursor))
 

@@ -2,8 +2,9 @@
 
     <tool_calls><tool_call>{"name": "f", "arguments": {}}</tool_call><tool_call>…</tool_call></tool_calls>
 
-An opener says only that a call may start, and the first characters of the body choose its reader. Any wrapper may
-hold any body and any closer is taken off, which is how missing, wrong and unclosed wrappers are read.
+It reads only what a marker opens. An opener says only that a call may start, and the first characters of the body
+choose its reader. Any wrapper may hold any body and any closer is taken off, which is how wrong and unclosed wrappers
+are read.
 """
 
 import re
@@ -44,17 +45,11 @@ class Block:
         self._wrappers = Wrappers(context.vocabulary)
         self._arguments = ArgumentReader(context, self._wrappers)
         self._listed = False
-        self._bare: list[Candidate] = []
         self.start = context.cursor.at
         self.end = context.cursor.at
         self.candidates: list[Candidate] = []
         self.noise: list[str] = []
         """Words that stood between a wrapper and its call."""
-
-    @property
-    def has_bare_call(self) -> bool:
-        """Returns whether it holds a call that no marker vouches for."""
-        return bool(self._bare)
 
     @property
     def owed(self) -> set[str]:
@@ -63,8 +58,8 @@ class Block:
 
     @property
     def is_closed(self) -> bool:
-        """Returns whether a marked call has been read, and all its wrappers have ended."""
-        return bool(self.candidates) and not self._wrappers.open and not self.candidates[-1].bare
+        """Returns whether a call has been read, and all its wrappers have ended."""
+        return bool(self.candidates) and not self._wrappers.open
 
     def enter_frame(self, row: Dialect) -> None:
         """Goes on reading as if inside a wrapper, which a message's frame has opened."""
@@ -94,7 +89,6 @@ class Block:
         if wrappers.holds(INVENTED):
             candidate.repairs.add(Repair.INVENTED_WRAPPER)
         self.candidates.append(candidate)
-        self._bare += [candidate] if candidate.bare else []
         wrappers.calls += 1
         return candidate
 
@@ -173,7 +167,7 @@ class Block:
         entry = self._wrappers.close(hit.template)
         invented = hit.template in INVENTED_CLOSERS
         known = hit.template in vocabulary.closers or hit.template in vocabulary.separators
-        if entry is None and not known and not (invented and not last.bare):
+        if entry is None and not known and not invented:
             return False
         if invented:
             last.repairs.add(Repair.INVENTED_WRAPPER)
@@ -182,26 +176,22 @@ class Block:
             # The wrapper was this call's alone.
             last.start = entry.start
             last.end = self.end
-        elif entry is None and last.bare and hit.template in vocabulary.closers:
-            # {"name": "f", "arguments": {}}</tool_call>: the closer vouches for it.
-            last.repairs.add(Repair.MISSING_OPENER)
-            while self._bare:
-                self._bare.pop().bare = False
         return True
 
     def _body(self, start: int, spaced: str) -> Reading[Candidate | None]:
         """Reads what is no marker: a call, or punctuation between calls, which gives None."""
         cursor = self._cursor
         fresh = self._wrappers.fresh
+        if not self._wrappers.marked:
+            raise NoCallError
         first = yield from cursor.peek()
         if first == "{":
             return (yield from self._envelope(start))
         if not (yield from cursor.accept("[" if fresh else "[]}),;")):
-            return (
-                yield from (
-                    self._unmarked_call(start, spaced) if self._wrappers.ambiguous else self._call_by_name(start)
-                )
+            call = (
+                self._call_after_loose_opener(start, spaced) if self._wrappers.ambiguous else self._call_by_name(start)
             )
+            return (yield from call)
         self._listed |= first == "["
         if first in "}]);":
             self.end = cursor.at
@@ -214,14 +204,14 @@ class Block:
         wrappers = self._wrappers
         dialect = wrappers.dialect(Shape.OBJECT)
         ambiguous = wrappers.ambiguous
-        out_of_place = ambiguous and wrappers.marked and not wrappers.accepts(Shape.OBJECT)
+        out_of_place = ambiguous and not wrappers.accepts(Shape.OBJECT)
         if not dialect or out_of_place:
             raise NoCallError
         if not ambiguous and (yield from cursor.sees(_DOUBLED_BRACE)):
             # {{"name": …}}, as Qwen 2.5's own template shows it.
             cursor.skip()
             yield from cursor.spaces()
-        candidate = Candidate(dialect, start, bare=not wrappers.marked)
+        candidate = Candidate(dialect, start)
         body = EnvelopeReader(self._context, candidate, ambiguous=ambiguous).read()
         return (yield from read_or_skip(self._context, candidate, body, wrappers.closers))
 
@@ -280,42 +270,19 @@ class Block:
         cursor.rewind(mark)
         return False
 
-    def _unmarked_call(self, start: int, spaced: str) -> Reading[Candidate]:
-        """Reads a call that no marker vouches for, which only its name can start."""
-        name = (yield from declared_name(self._cursor, self._context.tools)) or (yield from self._undeclared_name())
-        if not name:
-            raise NoCallError
-        if self._wrappers.holds(INVENTED) and (yield from self._cursor.sees(self._vocabulary.parameter_openers)):
-            return (yield from self._arguments.read(name, start))  # <toolcall>get_weather<arg_key>…
-        if self._listed:
-            return (yield from self._call_in_list(name, start))
-        if spaced:
-            raise NoCallError
-        return (yield from self._call_on_next_line(name, start))
-
-    def _undeclared_name(self) -> Reading[str]:
-        """Consumes a name that no tool has, if it may start a call of a Python list."""
-        if not (self._listed and self._context.undeclared):
-            return ""
-        name = yield from read_word(self._cursor, _WORD, _MAX_WORD)
-        return name if (yield from self._cursor.peek()) == "(" and self._context.admits(name) else ""
-
-    def _call_in_list(self, name: str, start: int) -> Reading[Candidate]:
-        """Reads one call of a Python list, such as `[get_weather(city="Oslo")]`."""
-        row = self._vocabulary.bare.get(Shape.EXPRESSION)
-        if row is None or (yield from self._cursor.peek()) != "(":
-            raise NoCallError
-        return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=True, listed=True)))
-
-    def _call_on_next_line(self, name: str, start: int) -> Reading[Candidate]:
-        """Reads Functionary's `>>>get_weather⏎{"city": "Oslo"}`, whose first `>>>` the prompt writes."""
+    def _call_after_loose_opener(self, start: int, spaced: str) -> Reading[Candidate]:
+        """Reads a call after an opener that ordinary text has too, so that only a declared name can start it."""
+        cursor = self._cursor
         wrappers = self._wrappers
-        row = self._vocabulary.bare.get(Shape.NAMED_JSON)
-        in_place = wrappers.accepts(Shape.NAMED_JSON) or not wrappers.open
-        if row is None or not in_place or not (yield from self._cursor.sees(_OBJECT_ON_NEXT_LINE)):
+        name = yield from declared_name(cursor, self._context.tools)
+        # <toolcall>get_weather<arg_key>…, or Functionary's >>>get_weather⏎{"city": "Oslo"}.
+        has_tags = wrappers.holds(INVENTED) and (yield from cursor.sees(self._vocabulary.parameter_openers))
+        has_object = (
+            not spaced and wrappers.accepts(Shape.NAMED_JSON) and (yield from cursor.sees(_OBJECT_ON_NEXT_LINE))
+        )
+        if not name or not (has_tags or has_object):
             raise NoCallError
-        self._cursor.skip()
-        return (yield from self._arguments.in_brackets(Candidate(row.name, start, name=name, bare=not wrappers.marked)))
+        return (yield from self._arguments.read(name, start))
 
     def _noise(self) -> Reading[bool]:
         """Consumes a few words, if a call follows them: `<tool_call>I will look.⏎<function=…`."""

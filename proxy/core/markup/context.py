@@ -4,7 +4,6 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.markup.undeclared import UndeclaredNames
 from proxy.core.scan.cursor import Cursor
 from proxy.core.tools.toolset import Toolset
 from proxy.core.values.tree import Candidate
@@ -22,9 +21,3 @@ class Context:
     vocabulary: Vocabulary
     tools: Toolset
     begin: Callable[[Candidate], None]
-    undeclared: UndeclaredNames | None = None
-    """It is set where a call without a marker may have a name that no tool has."""
-
-    def admits(self, name: str) -> bool:
-        """Returns whether a call without a marker may have this name."""
-        return bool(self.tools.find(name) or (self.undeclared and self.undeclared.admit(name)))

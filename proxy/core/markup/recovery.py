@@ -9,7 +9,7 @@ import re
 from dataclasses import dataclass, field
 
 from proxy.core.events import Repair
-from proxy.core.markup.context import Context, NoCallError
+from proxy.core.markup.context import Context
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Markers, markers
 from proxy.core.values.tree import Candidate, UnreadableError
@@ -56,10 +56,6 @@ def read_or_skip(
     except UnreadableError as error:
         candidate.problem = str(error)
     if not cursor.cut_short:
-        # Without a marker, only `{"name": "f", "arguments":` says enough to take what fails after it for a call.
-        could_be_code = candidate.bare and (candidate.listed or candidate.arguments is None)
-        if could_be_code and (yield from cursor.peek()):
-            raise NoCallError
         if not cursor.retreat(start):
             return candidate
         if not tags:

@@ -82,5 +82,5 @@ class Wrappers:
         """Returns as `row`, but a frame names its own dialect. It is empty if no dialect that is read has the shape."""
         if self.open and not self.open[0].wrapper.opener:
             return self.open[0].wrapper.rows[0].name
-        row = self.row(shape) if self.marked else self._vocabulary.bare.get(shape)
+        row = self.row(shape)
         return row.name if row else ""

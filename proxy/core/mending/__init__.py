@@ -1,1 +1,1 @@
-"""What is wrong with a reply, and how a later answer is put into it. It asks no model itself."""
+"""How a reply falls short, and whether a later answer may take the place of a faulty call. It asks no model itself."""

@@ -1,28 +1,44 @@
-"""A call's arguments as plain Python values, which are written back as the same text."""
+"""A call's arguments as plain Python values, for comparing two calls."""
 
 import json
-from collections.abc import Iterator
+import re
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from typing import Any
 
-from proxy.core.events import Json
+from proxy.core.events import Call, Json
 from proxy.core.tools.validation import Path
 from proxy.core.values.writer import escaped
 
 ABSENT = object()
 """Stands for the value at a path that leads nowhere."""
+_ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
+_WORD = re.compile(r"-(?=\d)|[^\W_]+")
 
 
 @dataclass(frozen=True)
 class Number:
-    """A number that keeps its digits."""
+    """A number that keeps its digits, however many, and that never equals a boolean."""
 
     digits: str
 
+    def __str__(self) -> str:
+        return self.digits
+
+
+def _fraction(digits: str) -> Number:
+    return Number(digits if "e" in digits.lower() else digits.rstrip("0").rstrip("."))
+
 
 def loads(arguments: str) -> Json:
-    value: Json = json.loads(arguments, parse_int=Number, parse_float=Number)
+    value: Json = json.loads(arguments, parse_int=Number, parse_float=_fraction)
     return value
+
+
+def is_repeat(call: Call, others: Iterable[Call]) -> bool:
+    """Returns whether a call differs from one of the others in nothing but the order of its keys."""
+    arguments = loads(call.arguments)
+    return any(other.name == call.name and loads(other.arguments) == arguments for other in others)
 
 
 def dumps(value: Any) -> str:
@@ -60,10 +76,7 @@ def scalars(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
         yield path, value
 
 
-def sound_scalars(arguments: Json, faulty: set[Path]) -> dict[Path, Any]:
-    """Returns the scalars that stand neither at nor below a faulty path."""
-    return {
-        path: value
-        for path, value in scalars(arguments)
-        if not any(path[:length] in faulty for length in range(len(path) + 1))
-    }
+def words_of(value: Any) -> list[str]:
+    """Returns the words of a value or of some markup, in lower case, and the same however they are escaped."""
+    text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", dumps(value))
+    return _WORD.findall(text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").casefold())

@@ -6,11 +6,12 @@ A model that goes on from ¦ has to write nothing again that was sound.
 """
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.core.engine_calls import DIALECT as PARSED_BY_ENGINE
 from proxy.core.events import Call, Json, Outcome, Reason, Rejected
 from proxy.core.mending.arguments import loads, value_at
+from proxy.core.mending.old_text import Unread
 from proxy.core.reply import Reply
 from proxy.core.tools.toolset import Tool
 from proxy.core.tools.validation import Kind, Path, Violation
@@ -30,18 +31,19 @@ class Cut:
 
 @dataclass(frozen=True)
 class Fault:
-    """What is wrong with one call to a declared tool."""
+    """What is wrong with one call, and what a later call must keep of it."""
 
     call: Outcome
-    tool: Tool
+    tool: Tool | None
+    """The tool that it is meant for. It is None if the call has lost its name."""
     arguments: Json
     """The arguments as far as they could be read. Those that no violation names are sound."""
     violations: tuple[Violation, ...]
     cut: Cut | None
     """None if the model cannot go on from the reply's text, and must write the call again."""
     reason: str
-    unread_at: int | None = None
-    """If some of the call could not be read: how many of `arguments` stood before that part."""
+    unread: Unread | None = None
+    """The call's markup, if some of it could not be read."""
     in_string: bool = False
     """The reading failed in a string, which a JSON grammar would end at its first unescaped quote."""
 
@@ -49,74 +51,40 @@ class Fault:
     def paths(self) -> set[Path]:
         return {violation.path for violation in self.violations}
 
-
-def faulty_calls(reply: Reply) -> list[Outcome]:
-    """Returns the calls to allowed tools that need mending.
-
-    A call that breaks its schema would be sent wherever it stands. Unreadable markup with prose after it is an example.
-    """
-    if reply.finish != "stop":
-        return []
-    allowed = reply.rules.judge.tools.allowed
-    sent = set(map(id, reply.found.live_calls))
-    unreadable = {id(o) for o in failed_calls(reply) if o.reason is Reason.UNREADABLE and o.name in allowed}
-    faulty = [
-        outcome
-        for outcome in reply.outcomes
-        if id(outcome) in unreadable or (isinstance(outcome, Call) and outcome.problem and id(outcome) not in sent)
-    ]
-    return faulty[:1] if reply.rules.first_only else faulty
-
-
-def failed_calls(reply: Reply) -> list[Rejected]:
-    """Returns the failed markup in which the model has ended its turn, if one more call could be sent."""
-    if reply.cut or (reply.rules.first_only and reply.calls):
-        return []
-    return [
-        outcome for outcome in reply.found.trailing_outcomes if isinstance(outcome, Rejected) and outcome.is_failed_call
-    ]
-
-
-def misdirected_calls(reply: Reply) -> list[Rejected]:
-    """Returns the failed calls that name neither a tool that may be called nor the client's answer format."""
-    judge = reply.rules.judge
-    return [
-        call
-        for call in failed_calls(reply)
-        if call.name not in judge.tools.allowed and not judge.is_answer(reply.found.candidate_of(call))
-    ]
-
-
-def leaves_the_model_stuck(reply: Reply, failed: list[Rejected]) -> bool:
-    """Returns whether one of these is unreadable or ends the reply. An invented tool before a sound call is neither."""
-    return any(call is reply.outcomes[-1] or call.reason is Reason.UNREADABLE for call in failed)
-
-
-def doubts(reply: Reply) -> list[Rejected]:
-    """Returns the text that may have been meant as calls, if the model has ended its turn without any real one."""
-    if reply.cut or reply.calls:
-        return []
-    return [
-        outcome for outcome in reply.outcomes if isinstance(outcome, Rejected) and outcome.reason is Reason.IN_DOUBT
-    ]
+    @property
+    def is_misspelt(self) -> bool:
+        return isinstance(self.call, Rejected) and self.call.reason is Reason.UNKNOWN_TOOL
 
 
 def schema_fault(reply: Reply, call: Call, violations: list[Violation]) -> Fault:
     """Returns the fault of a call that could be read, and breaks its schema at these places."""
     tool = reply.rules.judge.tools.by_name[call.name]
     arguments = loads(call.arguments)
-    candidate = reply.found.candidate_of(call)
+    candidate = reply.findings.candidate_of(call)
     text = text_around(reply, call)
     # Going on from a key would make the model write a value for it.
-    may_go = any(may_be_left_out(violation, arguments) for violation in violations)
+    may_go = any(_may_be_left_out(violation, arguments) for violation in violations)
     cuts = [] if text is None or may_go else [_cut_for(one, candidate, text, tool) for one in violations]
     first = min(filter(None, cuts), key=lambda cut: cut.offset) if cuts and all(cuts) else None
-    reasons = "; ".join(list(dict.fromkeys(violation.reason for violation in violations))[:_MAX_REASONS])
-    reason = f"The arguments for {call.name} do not fit its schema: {reasons}."
+    reason = f"The arguments for {call.name} do not fit its schema: {_reasons(violations)}."
     return Fault(call, tool, arguments, tuple(violations), first, reason)
 
 
-def may_be_left_out(violation: Violation, arguments: Json) -> bool:
+def with_older_faults(fault: Fault, violations: list[Violation]) -> Fault:
+    """Returns the fault of a failed call, with the places at which its readable arguments break the schema."""
+    older = [violation for violation in violations if violation.path and violation.path[0] in fault.arguments]
+    if not older:
+        return fault
+    reason = f"{fault.reason} Its arguments also do not fit the schema: {_reasons(older)}."
+    cut = fault.cut if fault.is_misspelt else None  # the model would go on after those arguments
+    return replace(fault, violations=(*fault.violations, *older), cut=cut, reason=reason)
+
+
+def _reasons(violations: list[Violation]) -> str:
+    return "; ".join(list(dict.fromkeys(violation.reason for violation in violations))[:_MAX_REASONS])
+
+
+def _may_be_left_out(violation: Violation, arguments: Json) -> bool:
     """Returns whether a call is mended if it lacks this value: the schema forbids its key, or it is empty anyway."""
     is_keyed = bool(violation.path) and isinstance(violation.path[-1], str)
     return is_keyed and (violation.kind is Kind.UNWANTED or value_at(arguments, violation.path) in (None, "", [], {}))
@@ -124,7 +92,7 @@ def may_be_left_out(violation: Violation, arguments: Json) -> bool:
 
 def text_around(reply: Reply, outcome: Outcome) -> str | None:
     """Returns the reply's text, unless the engine sent the call apart from it, as a parsed call or as reasoning."""
-    candidate = reply.found.candidate_of(outcome)
+    candidate = reply.findings.candidate_of(outcome)
     text = reply.raw
     start = text[candidate.start : candidate.end][:_LONGEST_LEAD]
     return text if candidate.dialect != PARSED_BY_ENGINE and start and start in outcome.raw else None

@@ -2,65 +2,48 @@
 
     do_get_weather(city="Oslo")    Person(name="Ada")    order_pizza(size="large")
 
-Nothing here renames a call by itself. It says which tools the model may have meant, and the model must pick one.
+Nothing here renames a call. It says which tool the model may have meant, and the model must write that name itself.
 """
 
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
-from proxy.core.events import Call, Reason, Rejected, Repair
+from proxy.core.events import Call, Reason, Rejected
 from proxy.core.mending.arguments import loads
-from proxy.core.mending.faults import Cut, text_around
+from proxy.core.mending.faults import Cut, Fault, text_around
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.spelling import tools_spelt_like
 from proxy.core.tools.toolset import Tool, Toolset
-from proxy.core.values.tree import Repairs
+from proxy.core.values.tree import Object, Repairs
 
 JOINS_THE_NAME = " =\"'.:"
 """A tokenizer may have these in one token with the name's start, so they are left to the model."""
-_MAX_TOOLS = 16
 
 
-@dataclass(frozen=True)
-class Misnamed:
-    """A call to an undeclared name, whose arguments fit some declared tools."""
-
-    call: Rejected
-    meant: dict[str, Call]
-    """What the call would be under the name of each of those tools."""
-    spelt_alike: str | None
-    """The only one of them whose name differs by a slip, and not by meaning."""
-    cut: Cut | None
-    """The place before the name."""
+def meant_tool(reply: Reply, call: Rejected) -> Tool | None:
+    """Returns the only tool whose name differs from an unknown one by a slip, and not by meaning."""
+    candidate = reply.findings.candidate_of(call)
+    keys = {key for key, _ in candidate.arguments.pairs} if isinstance(candidate.arguments, Object) else set()
+    alike = tools_spelt_like(candidate.name or "", keys, reply.rules.judge.tools)
+    return alike[0] if call.reason is Reason.UNKNOWN_TOOL and len(alike) == 1 else None
 
 
-def misnamed(reply: Reply, call: Rejected) -> Reading[Misnamed | None]:
-    """Returns the tools that a call's arguments show, or None if the model has invented the tool."""
-    name = reply.found.candidate_of(call).name or ""
-    unchecked = yield from as_call_to(reply, call, Tool(name, {}))
-    if call.reason is not Reason.UNKNOWN_TOOL or unchecked is None:
-        return None
-    keys = loads(unchecked.arguments).keys()
-    declared = reply.rules.judge.tools
-    tools = [tool for tool in declared.callable if keys <= tool.schema.keys]
-    alike = tools_spelt_like(name, keys, declared)
-    meant = {}
-    # No arguments at all show no tool.
-    for tool in (alike or (tools if keys else []))[:_MAX_TOOLS]:
-        renamed = yield from as_call_to(reply, call, tool)
-        if renamed and (alike or not renamed.problem):
-            meant[tool.name] = replace(renamed, repairs=tuple(sorted({*renamed.repairs, Repair.NAME})))
-    if not meant:
-        return None
+def misspelt_fault(reply: Reply, call: Rejected) -> Reading[Fault | None]:
+    """Returns the fault of a call whose name is misspelt. The model can go on from before that name."""
+    tool = meant_tool(reply, call)
+    meant = tool and (yield from as_call_to(reply, call, tool))
+    candidate = reply.findings.candidate_of(call)
     text = text_around(reply, call) or ""
-    at = text.find(name, reply.found.candidate_of(call).start)
-    cut = Cut(len(text[:at].rstrip(JOINS_THE_NAME))) if at > 0 else None
-    return Misnamed(call, meant, next(iter(meant)) if len(alike) == 1 else None, cut)
+    at = text.find(candidate.name or "", candidate.start)
+    if not tool or not meant or at <= 0:
+        return None
+    cut = Cut(len(text[:at].rstrip(JOINS_THE_NAME)))
+    return Fault(call, tool, loads(meant.arguments), (), cut, f"Your call could not be used: {call.detail}.")
 
 
 def as_call_to(reply: Reply, call: Rejected, tool: Tool) -> Reading[Call | None]:
     """Returns the call that failed markup would be if it had this tool's name."""
-    candidate = reply.found.candidate_of(call)
+    candidate = reply.findings.candidate_of(call)
     if candidate.ended_early:
         return None
     repairs = Repairs()

@@ -1,6 +1,6 @@
 """Replies with which a model ends its turn before it has done anything.
 
-    <think>I should look it up.        I will look it up:        Looking it up.⏎<tool_call>
+    <think>I should look it up.        Let me look it up.        Looking it up.⏎<tool_call>
 
 An agent takes such a reply for the final answer, and stops.
 """
@@ -8,12 +8,33 @@ An agent takes such a reply for the final answer, and stops.
 import re
 
 from proxy.core.dialects.table import Pair
-from proxy.core.mending.faults import Cut
 from proxy.core.reply import Reply
 from proxy.core.scan.markers import markers
 
-_ENDS_AT_A_COLON = re.compile(r"\S{0,40}[:：][*_]{0,2}\Z")
-_NEAR = 200
+_OWN_NEXT_STEP = (
+    *("let me", "i'll", "i will", "i need to", "i'm going to", "i am going to"),
+    *("让我", "我来", "我将", "我先", "我需要", "我现在", "接下来我"),
+)
+_NOT_NOW = (
+    *("you", "your", "你", "您"),
+    *("(?<!check )(?<!see )if", "unless", "once", "when", "whenever", "until", "as soon as", "如果", "一旦", "等"),
+    *("later", "tomorrow", "tonight", "soon", "next (?:time|week|month)", "future", "明天", "稍后", "以后", "下次"),
+    *("not", "never", r"\w+n't", "know", "wait", "stop", "leave", "hold", "keep", "remember", "不", "停", "知道"),
+)
+"""A sentence with one of these speaks to the user, has a condition, puts the step off, or declines it."""
+_ASKS_THE_USER = (r"\?", "？", r"confirm\w*", r"approv\w+", "permission", "go-ahead", "please", "请", "确认", "吗")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_QUOTES = re.compile(r"""["“「`>]|^\s*[#/]""")
+_NEAR = 400
+
+
+def _any_of(phrases: tuple[str, ...]) -> re.Pattern[str]:
+    """Returns a pattern for the phrases. An English one must be whole words, and Chinese has no gaps between those."""
+    patterns = (rf"\b{phrase}\b" if re.search("[a-z]", phrase) else phrase for phrase in phrases)
+    return re.compile("|".join(patterns), re.IGNORECASE | re.ASCII)
+
+
+_STATES_OWN_STEP, _IS_NOT_NOW, _IS_ASKING = map(_any_of, (_OWN_NEXT_STEP, _NOT_NOW, _ASKS_THE_USER))
 
 
 def _ended_without_a_call(reply: Reply) -> bool:
@@ -22,20 +43,29 @@ def _ended_without_a_call(reply: Reply) -> bool:
 
 def is_silent(reply: Reply) -> bool:
     """Returns whether the model has written nothing, or only reasoning."""
-    return _ended_without_a_call(reply) and not reply.content.strip() and reply.found.empty_opener_end is None
+    return _ended_without_a_call(reply) and not reply.content.strip() and reply.findings.empty_opener_end is None
 
 
-def announced_call(reply: Reply) -> Cut | None:
-    """Returns the place where a call belongs, if the reply ends at a colon or in an opener without a call."""
+def end_of_announcement(reply: Reply) -> int | None:
+    """Returns where the model's text ends, if its last words are an opener with no call or its own next step."""
     if not _ended_without_a_call(reply):
         return None
     text = reply.raw
-    content = reply.content.rstrip()
-    last_words = content[-_NEAR:].split()[-1:]
-    content_end = text.rfind(last_words[0]) + len(last_words[0]) if last_words else 0
-    if reply.found.empty_opener_end is not None and reply.found.empty_opener_end >= content_end:
-        return Cut(reply.found.empty_opener_end)
-    return Cut(content_end, "\n") if _ENDS_AT_A_COLON.search(content[-_NEAR:]) else None
+    paragraph = reply.content.rstrip()[-_NEAR:].rpartition("\n\n")[2]
+    last_word = "".join(paragraph.split()[-1:])
+    words_end = text.rfind(last_word) + len(last_word) if last_word else 0
+    end = max(words_end, reply.findings.empty_opener_end or 0)
+    if end != reply.findings.empty_opener_end and not _announces_a_step(paragraph):
+        return None
+    return len(text) - len(text[end:].lstrip())
+
+
+def _announces_a_step(paragraph: str) -> bool:
+    sentence = _SENTENCE_END.split(paragraph.replace("’", "'"))[-1]
+    step = _STATES_OWN_STEP.search(sentence)
+    if step is None or _QUOTES.search(sentence[: step.start()]):
+        return False
+    return not _IS_NOT_NOW.search(sentence) and not _IS_ASKING.search(paragraph)
 
 
 def reasoning_block_of(reply: Reply) -> Pair | None:

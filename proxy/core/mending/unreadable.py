@@ -12,6 +12,7 @@ from itertools import islice
 from proxy.core.events import Call, Json, Rejected, Repair
 from proxy.core.mending.arguments import loads
 from proxy.core.mending.faults import Cut, Fault, after_key, lead_of, text_around
+from proxy.core.mending.old_text import Unread
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
@@ -24,34 +25,34 @@ _MAX_REREADINGS = 3
 
 
 def unreadable_fault(reply: Reply, call: Rejected) -> Reading[Fault]:
-    """Returns the fault of unreadable markup that names a declared tool."""
-    tool = reply.rules.judge.tools.by_name[str(call.name)]
-    candidate = reply.found.candidate_of(call)
-    fault = Fault(call, tool, {}, (), None, f"Your call to {tool.name} could not be used: {call.detail}.", unread_at=0)
+    tool = reply.rules.judge.tools.by_name.get(call.name or "")
+    candidate = reply.findings.candidate_of(call)
+    reason = f"Your call{f' to {tool.name}' if tool else ''} could not be used: {call.detail}."
+    fault = Fault(call, tool, {}, (), None, reason, Unread(call.raw, reply.rules.vocabulary.marker_words))
     written = candidate.arguments
-    if not isinstance(written, Object) or not written.places:
+    if tool is None or not isinstance(written, Object) or not written.places:
         return fault
     count = _sound_pairs(candidate, written, tool)
     head = yield from _typed(reply, tool, Object(written.pairs[:count], done=True))
-    fault = replace(fault, arguments=head, unread_at=len(head))
+    fault = replace(fault, arguments=head)
     text = text_around(reply, call)
     place = written.places[count] if count < len(written.places) else None
     if place is None or place.key is None:
         before = written.places[count - 1] if count else None
         return replace(fault, cut=after_key(before, text) if before and text else None)
     is_string = count < len(written.pairs) and not isinstance(written.pairs[count][1], Literal)
-    fault = replace(_at_key(fault, place.key), in_string=is_string)
+    fault = replace(_at_key(fault, tool, place.key), in_string=is_string)
     if text is None or not fault.violations:
         return fault
-    return (yield from _with_later_pairs(replace(fault, cut=after_key(place, text)), reply, place, text))
+    return (yield from _with_later_pairs(replace(fault, cut=after_key(place, text)), tool, reply, place, text))
 
 
-def _at_key(fault: Fault, key: str) -> Fault:
+def _at_key(fault: Fault, tool: Tool, key: str) -> Fault:
     """Returns the fault with a violation at this key.
 
     A key that the tool lacks may be part of the damage, and gets none.
     """
-    is_known = key in fault.tool.schema.keys or not fault.tool.schema.keys
+    is_known = key in tool.schema.keys or not tool.schema.keys
     return replace(fault, violations=(Violation((key,), Kind.WRONG, fault.reason),) if is_known else ())
 
 
@@ -82,10 +83,10 @@ def _typed(reply: Reply, tool: Tool, pairs: Object) -> Reading[Json]:
     return loads(outcome.arguments) if isinstance(outcome, Call) else {}
 
 
-def _with_later_pairs(fault: Fault, reply: Reply, damaged: Place, text: str) -> Reading[Fault]:
+def _with_later_pairs(fault: Fault, tool: Tool, reply: Reply, damaged: Place, text: str) -> Reading[Fault]:
     """Returns the fault with the sound pairs that follow the damaged one."""
-    candidate = reply.found.candidate_of(fault.call)
-    keys = fault.tool.schema.keys - {*fault.arguments, damaged.key}
+    candidate = reply.findings.candidate_of(fault.call)
+    keys = tool.schema.keys - {*fault.arguments, damaged.key}
     lead = lead_of(damaged, text)
     if lead is None or not keys or candidate.ended_early:
         return fault
@@ -95,11 +96,11 @@ def _with_later_pairs(fault: Fault, reply: Reply, damaged: Place, text: str) -> 
         before = text[: later.start()].rstrip()
         rest = text[later.start() :]
         lacks_comma = not candidate.tags and not before.endswith(",")
-        if lacks_comma and (whole := (yield from _reread(reply, f"{before}, {rest}", damaged.start, fault.tool))):
+        if lacks_comma and (whole := (yield from _reread(reply, f"{before}, {rest}", damaged.start, tool))):
             # Every value has one reading. The model only has to confirm that this key is no part of the one before.
             cut = Cut(len(before), f", {later[0]}")
-            return replace(_at_key(fault, later[1]), arguments=whole, cut=cut, unread_at=len(whole))
-        without = yield from _reread(reply, text[: damaged.start] + rest, damaged.start, fault.tool)
+            return replace(fault, arguments=whole, violations=(), cut=cut)
+        without = yield from _reread(reply, text[: damaged.start] + rest, damaged.start, tool)
         if without and damaged.key not in without:
             return replace(fault, arguments=without)
     return fault
@@ -109,7 +110,7 @@ def _reread(reply: Reply, text: str, at: int, tool: Tool) -> Reading[Json | None
     """Returns the arguments of the call at `at` in a changed text, if it has one reading and only declared keys."""
     changed = yield from read_reply(replace(reply.rules, live=False), Delta(text, finish="stop"), reply.opened)
     for call in changed.calls:
-        candidate = changed.found.candidate_of(call)
+        candidate = changed.findings.candidate_of(call)
         if candidate.start <= at < candidate.end and call.name == tool.name and Repair.INNER_QUOTES not in call.repairs:
             arguments = loads(call.arguments)
             return arguments if arguments.keys() <= tool.schema.keys else None

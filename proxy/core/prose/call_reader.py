@@ -13,14 +13,13 @@ from proxy.core.judge import Judge
 from proxy.core.markup.block import Block
 from proxy.core.markup.context import Context
 from proxy.core.markup.garbled import read_garbled, tool_named_in
-from proxy.core.markup.undeclared import UndeclaredNames
 from proxy.core.prose.leftovers import Leftovers
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.tree import Candidate
 
 
 @dataclass
-class Found:
+class JudgedBlock:
     """A block, with an outcome for each candidate. The first `decided` of them are final, having gone out live."""
 
     block: Block
@@ -47,7 +46,7 @@ class CallReader:
         self.output = output
         self._vocabulary = vocabulary
         self.leftovers = Leftovers(cursor, vocabulary, output)
-        self._certain: Found | None = None
+        self._certain: JudgedBlock | None = None
 
     @property
     def context(self) -> Context:
@@ -57,12 +56,12 @@ class CallReader:
         """
         return Context(self._cursor, self._vocabulary, self._judge.tools, self._begin)
 
-    def block(self, *, inline: bool = False, undeclared: UndeclaredNames | None = None) -> Block:
-        return Block(replace(self.context, undeclared=undeclared) if undeclared else self.context, inline=inline)
+    def block(self, *, inline: bool = False) -> Block:
+        return Block(self.context, inline=inline)
 
-    def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[Found]:
+    def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[JudgedBlock]:
         """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
-        found = Found(block)
+        found = JudgedBlock(block)
         self._certain = found if certain else None
         cycles = Cycles()
         runs_away = False
@@ -70,7 +69,7 @@ class CallReader:
             while not runs_away and (candidate := (yield from block.next(recipient))):
                 recipient = None
                 outcome = yield from self._verdict(candidate)
-                runs_away = cycles.runs_away(outcome) and not candidate.bare
+                runs_away = cycles.runs_away(outcome)
                 found.outcomes.append(outcome)
                 if self.output.live and self.output.live.is_current(candidate):
                     self._decide(found)
@@ -85,19 +84,19 @@ class CallReader:
             candidate.name = tool_named_in(self.context, markup)
         return self._cursor.paced(self._judge.verdict(candidate, markup))
 
-    def read_garbled(self, *, known_marker: bool, before: str = "") -> Reading[Found | None]:
+    def read_garbled(self, before: str = "") -> Reading[JudgedBlock | None]:
         """Reads markup in which no block found a call."""
         start = self._cursor.at
-        candidate = yield from read_garbled(self.context, known_marker=known_marker, before=before)
+        candidate = yield from read_garbled(self.context, before)
         return None if candidate is None else (yield from self.judged(start, candidate.end, [candidate]))
 
-    def judged(self, start: int, end: int, candidates: list[Candidate]) -> Reading[Found]:
+    def judged(self, start: int, end: int, candidates: list[Candidate]) -> Reading[JudgedBlock]:
         """Returns a block of candidates that another reader has found, with their outcomes."""
         block = self.block()
         block.start = start
         block.end = end
         block.candidates = candidates
-        found = Found(block)
+        found = JudgedBlock(block)
         for candidate in candidates:
             found.outcomes.append((yield from self._verdict(candidate)))
         return found
@@ -106,14 +105,12 @@ class CallReader:
         """Notes that a call's arguments start. In live mode the call goes out, after those before it."""
         found = self._certain
         tool = self._judge.tool(candidate)
-        if found is None or found.block.has_bare_call:
-            return
-        if tool and self.output.live:
+        if found and tool and self.output.live:
             self._decide(found)
             if self.leftovers.next_call():
                 self.output.live.start(candidate, tool)
 
-    def _decide(self, found: Found) -> None:
+    def _decide(self, found: JudgedBlock) -> None:
         for at in range(found.decided, len(found.outcomes)):
             candidate = found.block.candidates[at]
             outcome = _with_markup(found.outcomes[at], self._cursor.text(candidate.start, candidate.end), candidate)
@@ -122,7 +119,7 @@ class CallReader:
             self.leftovers.follow(candidate, found.outcomes[at], found.block)
         found.decided = len(found.outcomes)
 
-    def accept(self, found: Found, *, after_prose: bool = False) -> bool:
+    def accept(self, found: JudgedBlock, *, after_prose: bool = False) -> bool:
         """Hands a block to the output. Returns False if all of it is content."""
         block = found.block
         raw = self._cursor.text(block.start, block.end)
@@ -134,22 +131,22 @@ class CallReader:
         self.leftovers.block_ended(block)
         return removed
 
-    def _hand_over(self, found: Found, raw: str) -> bool:
+    def _hand_over(self, found: JudgedBlock, raw: str) -> bool:
         block = found.block
         output = self.output
         failed = [isinstance(o, Rejected) and not o.withheld for o in found.outcomes]
         if all(failed):
-            output.found.note(Span("rejected", block.start, block.end))
+            output.findings.note(Span("rejected", block.start, block.end))
             output.add_failed(raw, found.outcomes)
             return False
-        output.found.note(Span("markup", block.start, block.end))
+        output.findings.note(Span("markup", block.start, block.end))
         for noise in block.noise:
             output.gap()
             output.add_content(noise)
         output.gap()
         for candidate, outcome, is_content in zip(block.candidates, found.outcomes, failed, strict=True):
             call = outcome if isinstance(outcome, Call) else None
-            output.found.note(Span("call" if call else "rejected", candidate.start, candidate.end, call))
+            output.findings.note(Span("call" if call else "rejected", candidate.start, candidate.end, call))
             if is_content:
                 output.add_failed(self._cursor.text(candidate.start, candidate.end), [outcome])
                 output.gap()

@@ -11,17 +11,16 @@ from functools import cached_property
 from proxy.core.delivery.entries import EmptyOpener
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.table import FENCE, Dialect, Shape
-from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, LIST_OPENER, ends_reply
+from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, ends_reply
 from proxy.core.events import Hint, Span
 from proxy.core.markup.arguments import declared_name
-from proxy.core.markup.garbled import skip_headless_call
-from proxy.core.markup.undeclared import UndeclaredNames
-from proxy.core.prose.call_reader import CallReader, Found
+from proxy.core.prose.call_reader import CallReader, JudgedBlock
 from proxy.core.prose.position import Position
 from proxy.core.prose.unmarked_sites import UnmarkedSites
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.scan.markers import Hit, markers
+from proxy.core.scan.markers import ANY_TOKEN, Hit, markers
+from proxy.core.values.tag_doubts import name_in
 from proxy.core.values.tree import Candidate
 
 JSON_START = markers('{ "', '[ { "')
@@ -45,7 +44,7 @@ class CallSites:
         self._rules = rules
         self._vocabulary = rules.vocabulary
         self._output = output
-        self._found = output.found
+        self._findings = output.findings
         self._position = position
         self._unmarked = UnmarkedSites(cursor, rules, self.reader, position)
         self._owed: set[str] = set()
@@ -54,61 +53,34 @@ class CallSites:
         """No garbled call starts before here."""
 
     def at_start(self, start: int) -> Reading[bool]:
-        """Reads a call that stands before any prose."""
-        if (yield from self._known_start(start)):
+        """Reads a call that stands before any prose, and that starts with a tool's name, a fence or no marker."""
+        cursor = self._cursor
+        vocabulary = self._vocabulary
+        if (yield from declared_name(cursor, self._rules.judge.tools)):
+            if (yield from cursor.sees(markers(*vocabulary.call_frames))):
+                return self._position.remove(start)  # Inkling's first header, of which the prompt wrote the rest
+            opener_is_missing = yield from cursor.sees(
+                markers(*sorted(vocabulary.parameter_leads | vocabulary.separators))
+            )
+            cursor.rewind(start)
+            if opener_is_missing and (yield from self._garbled(start)):
+                return True
+        may_be_forced = self._rules.expects_call and (yield from cursor.sees(JSON_START))
+        if (may_be_forced or (yield from cursor.sees(markers(FENCE)))) and (yield from self._block(start)):
             return True
-        self._cursor.rewind(start)
-        if (yield from self._cursor.sees(JSON_START)):
-            return (yield from self._unmarked_call(start))
         return (yield from self.at_line_start())
 
     def at_line_start(self) -> Reading[bool]:
         """Reads a call that starts a line with no marker at all. One that starts with a marker comes to `marker`."""
-        cursor = self._cursor
-        start = cursor.at
-        has_marker = (yield from cursor.peek()) in ("<", "[", "{") and (
-            yield from cursor.sees(self._vocabulary.in_prose)
-        )
-        return not has_marker and (yield from self._unmarked_call(start))
+        marker = yield from self._cursor.sees(self._vocabulary.in_prose)
+        return (not marker or marker.template == ENVELOPE_OPENER) and (yield from self._unmarked_call(self._cursor.at))
 
     def _unmarked_call(self, start: int) -> Reading[bool]:
-        """Reads a call that no marker announces. If there is none, the cursor is back at `start`."""
-        found = yield from self._unmarked.read(start, self.answer_closer)
-        return found if isinstance(found, bool) else self._settle(found)
-
-    def _known_start(self, start: int) -> Reading[bool]:
-        """Reads a call that starts with JSON, a list, a fence or its tool's name."""
-        cursor = self._cursor
-        if (yield from declared_name(cursor, self._rules.judge.tools)):
-            return (yield from self._after_a_name(start))
-        # A model may put its whole call in quotes.
-        quote = yield from cursor.accept("\"'")
-        possible = (yield from cursor.peek()) in (("{", "[") if quote else ("{", "[", "`"))
-        marked = possible and (yield from cursor.sees(self._vocabulary.call_openers))
-        if possible and not marked and (yield from self._block(start, quote, self._undeclared_names())):
-            return True
-        cursor.rewind(start)
-        return False
-
-    def _undeclared_names(self) -> UndeclaredNames | None:
-        """Returns what admits names that no tool has. Only a reply's first calls may have them."""
-        if self._found.outcome_count:
-            return None
-        return UndeclaredNames(self._rules.judge.tools, any_name=self._rules.calls_are_unmarked)
-
-    def _after_a_name(self, start: int) -> Reading[bool]:
-        cursor = self._cursor
-        vocabulary = self._vocabulary
-        if (yield from cursor.sees(markers(*vocabulary.call_frames))):
-            return self._position.remove(start)  # Inkling's first header, of which the prompt wrote the rest
-        # get_weather<arg_key>city…: the opener is missing.
-        arguments_follow = yield from cursor.sees(
-            markers('{ "', *sorted(vocabulary.parameter_leads | vocabulary.separators))
-        )
-        cursor.rewind(start)
-        if (yield from self._block(start)) or (yield from self._unmarked_call(start)):
-            return True
-        return arguments_follow is not None and (yield from self._garbled(start, known_marker=True))
+        """Reads a call that no marker announces. If it returns False, the cursor is back at `start`."""
+        if found := (yield from self._unmarked.read(start, self.answer_closer)):
+            return self._deliver(found)
+        self._position.content(self._cursor.text(start))
+        return self._cursor.at > start
 
     def marker(self, hit: Hit, start: int) -> Reading[bool]:
         """Reads what a marker starts that is not quoted."""
@@ -117,18 +89,25 @@ class CallSites:
         if self._is_spare_closer(template, start):
             self._owed.discard(template)
             return self._position.remove(start)
-        if template in vocabulary.openers or template in (LIST_OPENER, ENVELOPE_OPENER, INVENTED_OPENER):
+        if template in vocabulary.openers or template in (ENVELOPE_OPENER, INVENTED_OPENER):
             return not (yield from self._position.in_indented_example(start)) and (yield from self._opener(hit, start))
         if template in vocabulary.parameter_leads:
             return (yield from self._parameter_alone(hit, start))
-        return False
+        return template == ANY_TOKEN and (yield from self._scrap(start))
+
+    def _scrap(self, start: int) -> Reading[bool]:
+        """Reads a stray token, or half an opener. Unless it is a word of a sentence, it is no prose."""
+        if (yield from self._position.mentioned(start)):
+            return False
+        self._output.add_scrap(self._cursor.text(start))
+        return True
 
     def _is_spare_closer(self, template: str, start: int) -> bool:
         """Returns whether a closer is one too many, as in `</tool_call></tool_call>`, or closes a wrapper in which
         words followed the call.
         """
         closer = template in self._vocabulary.closers or template in INVENTED_CLOSERS
-        if closer and self._found.outcome_count and self._position.follows_markup(start):
+        if closer and self._findings.outcome_count and self._position.follows_markup(start):
             return True
         return template in self._owed and template not in INVENTED_CLOSERS
 
@@ -139,20 +118,22 @@ class CallSites:
         if (yield from self._block(start)) or (not firm and (yield from self._unmarked_call(start))):
             return True
         cursor.rewind(start + len(hit.text))
-        if not (firm or hit.template == INVENTED_OPENER) or (yield from self._position.mentioned(start)):
+        if hit.template == INVENTED_OPENER and self._findings.outcome_count:
+            return (yield from self._scrap(start))
+        if not firm or (yield from self._position.mentioned(start)):
             return False
-        stands_apart = firm and not self._position.in_sentence(start)
+        stands_apart = not self._position.in_sentence(start)
         if stands_apart and (yield from self._empty_section()):
-            self._found.note(EmptyOpener(start + len(hit.text)))
+            self._findings.note(EmptyOpener(start + len(hit.text)))
             return self._position.remove(start)
         cursor.rewind(start)
-        if firm and (stands_apart or self._position.after_sentence(start)) and (yield from self._last_openers(start)):
+        if (stands_apart or self._position.after_sentence(start)) and (yield from self._last_openers(start)):
             return True
-        if (yield from self._garbled(start, known_marker=firm)):
+        if (yield from self._garbled(start)):
             return True
         cursor.rewind(start + len(hit.text))
         if stands_apart:
-            self._found.note(Hint.UNREAD_MARKUP)
+            self._findings.note(Hint.UNREAD_MARKUP)
         return False
 
     def _last_openers(self, start: int) -> Reading[bool]:
@@ -167,8 +148,8 @@ class CallSites:
         ends_the_turn = end > start and (yield from ends_reply(cursor, self._vocabulary)) and not cursor.cut
         cursor.rewind(end if ends_the_turn else start)
         if ends_the_turn:
-            self._found.note(EmptyOpener(end))
-            self._output.add_failed(cursor.text(start), [])
+            self._findings.note(EmptyOpener(end))
+            self._output.add_scrap(cursor.text(start))
             self._position.after_prose = True
         return ends_the_turn
 
@@ -184,7 +165,7 @@ class CallSites:
                 break
         if end:
             cursor.rewind(end)
-        return bool(end) or (self._found.call_count > 0 and (yield from ends_reply(cursor, self._vocabulary)))
+        return bool(end) or (self._findings.call_count > 0 and (yield from ends_reply(cursor, self._vocabulary)))
 
     def _parameter_alone(self, hit: Hit, start: int) -> Reading[bool]:
         """Reads parameter tags that no call has opened.
@@ -192,58 +173,24 @@ class CallSites:
         In `function=get_weather>⏎<parameter=city>` only the name has gone out as prose.
         """
         cursor = self._cursor
+        tools = self._rules.judge.tools
         word = _LAST_WORD.search(cursor.text(start - _LOOK_BACK, start))
-        if self._position.in_sentence(start):
-            return False
-        if word is None or not self._rules.judge.tools.find(word[1]):
-            return (yield from self._headless_call(hit, start))
         cursor.rewind(start)
-        if (yield from self._garbled(start, known_marker=True, before=f"{word[1]} ")):
+        tag = yield from cursor.sees(self._vocabulary.parameter_openers)
+        is_declared = tag is not None and any(name_in(tag.name) in tool.schema.keys for tool in tools.callable)
+        name = word[1] if word and tools.find(word[1]) else ""
+        if (is_declared or name) and not self._position.in_sentence(start) and (yield from self._garbled(start, name)):
             return True
         cursor.rewind(start + len(hit.text))
         return False
 
-    def _headless_call(self, hit: Hit, start: int) -> Reading[bool]:
-        """Reads the remains of a call that has no head, such as `<parameter=city>Oslo</parameter></function>`."""
-        cursor = self._cursor
-        if self._found.outcome_count or start < self._searched_until or not self._position.starts_line(start):
-            return False
-        cursor.rewind(start)
-        if (yield from skip_headless_call(self.reader.context)):
-            return self._unmarked.doubt(start, None)
-        self._searched_until = cursor.at
-        cursor.rewind(start + len(hit.text))
-        return False
-
-    def in_open_fence(self, hit: Hit, start: int) -> Reading[bool]:
-        """Reads a call that stands in an open code fence.
-
-        A call in a code fence is an example, but one that ends the reply while the fence is open is in doubt.
-        """
-        cursor = self._cursor
-        position = self._position
-        may_be_a_call = hit.template in self._vocabulary.firm_openers and start >= self._searched_until
-        if (
-            not may_be_a_call
-            or self._found.outcome_count
-            or not (position.in_fence(start) and position.starts_line(start))
-        ):
-            return False
-        cursor.rewind(start)
-        found = yield from self.reader.read(self.reader.block(), certain=False)
-        if found.all_calls and (yield from cursor.lookahead(ends_reply(cursor, self._vocabulary))) and not cursor.cut:
-            return self._unmarked.doubt(start, found.outcomes[0].name)
-        self._searched_until = cursor.at
-        cursor.rewind(start + len(hit.text))
-        return False
-
-    def _garbled(self, start: int, *, known_marker: bool, before: str = "") -> Reading[bool]:
-        """Reads a call whose markup is garbled. If there is none, the cursor is back at `start`."""
+    def _garbled(self, start: int, name: str = "") -> Reading[bool]:
+        """Reads markers that gave no call, after the tool's `name`. If they are talk, the cursor is back at `start`."""
         cursor = self._cursor
         if start < self._searched_until:
             return False
-        if found := (yield from self.reader.read_garbled(known_marker=known_marker, before=before)):
-            return self._settle(found)
+        if found := (yield from self.reader.read_garbled(f"{name} ")):
+            return self._deliver(found)
         self._searched_until = cursor.at
         cursor.rewind(start)
         return False
@@ -251,14 +198,14 @@ class CallSites:
     def result(self, hit: Hit, start: int) -> Reading[bool]:
         """Reads a result's opener after the model's own call. What the model invents from there on is withheld."""
         cursor = self._cursor
-        has_called = self._found.call_count or self._found.trailing_outcomes
+        has_called = self._findings.call_count or self._findings.trailing_outcomes
         if not has_called or self._position.quoted(start) or self._position.in_sentence(start):
             return False
         if hit.template in self._vocabulary.wrappers:  # <tool_response> is also a wrong wrapper for a call
             cursor.rewind(start)
             found = yield from self.reader.read(self.reader.block(), certain=False)
             if found.all_calls:
-                return self._settle(found)
+                return self._deliver(found)
         return (yield from self.run_away(start, "the model went on to invent the tool's result"))
 
     def run_away(self, start: int, detail: str) -> Reading[bool]:
@@ -268,7 +215,7 @@ class CallSites:
         self._output.run_away(invented := Candidate("", start, cursor.size), detail)
         yield from cursor.drain()
         invented.end = cursor.at
-        self._found.note(Span("rejected", start, cursor.at))
+        self._findings.note(Span("rejected", start, cursor.at))
         return True
 
     def framed(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
@@ -276,7 +223,7 @@ class CallSites:
         cursor = self._cursor
         block = self.reader.block()
         block.enter_frame(row)
-        if self._settle((yield from self.reader.read(block, certain=True, recipient=recipient))) or not recipient:
+        if self._deliver((yield from self.reader.read(block, certain=True, recipient=recipient))) or not recipient:
             return
         yield from cursor.spaces()
         if (yield from cursor.sees(self._vocabulary.call_openers)):
@@ -286,37 +233,18 @@ class CallSites:
             cursor.unread(end)
         problem = "the message's body is not an object of arguments"
         candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
-        self._settle((yield from self.reader.judged(start, cursor.at, [candidate])))
+        self._deliver((yield from self.reader.judged(start, cursor.at, [candidate])))
 
-    def _block(self, start: int, quote: str = "", undeclared: UndeclaredNames | None = None) -> Reading[bool]:
-        """Reads call markup in prose, after a stray `quote`. If there is none, the cursor is back at `start`."""
+    def _block(self, start: int) -> Reading[bool]:
+        """Reads call markup in prose. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         after_prose = self._position.after_prose
         may_be_copied = after_prose and self._rules.live and self._results_hold_markup
-        block = self.reader.block(inline=self._position.in_sentence(start), undeclared=undeclared)
-        forced = self._rules.expects_call and not after_prose and not quote
-        if forced and (yield from cursor.sees(JSON_START)):
+        block = self.reader.block(inline=self._position.in_sentence(start))
+        if self._rules.expects_call and not after_prose and (yield from cursor.sees(JSON_START)):
             block.enter_frame(_CONSTRAINED)
-        found = yield from self.reader.read(block, certain=not may_be_copied)
-        stands = True
-        if block.has_bare_call:
-            yield from cursor.accept(quote)
-            block.start = start
-            block.end = cursor.at
-            closers = markers(*filter(None, [self.answer_closer]))
-            stands = (yield from ends_reply(cursor, self._vocabulary, closers)) and (
-                yield from self._stands_alone(found)
-            )
-            cursor.rewind(block.end)
-        if undeclared and undeclared.any_admitted and not (stands and undeclared.are_meant(block.candidates)):
-            cursor.rewind(start + len(quote))  # those names were only text
-            return (yield from self._block(start, quote))
-        if stands and self._settle(found):
+        if self._deliver((yield from self.reader.read(block, certain=not may_be_copied))):
             return True
-        end = cursor.at
-        if block.end > block.start and (yield from self._unmarked_call(start)):
-            return True
-        cursor.rewind(end)
         if block.end > block.start:  # it is text, and is not searched again
             self._position.content(cursor.text(start))
             return True
@@ -327,23 +255,7 @@ class CallSites:
     def _results_hold_markup(self) -> bool:
         return any(map(self._vocabulary.call_openers.occurs, self._rules.judge.results))
 
-    def _stands_alone(self, found: Found) -> Reading[bool]:
-        """Returns whether calls without a marker, which end the reply, are calls."""
-        candidates = found.block.candidates
-        schema = self._rules.answer_schema
-        if all(candidate.listed for candidate in candidates):
-            return True
-        if self._position.after_prose or self._found.outcome_count:
-            return False
-        if schema is None:
-            return True
-        spans = ((candidates[0].start, candidates[-1].end), (found.block.start, found.block.end))
-        for span in spans:
-            if not (yield from self._cursor.paced(self._rules.judge.check(self._cursor.text(*span), schema))):
-                return False  # it is the answer that the client asked for
-        return True
-
-    def _settle(self, found: Found) -> bool:
+    def _deliver(self, found: JudgedBlock) -> bool:
         """Hands a block that has just been read to the output. Returns False if it has no candidate."""
         block = found.block
         position = self._position

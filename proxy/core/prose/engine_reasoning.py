@@ -31,12 +31,12 @@ class EngineReasoning:
             yield from self._advance()
 
     def end(self, *, ends_the_turn: bool) -> Reading[None]:
-        start = self._output.found.mark()
+        start = self._output.findings.mark()
         self._cursor.end(cut=not ends_the_turn)
         yield from self._advance()
         self._calls.leftovers.finish()
         # A span is a place in the reply's content, and this is another text.
-        self._output.found.forget_spans(start, range(self._cursor.size + 1))
+        self._output.findings.forget_spans(start, range(self._cursor.size + 1))
 
     def _advance(self) -> Reading[None]:
         while self._cursor.advance(self._reading):

@@ -11,7 +11,7 @@ import re
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, MessageHeader, read_header
 from proxy.core.dialects.table import TURN_HEADERS
-from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, LIST_OPENER, ReasoningBlock, ends_reply
+from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, ReasoningBlock, ends_reply
 from proxy.core.events import Hint
 from proxy.core.prose.call_sites import JSON_START, CallSites
 from proxy.core.prose.json_answer import pass_json
@@ -19,7 +19,7 @@ from proxy.core.prose.position import Position
 from proxy.core.prose.reasoning import ReasoningReader
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
-from proxy.core.scan.markers import Hit, Markers, markers
+from proxy.core.scan.markers import ANY_TOKEN, Hit, Markers, markers
 
 _LINE_BREAK = "\n"
 _BLANK = re.compile(r"\s*")
@@ -45,7 +45,8 @@ class Extractor:
         self._reasoning_until = -1
         self._turn_headers = {*TURN_HEADERS, rules.turn_header} - {""} if self._has_tools else set()
         turn_end = {rules.turn_end} - {""}
-        more = (_LINE_BREAK, *self._turn_headers, *turn_end)
+        line_break = [_LINE_BREAK] if rules.calls_are_unmarked else []
+        more = (ANY_TOKEN, *line_break, *self._turn_headers, *turn_end)
         self._in_plain_prose = rules.vocabulary.in_plain_prose.with_more(*turn_end)
         self._in_prose = rules.vocabulary.in_prose.with_more(*more)
         self._in_prose_after_call = rules.vocabulary.in_prose_after_call.with_more(*more)
@@ -54,7 +55,7 @@ class Extractor:
     def _markers(self) -> Markers:
         if not self._seeks_calls:
             return self._in_plain_prose
-        return self._in_prose_after_call if self._output.found.outcome_count else self._in_prose
+        return self._in_prose_after_call if self._output.findings.outcome_count else self._in_prose
 
     def read(self, opened: str | None) -> Reading[None]:
         """Reads the whole reply. `opened` is the opener of the reasoning block in which the prompt ends."""
@@ -147,7 +148,7 @@ class Extractor:
         vocabulary = self._vocabulary
         position = self.position
         template = hit.template
-        if template not in (LIST_OPENER, ENVELOPE_OPENER) and self._leftovers.check(start, hit):
+        if template != ENVELOPE_OPENER and self._leftovers.check(start, hit):
             position.pass_over()
             return True
         ends_the_turn = template == self._rules.turn_end
@@ -160,7 +161,7 @@ class Extractor:
         if template in vocabulary.ends or template in vocabulary.frames or template == self._calls.answer_closer:
             return (yield from self._boundary(hit, start))
         if position.quoted(start):
-            return self._seeks_calls and (yield from self._calls.in_open_fence(hit, start))
+            return False
         if template in vocabulary.reasoning_blocks:
             return (yield from self._empty_block_at_the_end(hit, start))
         if template in vocabulary.reasoning_closers and not self._output.has_reasoning:
@@ -184,8 +185,8 @@ class Extractor:
 
         If the prompt may have written one, the calls so far were only drafts.
         """
-        self._output.found.note(Hint.LONE_CLOSER)
-        may_follow_drafts = self._rules.may_start_in_reasoning and self._output.found.call_count
+        self._output.findings.note(Hint.LONE_CLOSER)
+        may_follow_drafts = self._rules.may_start_in_reasoning and self._output.findings.call_count
         if not may_follow_drafts or self.position.in_sentence(start):
             return
         if not (yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))):
@@ -221,7 +222,7 @@ class Extractor:
         yield from cursor.spaces()
         # ERNIE closes its answer before it calls: </response><tool_call>.
         before_call = hit.template == self._calls.answer_closer and (yield from cursor.sees(vocabulary.call_openers))
-        before_result = self._output.found.call_count and (yield from cursor.sees(vocabulary.result_openers))
+        before_result = self._output.findings.call_count and (yield from cursor.sees(vocabulary.result_openers))
         following = yield from cursor.sees(vocabulary.endings)
         before_result = before_result or (yield from cursor.sees(markers(*sorted(self._turn_headers))))
         before_frame = following and following.template in vocabulary.frames

@@ -85,7 +85,7 @@ class Leftovers:
         may_be_cut_short = candidate.problem is not None or bool(candidate.tags)
         holds_a_call = candidate.stopped_by_opener or (may_be_cut_short and self._holds_an_opener(candidate))
         start = block.start if candidate is block.candidates[0] else candidate.start
-        self._watched = _Watched(outcome, candidate, start, self._output.found.mark_last(), holds_a_call)
+        self._watched = _Watched(outcome, candidate, start, self._output.findings.mark_last(), holds_a_call)
         self._output.hold()
 
     def _holds_an_opener(self, candidate: Candidate) -> bool:
@@ -183,11 +183,11 @@ class Leftovers:
 
     def _extend(self, watched: _Watched, at: int, end: int, *, cut: bool) -> None:
         output = self._output
-        if not output.is_holding and output.found.prose_follows(watched.first):
+        if not output.is_holding and output.findings.prose_follows(watched.first):
             watched.sent_until = at
         output.hold()
         watched.end = end
-        watched.last = output.found.mark()
+        watched.last = output.findings.mark()
         watched.cut = cut
 
     def finish(self) -> None:
@@ -202,8 +202,8 @@ class Leftovers:
             rejected = self._rejection(watched)
             watched.candidate.ended_early = True
             output.retract(watched.first, watched.last, rejected)
-            output.found.forget_spans(watched.first, range(watched.start, watched.end))
-            output.found.note(Span("rejected", watched.start, watched.end))
+            output.findings.forget_spans(watched.first, range(watched.start, watched.end))
+            output.findings.note(Span("rejected", watched.start, watched.end))
         output.confirm()
 
     def _rejection(self, watched: _Watched) -> Rejected:

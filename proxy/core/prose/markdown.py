@@ -9,6 +9,7 @@ import re
 
 _BACKTICKS = re.compile(r"`+")
 _FENCE = re.compile(r"(`{3,}+|~{3,}+)(?!\s*+\w)")
+_CODE_THEN_FENCE = re.compile(r"[^`]++(?<!\s)`++")
 _TILDES = re.compile(r"~{3,}")
 _BLOCKQUOTE = re.compile(r"(?:[-*+] |\d{1,3}\. )?>")
 _LANGUAGE = re.compile(r"[\w+-]*+\s*+\Z")
@@ -23,6 +24,7 @@ class Quoting:
         self._blockquote = False
         self._line_is_blank = True
         self._may_be_fence = False
+        self._line_ends_in_the_fence = False
 
     @property
     def quoted(self) -> bool:
@@ -34,6 +36,9 @@ class Quoting:
         for line in lines:
             if self.inline and self._may_be_fence:
                 self.fence = self.inline
+            elif self._line_ends_in_the_fence:
+                self.fence = ""
+            self._line_ends_in_the_fence = False
             self.inline = ""
             self._blockquote = False
             self._line_is_blank = True
@@ -48,6 +53,8 @@ class Quoting:
             closer = _FENCE.match(text) if starts_line else None
             if closer and closer[1].startswith(self.fence):
                 self.fence = ""
+            # Models also close a fence directly after its last word: "make all```".
+            self._line_ends_in_the_fence = text.endswith(self.fence) and bool(_CODE_THEN_FENCE.fullmatch(text))
         elif starts_line and (tildes := _TILDES.match(text)):
             self.fence = tildes[0]
         elif starts_line and _BLOCKQUOTE.match(text):

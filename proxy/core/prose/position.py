@@ -49,7 +49,7 @@ class Position:
 
     def remove(self, start: int) -> bool:
         """Removes what was read since `start` as markup. It always returns True, for the readers that end with it."""
-        self._output.found.note(Span("markup", start, self._cursor.at))
+        self._output.findings.note(Span("markup", start, self._cursor.at))
         self._output.gap()
         self.pass_over(removed=True)
         return True

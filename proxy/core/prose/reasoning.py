@@ -8,7 +8,7 @@ It does not know how the block was opened.
 from proxy.core.dialects.harmony import HEADER_OPENERS, NEXT_RECIPIENT
 from proxy.core.dialects.vocabulary import ReasoningBlock, ends_reply
 from proxy.core.events import Span
-from proxy.core.prose.call_reader import CallReader, Found
+from proxy.core.prose.call_reader import CallReader, JudgedBlock
 from proxy.core.prose.position import Position
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import Hit, Markers, markers
@@ -29,7 +29,7 @@ class ReasoningReader:
         self._signs = signs.with_more(*_MISSPELT_CLOSERS)
         self._next_closer: int | None = None
         """Where the search for the block's closer has found one; -1 if there is none."""
-        self._drafts: list[Found] = []
+        self._drafts: list[JudgedBlock] = []
         """Calls that nothing but whitespace has followed so far."""
 
     def read(self, start: int) -> Reading[None]:
@@ -39,7 +39,7 @@ class ReasoningReader:
         position.begin_message(in_messages=self._kind.frame)
         begin = self._cursor.at
         end, closer_at = yield from self.read_text()
-        self._output.found.note(Span("reasoning", begin, end))
+        self._output.findings.note(Span("reasoning", begin, end))
         position.begin_message(in_messages=False)
         position.remove(closer_at)
 
@@ -77,7 +77,7 @@ class ReasoningReader:
         found = yield from self._calls.read(self._calls.block(), certain=False)
         stands_apart = opener.template in self._vocabulary.firm_openers and not self._position.in_sentence(start)
         if stands_apart and cursor.at == start:
-            found = (yield from self._calls.read_garbled(known_marker=True)) or found
+            found = (yield from self._calls.read_garbled()) or found
         raw = cursor.text(start)
         end = cursor.at
         enders = markers(*sorted(self._kind.closers), *(HEADER_OPENERS if self._kind.frame else ()))

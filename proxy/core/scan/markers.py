@@ -1,8 +1,8 @@
 """Finding markers in text that may stop in the middle of one. It does not know what any marker means.
 
 A marker is a template. `{name}` stands for a tool's or parameter's name with any attributes after it, `{word}` for a
-word that does not matter, and a space for optional whitespace. A full-width bar may be doubled or written in ASCII,
-as DeepSeek does. Everything else is literal. Every part is bounded, so that waiting for the rest of a marker
+word that does not matter, and a space for optional whitespace. A full-width bar may be doubled, spaced or written in
+ASCII, as DeepSeek does. Everything else is literal. Every part is bounded, so that waiting for the rest of a marker
 holds little text.
 """
 
@@ -14,7 +14,9 @@ from typing import NamedTuple
 NAME = "{name}"
 CALL_WORD = "{\0}"
 """Stands for a tag name that speaks of calls, with its closing bracket if it has one. It is not for dialect files."""
-ABOUT_CALLS = (
+ANY_TOKEN = "<|{word}|>"
+"""It matches a control token that no other marker does."""
+_ABOUT_CALLS = (
     r"(?i:tool[\W_]?(?:cal|use|req|code|invo)|func(?:tion)?[\W_]?(?:cal|invo)"
     r"|(?<![a-z])(?:tool|function|invoke|call|action)s?(?![a-z_]))"
 )
@@ -23,10 +25,10 @@ _PARTS = {
     NAME: r"([^<>\n]{1,200}+)",
     "{word}": r"[\w.-]{0,64}+",
     " ": r"\s{0,16}+",
-    "｜": r"[｜|]{1,2}+",
-    CALL_WORD: rf"(?={_TAG_CHARACTER}{{0,40}}?{ABOUT_CALLS}){_TAG_CHARACTER}{{1,64}}+[>\]]?",
+    "｜": r" ?+[｜|]{1,2}+ ?+",
+    CALL_WORD: rf"(?={_TAG_CHARACTER}{{0,40}}?{_ABOUT_CALLS}){_TAG_CHARACTER}{{1,64}}+[>\]]?",
 }
-_UNFINISHED_PARTS = {CALL_WORD: rf"{_TAG_CHARACTER}{{0,64}}+"}
+_UNFINISHED_PARTS = {CALL_WORD: rf"{_TAG_CHARACTER}{{0,64}}+", "｜": r" ?+(?:[｜|]{1,2}+ ?+|\Z)"}
 _ATOM = re.compile(r"\{name\}|\{word\}|\{\0\}|.", re.DOTALL)
 _REACH = 512
 
@@ -85,11 +87,15 @@ def _unfinished(template: str) -> str:
     return _boundary(template) + _pattern(first) + "".join(rf"(?:{part}|\Z)" for part in parts)
 
 
+def _precedence(template: str) -> tuple[bool, bool, int, str]:
+    return template == ANY_TOKEN, CALL_WORD in template, -len(template), template
+
+
 class Markers:
     """A set of templates. Where several match, the longest template wins, and a known one over an invented one."""
 
     def __init__(self, templates: Iterable[str]) -> None:
-        self._templates = sorted(set(templates), key=lambda template: (CALL_WORD in template, -len(template), template))
+        self._templates = sorted(set(templates), key=_precedence)
         plain = [template for template in self._templates if _PARTS.keys().isdisjoint(atoms(template))]
         patterned = [template for template in self._templates if template not in plain]
         self._prefixes = frozenset(template[:size] for template in plain for size in range(1, len(template)))

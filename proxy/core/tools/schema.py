@@ -122,6 +122,13 @@ class Schema:
     def keys(self) -> frozenset[str]:
         return frozenset(key for branch in self._branches for key in _mapping(branch.schema.get("properties")))
 
+    def needs_no_null(self, key: str) -> bool:
+        """Returns whether a key may be left out, and may not be null."""
+        is_required = any(key in listed(branch.schema.get("required")) for branch in self._branches)
+        value = self.under(key)
+        states_its_types = bool(value.kinds) and all("type" in one.schema or one.choices for one in value._branches)
+        return key in self.keys and not is_required and states_its_types and not value.allows("null", None)
+
     @cached_property
     def takes_any_string(self) -> bool:
         return any("string" in branch.kinds and branch.choices is None for branch in self._branches)

@@ -10,7 +10,6 @@ from proxy.core.tools.schema import Schema
 
 ESCAPED_UNDERSCORE = "\\_"
 _NAMESPACES = ("functions.", "tools.", "default_api.")
-_SHORTEST_GLUED = 3
 
 
 @dataclass(frozen=True)
@@ -57,12 +56,6 @@ class Toolset:
             return self.by_name[rest]
         matches = self._by_folded_name.get(plain.lower(), [])
         return matches[0] if len(matches) == 1 else None
-
-    def is_glued(self, word: str) -> bool:
-        """Returns whether a word starts or ends with a declared name."""
-        return any(
-            word[:size] in self.by_name or word[-size:] in self.by_name for size in range(_SHORTEST_GLUED, len(word))
-        )
 
     def may_begin(self, text: str) -> bool:
         """Returns whether `text` is the start of some spelling of a declared name."""

@@ -164,20 +164,33 @@ def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
         elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
             keys = error.kind.unexpected
             yield from (Violation((*path, key), Kind.UNWANTED, _reason(error)) for key in keys)
-        elif branch := _meant_branch(error):
-            yield from _violations(branch)
+        elif branches := _closest_branches(error):
+            # Of branches that are equally close, only what breaks them all is surely faulty.
+            first, *others = branches
+            yield from (one for one in first if all(one.path in {v.path for v in other} for other in others))
+            if any(other != first for other in others):
+                yield Violation(path, Kind.WRONG, _reason(error))
         else:
             yield Violation(path, Kind.WRONG, _reason(error))
 
 
-def _meant_branch(error: Any) -> list[Any] | None:
-    """Returns the errors of the only alternative of an `anyOf` or `oneOf` that takes a value of this type."""
+def _closest_branches(error: Any) -> list[list[Violation]]:
+    """Returns the violations of those alternatives of an `anyOf` or a `oneOf` that the value comes closest to.
+
+    A constant such as `"kind": "card"` names an alternative, so it counts for more than any number of other faults.
+    """
 
     def refuses_the_type(inner: Any) -> bool:
         return bool(inner.instance_path == error.instance_path and inner.kind.name == "type")
 
+    def distance(errors: list[Any]) -> tuple[int, int]:
+        constants = (inner.kind.name == "const" or len(getattr(inner.kind, "options", ())) == 1 for inner in errors)
+        return sum(constants), len(errors)
+
     branches = [errors for errors in getattr(error.kind, "context", ()) if not any(map(refuses_the_type, errors))]
-    return branches[0] if len(branches) == 1 else None
+    least = min(map(distance, branches), default=None)
+    closest = (errors for errors in branches if errors and distance(errors) == least)
+    return [list(islice(_violations(errors), _MAX_VIOLATIONS)) for errors in islice(closest, _MAX_VIOLATIONS)]
 
 
 def _reason(error: Any) -> str:

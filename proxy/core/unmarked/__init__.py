@@ -1,1 +1,1 @@
-"""Calls that no known marker announces. They are found by a declared name together with its own parameters."""
+"""Calls that no known marker announces. Only their own syntax, a declared name and its parameters show them."""

@@ -43,6 +43,9 @@ class Literal:
     done: bool = True
 
 
+NULL = Literal("null", "null")
+
+
 @dataclass(slots=True)
 class String:
     """A quoted string, or, if `tagged`, the text between two tags, whose type only a schema or the `hint` tells."""
@@ -144,10 +147,6 @@ class Candidate:
     """Another call's opener came before its own end."""
     ended_early: bool = False
     """The text after it goes on with its syntax, so its last value may be longer than it was read."""
-    bare: bool = False
-    """No marker says that this is a call, so only its place in the reply can."""
-    listed: bool = False
-    """It stands in a Python-style list."""
     tags: tuple[Dialect, ...] = ()
     """The dialects of its parameter tags, if its arguments are tags."""
 

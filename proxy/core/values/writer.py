@@ -12,7 +12,7 @@ from proxy.core.events import Repair
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.values.literals import read_whole
-from proxy.core.values.tree import MAX_DEPTH, Array, Literal, Object, Repairs, String, UnreadableError, Value
+from proxy.core.values.tree import MAX_DEPTH, NULL, Array, Literal, Object, Repairs, String, UnreadableError, Value
 from proxy.core.values.words import literal
 
 Pieces = Iterator[str | None]
@@ -73,22 +73,36 @@ def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: i
     yield "[" if isinstance(value, Array) else "{"
     members = value.items if isinstance(value, Array) else value.pairs
     index = 0
+    comma = ""
     while index < len(members) or not value.done:
         if index == len(members):
             yield None
             continue
-        comma = ", " if index else ""
         if isinstance(value, Array):
             yield comma
             yield from write(value.items[index], schema.at(index), repairs, depth + 1)
+            comma = ", "
         else:
             key, member = value.pairs[index]
-            yield f'{comma}"{escaped(key)}": '
             before = repairs.count
-            yield from write(member, schema.under(key), repairs, depth + 1)
+            if (yield from _is_null(member, schema.under(key))) and schema.needs_no_null(key):
+                repairs.add(Repair.OPTIONAL_NULL)
+            else:
+                yield f'{comma}"{escaped(key)}": '
+                yield from write(member, schema.under(key), repairs, depth + 1)
+                comma = ", "
             value.note(key, repairs, before)
         index += 1
     yield "]" if isinstance(value, Array) else "}"
+
+
+def _is_null(value: Value, schema: Schema) -> Generator[None, None, bool]:
+    """Returns whether a value is null. Between tags it is only the word, and only where no text is allowed."""
+    if not isinstance(value, String) or not value.tagged or "string" in schema.kinds:
+        return value == NULL
+    while not value.done and _may_spell(value):
+        yield None
+    return value.done and value.text.strip() in ("null", "None")
 
 
 def _string(value: String, schema: Schema, repairs: Repairs, depth: int) -> Pieces:
