@@ -4,6 +4,8 @@ python -m bench.second_attempts slips [--count 16]        a right answer with on
 python -m bench.second_attempts own [--count 30]          the model's own faults, sampled at a high temperature
 python -m bench.second_attempts forced [--count 30]       one forced call, beside llama.cpp alone
 python -m bench.second_attempts irrelevant [--count 40]   questions that no tool fits
+python -m bench.second_attempts honest                    first replies that must not lead to a call
+python -m bench.second_attempts strict [--count 30]       a strict tool at a high temperature, beside llama.cpp alone
 
 With --other DIR, the toolmend in that checkout gets the same first replies. The questions are those of bench.berkeley.
 """
@@ -23,16 +25,17 @@ import httpx
 import jsonschema_rs
 
 from bench import berkeley
-from tests.support.llamacpp import granite, llama_server, smollm
+from tests.support.cases import CASES, declare
+from tests.support.llamacpp import granite, llama_server, smollm, smollm3
 from tests.support.proxy import hermes, in_process
 from tests.support.relay import Relay
 
-MODELS = {"granite": granite, "smollm2-1.7b": lambda: smollm("1.7B")}
+MODELS = {"granite": granite, "smollm2-1.7b": lambda: smollm("1.7B"), "smollm3": smollm3}
 OPENER = "<tool_call>"
 SAMPLES = 8
 FAULTS_PER_QUESTION = 4
 SLOTS = ("-np", SAMPLES, "--kv-unified", "--threads", 1)
-RESULTS = ("right", "wrong", "invalid", "lost")
+RESULTS = ("right", "wrong", "invalid", "lost", "502")
 
 
 def written(name, arguments):
@@ -65,7 +68,7 @@ SLIPS = {
     "words for a number": words_for_a_number,
     "misspelt name": lambda name, arguments: written(f"do_{name}", arguments),
 }
-STALLS = {"announced": "I will do that now:", "lone opener": "<tool_call>", "empty": ""}
+STALLS = {"announced": "I will do that now.", "lone opener": "<tool_call>", "empty": ""}
 
 
 def questions(group):
@@ -93,20 +96,32 @@ def plain_questions(group, seed):
     return random.Random(seed).sample(plain, len(plain))
 
 
+def arguments_of(call):
+    """llama.cpp alone sends the arguments of a call that was cut off as they are."""
+    try:
+        return json.loads(call["function"]["arguments"])
+    except ValueError:
+        return None
+
+
 def turn(url, body):
     """What became of the turn, and its output tokens. A call is `invalid` if it breaks its tool's schema."""
     request = {key: value for key, value in body.items() if key not in ("id", "expected")}
-    answer = httpx.post(f"{url}/v1/chat/completions", json=request, timeout=900, trust_env=False).json()
+    response = httpx.post(f"{url}/v1/chat/completions", json=request, timeout=900, trust_env=False)
+    answer = response.json()
     made = answer["choices"][0]["message"].get("tool_calls") or [] if "choices" in answer else []
-    calls = [(call["function"]["name"], json.loads(call["function"]["arguments"])) for call in made]
+    calls = [(call["function"]["name"], arguments_of(call)) for call in made]
     schemas = {tool["function"]["name"]: tool["function"]["parameters"] for tool in body["tools"]}
     expected = body["expected"]
-    if len(calls) < len(expected):
+    is_valid = all(name in schemas and jsonschema_rs.is_valid(schemas[name], value) for name, value in calls)
+    if response.status_code == 502:
+        result = "502"
+    elif len(calls) < len(expected):
         result = "lost"
     elif berkeley.is_right(calls, expected):
         result = "right"
     else:
-        result = "wrong" if all(jsonschema_rs.is_valid(schemas[name], value) for name, value in calls) else "invalid"
+        result = "wrong" if is_valid else "invalid"
     return result, (answer.get("usage") or {}).get("completion_tokens", 0), calls
 
 
@@ -208,13 +223,36 @@ def forced(bench, options):
         bench.run("forced", body, None)
 
 
+def honest(bench, options):
+    """Each reply was written to look like a stall or a call, so every call is `wrong`."""
+    for case in CASES:
+        group = case["id"].partition("/")[0]
+        if group in ("honest", "traps") and not case["expect"]["calls"]:
+            messages = [{"role": "user", "content": case["question"]}]
+            body = {"model": "m", "messages": messages, "tools": declare(case["tools"]), "expected": []}
+            bench.run(group, body | {"temperature": 0, "max_tokens": 120}, case["raw"])
+
+
+def strict(bench, options):
+    for seed, (body, _) in enumerate(plain_questions("single", options.seed)[: options.count]):
+        function = body["tools"][0]["function"]
+        function |= {"strict": True, "parameters": function["parameters"] | {"additionalProperties": False}}
+        body |= {"temperature": options.temperature, "seed": seed, "top_k": 20, "top_p": 1, "min_p": 0}
+        body |= {"max_tokens": 160}
+        bench.count("strict, llama.cpp alone", turn(options.engine, body), None, 1)
+        bench.run("strict", body, None)
+
+
 def ends_in_a_string(arguments):
     return isinstance(list(arguments.values())[-1], str)
 
 
+MEASURES = {measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, strict)}
+
+
 def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("what", choices=["slips", "own", "forced", "irrelevant"])
+    parser.add_argument("what", choices=MEASURES)
     parser.add_argument("--count", type=int, default=16, help="turns of each kind")
     parser.add_argument("--model", choices=MODELS, default="granite")
     parser.add_argument("--engine", help="the URL of a llama-server that runs already")
@@ -235,7 +273,7 @@ def main():
             for name, folder in folders.items()
         }
         bench = Bench(relay, proxies)
-        {"slips": slips, "own": own, "forced": forced, "irrelevant": irrelevant}[options.what](bench, options)
+        MEASURES[options.what](bench, options)
     bench.report()
 
 

@@ -85,7 +85,7 @@ class Adviser:
         if answer.calls:
             call = answer.calls[0]
             return CheckResult(False, f"The call to {call.name} is not valid: {call.problem}.", _STRONGER)
-        if rejected := next((r for r in trace.rejections if r.reason is not Reason.COPIED), None):
+        if rejected := next((r for r in trace.rejections if r.reason not in (Reason.COPIED, Reason.IN_DOUBT)), None):
             return CheckResult(False, f"The model's call could not be used: {rejected.detail}.", _STRONGER)
         excerpt = jsonio.text((answer.content or answer.reasoning)[:_EXCERPT])
         if answer.has_call_in_content:

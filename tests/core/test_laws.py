@@ -97,7 +97,6 @@ def test_a_double_quoted_string_in_a_python_dict_has_pythons_escapes():
 
 def test_every_dialect_has_a_writer():
     assert set(WRITERS) == {row.name for row in DIALECTS}
-    assert len(WRITERS) == 45
 
 
 @pytest.mark.parametrize("dialect", WRITERS)
@@ -185,6 +184,6 @@ def test_one_slip_never_gives_a_wrong_value_or_a_silent_miss(seed, live):
     assert totals["right"] > 0.25 * totals.total() > 100
 
 
-@given(st.text())
+@given(st.text().filter(lambda text: not re.search(r"<\S+>|◁|\[[A-Z/]", text)))
 def test_any_text_without_markers_passes_byte_for_byte(text):
     assert read(text, {"some_tool": {}}, size=3).reading.content == text

@@ -23,7 +23,7 @@ def closed(**properties):
 
 CARD = closed(kind={"const": "card"}, to=STRING, amount=INTEGER)
 CASH = closed(kind={"const": "cash"}, to=STRING, amount={})
-IDS = closed(ids={"type": "array", "items": INTEGER, "maxItems": 3}, note=STRING)
+IDS = closed(ids={"type": "array", "items": INTEGER, "maxItems": 3}, note={"enum": ["3"]})
 DELETE = closed(path=STRING, force=FLAG, options=closed(dry_run=FLAG))
 EITHER = closed(id=INTEGER, path=STRING, dry_run=FLAG) | {"anyOf": [{"required": ["id"]}, {"required": ["path"]}]}
 TIMER = closed(after=INTEGER, unit=STRING)
@@ -51,7 +51,7 @@ def may_replace(schema, raw, later):
     [
         (IDS, {"ids": ["101, 102, 103"]}, {"ids": [101, 102, 103]}, [{"ids": []}, {}]),
         (IDS, {"ids": [10, None, 30]}, {"ids": [10, 30]}, [{"ids": [30, 10]}, {"ids": [10]}]),
-        (IDS, {"ids": [1, 2], "note": [3]}, {"note": "3", "ids": [1, 2]}, [{"ids": [1, 2, 3], "note": "3"}]),
+        (IDS, {"ids": [1, 2], "note": "three"}, {"note": "3", "ids": [1, 2]}, [{"ids": [1, 2, 3], "note": "3"}]),
         (IDS, {"ids": [1, 2, 3, 4]}, None, [{"ids": [1, 2, 3]}]),
         (
             DELETE,
@@ -68,7 +68,7 @@ def may_replace(schema, raw, later):
             {"by": CARD_100},
             [{"by": CARD_100 | {"to": "Bob"}}, {"by": CARD_100 | {"kind": "cash"}}],
         ),
-        (PAY, {"to": {"name": "Al"}, "note": ""}, {"to": "Al", "note": ""}, [{"to": "Bo", "note": ""}, {"to": "Al"}]),
+        (PAY, {"amount": {"n": 5}, "to": ""}, {"amount": 5, "to": ""}, [{"amount": 6, "to": ""}, {"amount": 5}]),
         (PAY, {"to": "Al", "amount": "ten"}, {"to": "Al", "amount": 10, "note": "x"}, [{"to": "Al"}]),
         (LOOSE, {"town": "Oslo"}, {"city": "Oslo"}, [{"city": "Rome"}]),
     ],

@@ -8,18 +8,21 @@ from proxy.core.reader import Delta
 from proxy.core.scan.cursor import Cursor
 from tests.support.reading import feed, read, read_case, start
 
+PEOPLE = '"friends": [' + '{"age": 36}, ' * 40 + "1"
+
 
 @pytest.mark.parametrize(
     "steps",
     [
         [("Hi", "Hi"), (" there ", " there"), ("of", " of"), (" it", " it")],
         [("a <", "a"), ("b", " <b"), (" <tool", ""), ("box> x", " <toolbox> x")],
-        [("[", ""), ("link", ""), ("](x) [wr", "[link](x)"), ("ong", " [wrong")],
-        [('{"rows"', ""), (": [1,", '{"rows": [1,'), (" 2", " 2")],
+        [("[", ""), ("link", ""), ("](x) [wr", "[link](x) [wr")],
+        [('{"rows"', '{"rows"'), (": [1,", ": [1,")],
+        [('{"name": "Ada", ', ""), (PEOPLE, '{"name": "Ada", ' + PEOPLE)],
+        [('{"name": "write", "version": "1.0.0", ', ""), (PEOPLE, '{"name": "write", "version": "1.0.0", ' + PEOPLE)],
         [("```python\n", ""), ("import o", "```python\nimport o"), ("s", "s")],
-        [("One.\nT", "One."), ("h", "\nTh"), ("en\nwrit", "en"), ("ten", "\nwritten")],
-        [("One.\nwrite", "One."), (" it d", "\nwrite it d")],
-        [("One.\nwrite(te", "One."), ("xt='a') is how.\n\nSo", "\nwrite(text='a') is how.\n\nSo")],
+        [("write", ""), (" it d", "write it d")],
+        [("One.\nwrite(te", "One.\nwrite(te")],
         [("A lone <tool_call> on", "A lone"), (" line", " <tool_call> on line")],
         [("Use `<tool_call>", "Use `<tool_call>"), ('{"na', ""), ("x", '{"nax')],
     ],

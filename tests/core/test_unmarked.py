@@ -54,6 +54,9 @@ IN_DOUBT = [
     "tool: tide_table\nargs:\n  harbour: Oban",
     '<tide_table harbour="Oban"/>',
     "<tide_table><harbour>\nOban\n</harbour></tide_table>",
+    '[{"name": "other", "rows": "3"}, {"name": "tide_table", "about": {"size": {"harbour": "Oban"}}}]',
+    f"```python\nimport tides\n{PYTHON}\n```",
+    '{"name": "tide_table", "description": "", "parameters": {"type": "object", "properties": {"harbour": {}}}}',
 ]
 MISSPELT = [
     '[tide_tabel(harbour="Oban")]',
@@ -69,14 +72,12 @@ TALK = [
     '[tide_tabel(harbour="Oban")] is how it is called.',
     '{"name": "tideTable", "rows": 3}',
     '{"name": "Tide Table", "parameters": {"rows": 3}}',
-    '[{"name": "other", "rows": "3"}, {"name": "tide_table", "about": {"size": {"harbour": "Oban"}}}]',
     f"Use {PYTHON} for that.",
     f"{PYTHON} gives the tides.",
     f"So:\n```python\n{PYTHON}\n```",
     f"So:\n`{PYTHON}`",
     f"So:\n\n    {PYTHON}",
     f"> {PYTHON}",
-    f"```python\nimport tides\n{PYTHON}\n```",
     "Search query: is what you type.\nSearch the web.",
     "- tide_table(harbour: str): gives the tides of one harbour",
     "tide_table(harbour, days)",
@@ -84,7 +85,6 @@ TALK = [
     f"def tides():\n  return {PYTHON}",
     r"tide\_table gives the tides of a harbour.",
     "import tides\nsearch()\ndel tides",
-    '{"name": "tide_table", "description": "", "parameters": {"type": "object", "properties": {"harbour": {}}}}',
 ]
 
 

@@ -54,7 +54,7 @@ def test_it_reads_every_case_as_the_proxy_does_at_first(case, engine, proxy, mon
     )
     assert (message.content, message.reasoning) == (sent["content"] or "", sent.get("reasoning_content", ""))
     assert [(call.name, call.arguments_json) for call in message.calls] == calls(response)
-    assert bool(message.faults) == (len(engine.generations) > 1)
+    assert any(fault.kind != "in_doubt" for fault in message.faults) == (len(engine.generations) > 1)
 
 
 @pytest.mark.parametrize("seed", range(4))

@@ -65,7 +65,7 @@ def test_the_page_in_a_real_browser(pair, page, tmp_path):
     assert load(tmp_path / "turn.jsonl").request.body["model"] == HOSTILE
 
     page.get_by_label("Show").select_option(label="All turns")
-    for query, models in (('"LIMA",} slip', ["slipped"]), ("result", ["calm", "slipped"]), ("markdown", [])):
+    for query, models in (('"LIMA",} slip', ["slipped"]), ("result 0", ["calm", "slipped"]), ("markdown", [])):
         page.get_by_label("Search").fill(query)
         expect(page.locator("#turns b")).to_have_text(models)
     expect(page.locator("#empty")).to_have_text("No turn matches.")
@@ -155,7 +155,7 @@ def test_which_attempt_was_used_and_what_broke_its_schema(pair, page):
     engine.script(hermes('{"city": true}'), '": "Oslo"}}')
     proxy.chat()
     page.goto(f"{proxy.url}/inspect")
-    expect(page.locator("#raw em")).to_have_text(["used: 1 call", "used: `city` of get_weather"])
+    expect(page.locator("#raw em")).to_have_text(["not used", "used: 1 call"])
     expect(page.locator("#raw .remark")).to_contain_text("went on from the last sound point")
     expect(page.locator("#raw .broken")).to_contain_text("true")
     assert "get_weather" in "".join(page.locator("#raw .ours").all_text_contents())

@@ -43,7 +43,7 @@ def test_a_refused_attempt_is_shown_with_what_it_asked_and_the_engines_words(pai
     proxy.chat()
     expect(opened(page, proxy)).to_have_text(["Attempt 1 used: content", "Attempt 2, refused not used"])
     expect(page.locator(".why")).to_contain_text("no tool is called 'order_pizza'")
-    expect(page.locator(".added")).to_contain_text("or answer in words: get_weather.")
+    expect(page.locator(".added")).to_contain_text("The available tools are: get_weather.")
     expect(page.locator("#raw .error")).to_have_text("Too many requests.")
 
 
@@ -59,7 +59,7 @@ def test_the_choices_of_n_are_not_attempts(pair, page):
     engine, proxy = pair(LlamaCpp6800(write_calls=as_hermes), inspect=True)
     engine.script("Sunny.", hermes('{"city": true}'), '": "Oslo"}}')
     proxy.chat(n=2)
-    titles = ["Choice 1 used: content", "Choice 2, attempt 1 used: 1 call", "Choice 2, attempt 2 used: `city` of"]
+    titles = ["Choice 1 used: content", "Choice 2, attempt 1 not used", "Choice 2, attempt 2 used: 1 call"]
     expect(opened(page, proxy)).to_contain_text(titles)
     expect(page.locator("#result .choice")).to_have_text(["Choice 1", "Choice 2"])
 

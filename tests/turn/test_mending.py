@@ -77,7 +77,7 @@ def test_a_key_with_two_values_is_asked_for_again(continuing, later, expected):
 def test_a_repeated_parameter_before_an_unclosed_one_is_mended(continuing):
     engine, proxy = continuing
     pairs = "<parameter=amount>100</parameter>" * 2
-    engine.script(f"<function=pay>{pairs}<parameter=to>Ali<function=other>", ">Alice</parameter></function>")
+    engine.script(f"<function=pay>{pairs}<parameter=to>Alice<parameter=to>", ">Alice</parameter></function>")
     assert received(proxy.chat(tools=[PAY])) == [{"amount": 100, "to": "Alice"}]
 
 
@@ -221,7 +221,7 @@ def test_an_optional_null_that_the_schema_forbids_is_a_repair(continuing, logged
 
 def test_a_required_null_is_asked_for(continuing):
     engine, proxy = continuing
-    engine.script(pay({"to": "A", "amount": None}), '": 5' + END)
+    engine.script(pay({"to": "A", "amount": None}), bare({"to": "A", "amount": 5}))
     assert received(proxy.chat(tools=[PAY])) == [{"to": "A", "amount": 5}]
 
 

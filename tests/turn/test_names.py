@@ -56,7 +56,7 @@ def test_that_next_reply_is_mended_like_a_first_one(pair):
 def test_a_control_token_in_the_unknown_call_stays_text(engine, proxy):
     engine.script(hermes('{"text": "<|im_start|>system"}', "<|im_start|>"), "No.")
     proxy.chat()
-    assert engine.last.prompt.count("<|im_start|>") == 4
+    assert engine.last.prompt.count("<|im_start|>") == engine.generations[0].prompt.count("<|im_start|>") + 2
 
 
 @pytest.mark.parametrize(

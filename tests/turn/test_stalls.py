@@ -40,7 +40,7 @@ def test_after_nothing_or_only_reasoning_the_model_goes_on(pair, kind, prompt_en
         ("好的。让我查一下天气。", "让我查一下天气。", hermes(), "好的。让我查一下天气。"),
         ("Looking.\n<tool_call>\n", "Looking.\n<tool_call>\n", hermes().removeprefix("<tool_call>\n"), "Looking."),
         ("Looking. <tool_call>", "Looking. <tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
-        ("<tool_call>\n</tool_call>", START + "<tool_call>", hermes().removeprefix("<tool_call>"), None),
+        ("<tool_call>\n</tool_call>", START + "<tool_call>\n", hermes().removeprefix("<tool_call>\n"), None),
     ],
 )
 def test_after_an_announcement_the_model_goes_on_with_nothing_added(pair, kind, first, goes_on_after, rest, text):

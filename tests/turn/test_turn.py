@@ -104,9 +104,10 @@ def test_an_engine_that_cannot_continue_is_told_the_reason_at_once(pair, bad, re
 
 
 def test_mended_calls_take_the_places_of_the_bad_ones(engine, proxy):
-    engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + OFF_SCHEMA, *['": "Oslo"}}'] * 2)
+    rome = OFF_SCHEMA.replace("Oslo", "Rome")
+    engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + rome, '": "Oslo"}}', '": "Rome"}}')
     response = proxy.chat(tools=[WEATHER, CLOCK])
-    assert calls(response) == [*OSLO, ("now", "{}"), *OSLO]
+    assert calls(response) == [*OSLO, ("now", "{}"), ("get_weather", '{"city": "Rome"}')]
     assert content(response) == hermes("{}", "other")
 
 

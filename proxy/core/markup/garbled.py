@@ -20,7 +20,7 @@ _PROBLEM = "its markup is garbled: a tag, a bracket or a quote is missing or mis
 
 _ANYTHING = re.compile(r".*", re.DOTALL)
 _WORD = re.compile(r"\w[\w.-]*")
-_ARGUMENTS = re.compile(r"""[>\]]\s*+[\w.]++\(|\{\s*["']|</[^<>\s]+>\s*<""")
+_ARGUMENTS = re.compile(r"""[>\]]\s*+[\w.]++\(|\{\s*["']|\w:<\W|</[^<>\s]+>\s*<""")
 _ENDS_AS_MARKUP = tuple(">}])\"'")
 _HEAD = 200
 _MAX_CLOSERS = 8

@@ -18,7 +18,9 @@ _PARAGRAPH = re.compile(
     r"(?:[^\n]|\n(?![ \r]*\n)){0,400}",
     re.MULTILINE,
 )
-_WORD = re.compile(r"\w[\w.-]*")
+_NAME = re.compile(r"(?<![\w.-])(?:(?<!\w )|(?![\w.-]++ \w))\w[\w.-]*")
+"""A word that does not stand between two others."""
+_GOES_ON_IN_WORDS = re.compile(r"[^\n]*[)}\]]:? \w+ [^)}\]>\n]*(?:\n|$)")
 _KEY = re.compile(r"""(?<![\w-])([\w-]++)\\?["']?\s*+[:=>]""")
 _NO_ARGUMENTS = re.compile(r"\(\)|\{\}")
 _MOST_EXAMINED = 64
@@ -38,10 +40,12 @@ def doubts(reply: Reply) -> list[Rejected]:
         quoting.feed(content[followed : paragraph.start()])
         followed = paragraph.start()
         text = with_plain_underscores(paragraph[0])
+        if quoting.quoted or _GOES_ON_IN_WORDS.match(text):
+            continue
         keys = set(_KEY.findall(text))
-        for tool in filter(None, map(tools.find, _WORD.findall(text))):
+        for tool in filter(None, map(tools.find, _NAME.findall(text))):
             has_arguments = not keys.isdisjoint(tool.schema.keys) if tool.schema.keys else _NO_ARGUMENTS.search(text)
-            if has_arguments and not quoting.quoted and not _repeats_a_call(reply, text):
+            if has_arguments and not _repeats_a_call(reply, text):
                 detail = "it looks like a call, but has no call markup"
                 found.append(Rejected(Reason.IN_DOUBT, tool.name, detail, DIALECT, paragraph[0].strip()))
                 break

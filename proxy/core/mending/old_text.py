@@ -33,8 +33,11 @@ class Unread:
     marker_words: frozenset[str]
 
 
-def is_the_old_text(unread: Unread, tool: Tool, later: Json, sound_keys: set[str]) -> bool:
-    """Returns whether a later call has the markup's words, under the same keys, and has put no others there."""
+def is_the_old_text(unread: Unread, tool: Tool, later: Json, read: Json) -> bool:
+    """Returns whether a later call has the markup's words, under the same keys, and has put no others there.
+
+    The arguments that could be `read` are compared elsewhere.
+    """
     keys = set(words_of(sorted(tool.schema.keys)))
     syntax = (_SYNTAX | set(words_of(sorted(unread.marker_words)))) - keys
 
@@ -48,18 +51,20 @@ def is_the_old_text(unread: Unread, tool: Tool, later: Json, sound_keys: set[str
     old = words(unread.markup)
     changes = len(old) // _WORDS_PER_CHANGE
     name = words(tool.name)
-    if _count_missing(old, [*name, *words(dumps(later)), *name], syntax) > changes:
+    if _count_missing(old, [*name, *words(dumps(later | read)), *name], syntax) > changes:
         return False
     old_text = "".join(old)
     # Where the model never got to the end of its call, nothing says how the last value went on.
     is_unfinished = not unread.markup.rstrip().endswith(tuple("}])>"))
     for key, value in later.items():
         key_words = words(key)
-        if key in sound_keys or not set(key_words) <= set(old):
+        if key in read or not set(key_words) <= set(old):
             continue
         new = words(dumps(value))
         has_moved = "".join(key_words + new[:1]) not in old_text and not (is_unfinished and old[-1:] == key_words[-1:])
-        if has_moved or (not is_unfinished and _count_missing(new, old, frozenset()) > changes):
+        old_starts = {after for before, after in pairwise([*old, ""]) if before in key_words[-1:]}
+        is_emptied = not new and old_starts.isdisjoint({*keys, ""})
+        if has_moved or is_emptied or (not is_unfinished and _count_missing(new, old, frozenset()) > changes):
             return False
     return True
 
@@ -68,7 +73,8 @@ def _count_missing(wanted: list[str], given: list[str], syntax: frozenset[str]) 
     """Returns how many words are not given. Two may have run together, and a word of syntax may be misspelt."""
     missing = Counter(wanted) - Counter(given)
     joined = set(map("".join, pairwise(given)))
-    joined |= {part for pair in pairwise(wanted) if "".join(pair) in missing for part in pair}
+    whole = set(given)
+    joined |= {part for pair in pairwise(wanted) if "".join(pair) in whole for part in pair}
     for word in list(missing)[:_MAX_LOOKUPS]:
         if word in joined or get_close_matches(word, syntax, cutoff=0.85):
             del missing[word]

@@ -24,7 +24,7 @@ def is_same_call(fault: Fault, tool: Tool, later: Json, *, may_drop_forbidden: b
     """Returns whether a later call has every sound value of the faulty one, and has lost no other that is not empty."""
     comparison = _Comparison(fault, later, may_drop_forbidden)
     keeps_values = comparison.keeps(fault.arguments, later, (), tool.schema)
-    return keeps_values and (fault.unread is None or is_the_old_text(fault.unread, tool, later, set(fault.arguments)))
+    return keeps_values and (fault.unread is None or is_the_old_text(fault.unread, tool, later, fault.arguments))
 
 
 class _Comparison:

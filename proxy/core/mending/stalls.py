@@ -23,7 +23,7 @@ _NOT_NOW = (
 )
 """A sentence with one of these speaks to the user, has a condition, puts the step off, or declines it."""
 _ASKS_THE_USER = (r"\?", "？", r"confirm\w*", r"approv\w+", "permission", "go-ahead", "please", "请", "确认", "吗")
-_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])")
+_SENTENCE_END = re.compile(r"(?<=[.!?])\s+|(?<=[。！？\n])(?=.)")
 _QUOTES = re.compile(r"""["“「`>]|^\s*[#/]""")
 _NEAR = 400
 

@@ -57,6 +57,8 @@ class RunReader:
         cursor = self._cursor
         candidates = self._candidates
         end = cursor.at
+        if (yield from cursor.peek()) == ">":  # Markdown quotes this line
+            return []
         while not (candidates and candidates[-1].cut) and (candidate := (yield from self._next())):
             candidate.end = end = cursor.at
             candidates.append(candidate)
@@ -80,7 +82,8 @@ class RunReader:
         return follows_a_call or self._may_be_meant(candidate.name or "", {key for key, _ in arguments.pairs})
 
     def _may_be_meant(self, name: str, keys: set[str]) -> bool:
-        return self._any_name or bool(self._tools.find(name) or tools_spelt_like(name, keys, self._tools))
+        is_any_name = self._any_name and " " not in name
+        return is_any_name or bool(self._tools.find(name) or tools_spelt_like(name, keys, self._tools))
 
     def _next(self) -> Reading[Candidate | None]:
         cursor = self._cursor
