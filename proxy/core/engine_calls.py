@@ -96,8 +96,6 @@ class _Assembly:
 
 
 class ParsedCalls:
-    """All the calls that the engine parsed in one reply."""
-
     def __init__(self, vocabulary: Vocabulary, judge: Judge, output: Output) -> None:
         self._vocabulary = vocabulary
         self._judge = judge

@@ -12,15 +12,11 @@ Json = dict[str, Any]
 # These two are made for every token, and a frozen one takes three times as long to make.
 @dataclass(slots=True)
 class Text:
-    """A piece of content."""
-
     text: str
 
 
 @dataclass(slots=True)
 class Reasoning:
-    """A piece of reasoning."""
-
     text: str
 
 

@@ -30,7 +30,6 @@ def ids_for(clue: object) -> Ids:
 
 
 def inline_data(part: Json) -> str | None:
-    """Returns the data of a media part, if it is inline."""
     media = part.get(part["type"])
     url = media.get("url") if isinstance(media, dict) else media
     if isinstance(url, str) and url.startswith("data:"):
@@ -48,7 +47,6 @@ def without_thinking(body: Json) -> Json:
 
 
 def thinking_switch(options: Json) -> bool | None:
-    """Returns whether a request turns thinking on or off."""
     switches = options | (options.get("chat_template_kwargs") or {})
     return next((on for key in ("enable_thinking", "thinking") if isinstance(on := switches.get(key), bool)), None)
 

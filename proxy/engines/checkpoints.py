@@ -6,9 +6,10 @@ leaves one near its end. So the head of a prompt, up to its last question, is fi
 
 import hashlib
 import secrets
-from collections import OrderedDict
 from collections.abc import Callable
 from functools import partial
+
+from cachetools import FIFOCache
 
 from proxy.core.events import Json
 from proxy.upstream.http import Link
@@ -24,7 +25,7 @@ class Checkpoints:
 
     def __init__(self) -> None:
         self._goes_back_freely: dict[str, bool] = {}
-        self._heads: OrderedDict[bytes, None] = OrderedDict()
+        self._heads: FIFOCache[bytes, None] = FIFOCache(_MOST_HEADS)
 
     async def make(self, link: Link, model: Json, head: str, fields: Json) -> Callable[[Json], None]:
         """Makes a checkpoint after `head` if one is needed, and returns a function for the next generation's timings.
@@ -35,8 +36,6 @@ class Checkpoints:
         if len(head) < _SHORTEST_HEAD or digest in self._heads or not await self._are_needed(link, model):
             return partial(self._forget_if_lost, digest)
         self._heads[digest] = None
-        if len(self._heads) > _MOST_HEADS:
-            self._heads.popitem(last=False)
         timings = await _read(link, fields | {"prompt": head})
         return partial(_count_as_read, int(timings.get("prompt_n") or 0))
 

@@ -7,10 +7,11 @@ be had, the caller hears why, and must take a route that is right either way or 
 import asyncio
 import hashlib
 import time
-from collections import OrderedDict
 from collections.abc import Awaitable, Callable, Hashable
 from dataclasses import dataclass
 from typing import Any, TypeVar
+
+from cachetools import LRUCache
 
 from proxy.errors import OddAnswerError, ProxyError, RefusalError
 from proxy.upstream.http import Link
@@ -66,8 +67,8 @@ class Probes:
 
     def __init__(self, clock: Callable[[], float] = time.monotonic) -> None:
         self.clock = clock
-        self._common: OrderedDict[Hashable, _Entry] = OrderedDict()
-        self._rare: OrderedDict[Hashable, _Entry] = OrderedDict()
+        self._common: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
+        self._rare: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
         self._running: set[asyncio.Task[ProxyError | None]] = set()
 
     def doubt(self) -> None:
@@ -86,13 +87,7 @@ class Probes:
         await asyncio.gather(*self._running, return_exceptions=True)
 
     def entry(self, key: Hashable, *, common: bool) -> _Entry:
-        entries = self._common if common else self._rare
-        if key in entries:
-            entries.move_to_end(key)
-            return entries[key]
-        if len(entries) >= _MAX_ENTRIES:
-            entries.popitem(last=False)
-        return entries.setdefault(key, _Entry())
+        return (self._common if common else self._rare).setdefault(key, _Entry())
 
     def start(self, entry: _Entry, probe: Probe[object], link: Link, patience: float) -> None:
         entry.probe = asyncio.create_task(self._run(entry, probe, link.aside(), max(patience, _LONGEST_PROBE)))

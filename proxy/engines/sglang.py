@@ -22,8 +22,6 @@ _RAW = {"separate_reasoning": False, "skip_special_tokens": False}
 
 
 class Sglang(TokenizingEngine):
-    """The recipe for SGLang's server."""
-
     name = "sglang"
     keep_end_token: ClassVar = {"no_stop_trim": True}
 

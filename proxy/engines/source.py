@@ -58,7 +58,6 @@ class EngineSource:
         return Generation(stream, plan.profile)
 
     def failed(self, error: ProxyError) -> None:
-        """Notes that an attempt has ended in an error."""
         self._link.note_failure(error)
         if error.code == "engine_unreachable":  # it may come back with other flags
             self._probes.doubt()

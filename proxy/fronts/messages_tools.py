@@ -32,7 +32,6 @@ class MessagesTools:
         self._withdrawn.discard(name)
 
     def change(self, block: Fields) -> None:
-        """Applies a `tool_addition` or a `tool_removal`."""
         is_addition = block.choice("type", *CHANGES) == "tool_addition"
         tool = block.object("tool")
         if is_addition and tool.data.get("type") == "tool_definition":

@@ -31,7 +31,6 @@ _PART_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
 
 
 def _echo(fields: Fields) -> Json:
-    """Returns the request's settings, as a response repeats them."""
     echo = {key: default if fields.data.get(key) is None else fields.data[key] for key, default in _ECHOED.items()}
     reasoning = fields.get("reasoning", dict)
     unset = dict.fromkeys(("description", "parameters", "strict"))

@@ -73,7 +73,6 @@ def refuses_media(status: int, words: str) -> bool:
 
 
 def remedies_for(words: str) -> list[Remedy]:
-    """Returns the remedies that the words of a refusal call for."""
     return [remedy for remedy, pattern in _WORDS.items() if re.search(pattern, words, re.IGNORECASE)]
 
 

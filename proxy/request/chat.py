@@ -166,7 +166,6 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
 
 
 def read_tool(declaration: Fields) -> Tool:
-    """Returns the tool that a declaration in chat's form describes."""
     if declaration.data.get("type", "function") != "function":
         raise declaration.wrong("type", "must be `function` or `custom`")
     function = Fields(declaration.need("function", dict), declaration.name("function"))
@@ -198,7 +197,6 @@ def _allowed(fields: Fields, declared: list[str]) -> tuple[list[str], bool]:
 
 
 def format_schema(body: Json) -> Json | None:
-    """Returns the schema that a body's `response_format` asks for."""
     wanted = Fields(body).object("response_format")
     match wanted.get("type", str):
         case "json_object":

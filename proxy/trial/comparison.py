@@ -67,7 +67,6 @@ class Comparison:
         await asyncio.gather(*(self._work(waiting) for _ in range(concurrency)))
 
     def report(self) -> Json:
-        """Returns the report on the requests that are finished."""
         results = [result for _, result in sorted(self._results.items())]
         return {way: asdict(totals) for way, totals in self._totals.items()} | {"requests": results}
 

@@ -46,7 +46,6 @@ class ReplySource(Protocol):
 def rules_for(
     ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
 ) -> Rules:
-    """Returns how the reply to an ask is read."""
     request = ask.request
     tools = request.tools.only(()) if ask.answer_only else request.tools
     expects_call = bool(ask.expected)

@@ -110,6 +110,12 @@ def test_the_new_text_for_unreadable_markup_must_be_the_old_text(raw):
     assert [later for later in NOT_ALICE if may_replace(PAY, raw, later)] == []
 
 
+def test_the_spelling_of_a_number_and_a_parameter_called_name_do_not_hide_the_old_text():
+    schema = closed(name=STRING, rate={"type": "number"})
+    raw = hermes('{"name": "Ada, "rate": 5.50}', "f")
+    assert [may_replace(schema, raw, {"name": "Ada", "rate": rate}) for rate in (5.5, 55)] == [True, False]
+
+
 def test_a_long_unreadable_text_may_change_in_a_word_and_not_be_shortened():
     raw = hermes('{"to": "a.txt", "note": "' + FILE.replace("\n", "\\n") + ' "x": y"z}', "f")
     whole = FILE + ' "x": y"z'

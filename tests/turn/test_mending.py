@@ -74,11 +74,12 @@ def test_a_key_with_two_values_is_asked_for_again(continuing, later, expected):
     assert len(engine.generations) == 1 + len(later)
 
 
-def test_a_repeated_parameter_before_an_unclosed_one_is_mended(continuing):
+def test_a_repeated_parameter_before_an_unclosed_one_does_not_move_the_cut(continuing):
     engine, proxy = continuing
     pairs = "<parameter=amount>100</parameter>" * 2
-    engine.script(f"<function=pay>{pairs}<parameter=to>Alice<parameter=to>", ">Alice</parameter></function>")
-    assert received(proxy.chat(tools=[PAY])) == [{"amount": 100, "to": "Alice"}]
+    engine.script(f"<function=pay>{pairs}<parameter=to>Ali<function=other>", ">Bob</parameter></function>")
+    assert received(proxy.chat(tools=[PAY])) == []
+    assert engine.generations[1].prompt.endswith("<parameter=to")
 
 
 @pytest.mark.parametrize("kind", [Vllm, Sglang, LlamaCpp6800])

@@ -114,7 +114,6 @@ class Findings:
         self._entries.append(note)
 
     def note_prose(self) -> None:
-        """Notes that prose has followed everything so far."""
         self._prose_end = len(self._entries)
 
     # Content that waits
@@ -137,7 +136,6 @@ class Findings:
         self._entries.append(content)
 
     def take_waiting(self, *, up_to_last_prose: bool = False) -> Iterator[str | Gap]:
-        """Yields the content that waits, and takes it out of the list."""
         places = self._waiting_places
         self._first_waiting = None
         for at in places:
@@ -160,7 +158,6 @@ class Findings:
     # Changing what was found
 
     def mark_last(self) -> Mark:
-        """Returns the place of the entry that has just been added."""
         return Mark(len(self._entries) - 1, self._prose_end)
 
     def mark(self) -> Mark:

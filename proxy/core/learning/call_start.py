@@ -14,8 +14,6 @@ _NO_MARKER = re.compile(r"""[\s\[{]*(?:"\w+)?""")
 
 @dataclass(frozen=True)
 class CallStart:
-    """How one model begins a call."""
-
     opener: str
     before_name: str | None
     """None if the name comes after the arguments."""

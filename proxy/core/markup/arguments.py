@@ -50,7 +50,6 @@ class ArgumentReader:
         self._wrappers = wrappers
 
     def skip_separators(self) -> Reading[bool]:
-        """Skips separators, and returns whether there were any."""
         cursor = self._cursor
         for count in range(_MAX_SEPARATORS):
             if not (yield from cursor.take(self._vocabulary.separator_markers)) and not (

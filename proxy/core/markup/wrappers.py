@@ -50,7 +50,6 @@ class Wrappers:
 
     @property
     def closers(self) -> frozenset[str]:
-        """Returns the closers of the innermost wrapper."""
         return self.open[-1].wrapper.closers if self.open else frozenset()
 
     @property

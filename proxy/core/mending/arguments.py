@@ -13,6 +13,7 @@ from proxy.core.values.writer import escaped
 ABSENT = object()
 """Stands for the value at a path that leads nowhere."""
 _ESCAPE = re.compile(r"\\+(?:u([0-9a-fA-F]{4})|[nrtbf])")
+_FRACTION = re.compile(r"\d\.\d+\b")
 _WORD = re.compile(r"-(?=\d)|[^\W_]+")
 
 
@@ -79,4 +80,5 @@ def scalars(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 def words_of(value: Any) -> list[str]:
     """Returns the words of a value or of some markup, in lower case, and the same however they are escaped."""
     text = _ESCAPE.sub(lambda escape: chr(int(escape[1], 16)) if escape[1] else " ", dumps(value))
+    text = _FRACTION.sub(lambda digits: _fraction(digits[0]).digits, text)
     return _WORD.findall(text.encode("utf-16", "surrogatepass").decode("utf-16", "ignore").casefold())

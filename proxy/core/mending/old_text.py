@@ -51,7 +51,8 @@ def is_the_old_text(unread: Unread, tool: Tool, later: Json, read: Json) -> bool
     old = words(unread.markup)
     changes = len(old) // _WORDS_PER_CHANGE
     name = words(tool.name)
-    if _count_missing(old, [*name, *words(dumps(later | read)), *name], syntax) > changes:
+    envelope = [*name, *(_SYNTAX & keys)]  # a parameter may be called `name` too
+    if _count_missing(old, [*envelope, *words(dumps(later | read)), *name], syntax) > changes:
         return False
     old_text = "".join(old)
     # Where the model never got to the end of its call, nothing says how the last value went on.

@@ -51,19 +51,23 @@ def end_of_announcement(reply: Reply) -> int | None:
     if not _ended_without_a_call(reply):
         return None
     text = reply.raw
-    paragraph = reply.content.rstrip()[-_NEAR:].rpartition("\n\n")[2]
-    last_word = "".join(paragraph.split()[-1:])
+    words = reply.content.rstrip()[-_NEAR:]
+    last_word = "".join(words.split()[-1:])
     words_end = text.rfind(last_word) + len(last_word) if last_word else 0
     end = max(words_end, reply.findings.empty_opener_end or 0)
-    if end != reply.findings.empty_opener_end and not _announces_a_step(paragraph):
-        return None
-    return len(text) - len(text[end:].lstrip())
+    has_opener = end == reply.findings.empty_opener_end
+    if opener := has_opener and next(reply.rules.vocabulary.call_openers.all_in(words), None):
+        words = words[: opener[0]].rstrip()  # the opener has become content already
+    paragraph = words.rpartition("\n\n")[2]
+    return len(text) - len(text[end:].lstrip()) if _is_call_due(paragraph, has_opener=has_opener) else None
 
 
-def _announces_a_step(paragraph: str) -> bool:
+def _is_call_due(paragraph: str, *, has_opener: bool) -> bool:
     sentence = _SENTENCE_END.split(paragraph.replace("’", "'"))[-1]
     step = _STATES_OWN_STEP.search(sentence)
-    if step is None or _QUOTES.search(sentence[: step.start()]):
+    states_own_step = step is not None and not _QUOTES.search(sentence[: step.start()])
+    shows_the_opener = sentence.endswith((":", "："))  # as in `A call starts with this tag:`
+    if not states_own_step and (shows_the_opener or not has_opener):
         return False
     return not _IS_NOT_NOW.search(sentence) and not _IS_ASKING.search(paragraph)
 

@@ -85,7 +85,6 @@ class CallReader:
         return self._cursor.paced(self._judge.verdict(candidate, markup))
 
     def read_garbled(self, before: str = "") -> Reading[JudgedBlock | None]:
-        """Reads markup in which no block found a call."""
         start = self._cursor.at
         candidate = yield from read_garbled(self.context, before)
         return None if candidate is None else (yield from self.judged(start, candidate.end, [candidate]))

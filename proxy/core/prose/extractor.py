@@ -144,7 +144,6 @@ class Extractor:
         return False
 
     def _markup(self, hit: Hit, start: int) -> Reading[bool]:
-        """Reads what a marker in prose starts."""
         vocabulary = self._vocabulary
         position = self.position
         template = hit.template

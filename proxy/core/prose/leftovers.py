@@ -47,8 +47,6 @@ class _Watched:
 
 
 class Leftovers:
-    """Watches the prose after the last call of a reply."""
-
     def __init__(self, cursor: Cursor, vocabulary: Vocabulary, output: Output) -> None:
         self._cursor = cursor
         self._vocabulary = vocabulary

@@ -239,7 +239,6 @@ class Cursor:
             yield
 
     def drain(self) -> Reading[None]:
-        """Consumes the rest of the reply."""
         while (yield from self.peek()):
             self._pos = len(self._window)
 
