@@ -6,6 +6,7 @@ python -m bench.second_attempts forced [--count 30]       one forced call, besid
 python -m bench.second_attempts irrelevant [--count 40]   questions that no tool fits
 python -m bench.second_attempts honest                    first replies that must not lead to a call
 python -m bench.second_attempts strict [--count 30]       a strict tool at a high temperature, beside llama.cpp alone
+python -m bench.second_attempts thoughts --model smollm3 --limit 72     a thinking model, beside llama.cpp alone
 
 With --other DIR, the toolmend in that checkout gets the same first replies. The questions are those of bench.berkeley.
 """
@@ -24,6 +25,7 @@ from itertools import product
 import httpx
 import jsonschema_rs
 
+import toolmend
 from bench import berkeley
 from tests.support.cases import CASES, declare
 from tests.support.llamacpp import granite, llama_server, smollm, smollm3
@@ -243,11 +245,30 @@ def strict(bench, options):
         bench.run("strict", body, None)
 
 
+def thoughts(bench, options):
+    """Each question is asked with the limit, and then with a first reply that ends after the model's own thought.
+
+    SmolLM3's template takes tools only as an option, and llama.cpp then leaves calls in the content. So the engine
+    alone gets toolmend's own prompt, and its reply is read as toolmend reads it. Only the ending differs.
+    """
+    for body, _ in plain_questions("single", options.seed)[: options.count]:
+        body |= {"max_tokens": options.limit}
+        reply = complete(bench, first_request(bench, body), temperature=0, n_predict=options.limit)
+        finish = "length" if reply["stop_type"] == "limit" else "stop"
+        message = toolmend.parse(reply["content"], body["tools"], finish=finish)
+        calls = [(call.name, call.arguments) for call in message.calls]
+        result = "right" if berkeley.is_right(calls, body["expected"]) else "wrong" if calls else "lost"
+        bench.count("thoughts, llama.cpp alone", (result, reply["tokens_predicted"], calls), reply["content"], 1)
+        bench.run("thoughts", body, None)
+        if finish == "stop" and message.reasoning:
+            bench.run("only a thought", body, reply["content"].partition("</think>")[0])
+
+
 def ends_in_a_string(arguments):
     return isinstance(list(arguments.values())[-1], str)
 
 
-MEASURES = {measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, strict)}
+MEASURES = {measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, strict, thoughts)}
 
 
 def main():
@@ -258,6 +279,7 @@ def main():
     parser.add_argument("--engine", help="the URL of a llama-server that runs already")
     parser.add_argument("--other", help="a checkout of another version of toolmend")
     parser.add_argument("--temperature", type=float, default=3, help="for the model's own faults")
+    parser.add_argument("--limit", type=int, default=72, help="the token limit, for thoughts")
     parser.add_argument("--seed", default="1")
     options = parser.parse_args()
     berkeley.FOLDER.mkdir(parents=True, exist_ok=True)

@@ -25,6 +25,10 @@ class Profile:
     """The reasoning opener in which the prompt ends."""
     reasoning_block: tuple[str, str] | None = None
     """The model's reasoning block, whoever opens it, if it is known to have one."""
+    template_block: tuple[str, str] | None = None
+    """The block in which the template writes reasoning, whether or not the model is going to think."""
+    shows_reasoning: bool = False
+    """The template is known to show the reasoning before an earlier call."""
     reasoning_gaps: Gaps = USUAL_GAPS
     ids: Ids = "any"
     constrains: bool = False
@@ -36,6 +40,8 @@ class Profile:
     """On its chat route the engine takes reasoning off itself, so content never starts inside a block."""
     model_thinks: bool = True
     """False if the engine says that it does not."""
+    own_budget: str = ""
+    """The request's field for a thinking budget that the engine itself keeps to, on every route that we take."""
     one_call_a_turn: bool = False
     chat_route: str = ""
     """The route that is left if the engine, or a gateway before it, refuses the others."""

@@ -22,6 +22,11 @@ class Cause(StrEnum):
     STALL = "stall"
     FORBIDDEN_CALL = "forbidden_call"
     FORMAT = "format"
+    BUDGET = "budget"
+    TOKEN_LIMIT = "token_limit"
+    LOOP = "loop"
+    ONLY_THOUGHT = "only_thought"
+    """These four are the triggers for ending a thought."""
 
 
 class Step(StrEnum):
@@ -56,6 +61,7 @@ class Exchange:
     opened: str | None = None
     opened_unknown: bool = False
     echoed_prompt: str | None = None
+    token_limit: int | None = None
     step: Step | None = None
     profile: Profile | None = None
     """These two are those of the attempt that it answers."""
@@ -88,6 +94,8 @@ class AttemptRecord:
     error: ProxyError | None = None
     ended: int | None = None
     """When its generation ended, in nanoseconds since the epoch."""
+    thought_ended_by: Cause | None = None
+    """Why we closed this reply's thought for the model."""
     used: list[str] = field(default_factory=list)
     """For example `reasoning`, `content` or `2 calls`."""
     details: AttemptDetails | None = None
@@ -95,8 +103,8 @@ class AttemptRecord:
 
     @property
     def is_second(self) -> bool:
-        """Returns whether it was made because an earlier reply fell short. A forced call's own steps are not."""
-        return self.cause not in (Cause.REQUEST, Cause.FORCED_CALL) or self.step is Step.COMPLAIN
+        """Returns whether it was made because an earlier reply fell short, and not because the client asked for it."""
+        return self.cause not in (Cause.REQUEST, Cause.FORCED_CALL, Cause.BUDGET) or self.step is Step.COMPLAIN
 
     def use(self, part: str) -> None:
         if part not in self.used:
@@ -187,6 +195,10 @@ class Trace:
     @property
     def second_attempts(self) -> list[AttemptRecord]:
         return [attempt for attempt in self.attempts if attempt.is_second]
+
+    @property
+    def ended_thoughts(self) -> list[Cause]:
+        return [attempt.thought_ended_by for attempt in self.attempts if attempt.thought_ended_by]
 
     @property
     def has_reply(self) -> bool:

@@ -184,12 +184,21 @@ class ModelOptions(EngineOptions):
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = Field(
         "reasoning_content", description="The chat field that carries reasoning."
     )
+    reasoning_budget: int | None = Field(
+        None, ge=0, description="The most tokens for which a model may think, unless the request has a budget."
+    )
+    keep_reasoning: bool = Field(True, description="Keep the reasoning before a call, for clients that drop it.")
     stream_arguments: bool = Field(False, description="Stream a call's arguments as they are written.")
     max_held: Size = Field(ByteSize(16 * MIB), description="The most characters of one reply that may be held back.")
 
     def policy(self) -> Policy:
-        reading = super().policy()
-        return replace(reading, reask=self.reask, cut_off_is_error=self.on_cut_off == "error", max_held=self.max_held)
+        return replace(
+            super().policy(),
+            reask=self.reask,
+            cut_off_is_error=self.on_cut_off == "error",
+            max_held=self.max_held,
+            reasoning_budget=self.reasoning_budget,
+        )
 
     @property
     def reasoning_fields(self) -> tuple[str, ...]:

@@ -37,6 +37,7 @@ class Fragment:
 class Repair(StrEnum):
     """A kind of mistake that was put right in reading a call. The values reach logs, metrics and the library."""
 
+    BARE_VALUE = auto()
     CHOICE = auto()
     COMMENT = auto()
     ENCODED_TWICE = auto()

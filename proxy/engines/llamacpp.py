@@ -14,7 +14,7 @@ from proxy.engines.template import TIME_TO_LOAD, learn, template_options
 from proxy.errors import EngineError, OddAnswerError, RefusalError
 from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
 from proxy.prompt.plan import Plan
-from proxy.request.chat import ChatRequest, format_schema
+from proxy.request.chat import BUDGET_FIELDS, ChatRequest, format_schema
 from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -22,7 +22,7 @@ from proxy.upstream.stream import Stream
 COMPLETION = "apply-template + completion"
 _TRANSLATED = (
     *("messages", "chat_template_kwargs", "reasoning_effort", "stream_options", "max_tokens", "stop"),
-    *("response_format", "logprobs", "top_logprobs"),
+    *("response_format", "logprobs", "top_logprobs", *BUDGET_FIELDS),
 )
 _CHOOSE_THE_CACHE = ("model", "id_slot", "lora")
 _FIELDS = ["content", "stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"]
@@ -79,6 +79,8 @@ class LlamaCpp(Engine):
             if plan.profile.route == COMPLETION:
                 return await self._complete(link, plan)
             body = with_reasoning_as_message(plan)
+            if (budget := plan.ask.request.thinking_budget) is not None:
+                body = body | {"thinking_budget_tokens": budget}
             if plan.profile.route == RAW_CHAT:
                 body = body | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
@@ -91,6 +93,11 @@ class LlamaCpp(Engine):
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
         if request.declarations:  # without its header, a turn that the model invents would look like its own words
             body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
+        if plan.profile.template_block and request.thinking_budget is None:
+            # With these, newer builds apply the server's own --reasoning-budget, which no route tells us.
+            opener, closer = plan.profile.template_block
+            body = {"reasoning_budget_start_tag": opener, "reasoning_budget_end_tag": closer} | body
+            body.setdefault("reasoning_budget_message", "")
         head = _head(plan, prompt)
         fields = {key: body[key] for key in _CHOOSE_THE_CACHE if key in body}
         on_timings = await self._checkpoints.make(link, self.listing(request.model), head, fields)

@@ -86,7 +86,7 @@ class Ollama(Engine):
             return profile
         profile = replace(profile, route=OWN_CHAT)
         needs_raw_route = request.declarations or request.continues
-        if not needs_raw_route or request.media or shown.is_remote:
+        if not (needs_raw_route or profile.model_thinks) or request.media or shown.is_remote:
             return profile
         if effort := _effort(request.options):
             request = replace(request, options=request.options | {"reasoning_effort": effort})
@@ -94,9 +94,12 @@ class Ollama(Engine):
         if template is None:
             return profile
         if version[:2] > _KEEPS_CONTROL_TOKENS and _writes_control_tokens(template):
-            return replace(profile, shown_of_schemas=template.shown_of_schemas)
+            return replace(
+                profile, shown_of_schemas=template.shown_of_schemas, shows_reasoning=template.shows_reasoning
+            )
         adds_first_token = shown.adds_first_token and version >= _RUNS_LLAMA_SERVER
-        return replace(template.applied_to(profile, continues=True), route=GENERATE, adds_first_token=adds_first_token)
+        profile = replace(template.applied_to(profile, continues=True), adds_first_token=adds_first_token)
+        return replace(profile, route=GENERATE) if needs_raw_route else profile
 
     async def _shown(self, facts: Facts, request: ChatRequest) -> _Shown | None:
         model, is_listed = self.probed_model(request)
@@ -117,7 +120,7 @@ class Ollama(Engine):
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         profile = plan.profile
-        if profile.route == GENERATE:
+        if profile.route == GENERATE or (profile.continues and plan.extends_prompt):
             return await self._generate(link, plan)
         body = with_reasoning_as_message(plan)
         if profile.route == OWN_CHAT:

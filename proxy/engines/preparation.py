@@ -13,6 +13,7 @@ from proxy.prompt.plan import Ask, Plan, for_request, make_plan
 from proxy.prompt.remedies import MEDIA_STEPS, Remedy
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
+from proxy.request.shortening import without_given_back
 from proxy.trace import Trace
 from proxy.upstream.http import Link
 
@@ -56,8 +57,8 @@ class Preparation:
         self._trace = trace
         self._setup: Setup | None = None
         self._may_recheck = True
-        self._with_notes: ChatRequest | None = None
-        """The request with notes in the place of the media that the model cannot take."""
+        self._changed: ChatRequest | None = None
+        """The request without what the model cannot take: some media, or the part of a history that does not fit."""
 
     async def setup(self, request: ChatRequest) -> Setup:
         self._setup = self._setup or await self._look_up(request, recheck=False)
@@ -65,8 +66,8 @@ class Preparation:
 
     async def plan(self, ask: Ask, remedies: Set[Remedy]) -> Plan:
         profile = (await self.setup(ask.request)).profile
-        if self._with_notes:
-            ask = replace(ask, request=self._with_notes)
+        if self._changed:
+            ask = replace(ask, request=self._changed)
         if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
             return await asyncio.to_thread(make_plan, ask, profile, frozenset(remedies))
         return make_plan(ask, profile, remedies)
@@ -84,6 +85,15 @@ class Preparation:
         self._setup = now = await self._look_up(request, recheck=True)
         return (now.engine.name, now.profile) != (before.engine.name, before.profile)
 
+    def shorten(self, request: ChatRequest) -> bool:
+        """Takes something out of a history that does not fit the context. Returns False if nothing may go."""
+        request = self._changed or request
+        if not request.given_back:
+            return False
+        self._changed = without_given_back(request)
+        self._trace.fallbacks.append("With the reasoning put back the prompt did not fit, so that was left out.")
+        return True
+
     def leave_out_more_media(self, request: ChatRequest) -> bool:
         """Leaves out the next class of media, and returns False if there is none left to leave out."""
         if not any(self._leave_out(unwanted, request) for unwanted in MEDIA_STEPS):
@@ -98,7 +108,7 @@ class Preparation:
         trace.known_model = trace.known_model or str(engine.listing(request.model).get("id", ""))
         if request.media:
             self._keep_only(await engine.media(facts, request), request)
-        profile = self._overrides.applied_to(await engine.profile(facts, self._with_notes or request))
+        profile = self._overrides.applied_to(await engine.profile(facts, self._changed or request))
         setup = Setup(engine, for_request(profile, request), await engine.window(facts, request.model))
         trace.engine = engine.name
         trace.profile = setup.profile
@@ -113,8 +123,9 @@ class Preparation:
     def _leave_out(self, unwanted: Callable[[str, MediaPlace], bool], request: ChatRequest) -> bool:
         """Puts notes in the place of the unwanted media, and returns whether there was any."""
         omissions: list[str] = []
-        messages = without_media((self._with_notes or request).messages, unwanted, omissions)
+        request = self._changed or request
+        messages = without_media(request.messages, unwanted, omissions)
         if omissions:
-            self._with_notes = replace(request, messages=messages)
+            self._changed = replace(request, messages=messages)
             self._trace.omit(omissions)
         return bool(omissions)

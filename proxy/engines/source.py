@@ -85,7 +85,11 @@ class EngineSource:
                 engine, plan = await self._next_plan(ask)
                 try:
                     return await send(engine, plan), plan
-                except (RefusalError, OddAnswerError) as error:
+                except ProxyError as error:
+                    if error.is_overflow and self._preparation.shorten(ask.request):
+                        continue
+                    if not isinstance(error, RefusalError | OddAnswerError):
+                        raise
                     if not await self._refusals.find_another_way(error, ask, plan):
                         blame_own_media(error, ask.request)
                         raise
@@ -119,5 +123,6 @@ class EngineSource:
         if stream:
             exchange.answers = True
             exchange.echoed_prompt = stream.prompt
+            exchange.token_limit = stream.token_limit
             exchange.opened = stream.opened
             exchange.opened_unknown = not stream.opened_is_known

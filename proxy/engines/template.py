@@ -82,6 +82,11 @@ class Template:
     lesson: Lesson
     shown_of_schemas: Features | None
 
+    @property
+    def shows_reasoning(self) -> bool:
+        # gpt-oss's Jinja template knows reasoning under a name of its own, which the renderings do not have.
+        return self.lesson.shows_reasoning or self.reasoning_block == HARMONY_REASONING
+
     def applied_to(self, profile: Profile, *, continues: bool) -> Profile:
         """Returns the profile with what the template has shown.
 
@@ -105,6 +110,8 @@ class Template:
             opened=self.opened,
             opened_is_known=True,
             reasoning_block=self.reasoning_block,
+            template_block=self.reasoning_block or self.lesson.reasoning_block,
+            shows_reasoning=self.shows_reasoning,
             ids=profile.ids if profile.ids != "any" else self.ids,
         )
 

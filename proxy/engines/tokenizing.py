@@ -19,8 +19,10 @@ class TokenizingEngine(Engine):
     """Fields of a chat request that `/tokenize` takes as they are."""
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
-        if plan.ask.request.declarations and "stream_options" in body:
-            # With counts in every chunk, a reply that runs away can be stopped and its usage is still true.
+        request = plan.ask.request
+        may_be_stopped = request.declarations or request.thinking_budget is not None or plan.profile.template_block
+        if may_be_stopped and "stream_options" in body:
+            # With counts in every chunk, a reply can be stopped early and its usage is still true.
             body = body | {"stream_options": body["stream_options"] | {"continuous_usage_stats": True}}
         return await super().chat(link, plan, body, path, continued=continued)
 

@@ -68,6 +68,7 @@ class Vllm(TokenizingEngine):
             reasoning_field="reasoning" if version >= (0, 12) else None,
             chat_route=chat_route,
             version=version,
+            own_budget="thinking_token_budget",
         )
         template = await learn(self, facts, request, partial(self._render, flags, version))
         continues = _takes_ids(version, request) and flags is not _Flags.MISTRAL

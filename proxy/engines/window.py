@@ -48,6 +48,13 @@ class Window:
         self._needed = LEAST_ROOM
 
     async def open(self, engine: Engine, plan: Plan) -> Stream:
+        stream = await self._open(engine, plan)
+        prompt = (stream.usage or {}).get("prompt_tokens")
+        room = self.size - prompt if self.size and isinstance(prompt, int) else None
+        stream.token_limit = min(filter(None, [_limit(plan), room]), default=None)
+        return stream
+
+    async def _open(self, engine: Engine, plan: Plan) -> Stream:
         limit = _limit(plan)
         if limit is None:
             return await engine.open(self._link, plan)

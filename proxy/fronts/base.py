@@ -1,5 +1,6 @@
 """What every front does. One instance serves one request, and is pure but for ids and the time."""
 
+import re
 import secrets
 from abc import ABC, abstractmethod
 from collections.abc import Sequence
@@ -11,6 +12,8 @@ from proxy.errors import RATE_LIMIT, ProxyError
 from proxy.fronts.tools import LeftOut
 from proxy.request.chat import ChatRequest
 
+OUR_CALL_ID = re.compile(r"(?:call|toolu)_[0-9a-f]{24}")
+
 
 class Front(ABC):
     """One API: it reads that API's request, and writes a turn's events as its response."""
@@ -21,6 +24,8 @@ class Front(ABC):
         self.reasoning_fields: tuple[str, ...] = ("reasoning_content",)
         """A setting of the model, so it is known only once the request has been parsed."""
         self.left_out = LeftOut()
+        self.first_call_ids: dict[int, str] = {}
+        """For each choice that has had a call."""
 
     @abstractmethod
     def parse(self, body: object) -> ChatRequest: ...
@@ -42,6 +47,11 @@ class Front(ABC):
     @abstractmethod
     def complete(self, events: Sequence[Event]) -> Json:
         """Returns the response that is not streamed: the same events, folded."""
+
+    def _call_id(self, prefix: str, choice: int = 0) -> str:
+        call_id = new_id(prefix)
+        self.first_call_ids.setdefault(choice, call_id)
+        return call_id
 
     def count(self, tokens: int) -> Json:
         """Returns the answer of the route that counts a prompt."""

@@ -99,9 +99,10 @@ class Chat(Front):
                 return last + b"data: [DONE]\n\n"
 
     def _call(self, call: Call) -> Json:
+        call_id = self._call_id("call_", self._index)
         if call.name in self._custom_names:
-            return {"id": new_id("call_"), "type": "custom", "custom": {"name": call.name, "input": custom_input(call)}}
-        return {"id": new_id("call_"), "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
+            return {"id": call_id, "type": "custom", "custom": {"name": call.name, "input": custom_input(call)}}
+        return {"id": call_id, "type": "function", "function": {"name": call.name, "arguments": call.arguments}}
 
     def _finish_reason(self, reason: str | None) -> str | None:
         return "function_call" if self._is_legacy and reason == "tool_calls" else reason
@@ -125,6 +126,7 @@ class Chat(Front):
         return self._head | {"object": "chat.completion", "choices": choices} | usage | end.extras
 
     def _choice(self, index: int, choice: Folded) -> Json:
+        self._index = index
         message: Json = {"role": "assistant", "content": "".join(choice.content) or (None if choice.calls else "")}
         if choice.reasoning and self._shows_reasoning:
             message |= dict.fromkeys(self.reasoning_fields, "".join(choice.reasoning))

@@ -29,8 +29,11 @@ class Messages(Front):
     api = "messages"
 
     def parse(self, body: object) -> ChatRequest:
-        request = read_request(translate(Fields(body), self.left_out), media_follows_results=True)
+        fields = Fields(body)
+        request = read_request(translate(fields, self.left_out), media_follows_results=True)
         request = replace(request, only_fills_cache=request.options.get("max_tokens") == 0)
+        if (budget := fields.object("thinking").get("budget_tokens", int)) is not None and budget >= 0:
+            request = replace(request, thinking_budget=budget)
         self._message: Json = {
             "id": new_id("msg_"),
             "type": "message",
@@ -94,7 +97,7 @@ class Messages(Front):
         self._send("content_block_start", index=len(self._message["content"]), content_block=block)
 
     def _open_call(self, name: str) -> None:
-        self._open({"type": "tool_use", "id": new_id("toolu_"), "name": name, "input": {}})
+        self._open({"type": "tool_use", "id": self._call_id("toolu_"), "name": name, "input": {}})
 
     def _add_arguments(self, text: str) -> None:
         self._pieces.append(text)

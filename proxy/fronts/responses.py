@@ -182,8 +182,8 @@ class Responses(Front):
         tool = self._tools.get(name) or Declared(name)
         if tool.kind == "tool_search":
             search = {"type": "tool_search_call", "id": new_id("tsc_"), "execution": "client", "arguments": {}}
-            return self._open(search | {"call_id": new_id("call_")})
-        item = {"call_id": new_id("call_"), "name": tool.name}
+            return self._open(search | {"call_id": self._call_id("call_")})
+        item = {"call_id": self._call_id("call_"), "name": tool.name}
         if tool.namespace:
             item["namespace"] = tool.namespace
         if tool.kind == "custom":

@@ -8,6 +8,7 @@ from proxy.core.events import Call, Folded, Reason, Rejected, Repair, fold
 from proxy.trace import AttemptRecord, Cause, Step, Trace
 
 REPAIRS = {
+    Repair.BARE_VALUE: "The message to the tool was plain text, and became the value of its only parameter.",
     Repair.CHOICE: "A value was spelt as its enum spells it. It differed in letter case or separators.",
     Repair.COMMENT: "A comment in the JSON was dropped.",
     Repair.ENCODED_TWICE: "The arguments were JSON inside a string, and were decoded.",
@@ -18,7 +19,7 @@ REPAIRS = {
     Repair.INVENTED_WRAPPER: "A wrapper that no dialect has, or a misspelt one, was taken off.",
     Repair.MISSING_CLOSER: "A closing bracket or tag was missing.",
     Repair.MISSING_OPENER: "An opening tag or quote was missing.",
-    Repair.NAME: "The tool's name was written in another letter case, or twice.",
+    Repair.NAME: "The tool's name was written in another letter case, with a prefix, or twice.",
     Repair.NESTED_ARGUMENTS: "The arguments were nested under a second `arguments` key.",
     Repair.OPTIONAL_NULL: "An optional argument was null, which its schema forbids, and was left out.",
     Repair.PYTHON_LITERAL: "A Python literal stood for JSON.",
@@ -33,6 +34,7 @@ REMEDIES = {
     "mistral_ids": "Call ids were given Mistral's form.",
     "leading_system_only": "A late system message was made a user's.",
     "alternating": "Messages were merged so that user and assistant take turns.",
+    "a_question": "The history had no user message, so one was added.",
     "tools_in_messages": "The tools were written into the messages.",
     "no_usage": "Token counts were not asked for.",
     "free_choice": "tool_choice was left out.",
@@ -63,6 +65,10 @@ _CAUSES = {
     Cause.STALL: "The model had ended its turn too early",
     Cause.FORBIDDEN_CALL: "The reply was a call although tool_choice is none",
     Cause.FORMAT: "The answer did not fit response_format",
+    Cause.BUDGET: "The thinking budget was used up",
+    Cause.TOKEN_LIMIT: "The token limit came near",
+    Cause.LOOP: "The reasoning went round in a loop",
+    Cause.ONLY_THOUGHT: "The reply ended with its reasoning",
 }
 _STEPS = {
     Step.ASK: "",
@@ -117,6 +123,7 @@ def notes_on(trace: Trace) -> list[Note]:
         notes.append(Note(State.MENDED if has_helped else State.FAILED, f"Asked again. {why(attempt)} {result}"))
     failures = (attempt.error for attempt in trace.attempts if attempt.error and not trace.error)
     facts = [f"A later attempt failed: {failure.message}" for failure in failures]
+    facts += [f"The thought was ended for the model. {_CAUSES[cause]}." for cause in trace.ended_thoughts]
     facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
     notes += [Note(State.OK, text) for text in facts + trace.fallbacks + trace.omissions + trace.notices]
     notes += [Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, choices))]

@@ -150,6 +150,7 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "off_schema": sum(call.problem is not None for call in trace.calls),
         "reasks": len(trace.second_attempts),
         "attempts": [_attempt(attempt) for attempt in trace.attempts] if has_more_attempts_than_choices else None,
+        "ended_thoughts": trace.ended_thoughts,
         "stalls": trace.stalls,
         "remedies": trace.remedies,
         "fallbacks": trace.fallbacks,

@@ -35,6 +35,7 @@ class Metrics:
         self._calls = counter("calls", "Calls sent to clients.", "dialect")
         self._repairs = counter("repairs", "Repairs in calls that were sent.", "repair")
         self._reasks = counter("reasks", "Second attempts.", "outcome")
+        self._ended_thoughts = counter("ended_thoughts", "Thoughts that were closed for the model.", "trigger")
         self._rejections = counter("rejections", "Call markup that was not sent as a call.", "reason")
         self._remedies = counter("remedies", "Changes to requests that the engine refused.", "remedy")
         self._dropped = Counter(
@@ -71,6 +72,8 @@ class Metrics:
             self._remedies.labels(model, remedy).inc()
         for attempt in trace.second_attempts:
             self._reasks.labels(model, "mended" if attempt.used else "failed").inc()
+        for trigger in trace.ended_thoughts:
+            self._ended_thoughts.labels(model, trigger).inc()
         if trace.stalls:
             self._stalls.labels(model).inc(trace.stalls)
         for rejected in trace.rejections:

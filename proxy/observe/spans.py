@@ -150,6 +150,7 @@ def _about_the_turn(trace: Trace) -> dict[str, Any]:
             "toolmend.dialects": sorted({call.dialect for call in trace.calls}),
             "toolmend.repairs": sorted({str(repair) for call in trace.calls for repair in call.repairs}),
             "toolmend.faults": sorted(faults),
+            "toolmend.ended_thoughts": list(map(str, trace.ended_thoughts)),
             "toolmend.second_attempts": len(trace.second_attempts),
         }
     )

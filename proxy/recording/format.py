@@ -40,12 +40,13 @@ class Settings(_Part):
     on_cut_off: Literal["length", "error"] = "length"
     max_held: int = Policy.max_held
     stream_arguments: bool = False
+    reasoning_budget: int | None = None
 
     def policy(self) -> Policy:
         extra = tuple(map(read_dialect, self.extra_dialects))
         calls = self.unknown_tools == "call"
         error = self.on_cut_off == "error"
-        return Policy(frozenset(self.dialects), extra, calls, self.reask, error, self.max_held)
+        return Policy(frozenset(self.dialects), extra, calls, self.reask, error, self.max_held, self.reasoning_budget)
 
 
 class StoredCallStart(_Part):
@@ -71,6 +72,8 @@ class RecordedProfile(_Part):
     unmarked_calls: bool | None = None
     turn_header: str | None = None
     turn_end: str | None = None
+    template_thinking: tuple[str, str] | None = None
+    own_budget: str | None = None
 
     @classmethod
     def of(cls, profile: Profile, engine: str) -> "RecordedProfile":
@@ -87,6 +90,8 @@ class RecordedProfile(_Part):
             unmarked_calls=profile.calls_are_unmarked,
             turn_header=profile.turn_header,
             turn_end=profile.turn_end,
+            template_thinking=profile.template_block,
+            own_budget=profile.own_budget or None,
         )
 
     def profile(self) -> Profile:
@@ -103,6 +108,8 @@ class RecordedProfile(_Part):
             calls_are_unmarked=bool(self.unmarked_calls),
             turn_header=self.turn_header or "",
             turn_end=self.turn_end or "",
+            template_block=self.template_thinking,
+            own_budget=self.own_budget or "",
         )
 
     def learnt_row(self) -> Dialect | None:
@@ -147,6 +154,7 @@ class RecordedExchange(_Part):
     """Only where it differs from the header's, as after a fall-back to another route."""
     opened: str | None = None
     opened_unknown: bool = False
+    token_limit: int | None = None
     failure: Failure | None = None
     response: list[str] = []
 
@@ -236,6 +244,7 @@ def _exchange(exchange: Exchange, first: RecordedProfile) -> RecordedExchange:
         answers=exchange.answers,
         opened=exchange.opened,
         opened_unknown=exchange.opened_unknown,
+        token_limit=exchange.token_limit,
         failure=_failure(exchange.failure),
         response=[line.decode(errors="surrogateescape") for line in b"".join(exchange.response).splitlines(True)],
     )
@@ -250,6 +259,7 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         on_cut_off="error" if policy.cut_off_is_error else "length",
         max_held=int(policy.max_held),
         stream_arguments=trace.live,
+        reasoning_budget=policy.reasoning_budget,
     )
     recipe = RecordedProfile.of(trace.profile, trace.engine)
     time = datetime.now(UTC).isoformat(timespec="seconds")

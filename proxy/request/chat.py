@@ -19,6 +19,8 @@ _MAIN_OPTIONS = (
     *("max_tokens", "response_format", "stop", "reasoning_effort"),
     *("temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty"),
 )
+BUDGET_FIELDS = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
+"""vLLM's name for a thinking budget, and llama.cpp's two."""
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -44,6 +46,9 @@ class ChatRequest:
     """Images in tool results are moved to a user message. A chat client has chosen their place itself."""
     only_fills_cache: bool = False
     """The engine is to read the prompt, and the client gets no reply."""
+    thinking_budget: int | None = None
+    given_back: frozenset[int] = frozenset()
+    """The indexes of the messages into which we have put their reasoning back."""
 
     @property
     def model(self) -> str | None:
@@ -148,6 +153,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
     if (limit := next((limit for limit in limits if limit is not None), None)) is not None:
         options["max_tokens"] = limit
     tools = list(map(read_tool, fields.objects("tools")))
+    budgets = [fields.get(name, int) for name in BUDGET_FIELDS]
     allowed, forced = _allowed(fields, [tool.name for tool in tools])
     return ChatRequest(
         messages=read_messages(fields),
@@ -162,6 +168,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
         stream_options=fields.object("stream_options").data,
         options=options,
         media_follows_results=media_follows_results,
+        thinking_budget=next((budget for budget in budgets if budget is not None and budget >= 0), None),
     )
 
 

@@ -4,6 +4,8 @@ from typing import Protocol
 
 from proxy.errors import ProxyError
 
+SPARE_AGE = 3600.0
+
 
 class StoreError(ProxyError):
     """The error of a store that cannot do what was asked, for now."""
@@ -20,6 +22,11 @@ class Store(Protocol):
 
     async def keep(self, entries: dict[str, bytes]) -> None:
         """Stores these entries in their order. A key's value never changes, so one that exists is only renewed."""
+
+    async def read_spare(self, keys: list[str]) -> list[bytes | None]: ...
+
+    async def keep_spare(self, entries: dict[str, bytes]) -> None:
+        """Stores entries that a turn can do without, for `SPARE_AGE` seconds. They push no other entry out."""
 
     async def delete(self, keys: list[str]) -> None: ...
 

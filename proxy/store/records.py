@@ -2,6 +2,7 @@
 
     response:ID ─ `page` ▸ page:HASH ─ `page` ▸ page:HASH …      each with up to 64 `items` ▸ input:HASH
     output:ID                                                    each output item, for `item_reference`
+    reasoning:HASH                                               the reasoning before a call, by its model and its id
 
 Input items and full pages are named by their content. All turns of a conversation therefore share them, whether the
 client sends `previous_response_id`, references or the whole history.
@@ -94,6 +95,24 @@ class Records:
             await self._make_room(sum(map(len, batch)))
             values += batch
         return values
+
+    async def keep_reasoning(self, model: str, by_call_id: dict[str, str]) -> None:
+        entries = {self._reasoning_key(model, call_id): jsonio.dumps(text) for call_id, text in by_call_id.items()}
+        await self._store.keep_spare(entries)
+
+    async def reasoning(self, model: str, call_ids: list[str]) -> dict[str, str]:
+        """Returns the reasoning before those of the calls for which it is still kept."""
+        found: dict[str, str] = {}
+        for start in range(0, len(call_ids), _PAGE):
+            batch = call_ids[start : start + _PAGE]
+            values = await self._store.read_spare([self._reasoning_key(model, call_id) for call_id in batch])
+            await self._make_room(sum(map(len, filter(None, values))))
+            found |= {call_id: jsonio.loads(value) for call_id, value in zip(batch, values, strict=True) if value}
+        return found
+
+    def _reasoning_key(self, model: str, call_id: str) -> str:
+        digest = hashlib.sha256(f"{call_id} {model}".encode(errors="replace")).hexdigest()[:32]
+        return f"{self._prefix}reasoning:{digest}"
 
     async def delete(self, record: Record) -> None:
         """Deletes a response and its output items.

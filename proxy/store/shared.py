@@ -2,18 +2,23 @@
 
 import asyncio
 import ssl
-from collections.abc import AsyncIterator
-from contextlib import asynccontextmanager
-from typing import Any
+from collections.abc import Awaitable, Callable
+from contextlib import suppress
+from functools import partial
+from typing import Any, TypeVar
 
 from redis.asyncio import Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import AuthenticationError, RedisError
+from redis.exceptions import AuthenticationError, MovedError, ReadOnlyError, RedisError
 
-from proxy.store.base import StoreError
+from proxy.store.base import SPARE_AGE, StoreError
+
+T = TypeVar("T")
 
 PATIENCE = 2.0
+_SPARE_MILLISECONDS = round(SPARE_AGE * 1000)
+_FULL = 0.75
 _PREFIX = "toolmend:"
 _MAX_CONNECTIONS = 4096
 """More than there are requests in progress, so that none is refused for want of one."""
@@ -33,42 +38,69 @@ class SharedStore:
         self._milliseconds = max(1, round(max_age * 1000))
 
     async def read(self, keys: list[str]) -> list[bytes | None]:
-        async with _in_time(), self._redis.pipeline(transaction=False) as commands:
-            for key in keys:
-                commands.getex(_PREFIX + key, px=self._milliseconds)
-            return list(await commands.execute())
+        return await self._run(partial(self._read, keys, self._milliseconds))
+
+    async def read_spare(self, keys: list[str]) -> list[bytes | None]:
+        return await self._run(partial(self._read, keys, _SPARE_MILLISECONDS))
 
     async def keep(self, entries: dict[str, bytes]) -> None:
-        async with _in_time(), self._redis.pipeline(transaction=False) as commands:
-            for key in entries:
-                commands.pexpire(_PREFIX + key, self._milliseconds)
-            for key, exists in zip(entries, await commands.execute(), strict=True):
-                if not exists:
-                    commands.set(_PREFIX + key, entries[key], px=self._milliseconds)
-            await commands.execute()
+        await self._run(partial(self._keep, entries, self._milliseconds))
+
+    async def keep_spare(self, entries: dict[str, bytes]) -> None:
+        if await self._run(self._is_nearly_full):
+            raise StoreError("is nearly full")
+        await self._run(partial(self._keep, entries, _SPARE_MILLISECONDS))
 
     async def delete(self, keys: list[str]) -> None:
-        async with _in_time():
-            await self._redis.delete(*(_PREFIX + key for key in keys))
+        await self._run(partial(self._delete, keys))
 
     async def close(self) -> None:
         await self._redis.aclose()
 
+    async def _read(self, keys: list[str], milliseconds: int) -> list[bytes | None]:
+        async with self._redis.pipeline(transaction=False) as commands:
+            for key in keys:
+                commands.getex(_PREFIX + key, px=milliseconds)
+            return list(await commands.execute())
 
-@asynccontextmanager
-async def _in_time() -> AsyncIterator[None]:
-    """Turns a failure into words of our own, since the library's name the store's address."""
-    try:
-        async with asyncio.timeout(PATIENCE):
-            yield
-    except TimeoutError:
-        raise StoreError(f"did not answer within {PATIENCE:g} s") from None
-    except AuthenticationError:
-        raise StoreError("does not accept toolmend's password (--store)") from None
-    except (RedisError, OSError) as error:
-        if _is_untrusted(error):
-            raise StoreError("has a certificate that toolmend does not trust (ssl_ca_certs in --store)") from None
-        raise StoreError(f"cannot be reached, or has failed ({type(error).__name__})") from None
+    async def _keep(self, entries: dict[str, bytes], milliseconds: int) -> None:
+        async with self._redis.pipeline(transaction=False) as commands:
+            for key in entries:
+                commands.pexpire(_PREFIX + key, milliseconds)
+            for key, exists in zip(entries, await commands.execute(), strict=True):
+                if not exists:
+                    commands.set(_PREFIX + key, entries[key], px=milliseconds)
+            await commands.execute()
+
+    async def _delete(self, keys: list[str]) -> None:
+        async with self._redis.pipeline(transaction=False) as commands:
+            for key in keys:  # a cluster refuses one command for several keys
+                commands.delete(_PREFIX + key)
+            await commands.execute()
+
+    async def _is_nearly_full(self) -> bool:
+        memory = await self._redis.info("memory")
+        return bool(0 < memory.get("maxmemory", 0) * _FULL < memory.get("used_memory", 0))
+
+    async def _run(self, commands: Callable[[], Awaitable[T]]) -> T:
+        """Runs some commands, and turns a failure into words of our own, since the library's name the address."""
+        try:
+            async with asyncio.timeout(PATIENCE):
+                with suppress(ReadOnlyError):
+                    return await commands()
+                # After a failover, the old primary is a replica, and the address leads new connections elsewhere.
+                await self._redis.connection_pool.disconnect(inuse_connections=False)
+                return await commands()
+        except TimeoutError:
+            raise StoreError(f"did not answer within {PATIENCE:g} s") from None
+        except AuthenticationError:
+            raise StoreError("does not accept toolmend's password (--store)") from None
+        except MovedError:
+            raise StoreError("is a cluster of several shards, which toolmend does not support") from None
+        except (RedisError, OSError) as error:
+            if _is_untrusted(error):
+                raise StoreError("has a certificate that toolmend does not trust (ssl_ca_certs in --store)") from None
+            raise StoreError(f"cannot be reached, or has failed ({type(error).__name__})") from None
 
 
 def _is_untrusted(error: BaseException | None) -> bool:

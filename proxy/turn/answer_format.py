@@ -64,9 +64,7 @@ class AnswerFormat:
         An engine alone would have kept to the format or failed, so a passing error must reach the client.
         """
         reason = f"The check said: {problem}."
-        ask = Ask(
-            self._request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reason=reason, reasoning=first.reply.reasoning
-        )
+        ask = Ask(self._request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reason=reason, reasoning=first.thought)
         try:
             second = await self._ladder.demand(ask, _discard, EVERYTHING)
         except StepError:

@@ -1,8 +1,11 @@
 """One attempt of one choice: its reply, and the events of it that have not gone out yet."""
 
+from proxy.core.dialects.table import Pair
 from proxy.core.events import Call, Event, Logprobs, Outcome, Reasoning, Started, Text
 from proxy.core.reader import Reader
 from proxy.core.reply import Reply
+from proxy.core.scan.markers import markers
+from proxy.profile import Profile
 from proxy.prompt.own_words import Complaint, Opening
 from proxy.prompt.plan import Ask
 from proxy.trace import AttemptRecord
@@ -12,6 +15,7 @@ Held = tuple[type, ...]
 NOTHING: Held = ()
 WORDS: Held = (Text, Logprobs)
 EVERYTHING: Held = (object,)
+_HEAD = 400
 _PARTS: dict[type, str] = {Text: "content", Reasoning: "reasoning"}
 
 
@@ -24,6 +28,7 @@ class Attempt:
         self.record = record
         self.tokens = 0
         """What it has taken of the token limit. It is an estimate if the engine did not count this reply alone."""
+        self.thought_tokens = 0
         self.has_unfinished_call = False
         """The start of a call has gone out live, and its end has not."""
         self._held_kinds = held
@@ -96,6 +101,25 @@ class Attempt:
             elif isinstance(event, Started | Call):
                 self.has_unfinished_call = isinstance(event, Started)
         return events
+
+    @property
+    def thought(self) -> str:
+        """Returns all reasoning before the reply's answer, also that of the attempt which this one goes on from."""
+        return (self.ask.reasoning or "") + self.reply.reasoning
+
+    @property
+    def has_thought(self) -> bool:
+        profile = self.record.profile
+        return self.reply.outbox.has_reasoning or (profile is not None and profile.opened is not None)
+
+    @property
+    def thought_block(self) -> Pair | None:
+        """Returns the markers of the reply's reasoning: the prompt's, those that the model wrote, or the template's."""
+        profile = self.record.profile or Profile()
+        vocabulary = self.reply.rules.vocabulary
+        hit = markers(*vocabulary.reasoning_blocks).match(self.reply.cursor.text(0, _HEAD).lstrip(), 0)
+        written = (hit.text, vocabulary.closer_of(hit.text)) if hit else None
+        return profile.reasoning_block or written or profile.template_block
 
     @property
     def finished_reasoning(self) -> str | None:

@@ -23,6 +23,7 @@ from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
 from proxy.turn.checker import Checker
 from proxy.turn.ending import HINTS
 from proxy.turn.policy import Policy
+from proxy.turn.thought_watch import ThoughtWatch
 from proxy.upstream.stream import Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
@@ -93,6 +94,10 @@ class Attempts:
                 sent -= own
             if attempt.has_unfinished_call:
                 attempt.record.use("the start of a call, which broke off")
+
+    def reasoning_sent(self, choice: int) -> str:
+        own = (attempt for attempt in self._made if attempt.record.choice == choice)
+        return "".join(attempt.reply.reasoning for attempt in own if "reasoning" in attempt.record.used)
 
     async def profile(self, request: ChatRequest) -> Profile:
         """Returns what is known now. A refusal may have changed it since the last attempt."""
@@ -198,6 +203,7 @@ class Attempts:
         first = attempts[0]
         await self.checker.run(first.reader.steps())
         has_enough = _enough_of(first, stream)
+        watch = ThoughtWatch(first, stream, self._policy) if len(attempts) == 1 else None
         begun = False
         stopped = False
         while not stopped and (deltas := await stream.read()):
@@ -216,9 +222,16 @@ class Attempts:
                     stopped = all(other.reply.finish for other in attempts)
                 if len(attempts) > 1:
                     events.append(ChoiceIndex(delta.index))
-                events += attempt.take(Logprobs(delta.logprobs) if delta.logprobs else None)
                 if trace.first_token is None and not delta.is_empty:
                     trace.first_token = time.monotonic() - self._started
+                new = attempt.take(Logprobs(delta.logprobs) if delta.logprobs else None)
+                events += new
+                if watch and reader.reply.outbox.content_size:
+                    watch = None
+                elif watch and not delta.is_empty and (cause := watch.trigger(new, is_newest=delta is deltas[-1])):
+                    events += await self._stop_in_the_thought(attempt, cause)
+                    stopped = True
+                    break
             # The status can still tell of a reply that ends before its first token.
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
@@ -230,6 +243,13 @@ class Attempts:
         reader.feed(Delta(finish="stop"))
         await self.checker.run(reader.steps())
 
+    async def _stop_in_the_thought(self, attempt: Attempt, cause: Cause) -> list[Event]:
+        attempt.record.thought_ended_by = cause
+        attempt.reader.feed(Delta(finish="stop", stop=""))  # as cut off, so that no draft counts as its last words
+        await self.checker.run(attempt.reader.steps())
+        attempt.reply.stop = None
+        return attempt.take(None)
+
     def _check(self, reader: Reader) -> None:
         if broken := self._trace.live and reader.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
@@ -240,9 +260,23 @@ class Attempts:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
 
+    def _usage_of(self, attempts: list[Attempt], stream: Stream) -> Json:
+        """Returns a generation's token counts, with those that the engine has left out.
+
+        One that counts only at the end tells nothing of a thought that we stop, and then counts it as prompt.
+        """
+        usage = stream.usage or {}
+        thought = attempts[0].thought_tokens if attempts else 0
+        if not usage and attempts and attempts[0].record.thought_ended_by:
+            return {"completion_tokens": thought}
+        if usage and self._trace.usage and "prompt_tokens" not in self._trace.usage:
+            before = _count(self._trace.usage, "completion_tokens")
+            self._trace.usage["prompt_tokens"] = max(0, _count(usage, "prompt_tokens") - before)
+        return usage
+
     def _note(self, attempts: list[Attempt], stream: Stream) -> None:
         trace = self._trace
-        usage = stream.usage or {}
+        usage = self._usage_of(attempts, stream)
         if usage:
             trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
         trace.extras |= stream.extras

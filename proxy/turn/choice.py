@@ -22,6 +22,7 @@ from proxy.turn.forced import ForcedCall, demand_again
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
 from proxy.turn.stalls import after_announcement, after_silence, words_after_the_call
+from proxy.turn.thoughts import after_the_thought
 from proxy.turn.unknown_tools import ask_with_results, with_calls_in_place
 
 
@@ -70,7 +71,9 @@ class ChoiceRun:
         await self._mend_reply(first)
 
     async def _mend_reply(self, first: Attempt) -> None:
-        if self._may_stall and self._ladder.reask and is_silent(first.reply):
+        if self._may_stall:
+            first = await after_the_thought(first, self._ladder, self._emit, self._held) or first
+        if self._may_stall and self._request.declarations and self._ladder.reask and is_silent(first.reply):
             await self._close(first)
             first = await after_silence(first, self._ladder, self._emit, self._held) or first
         mended = await self._mended(first)

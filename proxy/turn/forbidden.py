@@ -13,9 +13,10 @@ from proxy.core.reply import Reply
 from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Cause, Step, Trace
-from proxy.turn.attempt import WORDS, Attempt
+from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit
 from proxy.turn.ladder import Ladder
+from proxy.turn.thoughts import after_the_thought
 
 _IN_WORDS = "You cannot call a tool now. Answer in words."
 
@@ -37,12 +38,16 @@ class CallWatch:
         self._trace = trace
         self._emit = emit
         self._with_tools: Reader | None = None
+        self._heard: Reply | None = None
         self._held: list[Event] = []
 
     async def run(self) -> Attempt:
         """Makes the attempts, and returns the one whose words the client has got."""
         first = await self._ladder.demand(Ask(self._ladder.request), self._pass_on, listener=self._listen)
         await self._pass_on(first.close())
+        if second := await after_the_thought(first, self._ladder, self._pass_on, NOTHING, self._listen):
+            first = second
+            await self._pass_on(first.close())
         seen = await self._listen(first.reply, Delta(finish=first.reply.finish, stop=first.reply.stop))
         if self._ladder.reask and _is_only_call_markup(seen) and (second := await self._ask_for_words(first)):
             first.record.used = [part for part in first.record.used if part != "content"]
@@ -55,7 +60,9 @@ class CallWatch:
 
     async def _listen(self, reply: Reply, delta: Delta) -> Reply:
         """Returns the second reading, after one more piece. It needs the raw piece: content has lost its frames."""
-        self._with_tools = self._with_tools or _reader_with_tools(reply)
+        if self._with_tools is None or reply is not self._heard:
+            self._with_tools = _reader_with_tools(reply)
+            self._heard = reply
         await self._ladder.checker.run(self._with_tools.read(delta))
         return self._with_tools.reply
 

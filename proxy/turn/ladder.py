@@ -21,7 +21,7 @@ from proxy.turn.attempts import Attempts, Emit, Listener
 T = TypeVar("T")
 
 _STEPS_BEFORE_A_COMPLAINT = 3
-"""The longest way to one: the model thinks, finishes a call that we begin, and goes on from that call's fault."""
+"""The most generations before a complaint: think, begin, continue."""
 
 
 class Ladder:
@@ -62,7 +62,7 @@ class Ladder:
             self._tokens_left = 0 if attempt.reply.finish == "length" else self._tokens_left - attempt.tokens
 
     def refund(self) -> None:
-        """Gives back the generation that has mended a call, so that several faulty calls can all be mended."""
+        """Gives back a generation that has mended a call or ended a thought, so that other faults can be mended."""
         if self._refunds_left:
             self._refunds_left -= 1
             self._generations_left += 1
@@ -83,7 +83,7 @@ class Ladder:
         """Makes the steps until `use` has a result for one. A last step that complains is made `reask` times."""
         attempt = None
         for ask in steps:
-            attempt = await self._try(ask, emit, held)
+            attempt = await self.try_once(ask, emit, held)
             if attempt and (result := await use(attempt)) is not None:
                 return result
         for _ in range(self.reask - 1):
@@ -91,13 +91,15 @@ class Ladder:
                 break
             complaints = attempt.ask.complaints
             again = replace(attempt.ask, complaints=(*complaints, attempt.complaint(complaints[-1].reason)))
-            attempt = await self._try(again, emit, held)
+            attempt = await self.try_once(again, emit, held)
             if attempt and (result := await use(attempt)) is not None:
                 return result
         return None
 
-    async def _try(self, ask: Ask, emit: Emit | None, held: Held) -> Attempt | None:
-        """Returns None if the step cannot be made, or if it fails before the client has seen any of it."""
+    async def try_once(
+        self, ask: Ask, emit: Emit | None, held: Held, listener: Listener | None = None, *, is_owed: bool = False
+    ) -> Attempt | None:
+        """Returns None if the step cannot be made, or if one that is not owed fails before the client has seen it."""
         if not self.has_room or (ask.opening and not (await self.profile()).continues):
             return None
         has_sent = False
@@ -109,11 +111,11 @@ class Ladder:
                 await emit(events)
 
         try:
-            return await self.demand(ask, pass_on, held)
+            return await self.demand(ask, pass_on, held, listener)
         except StepError:
             return None
         except ProxyError:
-            if has_sent:
+            if has_sent or is_owed:
                 raise
             self._generations_left = 0  # an engine that has just failed is not pressed further
             return None

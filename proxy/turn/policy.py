@@ -19,6 +19,7 @@ class Policy:
     reask: int = 1
     cut_off_is_error: bool = False
     max_held: int = 16 << 20
+    reasoning_budget: int | None = None
 
     def vocabulary(self, *, prompted: bool = False) -> Vocabulary:
         """Returns the markers to look for.

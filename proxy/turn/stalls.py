@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from dataclasses import replace
 
-from proxy.core.mending.stalls import is_silent, reasoning_block_of
+from proxy.core.mending.stalls import is_silent
 from proxy.prompt.own_words import Complaint, Opening
 from proxy.prompt.plan import Ask
 from proxy.trace import Cause, Step
@@ -24,17 +24,14 @@ async def after_silence(first: Attempt, ladder: Ladder, emit: Emit, held: Held) 
 
 
 def _steps_after_silence(first: Attempt) -> Iterator[Ask]:
-    profile = first.record.profile
-    reply = first.reply
-    block = (profile and profile.reasoning_block) or reasoning_block_of(reply)
-    has_thought = block is not None and bool(reply.reasoning or (profile and profile.opened is not None))
-    reasoning = reply.reasoning if has_thought else None
-    ask = replace(
-        first.ask, cause=Cause.STALL, reason="It had written neither an answer nor a call.", reasoning_block=block
-    )
-    # Without the line break, the prompt would be the one that has just brought nothing.
-    yield replace(ask, step=Step.CONTINUE, reasoning=reasoning, opening=Opening("" if has_thought else "\n"))
-    yield replace(ask, step=Step.COMPLAIN, complaints=(Complaint("", reasoning, reply.reasoning, _AFTER_SILENCE),))
+    block = first.thought_block
+    has_thought = first.ask.reasoning is not None or (block is not None and first.has_thought)
+    reason = "It had written neither an answer nor a call."
+    ask = replace(first.ask, cause=Cause.STALL, reason=reason, reasoning_block=block, reasoning=None, opening=None)
+    if not has_thought:  # without the line break, the prompt would be the one that has just brought nothing
+        yield replace(ask, step=Step.CONTINUE, opening=Opening("\n"))
+    complaint = Complaint("", first.thought if has_thought else None, first.thought, _AFTER_SILENCE)
+    yield replace(ask, step=Step.COMPLAIN, complaints=(complaint,))
 
 
 def after_announcement(first: Attempt, end: int) -> Ask:

@@ -12,9 +12,11 @@ from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.turn.attempts import Attempts, Emit, ReplySource
 from proxy.turn.choice import ChoiceRun
+from proxy.turn.forbidden import forbids_calls
 from proxy.turn.forced import under_constraint
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
+from proxy.turn.thought_watch import thinking_budget
 
 
 class Turn:
@@ -36,13 +38,19 @@ class Turn:
         finally:
             self._attempts.close()
 
+    def reasoning_to_keep(self, choice: int) -> str:
+        """Returns the reasoning that the client got for a choice, if the template would show it in the next turn."""
+        return self._attempts.reasoning_sent(choice) if self._trace.profile.shows_reasoning else ""
+
     async def _run(self) -> None:
         request = self._request
         profile = await self._attempts.profile(request)
         if request.only_fills_cache:
             await self._fill_cache()
             return
-        at_once = request.n > 1 and profile.has_n and not request.calls_or_answers_in_format
+        has_budget = thinking_budget(request, self._policy, profile.own_budget) is not None
+        is_watched = request.calls_or_answers_in_format or forbids_calls(request) or has_budget
+        at_once = request.n > 1 and profile.has_n and not is_watched
         firsts = await self._attempts.read(self._ask_for_all(), self._emit) if at_once else []
         choices = []
         for index in range(request.n):

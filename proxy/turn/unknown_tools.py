@@ -34,8 +34,8 @@ async def ask_with_results(first: Attempt, failed: list[Rejected], ladder: Ladde
         error = f"Error: {call.detail}. The available tools are: {names}.{stand}"
         results.append({"role": "tool", "tool_call_id": call_id, "content": error})
     said = {"role": "assistant", "content": reply.content, "tool_calls": calls}
-    if reply.reasoning:
-        said["reasoning"] = reply.reasoning
+    if first.thought:
+        said["reasoning"] = first.thought
     ask = Ask(ladder.request, cause=Cause.UNKNOWN_TOOL, step=Step.COMPLAIN, reason=f"It said: {failed[0].detail}.")
     return replace(ask, tool_errors=(*first.ask.tool_errors, said, *results))
 

@@ -39,6 +39,8 @@ class Stream:
         """How many were asked for. The completions route gives one even if none was."""
         self.counts_as_it_goes = False
         """Token counts have come with the text, so none are lost if the engine is stopped early."""
+        self.token_limit: int | None = None
+        """How many tokens the reply may have, by the client's limit or by the room in the context."""
         self._usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
@@ -62,6 +64,11 @@ class Stream:
     def usage(self) -> Json | None:
         repeated = self._repeats and self._repeats.usage
         return repeated if isinstance(repeated, dict) else self._usage
+
+    @property
+    def tokens_written(self) -> int:
+        count = (self.usage or {}).get("completion_tokens")
+        return count if isinstance(count, int) else 0
 
     async def begin(self) -> "Stream":
         """Waits for the first event, since an engine may refuse in it, under HTTP 200."""

@@ -19,6 +19,7 @@ from proxy.trace import MAX_NOTES, Trace
 from proxy.turn.turn import Turn
 from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import Client, ClientLeftError
+from proxy.web.kept_reasoning import KeptReasoning
 from proxy.web.models import Model
 from proxy.web.service import Service
 from proxy.web.stored_turn import StoredTurn
@@ -98,6 +99,8 @@ class _Delivery:
         self._trace = trace
         self._events: list[Event] = []
         self._stored: StoredTurn | None = None
+        self._kept: KeptReasoning | None = None
+        self._turn: Turn | None = None
 
     async def give(self, *, counts: bool) -> None:
         trace = self._trace
@@ -123,13 +126,15 @@ class _Delivery:
     async def _run(self, request: ChatRequest, model: Model, *, counts: bool) -> None:
         client = self._client
         source = model.backend.source(client.headers_for_own_requests(), self._trace)
+        if model.options.keep_reasoning and (records := self._service.records_of(client)):
+            self._kept = KeptReasoning(records, request.model or "", self._trace)
+            request = await self._kept.put_back(request)
         if counts:
             await client.attend(self._count(source, request))
-        elif request.stream:
-            turn = Turn(request, source, model.policy, self._trace, self._stream)
-            await client.attend(turn.run(), self._keep_alive, self._service.options.keep_alive)
-        else:
-            await client.attend(Turn(request, source, model.policy, self._trace, self._collect).run())
+            return
+        self._turn = Turn(request, source, model.policy, self._trace, self._stream if request.stream else self._collect)
+        keep_alive = self._keep_alive if request.stream else None
+        await client.attend(self._turn.run(), keep_alive, self._service.options.keep_alive)
 
     async def _request(self) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
@@ -176,8 +181,18 @@ class _Delivery:
             await self._stored.keep(end.usage)
             events = [end]
         data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
+        is_last = bool(events) and type(events[-1]) is End
+        if is_last:
+            await self._keep_reasoning()
         if data:
-            await client.write(data, last=bool(events) and type(events[-1]) is End)
+            await client.write(data, last=is_last)
+
+    async def _keep_reasoning(self) -> None:
+        """Keeps the reasoning before each choice's calls. The next request may come as soon as the response ends."""
+        if self._kept and self._turn:
+            ids = self._front.first_call_ids.items()
+            if found := {call_id: text for choice, call_id in ids if (text := self._turn.reasoning_to_keep(choice))}:
+                await self._kept.keep(found)
 
     async def _keep_alive(self) -> None:
         await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
@@ -188,7 +203,9 @@ class _Delivery:
             if self._stored:
                 self._front.stream(self._events[:-1])
                 await self._stored.keep(end.usage)
-            await self._client.json(200, self._front.complete([end] if self._stored else self._events))
+            response = self._front.complete([end] if self._stored else self._events)
+            await self._keep_reasoning()
+            await self._client.json(200, response)
 
 
 def route_of(scope: Scope) -> str:

@@ -65,7 +65,7 @@ def test_the_inspector_shows_the_attempts_that_the_engine_was_sent(spoilt, page)
     relay.script(hermes('{"nights": "about 3", "city": "Chicago"}', "book_hotel"))
     assert ask(proxy) == [CHICAGO]
     page.goto(f"{proxy.url}/inspect")
-    titles = ["Attempt 1 used: 1 call", "Attempt 2 used: `nights` of book_hotel"]
+    titles = ["Attempt 1 not used", "Attempt 2 used: 1 call"]
     expect(page.locator(".attempt > h4")).to_have_text(titles, timeout=15_000)
     expect(page.locator(".why")).to_contain_text('"about 3" is not of type "integer"')
     first, second = (generation.body["prompt"] for generation in relay.generations)

@@ -80,9 +80,9 @@ class RealOllama:
         places = {"OLLAMA_MODELS": str(self.folder / "models"), "OLLAMA_HOST": self.url}
         return bare_environment(self.folder) | places | {"OLLAMA_NO_CLOUD": "1", "OLLAMA_DEBUG": "2"}  # 2 logs prompts
 
-    def script(self, reply, modelfile=TOOLS):
+    def script(self, reply, modelfile=TOOLS, **options):
         """Make the model `m` give this reply. `modelfile` has the lines that choose its template and parser."""
-        write_parrot(self.folder / "parrot.gguf", reply)
+        write_parrot(self.folder / "parrot.gguf", reply, **options)
         self.load(self.folder / "parrot.gguf", modelfile)
 
     def load(self, weights, modelfile):

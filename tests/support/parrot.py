@@ -38,7 +38,9 @@ def cut(text: str, done: tuple[str, ...] = ()) -> tuple[str, ...] | None:
     return None
 
 
-def write_parrot(target: Path, reply: str, control: Sequence[str] = (), *, repeats_last: bool = False) -> int:
+def write_parrot(
+    target: Path, reply: str, control: Sequence[str] = (), *, repeats_last: bool = False, loops: bool = False
+) -> int:
     """Write the model and return the reply's length in tokens. `control` adds special tokens."""
     pieces = cut(reply)
     if not pieces:
@@ -57,6 +59,8 @@ def write_parrot(target: Path, reply: str, control: Sequence[str] = (), *, repea
         scores[following, last] = 1
     if repeats_last:
         scores[chain[-2], chain[-2]] = 2
+    if loops:
+        scores[chain[0], chain[-2]] = 2
 
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_block_count(1)

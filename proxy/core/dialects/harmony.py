@@ -7,6 +7,7 @@ what becomes of the message after it.
 """
 
 import re
+from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 from proxy.core.scan.cursor import Cursor, Reading
@@ -29,7 +30,9 @@ _WORDS = re.compile(r"[^<{\n]*")
 _WORD = re.compile(r"[^<{\s]*")
 # Directly after <|start|>, a name is the author of an invented result, not a recipient.
 _RECIPIENT = re.compile(r"""\bto\s?=\s?([\w./:"'-]+)|(?<!<\|start\|>)\b(functions\.[\w.-]+)""")
-_CHANNEL = re.compile(r"<\|channel\|>\s*(\w+)")
+_CHANNEL = re.compile(r"<\|channel\|>\s*(\w[\w.-]*)")
+_LAST_RECIPIENT = re.compile(r"\bto=[\w.-]+\Z")
+_END = markers("<|end|>")
 _KNOWN_START = re.compile(r"(?:<\|start\|>\s*(?:assistant)?\s*|<\|channel\|>\s*(?:analysis|commentary|final)?\s*)*")
 _KNOWN_WORD = re.compile("assistant|analysis|commentary|final")
 _NOT_TOOLS = ("user", "assistant", "commentary", "self", "all")
@@ -45,6 +48,11 @@ class MessageHeader:
     reasoning: bool
     to_user: bool = False
     to_self: bool = False
+    has_channel: bool = False
+    announces_code: bool = False
+    """gpt-oss was trained to send bare code to a tool in such a message."""
+    is_abandoned: bool = False
+    """The model has ended the message before its body began."""
 
 
 def is_harmony_prompt(prompt: str) -> bool:
@@ -60,14 +68,22 @@ def without_control_token(name: str) -> str:
     return name.partition("<|")[0]
 
 
-def read_header(cursor: Cursor, *, expected: bool) -> Reading[MessageHeader | None]:
-    """Consumes the header that starts here. Only where one is `expected` may it lack its last token."""
+def read_header(
+    cursor: Cursor, is_tool: Callable[[str], object], *, expected: bool, after_reasoning: bool
+) -> Reading[MessageHeader | None]:
+    """Consumes the header that starts here. Only where one is `expected` may it lack its last token.
+
+    Reasoning may run straight into a header, whose recipient has then been read as its last word.
+    """
     start = cursor.begin()
     tokens = yield from _read_tokens(cursor)
     text = cursor.text(start)
-    header = _understood(text)
+    recipient = _LAST_RECIPIENT.search(cursor.text(start - _MAX_WORDS, start)) if after_reasoning else None
+    header = _understood(recipient[0] + text if recipient and _channel(text) != "final" else text, is_tool)
     if _MESSAGE in tokens:
         return header
+    if expected and header.recipient and (yield from cursor.sees(_END)):
+        return MessageHeader(None, reasoning=False, is_abandoned=True)
     if tokens and header.recipient and (yield from cursor.peek()) == "{":
         return header  # <|channel|>commentary to=functions.f {"a": 1}
     if expected and tokens and cursor.cut_short:
@@ -78,7 +94,7 @@ def read_header(cursor: Cursor, *, expected: bool) -> Reading[MessageHeader | No
     cursor.rewind(start + (known.end() if known else 0))
     if known is None or not _KNOWN_WORD.search(known[0]):
         return None
-    header = _understood(known[0])
+    header = _understood(known[0], is_tool)
     # What follows a bare `commentary` is the model talking to itself.
     return replace(header, reasoning=True) if _channel(known[0]) == "commentary" else header
 
@@ -97,14 +113,17 @@ def _read_tokens(cursor: Cursor) -> Reading[list[str]]:
     return tokens
 
 
-def _understood(text: str) -> MessageHeader:
+def _understood(text: str, is_tool: Callable[[str], object]) -> MessageHeader:
     recipients = ["".join(found) for found in _RECIPIENT.findall(text)]
-    tool = next((name for name in recipients if name not in _NOT_TOOLS), None)
+    as_channel = [name for name in _CHANNEL.findall(text) if not _KNOWN_WORD.fullmatch(name) and is_tool(name)]
+    tool = next((name for name in (*recipients, *as_channel) if name not in _NOT_TOOLS), None)
     channel = _channel(text)
     to_self = "self" in recipients
     to_user = tool is None and ("user" in recipients or channel == "final")
-    return MessageHeader(tool, reasoning=to_self or channel.startswith("analysis"), to_user=to_user, to_self=to_self)
+    is_reasoning = to_self or channel.startswith("analysis")
+    announces_code = (is_reasoning or " code" in text) and "json" not in text.lower()
+    return MessageHeader(tool, is_reasoning, to_user, to_self, bool(channel), announces_code)
 
 
 def _channel(text: str) -> str:
-    return next(reversed(_CHANNEL.findall(text)), "").lower()
+    return next(reversed(_CHANNEL.findall(text)), "").lower().rstrip(".-")

@@ -93,6 +93,12 @@ TURN_HEADERS = (
     *("<start_of_turn>user", "<|turn>user"),
 )
 """How common templates begin a turn that is not the model's. A template that can be rendered also teaches its own."""
+OWN_HEADERS = (
+    *("<|im_start|>assistant\n", "<start_of_turn>model\n", "<|turn>model\n", "<|assistant|>", "<｜Assistant｜>"),
+    *("<|start_header_id|>assistant<|end_header_id|>", "<|start_of_role|>assistant<|end_of_role|>"),
+    "<|header_start|>assistant<|header_end|>",
+)
+"""How they begin the model's own turn. The prompt has written that already, and a model may write it again."""
 _TOOL_CALL = _tag("tool_call")
 _FUNCTION = ("<function = {name}>", "</function>")
 _PARAMETER = ("<parameter = {name}>", "</parameter>")

@@ -39,6 +39,7 @@ class Lesson:
     reasoning_block: Pair | None = None
     call_start: CallStart | None = None
     reasoning_gaps: Gaps = USUAL_GAPS
+    shows_reasoning: bool = False
     markup: str = ""
     """A sample of what the model writes around reasoning, an answer and a call."""
     turn_header: str = ""
@@ -52,6 +53,7 @@ def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
     return replace(
         _about_replies(turns, renderings, known),
         reasoning_gaps=turns.reasoning_gaps,
+        shows_reasoning=REASONING in renderings.reasoning,
         markup="".join((*(turns.reasoning_block or ()), turns.before_answer, turns.call)),
         turn_header=turn_header(turns),
         turn_end=turn_end(turns, known),

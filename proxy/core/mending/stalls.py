@@ -7,9 +7,7 @@ An agent takes such a reply for the final answer, and stops.
 
 import re
 
-from proxy.core.dialects.table import Pair
 from proxy.core.reply import Reply
-from proxy.core.scan.markers import markers
 
 _OWN_NEXT_STEP = (
     *("let me", "i'll", "i will", "i need to", "i'm going to", "i am going to"),
@@ -37,18 +35,16 @@ def _any_of(phrases: tuple[str, ...]) -> re.Pattern[str]:
 _STATES_OWN_STEP, _IS_NOT_NOW, _IS_ASKING = map(_any_of, (_OWN_NEXT_STEP, _NOT_NOW, _ASKS_THE_USER))
 
 
-def _ended_without_a_call(reply: Reply) -> bool:
-    return bool(reply.rules.judge.tools.allowed) and not reply.cut and not reply.outcomes
-
-
 def is_silent(reply: Reply) -> bool:
-    """Returns whether the model has written nothing, or only reasoning."""
-    return _ended_without_a_call(reply) and not reply.content.strip() and reply.findings.empty_opener_end is None
+    """Returns whether the model has written only reasoning, or nothing at all where it could have called."""
+    may_go_on = bool(reply.rules.judge.tools.allowed) or reply.outbox.has_reasoning
+    is_empty = not reply.content.strip() and not reply.outcomes and reply.findings.empty_opener_end is None
+    return may_go_on and is_empty and not reply.cut
 
 
 def end_of_announcement(reply: Reply) -> int | None:
     """Returns where the model's text ends, if its last words are an opener with no call or its own next step."""
-    if not _ended_without_a_call(reply):
+    if not reply.rules.judge.tools.allowed or reply.cut or reply.outcomes:
         return None
     text = reply.raw
     words = reply.content.rstrip()[-_NEAR:]
@@ -70,10 +66,3 @@ def _is_call_due(paragraph: str, *, has_opener: bool) -> bool:
     if not states_own_step and (shows_the_opener or not has_opener):
         return False
     return not _IS_NOT_NOW.search(sentence) and not _IS_ASKING.search(paragraph)
-
-
-def reasoning_block_of(reply: Reply) -> Pair | None:
-    """Returns the opener and the closer of the reasoning block with which the model began its reply."""
-    vocabulary = reply.rules.vocabulary
-    hit = markers(*vocabulary.reasoning_blocks).match(reply.raw.lstrip()[:_NEAR], 0)
-    return (hit.text, vocabulary.closer_of(hit.text)) if hit else None

@@ -6,13 +6,14 @@ It knows the request's rules and what came before. The markup itself it leaves t
 """
 
 import re
+from dataclasses import replace
 from functools import cached_property
 
 from proxy.core.delivery.entries import EmptyOpener
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, ends_reply
-from proxy.core.events import Hint, Span
+from proxy.core.events import Hint, Repair, Span
 from proxy.core.markup.arguments import declared_name
 from proxy.core.prose.call_reader import CallReader, JudgedBlock
 from proxy.core.prose.position import Position
@@ -21,13 +22,18 @@ from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import ANY_TOKEN, Hit, markers
 from proxy.core.values.tag_doubts import name_in
-from proxy.core.values.tree import Candidate
+from proxy.core.values.tree import Candidate, Object, String
 
 JSON_START = markers('{ "', '[ { "')
 _CONSTRAINED = Dialect("constrained", Shape.OBJECT)
 _LAST_WORD = re.compile(r"([\w.-]+)[\"'>\s]{0,8}\Z")
 _MAX_EMPTY_MARKERS = 8
 _LOOK_BACK = 100
+
+
+def _is_bare_value(body: str, key: str) -> bool:
+    """Returns whether a message's body is plain text, and no attempt at arguments or quoting in any syntax."""
+    return bool(body) and body[0] not in "{[(<\"'`" and not re.match(rf"{re.escape(key)}\W*[:=]", body)
 
 
 class CallSites:
@@ -218,14 +224,14 @@ class CallSites:
         self._findings.note(Span("rejected", start, cursor.at))
         return True
 
-    def framed(self, row: Dialect, recipient: str | None = None) -> Reading[None]:
+    def framed(self, row: Dialect, recipient: str | None = None, *, may_be_code: bool = False) -> Reading[None]:
         """Reads the body of a message that is a call."""
         cursor = self._cursor
         block = self.reader.block()
         block.enter_frame(row)
         if self._deliver((yield from self.reader.read(block, certain=True, recipient=recipient))) or not recipient:
             return
-        yield from cursor.spaces()
+        indent = yield from cursor.spaces()
         if (yield from cursor.sees(self._vocabulary.call_openers)):
             return  # Muse writes whole markup in the frame
         start = cursor.at
@@ -233,6 +239,13 @@ class CallSites:
             cursor.unread(end)
         problem = "the message's body is not an object of arguments"
         candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
+        tool = self._rules.judge.tools.find(recipient)
+        key = tool.only_text_parameter if tool and may_be_code else None
+        is_whole = end is None or end.template in row.message_ends
+        if key and is_whole and _is_bare_value(cursor.text(start), key):
+            value = String([indent + cursor.text(start)], done=True)
+            candidate = replace(candidate, arguments=Object([(key, value)], done=True), problem=None)
+            candidate.repairs.add(Repair.BARE_VALUE)
         self._deliver((yield from self.reader.judged(start, cursor.at, [candidate])))
 
     def _block(self, start: int) -> Reading[bool]:

@@ -10,7 +10,7 @@ import re
 
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, MessageHeader, read_header
-from proxy.core.dialects.table import TURN_HEADERS
+from proxy.core.dialects.table import OWN_HEADERS, TURN_HEADERS
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, ReasoningBlock, ends_reply
 from proxy.core.events import Hint
 from proxy.core.prose.call_sites import JSON_START, CallSites
@@ -22,6 +22,7 @@ from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import ANY_TOKEN, Hit, Markers, markers
 
 _LINE_BREAK = "\n"
+_OWN_HEADER = markers(*OWN_HEADERS)
 _BLANK = re.compile(r"\s*")
 
 
@@ -43,11 +44,12 @@ class Extractor:
         self._seeks_calls = self._has_tools
         """False also within a message that is addressed to the user."""
         self._reasoning_until = -1
+        self._follows_abandoned_header = False
         self._turn_headers = {*TURN_HEADERS, rules.turn_header} - {""} if self._has_tools else set()
         turn_end = {rules.turn_end} - {""}
         line_break = [_LINE_BREAK] if rules.calls_are_unmarked else []
         more = (ANY_TOKEN, *line_break, *self._turn_headers, *turn_end)
-        self._in_plain_prose = rules.vocabulary.in_plain_prose.with_more(*turn_end)
+        self._in_plain_prose = rules.vocabulary.in_plain_prose.with_more(*self._turn_headers, *turn_end)
         self._in_prose = rules.vocabulary.in_prose.with_more(*more)
         self._in_prose_after_call = rules.vocabulary.in_prose_after_call.with_more(*more)
 
@@ -108,6 +110,9 @@ class Extractor:
         if self._has_tools and not start and (yield from self._leading_end_token()):
             return position.remove(start)
         cursor.rewind(start)
+        if self._has_tools and (yield from cursor.take(_OWN_HEADER)) and (yield from cursor.peek()) != " ":
+            return position.remove(start)
+        cursor.rewind(start)
         hit = yield from cursor.take(self._vocabulary.at_start)
         if hit and (yield from self._opening_marker(hit, start, blank)):
             return True
@@ -163,7 +168,7 @@ class Extractor:
             return False
         if template in vocabulary.reasoning_blocks:
             return (yield from self._empty_block_at_the_end(hit, start))
-        if template in vocabulary.reasoning_closers and not self._output.has_reasoning:
+        if template in vocabulary.reasoning_closers:
             yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
 
@@ -180,15 +185,22 @@ class Extractor:
         return (yield from self._is_frame(hit, start)) and (yield from self._frame(hit, start))
 
     def _lone_closer(self, start: int) -> Reading[None]:
-        """Notes a `</think>` that has no opener.
+        """Notes a `</think>` that closes no block.
 
-        If the prompt may have written one, the calls so far were only drafts.
+        If the model has been thinking, or may have, the calls so far were only drafts. One with which it ends its
+        turn is meant all the same.
         """
-        self._output.findings.note(Hint.LONE_CLOSER)
-        may_follow_drafts = self._rules.may_start_in_reasoning and self._output.findings.call_count
-        if not may_follow_drafts or self.position.in_sentence(start):
+        findings = self._output.findings
+        has_thought = self._output.has_reasoning
+        if not has_thought:
+            findings.note(Hint.LONE_CLOSER)
+        may_follow_drafts = (has_thought or self._rules.may_start_in_reasoning) and findings.call_count
+        if not may_follow_drafts:
             return
-        if not (yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))):
+        if (yield from self.position.mentioned(start)) or (yield from self.position.between_quotes(start)):
+            return
+        is_last = yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))
+        if not is_last or not findings.trailing_outcomes:
             self._leftovers.finish()
             self._output.withhold_drafts()
 
@@ -248,7 +260,9 @@ class Extractor:
 
     def _header(self, start: int, *, expected: bool) -> Reading[bool]:
         cursor = self._cursor
-        header = yield from read_header(cursor, expected=expected)
+        is_tool = self._rules.judge.tools.find
+        after_reasoning = start == self._reasoning_until
+        header = yield from read_header(cursor, is_tool, expected=expected, after_reasoning=after_reasoning)
         if header is None:
             cursor.rewind(start)
             return False
@@ -260,10 +274,13 @@ class Extractor:
 
     def _message(self, header: MessageHeader, start: int) -> Reading[None]:
         vocabulary = self._vocabulary
-        if header.reasoning and not header.recipient:
+        # Having given up a call, the model thinks on, and may forget to name the channel.
+        thinks_on = self._follows_abandoned_header and not (header.has_channel or header.to_user or header.is_abandoned)
+        self._follows_abandoned_header = header.is_abandoned
+        if (header.reasoning or thinks_on) and not header.recipient:
             kind = ReasoningBlock("", frozenset(vocabulary.message_ends), frame=True)
             yield from self._reasoning(kind, start, vocabulary.in_message_to_self if header.to_self else None)
             return
         self.position.remove(start)
         if header.recipient and self._seeks_calls and (row := vocabulary.addressed_row):
-            yield from self._calls.framed(row, header.recipient)
+            yield from self._calls.framed(row, header.recipient, may_be_code=header.announces_code)

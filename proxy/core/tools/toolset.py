@@ -24,6 +24,13 @@ class Tool:
     def schema(self) -> Schema:
         return Schema(self.parameters)
 
+    @property
+    def only_text_parameter(self) -> str | None:
+        """Returns the name of the tool's one parameter, if it has no other, and that one is a required string."""
+        keys = list(self.schema.keys)
+        is_required = len(keys) == 1 and self.parameters.get("required") == keys
+        return keys[0] if is_required and self.schema.under(keys[0]).kinds == {"string"} else None
+
 
 def with_plain_underscores(word: str) -> str:
     return word.replace(ESCAPED_UNDERSCORE, "_")

@@ -163,7 +163,10 @@ class RunReader:
     def _arguments_show_a_call(self, name: str, tool: Tool | None) -> Reading[bool]:
         """Returns whether the brackets after a name begin as its arguments would. `run()` in a program does not."""
         cursor = self._cursor
-        yield from cursor.accept("({")
+        if (yield from cursor.accept("({")) == "(" and tool and tool.only_text_parameter:
+            yield from cursor.spaces()
+            if (yield from cursor.peek()) in ('"', "'"):  # a value without its key, which the model is asked for
+                return True
         first = _FIRST_ARGUMENT.match((yield from cursor.run(_UP_TO_A_VALUE, REACH)) + (yield from cursor.peek()))
         if first is None:
             return False

@@ -6,6 +6,7 @@ It looks at a value that has been read, and does not know where in the reply it 
 """
 
 import re
+from difflib import get_close_matches
 from functools import lru_cache
 
 from proxy.core.dialects.table import Dialect
@@ -16,6 +17,7 @@ _ATTRIBUTE = re.compile(r"""\s*(?:"([^"]*)"|'([^']*)'|(.*?)(?=\s+\w+=|\s*/?\s*$)
 _MORE_ATTRIBUTES = re.compile(r"""(?:\s*+[\w-]++\s?=\s?(?:"[^"]*+"|'[^']*+'|[\w.-]++))*+\s*+/?\s*+""")
 _LINE_END = re.compile(r"[ \t]*+(?:\r?\n|\Z)")
 _LAST_CLOSER = re.compile(r"</([^<>\s]{1,64})>?\s*\Z")
+_PREFIXED_CLOSER = re.compile(r"</\W*+(\w++)[^\w<>]{1,3}+(\w++)>")
 _STEM = 5
 
 
@@ -54,6 +56,7 @@ class TagDoubts:
         stems = "|".join(sorted({name[:_STEM] for name in names})) or "(?!)"
         self._garbled = re.compile(rf"<[^<>\s]{{0,24}}?>? ?(?:{stems})|\b(?:{'|'.join(sorted(names)) or '(?!)'})>")
         value_tags = "|".join(_tag_name(closer) or "(?!)" for _, closer in parameters)
+        self._closer_words = {word for _, closer in parameters for word in _WORD.findall(closer)}
         self._opens = re.compile(rf"<(?!/|\|close)(?:[^<>\s]{{0,24}}[\W_] ?|\|open\|>)?(?:{value_tags})\b")
 
     def about_supplied(self, text: str) -> str | None:
@@ -65,6 +68,10 @@ class TagDoubts:
 
     def about_any(self, text: str) -> str | None:
         """Returns why any value is in doubt."""
+        words = self._closer_words
+        for prefix, name in set(_PREFIXED_CLOSER.findall(text)):
+            if prefix in words and name not in words and get_close_matches(name, words, cutoff=0.8):
+                return "a value holds its own closing tag, misspelt"
         return "a value holds a closing tag that it has not opened" if self.unopened_closer(text, 0)[0] else None
 
     def swallowed_keys(self, text: str) -> set[str]:

@@ -1,0 +1,152 @@
+"""What toolmend would do with the turns that failed in logs of real agents. No model runs.
+
+python -m bench.agent_logs
+
+A turn failed if its agent got a broken call, or neither a call nor an answer. Each failed turn counts once:
+
+    rescued    the first reading gives a sound call
+    asked      toolmend would end the thought or ask again, with a result that a log cannot show
+    missed     neither
+
+`stopped` counts the turns that did not fail, and whose thought toolmend would have ended all the same. The logs are
+read from clones. Only gpt-oss's hold raw text, and the others are put together from what an engine had parsed.
+"""
+
+import json
+import re
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import toolmend
+from bench.recorded_runs import Repository
+from proxy.core.mending.loops import Loops
+
+SQL = Repository("nlothian/llm-sql-benchmark", "a802b44", "none")
+DUCK = Repository("Tufalabs/duck-harness", "7652836", "MIT")
+HARMONY = Repository("borislavmavrin/harmonyagent", "175dda4", "MIT")
+NOTEBOOK = Repository("aldehir/gpt-oss-tool-calling-notebook", "0088118", "none")
+COLUMNS = ("turns", "failed", "rescued", "asked", "missed", "stopped")
+SOUND_HEADER = re.compile(
+    r"<\|start\|>assistant(?: to=[\w.]+<\|channel\|>\w+|<\|channel\|>\w+ to=[\w.]+)"
+    r"(?: ?<\|constrain\|>| )?\w*<\|message\|>\{"
+)
+
+
+@dataclass(frozen=True)
+class Turn:
+    model: str
+    raw: str
+    tools: list[dict]
+    failed: bool
+    cut: bool = False
+    share_of_limit: float = 0
+    """How much of the token limit the thought took."""
+
+
+def text_tool(name: str, key: str) -> dict:
+    return {"name": name, "parameters": {"type": "object", "properties": {key: {"type": "string"}}, "required": [key]}}
+
+
+def put_together(reasoning: str, content: str, calls: list[dict], *, cut: bool) -> str:
+    written = (f'<tool_call>{{"name": "{f["name"]}", "arguments": {f["arguments"]}}}</tool_call>' for f in calls)
+    rest = content + "".join(written)
+    return f"<think>{reasoning}{'' if cut and not rest else '</think>'}{rest}" if reasoning else rest
+
+
+def are_usable(calls: list[dict], tools: list[dict]) -> bool:
+    required = {tool["name"]: tool["parameters"].get("required") or [] for tool in tools}
+    try:
+        return bool(calls) and all(set(required[f["name"]]) <= json.loads(f["arguments"] or "{}").keys() for f in calls)
+    except (KeyError, ValueError, AttributeError):
+        return False
+
+
+def sql_turns() -> Iterator[Turn]:
+    """This agent needs a call in every turn."""
+    for path in filter(SQL.has, SQL.files("data/logs")):
+        request = {}
+        for line in SQL.lines(path):
+            payload = line.get("payload") or {}
+            request = payload if line["event"] == "llm_request" else request
+            if line["event"] != "llm_response" or not request.get("tools") or not payload.get("choices"):
+                continue
+            message = payload["choices"][0].get("message") or {}
+            tools = [tool["function"] for tool in request["tools"]]
+            calls = [call["function"] for call in message.get("tool_calls") or []]
+            reasoning = message.get("reasoning_content") or message.get("reasoning") or ""
+            cut = payload["choices"][0].get("finish_reason") == "length"
+            raw = put_together(reasoning, message.get("content") or "", calls, cut=cut)
+            written = (payload.get("usage") or {}).get("completion_tokens") or 0
+            share = written * len(reasoning) / max(1, len(raw)) / (request.get("max_tokens") or float("inf"))
+            yield Turn(line["model"], raw, tools, not are_usable(calls, tools), cut, share)
+
+
+def duck_turns() -> Iterator[Turn]:
+    tools = [text_tool("python", "code")]
+    for path in filter(DUCK.has, DUCK.files("example-run/transcripts")):
+        for logged in DUCK.read(path).split("\n[MODEL RESPONSE META]\n")[1:]:
+            meta, *rest = re.split(r"\n\[([A-Z][A-Z ]+)(?:: \w+)?\]\n", logged)
+            parts = dict(reversed(list(zip(rest[::2], rest[1::2], strict=True))))
+            listed = meta.partition("raw_tool_calls:\n")[2].strip()
+            calls = [call["function"] for call in json.loads(listed)] if listed.endswith("]") else []
+            content = parts.get("ASSISTANT", "").strip()
+            cut = "finish_reason: length" in meta
+            failed = not are_usable(calls, tools) and bool(calls or not content or cut)
+            yield Turn(
+                "Qwen3.6 27B", put_together(parts.get("THINKING", ""), content, calls, cut=cut), tools, failed, cut
+            )
+
+
+def harmony_turn(raw: str, tools: list[dict]) -> Turn:
+    last_message = "<|start|>" + f"assistant{raw}".rpartition("<|start|>")[2]
+    has_answered = last_message.startswith("<|start|>assistant<|channel|>final<|message|>")
+    return Turn("gpt-oss 20B", raw, tools, not has_answered and not SOUND_HEADER.match(last_message))
+
+
+def harmony_turns() -> Iterator[Turn]:
+    for path in HARMONY.files("tests/e2e/data"):
+        if path.endswith("_response_text.txt"):
+            prompt = HARMONY.read(path.replace("_response_", "_prompt_"))
+            spaces = re.findall(r"^namespace (\w+) \{(.*?)^\} // namespace", prompt, re.MULTILINE | re.DOTALL)
+            names = [f"{space}.{name}" for space, text in spaces for name in re.findall(r"^type (\w+)", text, re.M)]
+            yield harmony_turn(HARMONY.read(path), [{"name": name} for name in names])
+    for path in NOTEBOOK.files("experiments"):
+        if path.endswith(".md"):
+            for logged in NOTEBOOK.read(path).split("\n### Turn ")[1:]:
+                conversation = logged.partition("```\n")[2].rpartition("\n```")[0]
+                asked = re.split(r"<\|start\|>(?:user|functions\.)", conversation)[-1]
+                raw = asked.partition("<|start|>assistant")[2].replace("\n\n<|start|>", "<|start|>")
+                yield harmony_turn(raw, [text_tool("get_weather", "city")])
+
+
+def would_end_the_thought(turn: Turn, reasoning: str) -> bool:
+    loops = Loops()
+    return turn.share_of_limit >= 0.75 or any(loops.add(reasoning[at : at + 50]) for at in range(0, len(reasoning), 50))
+
+
+def verdict(turn: Turn) -> str | None:
+    message = toolmend.parse(turn.raw, turn.tools, finish="length" if turn.cut else "stop", reasoning_open=False)
+    faults = [fault for fault in message.faults if fault.kind != "in_doubt"]
+    is_ended = would_end_the_thought(turn, message.reasoning)
+    if not turn.failed:
+        return "stopped" if is_ended else None
+    if message.calls and not faults:
+        return "rescued"
+    return "asked" if is_ended or (faults and not turn.cut) else "missed"
+
+
+def main() -> None:
+    counts = defaultdict(Counter)
+    for source, turns in ((DUCK, duck_turns()), (HARMONY, harmony_turns()), (SQL, sql_turns())):
+        for turn in turns:
+            columns = list(filter(None, ["turns", turn.failed and "failed", verdict(turn)]))
+            for row in (turn.model, *(["All of the SQL agent"] if source is SQL else [])):
+                counts[row].update(columns)
+    print("| Model |", " | ".join(COLUMNS), "|")
+    for model, count in counts.items():
+        print(f"| {model} |", " | ".join(f"{count[column]:,}" for column in COLUMNS), "|")
+
+
+if __name__ == "__main__":
+    main()
