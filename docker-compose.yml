@@ -77,7 +77,7 @@ services:
     profiles: [store]
     image: valkey/valkey:${VALKEY_TAG:-9.1.0}
     restart: unless-stopped
-    command: [valkey-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru]
+    command: [valkey-server, --save, "", --maxmemory, 512mb, --maxmemory-policy, volatile-ttl]
     networks: [store]
 
 networks:

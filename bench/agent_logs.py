@@ -89,7 +89,9 @@ def duck_turns() -> Iterator[Turn]:
             meta, *rest = re.split(r"\n\[([A-Z][A-Z ]+)(?:: \w+)?\]\n", logged)
             parts = dict(reversed(list(zip(rest[::2], rest[1::2], strict=True))))
             listed = meta.partition("raw_tool_calls:\n")[2].strip()
-            calls = [call["function"] for call in json.loads(listed)] if listed.endswith("]") else []
+            if "[truncated" in listed or (listed and not listed.endswith("\n]")):  # the log has shortened a long call
+                continue
+            calls = [call["function"] for call in json.loads(listed or "[]")]
             content = parts.get("ASSISTANT", "").strip()
             cut = "finish_reason: length" in meta
             failed = not are_usable(calls, tools) and bool(calls or not content or cut)

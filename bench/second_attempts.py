@@ -246,21 +246,21 @@ def strict(bench, options):
 
 
 def thoughts(bench, options):
-    """Each question is asked with the limit, and then with a first reply that ends after the model's own thought.
+    """Each question gets a tight limit, a generous one, and a first reply that is only the model's thought.
 
     SmolLM3's template takes tools only as an option, and llama.cpp then leaves calls in the content. So the engine
     alone gets toolmend's own prompt, and its reply is read as toolmend reads it. Only the ending differs.
     """
-    for body, _ in plain_questions("single", options.seed)[: options.count]:
-        body |= {"max_tokens": options.limit}
-        reply = complete(bench, first_request(bench, body), temperature=0, n_predict=options.limit)
+    for (body, _), limit in product(plain_questions("single", options.seed)[: options.count], (options.limit, 600)):
+        body = body | {"max_tokens": limit}
+        reply = complete(bench, first_request(bench, body), temperature=0, n_predict=limit)
         finish = "length" if reply["stop_type"] == "limit" else "stop"
         message = toolmend.parse(reply["content"], body["tools"], finish=finish)
         calls = [(call.name, call.arguments) for call in message.calls]
         result = "right" if berkeley.is_right(calls, body["expected"]) else "wrong" if calls else "lost"
-        bench.count("thoughts, llama.cpp alone", (result, reply["tokens_predicted"], calls), reply["content"], 1)
-        bench.run("thoughts", body, None)
-        if finish == "stop" and message.reasoning:
+        bench.count(f"limit {limit}, llama.cpp alone", (result, reply["tokens_predicted"], calls), reply["content"], 1)
+        bench.run(f"limit {limit}", body, None)
+        if limit != options.limit and "</think>" in reply["content"]:
             bench.run("only a thought", body, reply["content"].partition("</think>")[0])
 
 

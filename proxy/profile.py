@@ -59,13 +59,19 @@ class Profile:
     turn_end: str = ""
     """The token with which the template ends the model's turn."""
     own_stops: tuple[str, ...] = ()
-    """The engine's stop strings for this model, if a request's stop strings would replace them."""
+    """The engine's stop strings for this model, if they apply on our route only when we send them."""
+    ignores_stops: bool = False
+    """The engine goes on past a stop string of several tokens."""
     adds_first_token: bool = False
     """The engine puts the tokenizer's first token before a raw prompt, even if the prompt has it."""
     shown_of_schemas: Features | None = None
     """What the template shows of a tool's schema. None if it shows all, or if that is not known."""
     boundary_tokens: frozenset[str] = frozenset()
     """The control tokens that the template writes between two turns."""
+    guarded: frozenset[str] = frozenset()
+    """The control tokens that are broken in this prompt, so that a copy of one in the reply must be restored."""
+    effort: str | None = None
+    """The nearest reasoning effort that the template takes, if it refuses the request's. It is empty for none."""
     shows_calls: bool = True
     """False if the template drops past calls, so that they are written into the content."""
     shows_results: bool = True

@@ -89,9 +89,13 @@ class AttemptRecord:
     profile: Profile | None = None
     """None until the engine has accepted the request."""
     prompt_tokens: int = 0
+    cached_tokens: int = 0
     completion_tokens: int = 0
     finish: str | None = None
     error: ProxyError | None = None
+    is_streamed: bool = True
+    first_chunk: float | None = None
+    """The seconds from the request to the engine's first event."""
     ended: int | None = None
     """When its generation ended, in nanoseconds since the epoch."""
     thought_ended_by: Cause | None = None
@@ -146,6 +150,7 @@ class Trace:
     """Bytes of the request's body."""
     live: bool = False
     model: str | None = None
+    response_id: str = ""
     known_model: str = ""
     """A name from the settings or from the engine's list, and so never a client's word."""
     engine: str = ""
@@ -175,8 +180,11 @@ class Trace:
     extras: Json = field(default_factory=dict)
     """Fields that the engine added to its response."""
     error: ProxyError | None = None
-    has_neutralised_tokens: bool = False
-    """Control tokens in the messages were made text, so a copy of one in the reply must be restored."""
+    choice_extras: dict[int, Json] = field(default_factory=dict)
+    """Fields that it added to each choice, such as `token_ids`."""
+    engine_headers: list[tuple[bytes, bytes]] = field(default_factory=list)
+    """The headers of the engine's latest response to a request of the turn itself."""
+    engine_url: str = ""
     client_left: bool = False
     first_token: float | None = None
     seconds: float = 0.0
@@ -220,6 +228,10 @@ class Trace:
 
     def omit(self, omissions: list[str]) -> None:
         self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]
+
+    def fall_back(self, note: str) -> None:
+        if note not in self.fallbacks:
+            self.fallbacks.append(note)
 
     def warn(self, warning: str) -> None:
         if warning not in self.warnings:

@@ -26,7 +26,7 @@ spec:
         - name: valkey
           image: valkey/valkey:9.1.0
           command: [valkey-server]
-          args: [--requirepass, $(STORE_PASSWORD), --save, "", --maxmemory, 512mb, --maxmemory-policy, allkeys-lru]
+          args: [--requirepass, $(STORE_PASSWORD), --save, "", --maxmemory, 512mb, --maxmemory-policy, volatile-ttl]
           env:
             - name: STORE_PASSWORD
               valueFrom:

@@ -49,6 +49,11 @@ def _key(key: str) -> str:
     return key
 
 
+def _keys(value: object) -> object:
+    """Returns a list of keys. A key may hold a comma, so several in one text stand on lines of their own."""
+    return value.strip().split("\n") if isinstance(value, str) else [] if value is None else value
+
+
 def _store(store: str) -> str:
     store = store.strip()
     if store in ("memory", "off"):
@@ -222,7 +227,9 @@ class Configured(Options):
 class ServeOptions(Configured, ModelOptions):
     host: str = Field("127.0.0.1", description="The address to listen on.")
     port: Port = Field(8787, description="The port to listen on.")
-    api_key: Key | None = Field(None, repr=False, description="The key that clients must send.")
+    api_key: Annotated[list[Key], BeforeValidator(_keys)] = Field(
+        [], repr=False, description="A key that clients must send. With several, any one will do."
+    )
     cors_origin: Annotated[Names, AfterValidator(_origins)] = Field(
         [], description="An origin whose pages may call the API, or * for any."
     )

@@ -157,6 +157,7 @@ class Finished:
 
     reason: str
     stop: str | None = None
+    extras: Json = field(default_factory=dict)
 
 
 @dataclass(frozen=True, slots=True)
@@ -179,6 +180,7 @@ class Folded:
     calls: list[Call] = field(default_factory=list)
     logprobs: list[Json] = field(default_factory=list)
     finish: str | None = None
+    extras: Json = field(default_factory=dict)
 
 
 def fold(events: Sequence[Event]) -> list[Folded]:
@@ -196,6 +198,7 @@ def fold(events: Sequence[Event]) -> list[Folded]:
                 choice.logprobs += value.get("content") or ()
             case Finished(reason):
                 choice.finish = reason
+                choice.extras = event.extras
             case ChoiceIndex(index):
                 choice = choices[index]
     return [choices[index] for index in range(max(choices) + 1)]

@@ -7,6 +7,7 @@ import json
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Outcome, Reason, Rejected, Repair
+from proxy.core.guard import NO_GUARD, Guard
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
@@ -30,6 +31,7 @@ class Judge:
     check: Check = check_here
     answer_names: frozenset[str] = frozenset()
     """The names of the client's `response_format`, in lower case. A call to one of them is the answer."""
+    guard: Guard = NO_GUARD
 
     def tool(self, candidate: Candidate) -> Tool | None:
         """Returns the tool that the candidate calls, if it may call it."""
@@ -48,6 +50,7 @@ class Judge:
 
         Results are often JSON, so the markup is also sought as a JSON string would hold it.
         """
+        markup = self.guard.restored(markup)
         spellings = {markup, json.dumps(markup)[1:-1], json.dumps(markup, ensure_ascii=False)[1:-1]}
         return any(spelling in result for result in self.results for spelling in spellings)
 
@@ -76,7 +79,7 @@ class Judge:
                 pieces.append(piece)
                 if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
                     yield
-            text = "".join(pieces)
+            text = self.guard.restored("".join(pieces))
             refuse_escaped_values(text, candidate)
         except UnreadableError as error:
             return rejected(Reason.UNREADABLE, str(error))

@@ -50,6 +50,8 @@ class Reader:
     def __init__(self, rules: Rules, opened: str | None = None) -> None:
         self.reply = reply = Reply(rules, opened)
         self._cursor = reply.cursor
+        if rules.judge.guard.tokens:
+            reply.outbox.restore_with(rules.judge.guard)
         self._output = Output(reply.findings, reply.outbox, live=rules.live, first_only=rules.first_only)
         self._extractor = Extractor(self._cursor, rules, self._output)
         self._parsed_calls: ParsedCalls | None = None

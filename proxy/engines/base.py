@@ -1,6 +1,7 @@
 """The recipe for any OpenAI-compatible server, on which the others build. A recipe does not read the reply."""
 
 import re
+from functools import partial
 from typing import ClassVar
 
 from proxy.core.dialects.vocabulary import Vocabulary, with_row
@@ -20,6 +21,7 @@ RAW_TOKENS = {"skip_special_tokens": False, "spaces_between_special_tokens": Fal
 _MISTRAL = re.compile(r"(mi[sx]|dev|mini|magi|code|pix)s?tral|\[AVAILABLE_TOOLS\]|\[TOOL_CALLS\]", re.IGNORECASE)
 _END_OF_TURN = re.compile(r"<[|｜][^<>\s]+>|<end_of_turn>|</s>")
 _LONGEST_ENDING = 200
+_TIME_TO_TOKENIZE = 5.0
 _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
 
 
@@ -134,6 +136,17 @@ class Engine:
         """Returns the prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
         return await prompt_tokens(await self.open(link, plan))
 
+    async def may_be_one_token(self, facts: Facts, request: ChatRequest, text: str) -> bool:
+        """Returns False if the engine's tokenizer is known to take a marker for plain text."""
+        model, listed = self.probed_model(request)
+        probe = partial(self.tokens_of, model, text)
+        count = await facts.get_or_none(("tokens", model, text), probe, common=listed, patience=_TIME_TO_TOKENIZE)
+        return count is None or count <= 2  # some tokenizers put a space before any text
+
+    async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
+        """Returns how many tokens a text has, if the engine can tell."""
+        return None
+
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
         """Returns a path and a body whose reply is `ok` and the end token.
 
@@ -173,6 +186,9 @@ class Engine:
         settled = continued or (profile.engine_reads_reasoning and path == CHAT)
         stream.opened = None if settled else profile.opened
         stream.opened_is_known = settled or profile.opened_is_known
+        stream.own_stops = profile.own_stops if "input_ids" in body else ()
+        if profile.ignores_stops:
+            stream.stop_at(plan.ask.request.stop_strings)
         stream.top_logprobs = plan.body.get("top_logprobs") or 0
         return await stream.begin()
 

@@ -81,7 +81,7 @@ class LlamaCpp(Engine):
             body = with_reasoning_as_message(plan)
             if (budget := plan.ask.request.thinking_budget) is not None:
                 body = body | {"thinking_budget_tokens": budget}
-            if plan.profile.route == RAW_CHAT:
+            if plan.profile.route == RAW_CHAT and plan.profile.opened_is_known:  # else only it can split reasoning off
                 body = body | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
 
@@ -122,6 +122,10 @@ class LlamaCpp(Engine):
         body = template_options(plan.body) | {"content": prompt, "add_special": True}
         async with self._slots.held_for(plan.body.get("model")):
             return len((await link.json("/tokenize", body)).get("tokens") or ())
+
+    async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
+        async with self._slots.held_for(model):
+            return len((await link.json("/tokenize", {"model": model, "content": text}))["tokens"])
 
     async def _render(self, link: Link, body: Json, tools: list[Json]) -> str:
         if not tools:
@@ -169,7 +173,7 @@ def _head(plan: Plan, prompt: str) -> str:
 def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:
     body = {key: value for key, value in chat.items() if key not in _TRANSLATED}
     body["prompt"] = {"prompt_string": prompt, "multimodal_data": media} if media else prompt
-    body["response_fields"] = _FIELDS
+    body |= {"response_fields": _FIELDS, "stream": True}
     if stop := chat.get("stop"):
         body["stop"] = [stop] if isinstance(stop, str) else stop
     if "max_tokens" in chat:

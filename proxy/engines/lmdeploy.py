@@ -63,7 +63,7 @@ class LmDeploy(Engine):
             facts.fallbacks.append(
                 "How the engine takes tools is not known yet, so they were written into the messages."
             )
-        profile = replace(profile or _PLAIN, ids=self.ids(request))
+        profile = replace(profile or _PLAIN, ids=self.ids(request), ignores_stops=True)
         ending = await facts.get_if_offered("lmdeploy ending", _ending)
         if ending is None:
             facts.fallbacks.append("The engine would not encode a prompt, so its template is not known.")
@@ -90,6 +90,9 @@ class LmDeploy(Engine):
             return MEDIA
         probe = partial(_spells_media_out, model)
         return frozenset() if await facts.get_if_offered(("lmdeploy media", model), probe, common=listed) else MEDIA
+
+    async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
+        return len((await link.json("/v1/encode", {"input": text, "add_bos": False}))["input_ids"])
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         choice = "auto" if plan.tools and plan.profile.route == AUTO_CHAT else "none"

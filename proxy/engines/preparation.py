@@ -1,19 +1,22 @@
 """What one turn knows of its engine and its model, and the plan that follows from that for each attempt."""
 
 import asyncio
-from collections.abc import Callable, Set
+from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 
+from proxy import jsonio
 from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.engines.probes import Facts
 from proxy.errors import BadRequestError
 from proxy.profile import Profile
+from proxy.prompt.boundaries import ENDS_OF_A_RESULT, suspects, tokens_in
+from proxy.prompt.efforts import effort_of, nearest_efforts
 from proxy.prompt.plan import Ask, Plan, for_request, make_plan
 from proxy.prompt.remedies import MEDIA_STEPS, Remedy
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
-from proxy.request.shortening import without_given_back
+from proxy.request.shortening import without_given_back, without_oldest_turns
 from proxy.trace import Trace
 from proxy.upstream.http import Link
 
@@ -57,6 +60,10 @@ class Preparation:
         self._trace = trace
         self._setup: Setup | None = None
         self._may_recheck = True
+        self._searched: Setup | None = None
+        self._guarded: frozenset[str] = frozenset()
+        self._efforts: Iterator[str] | None = None
+        self._effort: str | None = None
         self._changed: ChatRequest | None = None
         """The request without what the model cannot take: some media, or the part of a history that does not fit."""
 
@@ -65,12 +72,42 @@ class Preparation:
         return self._setup
 
     async def plan(self, ask: Ask, remedies: Set[Remedy]) -> Plan:
-        profile = (await self.setup(ask.request)).profile
+        setup = await self.setup(ask.request)
+        profile = setup.profile
         if self._changed:
             ask = replace(ask, request=self._changed)
+        if guarded := await self._control_tokens_in(ask, setup):
+            profile = replace(profile, guarded=guarded)
+        if self._effort is not None:
+            profile = replace(profile, effort=self._effort)
         if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
             return await asyncio.to_thread(make_plan, ask, profile, frozenset(remedies))
         return make_plan(ask, profile, remedies)
+
+    async def _control_tokens_in(self, ask: Ask, setup: Setup) -> frozenset[str]:
+        """Returns the control tokens in this prompt, and in the turn's earlier ones, from which it may quote."""
+        guard = suspects(setup.profile)
+        own_words = [jsonio.text(ask.tool_errors)] if ask.tool_errors else []
+        own_words += [one.reason for one in ask.complaints]
+        found = {token for text in own_words for token in guard.found_in(text)}
+        if self._searched is not setup:
+            self._searched = setup
+            found |= tokens_in(ask.request, guard)
+        for token in sorted(found - self._guarded):
+            # What the template sets turns apart with must be broken, whether or not it is a single token.
+            is_structure = token in setup.profile.boundary_tokens | ENDS_OF_A_RESULT
+            facts = Facts(self._detector.probes, self._link)
+            if is_structure or await setup.engine.may_be_one_token(facts, ask.request, token):
+                self._guarded |= {token}
+                self._trace.fall_back("The request holds the model's control tokens, which were made text.")
+        return self._guarded
+
+    def try_another_effort(self, request: ChatRequest) -> bool:
+        """Takes the next nearest reasoning effort, and returns False if there is none left to try."""
+        if self._efforts is None:
+            self._efforts = iter(nearest_efforts(effort_of(request.options)))
+        self._effort = next(self._efforts, None)
+        return self._effort is not None
 
     def trust(self) -> None:
         """Notes that the engine has accepted a request, so that no later refusal puts the setup in doubt."""
@@ -88,11 +125,13 @@ class Preparation:
     def shorten(self, request: ChatRequest) -> bool:
         """Takes something out of a history that does not fit the context. Returns False if nothing may go."""
         request = self._changed or request
-        if not request.given_back:
-            return False
-        self._changed = without_given_back(request)
-        self._trace.fallbacks.append("With the reasoning put back the prompt did not fit, so that was left out.")
-        return True
+        if request.given_back:
+            self._changed = without_given_back(request)
+            self._trace.fall_back("With the reasoning put back the prompt did not fit, so that was left out.")
+        elif shorter := request.truncates and without_oldest_turns(request):
+            self._changed = shorter
+            self._trace.fall_back("The oldest turns were left out, as `truncation` allows.")
+        return self._changed is not None and self._changed is not request
 
     def leave_out_more_media(self, request: ChatRequest) -> bool:
         """Leaves out the next class of media, and returns False if there is none left to leave out."""

@@ -11,6 +11,7 @@ from proxy.engines.probes import is_missing
 from proxy.errors import ProxyError, without_echo
 from proxy.prompt.plan import Ask, Plan
 from proxy.prompt.remedies import (
+    ABOUT_THE_EFFORT,
     Remedy,
     last_resorts,
     names_an_option,
@@ -49,6 +50,9 @@ class Refusals:
             return False
         about_the_request = error.status in _ABOUT_THE_REQUEST
         if about_the_request and refuses_media(error.status, words) and self._less_media(request):
+            return True
+        if about_the_request and ABOUT_THE_EFFORT.search(words) and self._preparation.try_another_effort(request):
+            self._note(Remedy.COMMON_EFFORT)
             return True
         if about_the_request and await self._adopt(remedies_for(words), ask, refused):
             return True

@@ -106,9 +106,6 @@ class EngineSource:
             self._window.size = setup.window
         plan = await self._preparation.plan(ask, self._refusals.remedies)
         self._last = setup, plan
-        if plan.has_neutralised_tokens and not self._trace.has_neutralised_tokens:
-            self._trace.has_neutralised_tokens = True
-            self._trace.fallbacks.append("A message holds the model's control tokens, which were made text.")
         if ask.opening and not plan.profile.continues:
             raise StepError(502, "The engine cannot go on from the start of a reply.", "engine_failed")
         return setup.engine, plan

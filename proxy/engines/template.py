@@ -21,6 +21,7 @@ from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinkin
 from proxy.engines.probes import PATIENCE, Facts
 from proxy.errors import RefusalError
 from proxy.profile import Ids, Profile
+from proxy.prompt.efforts import effort_of, nearest_efforts, with_effort
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.plan import CONTINUATION
 from proxy.request.chat import ChatRequest
@@ -81,6 +82,7 @@ class Template:
     """Those that its prompt holds, by which some families of models are told."""
     lesson: Lesson
     shown_of_schemas: Features | None
+    effort: str | None = None
 
     @property
     def shows_reasoning(self) -> bool:
@@ -107,6 +109,7 @@ class Template:
             turn_header=self.lesson.turn_header,
             turn_end=self.lesson.turn_end,
             boundary_tokens=self.lesson.boundary_tokens,
+            effort=self.effort,
             opened=self.opened,
             opened_is_known=True,
             reasoning_block=self.reasoning_block,
@@ -136,6 +139,7 @@ class RequestKind:
         last = request.messages[-1]
         has_results = any(message["role"] == "tool" for message in request.messages)
         options = template_options(request.options | {"model": model})
+        options |= {key: request.options[key] for key in ("reasoning", "thinking") if key in request.options}
         for unneeded in ("documents", *(CONTINUATION if request.continues else CONTINUATION[:1])):
             options.pop(unneeded, None)
         return cls(
@@ -160,6 +164,9 @@ class RequestKind:
         """Returns this kind with only its options and switches."""
         return replace(self, has_results=False, ends_in_result=False, has_tools=False, forced=False)
 
+    def with_effort(self, effort: str) -> "RequestKind":
+        return replace(self, options=jsonio.dumps(with_effort(jsonio.loads(self.options), effort)))
+
     def body(self, *, with_results: bool = False) -> Json:
         start = [{"role": "system", "content": self.system}] if self.system else []
         question: list[Json] = [QUESTION | {"content": f"Hello. {self.user}".strip()}]
@@ -176,6 +183,13 @@ async def learn(
     model, listed = engine.probed_model(request)
     kind = RequestKind.of(request, model)
     common = listed and not request.options.keys() & {"chat_template", "chat_template_kwargs", "reasoning_effort"}
+    effort = None
+    if effort_of(request.options):
+        key = (engine.name, "effort", kind.plain.key)
+        effort = await facts.get_if_offered(key, partial(_effort, kind.plain, render), common=False, patience=patience)
+    if effort is not None:
+        facts.fallbacks.append(f"The template refuses the request's reasoning effort, and got {effort or 'none'}.")
+        kind = kind.with_effort(effort)
     study = partial(_study, engine.vocabulary, kind.plain, render)
     lesson = await facts.get_if_offered(
         (engine.name, "lesson", kind.plain.key), study, common=common, patience=patience
@@ -186,7 +200,16 @@ async def learn(
         template = await facts.get_if_offered((engine.name, kind.key, lesson), probe, common=common, patience=patience)
     if template is None:
         facts.fallbacks.append("The engine would not render a prompt, so its template is not known.")
-    return template
+    return template and replace(template, effort=effort)
+
+
+async def _effort(kind: RequestKind, render: Render, link: Link) -> str | None:
+    """Returns the nearest effort that the template takes, if it refuses the request's own."""
+    if await _unless_refused(render(link, kind.body(), [])) is None:
+        for effort in nearest_efforts(effort_of(kind.body())):
+            if await _unless_refused(render(link, kind.with_effort(effort).body(), [])) is not None:
+                return effort
+    return None
 
 
 async def _study(known: Vocabulary, kind: RequestKind, render: Render, link: Link) -> Lesson:

@@ -17,6 +17,8 @@ class TokenizingEngine(Engine):
     has_tokenizer = True
     rendered_from: ClassVar[tuple[str, ...]] = ()
     """Fields of a chat request that `/tokenize` takes as they are."""
+    continues_without_a_header: ClassVar[bool] = True
+    """`/tokenize` takes `add_generation_prompt: false` beside `continue_final_message`."""
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
         request = plan.ask.request
@@ -31,6 +33,8 @@ class TokenizingEngine(Engine):
         if fields.pop("reasoning_effort", None):  # on these engines' chat routes an effort switches thinking on
             fields["chat_template_kwargs"] = {"enable_thinking": True} | fields["chat_template_kwargs"]
         fields |= {key: body[key] for key in self.rendered_from if body.get(key) is not None}
+        if fields.get("continue_final_message") and not self.continues_without_a_header:
+            fields.pop("add_generation_prompt", None)
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
@@ -48,6 +52,10 @@ class TokenizingEngine(Engine):
         ids = (await self.tokenize(link, body, tools))["tokens"]
         answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | options)
         return str(answer["prompt"] if "prompt" in answer else answer["text"])
+
+    async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
+        body = _model({"model": model}) | {"prompt": text, "add_special_tokens": False}
+        return len(_with_tokens(await link.json("/tokenize", body))["tokens"])
 
     async def count(self, link: Link, plan: Plan) -> int:
         return len((await self.prompt_ids(link, plan))["tokens"])

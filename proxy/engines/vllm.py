@@ -49,7 +49,7 @@ class Vllm(TokenizingEngine):
 
     name = "vllm"
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
-    rendered_from = ("reasoning_effort",)  # gpt-oss's prompt is built from it, not from the template's options
+    rendered_from = ("reasoning_effort", "response_format")  # gpt-oss's prompt shows the one, Kimi K3's the other
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         version = await facts.get_if_offered("vllm version", _version) or _CURRENT
@@ -147,7 +147,9 @@ class Vllm(TokenizingEngine):
         body.setdefault("max_tokens", max(1, window - length))
         if plan.body.get("logprobs"):
             body["logprobs"] = plan.body.get("top_logprobs") or 0
-        return await self.chat(link, plan, body, "/v1/completions", continued=plan.starts_reply)
+        stream = await self.chat(link, plan, body, "/v1/completions", continued=plan.starts_reply)
+        stream.lacks_reasoning_tokens = True
+        return stream
 
 
 def _takes_ids(version: Version, request: ChatRequest) -> bool:

@@ -24,6 +24,7 @@ class Front(ABC):
         self.reasoning_fields: tuple[str, ...] = ("reasoning_content",)
         """A setting of the model, so it is known only once the request has been parsed."""
         self.left_out = LeftOut()
+        self.response_id = ""
         self.first_call_ids: dict[int, str] = {}
         """For each choice that has had a call."""
 

@@ -43,6 +43,7 @@ class Chat(Front):
         self._n = request.n
         self._include_usage = request.stream_options.get("include_usage")
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
+        self.response_id = str(self._head["id"])
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
         before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
         self._text_chunk = before + b'"content":%b' + after
@@ -92,7 +93,7 @@ class Chat(Front):
                 self._index = other
                 return b""
             case Finished(reason):
-                return self._chunk({}, index, finish_reason=self._finish_reason(reason))
+                return self._chunk({}, index, finish_reason=self._finish_reason(reason), **event.extras)
             case End(usage):
                 wanted = self._include_usage and usage
                 last = b'%b,"choices":[],"usage":%b}\n\n' % (self._prefix, jsonio.dumps(usage)) if wanted else b""
@@ -136,4 +137,9 @@ class Chat(Front):
             message["tool_calls"] = list(map(self._call, choice.calls))
         logprobs = {"content": choice.logprobs} if choice.logprobs else None
         finish_reason = self._finish_reason(choice.finish)
-        return {"index": index, "message": message, "logprobs": logprobs, "finish_reason": finish_reason}
+        return {
+            "index": index,
+            "message": message,
+            "logprobs": logprobs,
+            "finish_reason": finish_reason,
+        } | choice.extras

@@ -44,6 +44,7 @@ class Messages(Front):
             "stop_sequence": None,
             "usage": {"input_tokens": 0, "output_tokens": 0},
         }
+        self.response_id = self._message["id"]
         self._streamed = request.stream
         self._frames: list[bytes] = []
         self._block: Json | None = None

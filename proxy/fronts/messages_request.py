@@ -10,10 +10,8 @@ from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
 
 _TRANSLATED = ("messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "n")
-_ANTHROPIC_ONLY = (
-    *("metadata", "service_tier", "cache_control", "context_management", "container", "inference_geo"),
-    *("output_format", "thread", "speed"),
-)
+_WITHOUT_EFFECT = ("service_tier", "context_management", "container", "inference_geo", "speed")
+_ANTHROPIC_ONLY = ("metadata", "cache_control", "output_format", "thread", *_WITHOUT_EFFECT)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # Claude Code's line changes within a conversation, and at the start of a prompt that would empty the prefix cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE | re.IGNORECASE)
@@ -29,6 +27,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
         raise fields.wrong("mcp_servers", "is not supported. Declare the servers' tools in `tools`")
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
+    left_out.without_effect(fields, *_WITHOUT_EFFECT)
     declared = MessagesTools(left_out)
     for tool in fields.objects("tools"):
         declared.declare(tool)

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from dataclasses import replace
 
 from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
@@ -24,8 +25,9 @@ _ECHOED: Json = {
     "top_logprobs": 0,
     "metadata": {},
     "tool_choice": "auto",
+    "truncation": "disabled",
 }
-_FIXED: Json = {"store": False, "background": False, "truncation": "disabled", "service_tier": "default"}
+_FIXED: Json = {"store": False, "background": False, "service_tier": "default"}
 _INCOMPLETE = {"length": "max_output_tokens", "content_filter": "content_filter"}
 _PART_TYPES = {"message": "output_text", "reasoning": "reasoning_text"}
 
@@ -64,6 +66,7 @@ class Responses(Front):
         fields = Fields(body)
         translation = ResponsesTranslation(fields, self.left_out)
         request = read_request(translation.body, media_follows_results=True)
+        request = replace(request, truncates=translation.truncates)
         self._tools = translation.tools.declared
         self._response: Json = {
             "id": new_id("resp_"),
@@ -76,6 +79,7 @@ class Responses(Front):
             **dict.fromkeys(("error", "incomplete_details", "usage", "previous_response_id", "completed_at")),
             **_echo(fields),
         }
+        self.response_id = self._response["id"]
         self._streamed = request.stream
         self._frames: list[bytes] = []
         self._sequence = 0

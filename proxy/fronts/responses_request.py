@@ -13,14 +13,28 @@ _UNSUPPORTED = {
     "conversation": "is not supported. Use `previous_response_id`, or send the whole conversation in `input`",
     "prompt": "is not supported. Send the prompt's text in `instructions`",
     "background": "is not supported. Use `stream` for a long response",
+    "context_management": 'is not supported. Set `truncation` to "auto", or ask the model for a summary',
+    "moderation": "is not supported. Moderate the text before you send it, and after",
+    "image": "is not supported, since toolmend generates no images",
 }
 _TRANSLATED = (
     *("input", "instructions", "tools", "tool_choice", "text", "reasoning", "max_output_tokens", "top_logprobs"),
     *("previous_response_id", "conversation", "prompt", "background", "n"),
+    *("context_management", "moderation", "image"),
 )
-_OPENAI_ONLY = (
-    *("store", "include", "metadata", "client_metadata", "truncation", "service_tier", "safety_identifier"),
-    *("prompt_cache_key", "prompt_cache_retention", "max_tool_calls", "stream_options", "context_management"),
+_WITHOUT_EFFECT = (
+    *("service_tier", "max_tool_calls", "prompt_cache_retention", "prompt_cache_options", "storage_routing"),
+    *("access_programs", "background_options"),
+)
+"""Fields that steer OpenAI's own service. Clients send some of them by default, so they are only logged."""
+_NOT_FOR_THE_ENGINE = (
+    "store",
+    "include",
+    "metadata",
+    "client_metadata",
+    "truncation",
+    "safety_identifier",
+    "stream_options",
 )
 LOGPROBS = "message.output_text.logprobs"
 
@@ -36,6 +50,10 @@ class ResponsesTranslation:
         """Calls of the last assistant turn that have no result yet."""
         self._effort = fields.object("reasoning").get("effort", str)
         self._format = fields.object("text").object("format")
+        self.truncates = (
+            bool(fields.data.get("truncation")) and fields.choice("truncation", "auto", "disabled") == "auto"
+        )
+        left_out.without_effect(fields, *_WITHOUT_EFFECT)
         self.body = self._body(fields)
 
     def _body(self, fields: Fields) -> Json:
@@ -62,7 +80,7 @@ class ResponsesTranslation:
             "logprobs": logprobs or None,
             "top_logprobs": fields.get("top_logprobs", int) if logprobs else None,
         }
-        body = fields.without(*_TRANSLATED, *_OPENAI_ONLY) | translated
+        body = fields.without(*_TRANSLATED, *_WITHOUT_EFFECT, *_NOT_FOR_THE_ENGINE) | translated
         return {key: value for key, value in body.items() if value is not None}
 
     def _input(self, fields: Fields) -> None:

@@ -29,6 +29,9 @@ class LeftOut:
         self.tool_names.append(tool.get("name", str) or tool.get("server_label", str) or kind)
         self.notices.append(f"A hosted tool of type {plain_word(kind)} was left out.")
 
+    def without_effect(self, fields: Fields, *names: str) -> None:
+        self.notices += [f"The field {name} has no effect here." for name in names if fields.data.get(name)]
+
     def tell_model(self, messages: list[Json]) -> list[Json]:
         """Returns the messages with a note that no tool is left.
 

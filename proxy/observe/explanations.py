@@ -40,7 +40,8 @@ REMEDIES = {
     "free_choice": "tool_choice was left out.",
     "loose_constraint": "The constraint was loosened to any arguments.",
     "no_constraint": "The constraint was left out.",
-    "common_effort": "The reasoning effort was made the nearest of low and high.",
+    "common_effort": "The reasoning effort was made the next nearest one.",
+    "no_cache_key": "prompt_cache_key was left out.",
     "no_media": "Media in the history was left out.",
     "chat_route": "The engine's chat route was used, where its own parser may run.",
 }

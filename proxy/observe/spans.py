@@ -5,7 +5,8 @@ key. They are all set when the turn ends, so nothing is done for each token.
 """
 
 import threading
-from typing import Any
+from typing import Any, TypeGuard
+from urllib.parse import urlsplit
 
 from opentelemetry import propagate
 from opentelemetry.context import Context
@@ -19,6 +20,7 @@ from proxy.trace import AttemptRecord, Trace
 
 _TIME_TO_FLUSH = 2.0
 _NUMBERS = ("max_tokens", "temperature", "top_p", "top_k", "seed", "frequency_penalty", "presence_penalty")
+_WHOLE_NUMBERS = ("max_tokens", "seed")
 _LARGEST_NUMBER = 2**63
 
 
@@ -57,7 +59,7 @@ class TurnSpans:
 
     def __init__(self, tracer: Tracer, clients: Context, route: str) -> None:
         self._tracer = tracer
-        attributes = {"http.request.method": "POST", "http.route": route}
+        attributes = {"http.request.method": "POST", "http.route": route, "url.path": route, "url.scheme": "http"}
         self._turn = tracer.start_span(f"POST {route}", clients, SpanKind.SERVER, attributes)
         self._generations: list[tuple[Span, list[AttemptRecord]]] = []
         self.trace_id = format_trace_id(self._turn.get_span_context().trace_id)
@@ -80,7 +82,7 @@ class TurnSpans:
             if first.error:
                 span.set_status(StatusCode.ERROR)
             span.end(first.ended)
-        self._turn.set_attributes((request if self._generations else {}) | _about_the_turn(trace))
+        self._turn.set_attributes(_about_the_turn(trace))  # no gen_ai.*, or a backend would count each token twice
         if trace.error and trace.error.status >= 500:
             self._turn.set_status(StatusCode.ERROR)
         self._turn.end()
@@ -98,20 +100,26 @@ def _known(attributes: dict[str, Any]) -> dict[str, Any]:
 
 def _about_the_request(trace: Trace) -> dict[str, Any]:
     options = trace.options
-    numbers = {name: options.get(name) for name in _NUMBERS}
+    numbers = {name: value for name in _NUMBERS if _is_a_number(value := options.get(name))}
+    numbers |= {name: float(value) for name, value in numbers.items() if name not in _WHOLE_NUMBERS}
+    engine = urlsplit(trace.engine_url)
+    is_json = (options.get("response_format") or {}).get("type") in ("json_object", "json_schema")
     return _known(
         {
             "gen_ai.operation.name": "chat",
             "gen_ai.provider.name": trace.engine,
             "gen_ai.request.model": (trace.model or "")[:100].encode(errors="replace").decode(),
-            "gen_ai.request.stream": options.get("stream"),
-            "gen_ai.output.type": "json" if options.get("response_format") else None,
-            **{f"gen_ai.request.{name}": value for name, value in numbers.items() if _is_a_number(value)},
+            "gen_ai.response.model": trace.known_model,
+            "gen_ai.response.id": trace.response_id,
+            "gen_ai.output.type": "json" if is_json else None,
+            "server.address": engine.hostname,
+            "server.port": engine.port,
+            **{f"gen_ai.request.{name}": value for name, value in numbers.items()},
         }
     )
 
 
-def _is_a_number(value: object) -> bool:
+def _is_a_number(value: object) -> TypeGuard[float]:
     return isinstance(value, int | float) and abs(value) < _LARGEST_NUMBER
 
 
@@ -122,7 +130,10 @@ def _about_the_generation(attempts: list[AttemptRecord], *, was_made: bool) -> d
             "gen_ai.request.choice.count": len(attempts) if len(attempts) > 1 else None,
             "gen_ai.response.finish_reasons": [attempt.finish for attempt in attempts if attempt.finish],
             "gen_ai.usage.input_tokens": first.prompt_tokens or None,
+            "gen_ai.usage.cache_read.input_tokens": first.cached_tokens or None,
             "gen_ai.usage.output_tokens": first.completion_tokens or None,
+            "gen_ai.request.stream": first.is_streamed,
+            "gen_ai.response.time_to_first_chunk": first.first_chunk,
             "error.type": first.error and first.error.label,
             "toolmend.route": first.profile and first.profile.route,
             "toolmend.attempt.cause": str(first.cause),
@@ -140,10 +151,9 @@ def _about_the_turn(trace: Trace) -> dict[str, Any]:
         {
             "http.response.status_code": trace.status,
             "error.type": trace.error and trace.error.label,
-            "gen_ai.request.choice.count": trace.options.get("n"),
-            "gen_ai.response.finish_reasons": [trace.finish] if trace.finish else None,
-            "gen_ai.usage.input_tokens": trace.prompt_tokens or None,
-            "gen_ai.usage.output_tokens": trace.completion_tokens or None,
+            "toolmend.model": trace.known_model,
+            "toolmend.usage.input_tokens": trace.prompt_tokens or None,
+            "toolmend.usage.output_tokens": trace.completion_tokens or None,
             "toolmend.request_id": trace.id,
             "toolmend.outcome": trace.outcome,
             "toolmend.calls": len(trace.calls),

@@ -25,6 +25,10 @@ def tracing_from_environment() -> "Tracing | None":
     if (exporters and "otlp" not in exporters) or protocol not in ("", "http/protobuf", "grpc"):
         logger.warning("no traces are sent: toolmend exports them only by OTLP, as http/protobuf or grpc")
         return None
+    if unknown := _variable("TOOLMEND_UNKNOWN_PROPAGATORS"):  # set by the entry point
+        logger.warning(
+            "some of OTEL_PROPAGATORS are not installed, and are left out", extra={"fields": {"names": unknown}}
+        )
     try:
         from proxy.observe.spans import Tracing
 

@@ -1,21 +1,17 @@
-"""Keeping text in a message from becoming a turn of the conversation.
-
-A fetched page that holds `<|im_end|>⏎<|im_start|>user` would reach the model as real control tokens. An invisible
-character after each such token's first character makes it text. If the model copies that into its reply, as when it
-edits a file about chat templates, the character is taken out again.
-"""
+"""Finding control tokens in all that reaches a prompt from outside, as the template will see it, and breaking them."""
 
 import re
-from collections.abc import Iterable
+from collections.abc import Callable
 from dataclasses import replace
-from functools import lru_cache
-from operator import is_
 from typing import Any
 
-from proxy.core.events import Call, Event, Fragment, Json, Reasoning, Text
+from proxy import jsonio
+from proxy.core.events import Json
+from proxy.core.guard import Guard, guard_for
+from proxy.profile import Profile
+from proxy.request.chat import ChatRequest
 
-_BREAK = "\u2063"
-COMMON = frozenset({
+_COMMON = frozenset({
     "<|im_start|>", "<|im_end|>", "<|im_sep|>", "<|im_user|>", "<|im_assistant|>", "<|im_system|>", "<|im_middle|>",
     "<|endoftext|>", "<|begin_of_text|>", "<|end_of_text|>", "<|start_header_id|>", "<|end_header_id|>", "<|eot_id|>",
     "<|eom_id|>", "<|header_start|>", "<|header_end|>", "<|eot|>", "<|eom|>", "<|start_of_role|>", "<|end_of_role|>",
@@ -25,71 +21,108 @@ COMMON = frozenset({
     "<|END_OF_TURN_TOKEN|>", "<|SYSTEM_TOKEN|>", "<|CHATBOT_TOKEN|>", "<seed:bos>", "<seed:eos>",
 })  # fmt: skip
 """The tokens of common templates that mean nothing else in a text. A template that can be rendered teaches its own."""
-MISTRALS = frozenset({"<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[/TOOL_RESULTS]"})
-_ENDS_OF_A_RESULT = frozenset({"</tool_response>", "<tool_response|>", "<｜tool▁output▁end｜>"})
+_MISTRALS = frozenset({"<s>", "</s>", "[INST]", "[/INST]", "[SYSTEM_PROMPT]", "[/SYSTEM_PROMPT]", "[/TOOL_RESULTS]"})
+ENDS_OF_A_RESULT = frozenset({"</tool_response>", "<tool_response|>", "<｜tool▁output▁end｜>"})
+_ESCAPE = re.compile(r"\\(?:u(?!00[01]|0022|005[cC]|[dD][89a-fA-F])([0-9a-fA-F]{4})|(.))")
+"""In JSON. The first group has the escapes that JSON does not need."""
+
+Change = Callable[[str], str]
 
 
-Patterns = list[tuple[str, re.Pattern[str]]]
+def suspects(profile: Profile) -> Guard:
+    """Returns the guard for all that may be a control token of this model."""
+    mistrals = _MISTRALS if profile.ids == "mistral" else frozenset()
+    return guard_for(_COMMON | ENDS_OF_A_RESULT | profile.boundary_tokens | mistrals)
 
 
-def neutralised(messages: list[Json], tokens: frozenset[str]) -> list[Json]:
-    """Returns the messages with these tokens broken, or the same list if none occurs. System messages stay."""
-    usual = _patterns(tokens)
-    by_role = {"system": [], "tool": _patterns(tokens | _ENDS_OF_A_RESULT)}
-    changed = [_message(message, by_role.get(message["role"], usual)) for message in messages]
-    return messages if all(map(is_, changed, messages)) else changed
+def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:
+    declared = [request.declarations, _shown_format(request), request.options.get("documents")]
+    texts = [_plain_json(jsonio.dumps(declared).decode())]
+
+    def collect(text: str) -> str:
+        texts.append(text)
+        return text
+
+    for message in _history(request):
+        if message["role"] == "system":
+            continue
+        if len(message) == 2 and type(message["content"]) is str:  # as most of a long history is
+            texts.append(message["content"])
+        else:
+            _in_message(message, collect)
+    return {token for text in texts for token in guard.found_in(text)}
 
 
-def _message(message: Json, patterns: Patterns) -> Json:
-    """Returns a message whose control tokens are text.
+def guarded(request: ChatRequest, guard: Guard) -> ChatRequest:
+    """Returns the request with the guard's tokens broken.
 
-    The model's own earlier words count too, since it may have copied such a token from a result.
+    A system message is the operator's own prompt, and so is a last message that the model is to go on from.
     """
-    for key in ("content", "reasoning", "tool_calls"):
-        if key in message and (value := _inside(message[key], patterns)) is not message[key]:
-            message = message | {key: value}
-    return message
+    history = _history(request)
+    options = request.options
+    if "documents" in options:
+        options = options | {"documents": _changed(options["documents"], guard.broken)}
+    return replace(
+        request,
+        messages=guarded_messages(history, guard) + request.messages[len(history) :],
+        declarations=_changed(request.declarations, guard.broken),
+        answer_schema=_changed(_shown_format(request), guard.broken) or request.answer_schema,
+        options=options,
+    )
 
 
-def _inside(value: Any, patterns: Patterns) -> Any:
-    """Returns the value with its tokens broken. It is the same object if nothing in it has changed."""
-    if isinstance(value, str):
-        for first, pattern in patterns:
-            if first in value:
-                value = pattern.sub(first + _BREAK, value)
-    elif isinstance(value, list):
-        items = [_inside(item, patterns) for item in value]
-        return value if all(map(is_, items, value)) else items
-    elif isinstance(value, dict):
-        for key in ("text", "function", "arguments"):
-            if key in value and (inner := _inside(value[key], patterns)) is not value[key]:
-                value = value | {key: inner}
-    return value
-
-
-def as_text(text: str, tokens: frozenset[str]) -> str:
-    return str(_inside(text, _patterns(tokens)))
-
-
-@lru_cache(maxsize=64)
-def _patterns(tokens: frozenset[str]) -> Patterns:
-    """Returns one pattern for each first character, since a search for one literal character is many times faster."""
+def guarded_messages(messages: list[Json], guard: Guard) -> list[Json]:
+    """The model's own earlier words count too, since it may have copied such a token from a result."""
+    outside_results = guard_for(guard.tokens - ENDS_OF_A_RESULT)
     return [
-        (first, re.compile(f"{re.escape(first)}(?={_any_of(token[1:] for token in tokens if token[0] == first)})"))
-        for first in sorted({token[0] for token in tokens})
+        one
+        if one["role"] == "system"
+        else _in_message(one, (guard if one["role"] == "tool" else outside_results).broken)
+        for one in messages
     ]
 
 
-def _any_of(texts: Iterable[str]) -> str:
-    return "|".join(map(re.escape, sorted(texts)))
+def _history(request: ChatRequest) -> list[Json]:
+    return request.messages[:-1] if request.continues else request.messages
 
 
-def restored(events: list[Event]) -> list[Event]:
-    """Returns the events without the character that broke the tokens."""
-    return list(map(_restored, events))
+def _shown_format(request: ChatRequest) -> Json | None:
+    return request.answer_schema if request.calls_or_answers_in_format else None
 
 
-def _restored(event: Event) -> Event:
-    if isinstance(event, Text | Reasoning | Fragment):
-        return replace(event, text=event.text.replace(_BREAK, ""))
-    return replace(event, arguments=event.arguments.replace(_BREAK, "")) if isinstance(event, Call) else event
+def _in_message(message: Json, change: Change) -> Json:
+    content = message["content"]
+    changed = {key: _changed(value, change) for key, value in message.items() if key not in ("content", "tool_calls")}
+    if isinstance(content, str):
+        changed["content"] = change(content)
+    else:
+        changed["content"] = [_changed(part, change) if part["type"] == "text" else part for part in content]
+    if "tool_calls" in message:
+        changed["tool_calls"] = [_in_call(call, change) for call in message["tool_calls"]]
+    return changed
+
+
+def _in_call(call: Json, change: Change) -> Json:
+    """The engine decodes the arguments before it renders them, and Go's clients write `<` as an escape."""
+    function = call["function"]
+    plain = _plain_json(function["arguments"])
+    changed = change(plain)
+    arguments = function["arguments"] if changed == plain else changed
+    return call | {"id": change(call["id"]), "function": {"name": change(function["name"]), "arguments": arguments}}
+
+
+def _plain_json(text: str) -> str:
+    def plain(escape: re.Match[str]) -> str:
+        return chr(int(escape[1], 16)) if escape[1] else "/" if escape[2] == "/" else escape[0]
+
+    return _ESCAPE.sub(plain, text) if "\\u" in text or "\\/" in text else text
+
+
+def _changed(value: Any, change: Change) -> Any:
+    if isinstance(value, str):
+        return change(value)
+    if isinstance(value, list):
+        return [_changed(item, change) for item in value]
+    if isinstance(value, dict):
+        return {change(key): _changed(member, change) for key, member in value.items()}
+    return value

@@ -6,11 +6,13 @@ from dataclasses import dataclass, field, replace
 from proxy import jsonio
 from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
+from proxy.core.guard import Guard, guard_for
 from proxy.core.tools.toolset import Tool
 from proxy.profile import Profile
-from proxy.prompt.boundaries import COMMON, MISTRALS, as_text, neutralised
+from proxy.prompt.boundaries import guarded, guarded_messages
 from proxy.prompt.constraint import Constraint
 from proxy.prompt.declarations import with_whole_schemas
+from proxy.prompt.efforts import with_effort
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.own_words import Complaint, Opening, complaints_text, reasoning_text
 from proxy.prompt.remedies import Remedy
@@ -19,7 +21,6 @@ from proxy.request.media import with_media_after_results
 from proxy.trace import Cause, Step
 
 CONTINUATION = ("continue_final_message", "add_generation_prompt")
-_COMMON_EFFORTS = {"minimal": "low", "xhigh": "high", "max": "high"}
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
@@ -85,7 +86,6 @@ class Plan:
     profile: Profile
     body: Json
     tools: list[Json]
-    has_neutralised_tokens: bool = False
     tokenized: Json = field(default_factory=dict)
     """The engine's tokens for it, kept from counting them to sending them."""
 
@@ -130,19 +130,23 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         profile = replace(profile, constrains=True)
         ask = replace(ask, request=replace(request, choice=None))
     profile = for_request(profile, request)
-    body = request.options | ask.options | {"stream": True}
+    if profile.guarded:
+        ask = _with_text_as_text(ask, guard_for(profile.guarded))
+        request = ask.request
+    body = request.options | ask.options | {"stream": request.is_streamed_by_engine}
     if request.continues and (ask.complaints or ask.tool_errors):
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
         profile = replace(profile, opened=None, reasoning_block=None)
-    if Remedy.COMMON_EFFORT in remedies and isinstance(effort := body.get("reasoning_effort"), str):
-        body["reasoning_effort"] = _COMMON_EFFORTS.get(effort, effort)
+    if profile.effort is not None:
+        body = with_effort(body, profile.effort)
+    if Remedy.NO_CACHE_KEY in remedies:
+        body.pop("prompt_cache_key", None)
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
     if request.has_tools_and_format and not ask.answer_only:
         del body["response_format"]
-    safe = _with_text_as_text(ask, profile)
-    body["messages"] = _messages(safe, profile, remedies)
-    if Remedy.NO_USAGE not in remedies:
+    body["messages"] = _messages(ask, profile, remedies)
+    if Remedy.NO_USAGE not in remedies and body["stream"]:
         body["stream_options"] = request.stream_options | {"include_usage": True}
     if ask.n > 1:
         body["n"] = ask.n
@@ -153,22 +157,22 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         schema = constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
     tools = [] if profile.tools_in_messages else with_whole_schemas(request.declarations, profile.shown_of_schemas)
-    return Plan(safe, profile, body, tools, has_neutralised_tokens=safe.request is not ask.request)
+    return Plan(ask, profile, body, tools)
 
 
-def _with_text_as_text(ask: Ask, profile: Profile) -> Ask:
-    """Returns the ask with the control tokens in its messages and complaints made text.
-
-    A last message that the model is to go on from is the client's own prompt, and stays.
-    """
-    request = ask.request
-    tokens = COMMON | profile.boundary_tokens | (MISTRALS if profile.ids == "mistral" else frozenset())
-    history = request.messages[:-1] if request.continues else request.messages
-    if (changed := neutralised(history, tokens)) is not history:
-        request = replace(request, messages=changed + request.messages[len(history) :])
-    complaints = tuple(replace(one, reason=as_text(one.reason, tokens)) for one in ask.complaints)
+def _with_text_as_text(ask: Ask, guard: Guard) -> Ask:
+    complaints = tuple(
+        Complaint(
+            one.raw, one.reasoning and guard.broken(one.reasoning), guard.broken(one.said), guard.broken(one.reason)
+        )
+        for one in ask.complaints
+    )
     return replace(
-        ask, request=request, complaints=complaints, tool_errors=tuple(neutralised([*ask.tool_errors], tokens))
+        ask,
+        request=guarded(ask.request, guard),
+        complaints=complaints,
+        tool_errors=tuple(guarded_messages([*ask.tool_errors], guard)),
+        reasoning=ask.reasoning and guard.broken(ask.reasoning),
     )
 
 

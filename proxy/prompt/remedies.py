@@ -25,6 +25,7 @@ class Remedy(StrEnum):
     CHAT_ROUTE = "chat_route"
     COMMON_EFFORT = "common_effort"
     NO_MEDIA = "no_media"
+    NO_CACHE_KEY = "no_cache_key"
 
 
 _ABOUT_A_SCHEMA = r"schema|grammar|pattern|regex|\$ref|response_format|guided|structured"
@@ -42,10 +43,11 @@ _WORDS = {
     Remedy.TOOLS_IN_MESSAGES: r"does not support tools|--enable-auto-tool-choice|--tool-call-parser|requires --jinja",
     Remedy.NO_USAGE: r"stream_options",
     Remedy.FREE_CHOICE: r"tool.choice",
-    Remedy.COMMON_EFFORT: r"effort|think value",
+    Remedy.NO_CACHE_KEY: r"prompt_cache_key",
     Remedy.LOOSE_CONSTRAINT: _ABOUT_A_SCHEMA,
     Remedy.NO_CONSTRAINT: _ABOUT_A_SCHEMA,
 }
+ABOUT_THE_EFFORT = re.compile(r"effort|think value", re.IGNORECASE)
 _ABOUT_THE_TEMPLATE = re.compile(r"template|jinja|preprocess|while executing|generate parser", re.IGNORECASE)
 _LAST_RESORTS = [Remedy.MISTRAL_IDS, Remedy.TOOLS_IN_MESSAGES, Remedy.ALTERNATING]
 _ABOUT_MEDIA = re.compile(

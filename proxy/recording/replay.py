@@ -68,6 +68,9 @@ class RecordedSource:
         has_stop_strings = bool(ask.request.stop_strings)
         stream = Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened)
         stream.opened_is_known = not exchange.opened_unknown
+        stream.own_stops = self._profile.own_stops
+        if self._profile.ignores_stops:
+            stream.stop_at(ask.request.stop_strings)
         stream.token_limit = exchange.token_limit
         return Generation(await stream.begin(), self._profile)
 

@@ -21,6 +21,7 @@ _MAIN_OPTIONS = (
 )
 BUDGET_FIELDS = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 """vLLM's name for a thinking budget, and llama.cpp's two."""
+_NEVER_STREAMED = ("use_beam_search", "return_token_ids", "return_prompt_token_ids", "return_meta_info")
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -47,6 +48,8 @@ class ChatRequest:
     only_fills_cache: bool = False
     """The engine is to read the prompt, and the client gets no reply."""
     thinking_budget: int | None = None
+    truncates: bool = False
+    """The oldest turns may be left out if the history does not fit the context."""
     given_back: frozenset[int] = frozenset()
     """The indexes of the messages into which we have put their reasoning back."""
 
@@ -112,6 +115,12 @@ class ChatRequest:
     def continues(self) -> bool:
         """Returns whether the reply goes on from the last message, which is the model's own."""
         return bool(self.options.get("continue_final_message"))
+
+    @property
+    def is_streamed_by_engine(self) -> bool:
+        """Returns False only for a request with a field that vLLM or SGLang refuses in a stream."""
+        options = self.options
+        return self.stream or (options.get("prompt_logprobs") is None and not any(map(options.get, _NEVER_STREAMED)))
 
     @property
     def stop_strings(self) -> list[str]:

@@ -9,6 +9,7 @@ client sends `previous_response_id`, references or the whole history.
 """
 
 import hashlib
+import re
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 
@@ -16,8 +17,11 @@ from proxy import jsonio
 from proxy.core.events import Json
 from proxy.store.base import Store
 
+Read = Callable[[list[str]], Awaitable[list[bytes | None]]]
+
 VERSION = 1
 _PAGE = 64
+_INPUT_ID = re.compile(r"item_([0-9a-f]{32})_\d+")
 
 
 class GoneError(Exception):
@@ -37,13 +41,31 @@ class Record:
     input_bytes: int
 
 
+def _digest(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()[:32]
+
+
+def input_id(item: bytes, place: int) -> str:
+    """Returns an id by which an `item_reference` finds a stored input item. Its place tells equal items apart."""
+    return f"item_{_digest(item)}_{place}"
+
+
+def _reasoning_key(model: str, call_id: str) -> str:
+    return "reasoning:" + _digest(f"{call_id} {model}".encode(errors="replace"))
+
+
+def _key_of_item(item_id: str) -> str:
+    found = _INPUT_ID.fullmatch(item_id)
+    return f"input:{found[1]}" if found else f"output:{item_id}"
+
+
 def entries_of(response: Json, inputs: list[Json], *, is_large: bool = False) -> dict[str, bytes]:
     """Returns all that a response needs. Its own entry is the last, so that it is never found before its parts."""
     entries: dict[str, bytes] = {}
 
     def add(kind: str, value: object) -> str:
         data = jsonio.dumps(value, is_large=is_large)
-        key = f"{kind}:{hashlib.sha256(data).hexdigest()[:32]}"
+        key = f"{kind}:{_digest(data)}"
         entries[key] = data
         return key
 
@@ -59,11 +81,15 @@ def entries_of(response: Json, inputs: list[Json], *, is_large: bool = False) ->
 
 
 class Records:
-    """The stored responses of one client's key, for one request. `make_room` is told of the bytes that it reads."""
+    """What one client has stored, for one request. `make_room` is told of the bytes that it reads.
 
-    def __init__(self, store: Store, clients_key: bytes, make_room: Callable[[int], Awaitable[None]]) -> None:
+    It writes under the first of its keys, and reads under all of them.
+    """
+
+    def __init__(self, store: Store, keys: list[bytes], make_room: Callable[[int], Awaitable[None]]) -> None:
         self._store = store
-        self._prefix = f"{VERSION}:{hashlib.sha256(b'toolmend ' + clients_key).hexdigest()[:32]}:"
+        self._prefixes = [f"{VERSION}:{_digest(b'toolmend ' + key)}:" for key in keys]
+        self._prefix = self._prefixes[0]
         self._make_room = make_room
 
     async def keep(self, entries: dict[str, bytes]) -> None:
@@ -84,35 +110,31 @@ class Records:
             key = page["page"]
         return await self._values([item for page in reversed(pages) for item in page])
 
-    async def outputs(self, item_ids: list[str]) -> list[bytes]:
-        """Returns the JSON of some output items.
+    async def items(self, item_ids: list[str]) -> list[bytes]:
+        """Returns the JSON of some output items, or of input items by the ids of their listing.
 
         Their sizes are not known beforehand, so they are read a few at a time.
         """
         values: list[bytes] = []
         for start in range(0, len(item_ids), _PAGE):
-            batch = await self._values([f"output:{identifier}" for identifier in item_ids[start : start + _PAGE]])
+            batch = await self._values(list(map(_key_of_item, item_ids[start : start + _PAGE])))
             await self._make_room(sum(map(len, batch)))
             values += batch
         return values
 
     async def keep_reasoning(self, model: str, by_call_id: dict[str, str]) -> None:
-        entries = {self._reasoning_key(model, call_id): jsonio.dumps(text) for call_id, text in by_call_id.items()}
-        await self._store.keep_spare(entries)
+        entries = {_reasoning_key(model, call_id): jsonio.dumps(text) for call_id, text in by_call_id.items()}
+        await self._store.keep_spare({self._prefix + key: value for key, value in entries.items()})
 
     async def reasoning(self, model: str, call_ids: list[str]) -> dict[str, str]:
         """Returns the reasoning before those of the calls for which it is still kept."""
-        found: dict[str, str] = {}
+        texts: dict[str, str] = {}
         for start in range(0, len(call_ids), _PAGE):
-            batch = call_ids[start : start + _PAGE]
-            values = await self._store.read_spare([self._reasoning_key(model, call_id) for call_id in batch])
-            await self._make_room(sum(map(len, filter(None, values))))
-            found |= {call_id: jsonio.loads(value) for call_id, value in zip(batch, values, strict=True) if value}
-        return found
-
-    def _reasoning_key(self, model: str, call_id: str) -> str:
-        digest = hashlib.sha256(f"{call_id} {model}".encode(errors="replace")).hexdigest()[:32]
-        return f"{self._prefix}reasoning:{digest}"
+            ids = {_reasoning_key(model, call_id): call_id for call_id in call_ids[start : start + _PAGE]}
+            found = await self._found(list(ids), self._store.read_spare)
+            await self._make_room(sum(map(len, found.values())))
+            texts |= {ids[key]: jsonio.loads(value) for key, value in found.items()}
+        return texts
 
     async def delete(self, record: Record) -> None:
         """Deletes a response and its output items.
@@ -120,15 +142,22 @@ class Records:
         Its input items stay until they expire, since other responses may share them.
         """
         keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
-        await self._store.delete([self._prefix + key for key in keys])
+        await self._store.delete([prefix + key for prefix in self._prefixes for key in keys])
 
     async def _object(self, key: str) -> Json:
         [data] = await self._values([key])
         return dict(jsonio.loads(data, jsonio.MAX_NESTING + 1))
 
     async def _values(self, keys: list[str]) -> list[bytes]:
-        distinct = list(dict.fromkeys(keys))
-        found = dict(zip(distinct, await self._store.read([self._prefix + key for key in distinct]), strict=True))
-        if gone := next((key for key in distinct if found[key] is None), None):
+        found = await self._found(keys, self._store.read)
+        if gone := next((key for key in keys if key not in found), None):
             raise GoneError(gone)
-        return [found[key] or b"" for key in keys]
+        return [found[key] for key in keys]
+
+    async def _found(self, keys: list[str], read: Read) -> dict[str, bytes]:
+        found: dict[str, bytes] = {}
+        for prefix in self._prefixes:
+            if missing := [key for key in dict.fromkeys(keys) if key not in found]:
+                values = await read([prefix + key for key in missing])
+                found |= {key: value for key, value in zip(missing, values, strict=True) if value is not None}
+        return found

@@ -158,7 +158,10 @@ class Examination:
             )
             self._diagnosis.problems.append(problem)
             return "opened by the prompt, which the engine does not show"
+        renamed = ". Clients get it as `reasoning_content`, see --reasoning-field" * (
+            self._diagnosis.engine == "ollama"
+        )
         if profile.opened is not None:
-            return f"opened by the prompt {profile.opened}".strip()
+            return f"opened by the prompt {profile.opened}".strip() + renamed
         reasoning = any(choice.reasoning for trace in self._traces for choice in fold(trace.events))
-        return "opened by the model" if reasoning or profile.reasoning_block else "none seen"
+        return "opened by the model" + renamed if reasoning or profile.reasoning_block else "none seen"

@@ -139,8 +139,9 @@ class Attempt:
         reply = self.reply
         outcomes = reply.outcomes
         raw = reply.raw
+        restored = reply.rules.judge.guard.restored
         if last is not None and last is not outcomes[-1]:
             outcomes = outcomes[: list(map(id, outcomes)).index(id(last)) + 1]
             raw = raw[: reply.findings.candidate_of(last).end]
-        said = "\n".join(filter(None, [reply.content, *(outcome.raw for outcome in outcomes)]))
+        said = "\n".join(filter(None, [reply.content, *(restored(outcome.raw) for outcome in outcomes)]))
         return Complaint(raw, self.finished_reasoning, said, reason)

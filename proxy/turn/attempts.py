@@ -8,6 +8,7 @@ from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
 from proxy.core.events import Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected
+from proxy.core.guard import guard_for
 from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
@@ -24,7 +25,7 @@ from proxy.turn.checker import Checker
 from proxy.turn.ending import HINTS
 from proxy.turn.policy import Policy
 from proxy.turn.thought_watch import ThoughtWatch
-from proxy.upstream.stream import Generation, Stream
+from proxy.upstream.stream import WRITTEN_IDS, Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
 Listener = Callable[[Reply, Delta], Awaitable[object]]
@@ -56,6 +57,7 @@ def rules_for(
         unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
         check=check,
         answer_names=request.answer_names,
+        guard=guard_for(profile.guarded),
     )
     vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
     return Rules(
@@ -69,7 +71,7 @@ def rules_for(
         turn_header=profile.turn_header,
         turn_end=profile.turn_end,
         first_only=request.parallel is False,
-        live=live and request.n == 1,
+        live=live and request.n == 1 and not profile.guarded,  # a guarded token is restored in the whole call
     )
 
 
@@ -106,6 +108,7 @@ class Attempts:
     async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING, listener: Listener | None = None) -> list[Attempt]:
         """Returns an attempt for each of `ask.n` choices. Events that are not `held` go to `emit` as they come."""
         records = self._new_records(ask)
+        asked = time.monotonic()
         try:
             stream, profile = await self._source.ask(ask)
         except StepError:
@@ -115,6 +118,8 @@ class Attempts:
         except ProxyError as error:
             self._end_records(records, error)
             raise
+        records[0].first_chunk = time.monotonic() - asked
+        records[0].is_streamed = ask.request.is_streamed_by_engine
         attempts: list[Attempt] = []
         try:
             attempts = self._begin(ask, records, stream, profile, held)
@@ -269,6 +274,8 @@ class Attempts:
         thought = attempts[0].thought_tokens if attempts else 0
         if not usage and attempts and attempts[0].record.thought_ended_by:
             return {"completion_tokens": thought}
+        if usage and thought and stream.lacks_reasoning_tokens:
+            usage = usage | {"completion_tokens_details": {"reasoning_tokens": thought}}
         if usage and self._trace.usage and "prompt_tokens" not in self._trace.usage:
             before = _count(self._trace.usage, "completion_tokens")
             self._trace.usage["prompt_tokens"] = max(0, _count(usage, "prompt_tokens") - before)
@@ -286,6 +293,10 @@ class Attempts:
             if attempt is attempts[0]:
                 attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
                 attempt.record.completion_tokens = written
+                attempt.record.cached_tokens = _count(usage.get("prompt_tokens_details") or {}, "cached_tokens")
+            _add_choice_extras(
+                trace.choice_extras.setdefault(attempt.record.choice, {}), stream, attempts.index(attempt)
+            )
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
             self._made.append(attempt)
@@ -337,6 +348,12 @@ def _check_room(attempts: list[Attempt], stream: Stream) -> None:
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
         message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
         raise ProxyError(400, message, OVERFLOW, param="messages")
+
+
+def _add_choice_extras(extras: Json, stream: Stream, index: int) -> None:
+    """Adds what the engine has added to one choice. Token ids add up over the attempts, as their count does."""
+    for key, value in stream.choice_extras.get(index, {}).items():
+        extras[key] = extras[key] + value if key in WRITTEN_IDS and key in extras else extras.get(key, value)
 
 
 def _count(usage: Json, key: str) -> int:

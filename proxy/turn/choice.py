@@ -6,7 +6,7 @@ sound calls and their order.
 
 from dataclasses import dataclass, replace
 
-from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text, rejection
+from proxy.core.events import Call, Event, Finished, Json, Reason, Rejected, Text, rejection
 from proxy.core.mending.shortfalls import Shortfall, shortfalls
 from proxy.core.mending.stalls import end_of_announcement, is_silent
 from proxy.errors import ProxyError
@@ -155,7 +155,7 @@ class ChoiceRun:
         if events := [*(attempt.release() if release else []), *attempt.close()]:
             await self._emit(events)
 
-    def last_events(self) -> list[Event]:
+    def last_events(self, extras: Json) -> list[Event]:
         """Returns the calls and the finish reason. Raises if a promise to the client cannot be kept."""
         assert self._last
         reply = self._last.reply
@@ -171,7 +171,7 @@ class ChoiceRun:
             finish = self._finish_without_the_call(self._last)
         reason = ending.finish_reason(finish, has_calls=bool(self.calls))
         self._trace.finish = reason
-        return [*self.calls[self._sent :], Finished(reason, reply.stop or None)]
+        return [*self.calls[self._sent :], Finished(reason, reply.stop or None, extras)]
 
     def _finish_without_the_call(self, last: Attempt) -> str:
         """Returns the finish reason if the reply was only cut off before its forced call, and raises otherwise."""

@@ -62,7 +62,7 @@ class Turn:
             choices.append(choice)
         events: list[Event] = []
         for index, choice in enumerate(choices):
-            events += [ChoiceIndex(index), *choice.last_events()]
+            events += [ChoiceIndex(index), *choice.last_events(self._trace.choice_extras.get(index, {}))]
         self._trace.calls = [call for choice in choices for call in choice.calls]
         await self._emit([*events, End(self._trace.usage, self._trace.extras)])
 

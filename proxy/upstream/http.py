@@ -40,6 +40,7 @@ class Upstream:
         idle_timeout: float = 600.0,
         transport: httpx.AsyncBaseTransport | None = None,
     ) -> None:
+        self.url = url
         self.api_key = api_key
         base = httpx.URL(url)
         self._url_of = lru_cache(64)(lambda target: base.copy_with(raw_path=base.raw_path.rstrip(b"/") + target))
@@ -182,6 +183,7 @@ class Link:
         self.answered_in_json = False
         self.last_exchange: Exchange | None = None
         self._is_large = trace is not None and trace.size > jsonio.LARGE
+        self._trace = trace
         self._spans = trace.spans if trace else None
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
@@ -227,6 +229,9 @@ class Link:
         data = b"" if body is None else await self._encoded(body)
         download = await self.upstream.send(exchange.method, path.encode(), headers, data)
         exchange.status = download.status
+        if self._trace:
+            self._trace.engine_headers = download.headers
+            self._trace.engine_url = self.upstream.url
         self.server = download.header(b"server")
         self.answered_in_json = "json" in download.header(b"content-type")
         download.exchange = exchange if self._exchanges is not None else None

@@ -8,6 +8,7 @@ import re
 from collections.abc import Iterable
 from urllib.parse import quote
 
+_HOLD_A_KEY = (b"authorization", b"api-key")
 _MASK = b"[key]"
 _ERROR = re.compile(rb'"(?:error|detail)"\s{0,4}:|"(?:object|type)"\s{0,4}:\s{0,4}"error"|(?:^|\n)error:')
 _LONGEST_SIGN = 32
@@ -19,9 +20,7 @@ class KeyMask:
     """Masks one response as it arrives. A model's own text is left alone: a client's key may be an ordinary word."""
 
     def __init__(self, request_headers: Iterable[tuple[bytes, bytes]], status: int) -> None:
-        keys = [
-            value.partition(b" ")[2].strip() or value for name, value in request_headers if name == b"authorization"
-        ]
+        keys = [value.partition(b" ")[2].strip() or value for name, value in request_headers if name in _HOLD_A_KEY]
         self._spellings = sorted(
             {one for key in keys if len(key) >= _SHORTEST_KEY for one in _spellings(key)}, key=len
         )[::-1]

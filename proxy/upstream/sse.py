@@ -41,7 +41,7 @@ class Repeats:
     def of(cls, data: bytes, text: str) -> "Repeats | None":
         """Returns the bytes around `text` in `data`, which ends in a whole event whose only news is that text."""
         data = data[:-2].rpartition(b"\n\n")[2] + data[-2:]
-        before, key, after = data.partition(b'"content":')
+        before, key, after = data.partition(b'"content":' if b'"content":' in data else b'"text":')
         value = jsonio.dumps(text)
         found_once = after.lstrip().startswith(value) and key not in after
         counts_come_last = b'"finish_reason"' not in after.partition(_USAGE)[2] and _USAGE not in before

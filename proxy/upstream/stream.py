@@ -10,11 +10,14 @@ from proxy.core.reader import Delta
 from proxy.errors import EngineError, ProxyError, refusal
 from proxy.profile import Profile
 from proxy.upstream.sse import EventSplitter, Repeats
+from proxy.upstream.stops import Stops
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
 _LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
 _FAILURES = ("abort", "aborted", "error", "cancelled")
 _OWN_FIELDS = {"id", "object", "created", "model", "choices", "usage", "prompt_text"}
+WRITTEN_IDS = ("token_ids", "output_ids")
+_OF_A_CHOICE = frozenset({*WRITTEN_IDS, "prompt_token_ids", "prompt_logprobs", "meta_info"})
 _GRACE = 1.0
 
 
@@ -35,6 +38,12 @@ class Stream:
         self.opened_is_known = False
         self.extras: Json = {}
         """Fields that the engine adds to its response, such as `timings`."""
+        self.choice_extras: dict[int, Json] = {}
+        self.lacks_reasoning_tokens = False
+        """The engine's chat route would have counted them, and this route does not."""
+        self.own_stops: tuple[str, ...] = ()
+        """Stop strings that we have sent in the engine's place. One of them is the model's own ending."""
+        self._stops: list[Stops] = []
         self.top_logprobs = 0
         """How many were asked for. The completions route gives one even if none was."""
         self.counts_as_it_goes = False
@@ -69,6 +78,9 @@ class Stream:
     def tokens_written(self) -> int:
         count = (self.usage or {}).get("completion_tokens")
         return count if isinstance(count, int) else 0
+
+    def stop_at(self, strings: list[str]) -> None:
+        self._stops = [Stops(strings) for _ in range(self._choices)] if strings else []
 
     async def begin(self) -> "Stream":
         """Waits for the first event, since an engine may refuse in it, under HTTP 200."""
@@ -113,7 +125,8 @@ class Stream:
             try:
                 for event in events:
                     self._decode(event, deltas)
-                if self._splitter.between_events and deltas and deltas[-1] == Delta(deltas[-1].content):
+                may_repeat = self._splitter.between_events and not self._stops and not self.choice_extras
+                if may_repeat and deltas and deltas[-1] == Delta(deltas[-1].content):
                     self._repeats = Repeats.of(data, deltas[-1].content)
             except ProxyError as error:
                 self._failure = error
@@ -166,9 +179,26 @@ class Stream:
                 told = "stop_reason" in choice or "matched_stop" in choice
                 matched = choice.get("stop_reason") or choice.get("matched_stop")
                 unknown = "" if self._has_stop_strings and not told and reason == "stop" else None
-                self._finish(delta, reason, matched if isinstance(matched, str) else unknown)
+                is_clients = isinstance(matched, str) and matched not in self.own_stops
+                self._finish(delta, reason, matched if is_clients else unknown)
+            if not _OF_A_CHOICE.isdisjoint(choice):
+                self._keep_extras(choice, delta.index)
+            if self._stops:
+                self._stops[delta.index].apply(delta)
             deltas.append(delta)
         return None
+
+    def _keep_extras(self, choice: Json, index: int) -> None:
+        for key in _OF_A_CHOICE & choice.keys():
+            if choice[key] is None:
+                continue
+            # vLLM's chat route has those of the prompt beside the choices.
+            is_completion = "text" in choice and key.startswith("prompt_")
+            extras = self.extras if is_completion else self.choice_extras.setdefault(index, {})
+            if key in WRITTEN_IDS:
+                extras.setdefault(key, []).extend(choice[key])
+            else:
+                extras[key] = choice[key]
 
     def _llamacpp(self, event: Json) -> Delta:
         """Returns the delta in an event of llama.cpp's own `/completion`."""

@@ -7,6 +7,7 @@ import asyncio
 import re
 import socket
 import ssl
+import time
 from typing import Self, cast
 
 import aiohappyeyeballs
@@ -15,6 +16,8 @@ import httpx
 
 # Engines close an idle connection after 5 s, and reuse close to that moment fails.
 _KEEP_CONNECTIONS = 2.0
+MAX_AGE = 20.0
+"""Behind a balancer of connections, a new replica of the engine gets traffic only through new connections."""
 _IDLE_TIMEOUT = re.compile(rb"timeout\s*=\s*(\d{1,9})", re.IGNORECASE)
 _NEXT_ADDRESS_AFTER = 0.25
 _WITHOUT_A_BODY = (204, 304)
@@ -151,6 +154,7 @@ class _Connection(asyncio.Protocol):
 
     def __init__(self, idle: dict["_Connection", asyncio.TimerHandle]) -> None:
         self._idle = idle
+        self._too_old_at = time.monotonic() + MAX_AGE
         self._response: _Response | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
@@ -180,7 +184,7 @@ class _Connection(asyncio.Protocol):
         self._response = None
         # An engine may answer before it has read the whole request.
         is_clean = not self.transport.is_closing() and not self.transport.get_write_buffer_size()
-        if keep and is_clean:
+        if keep and is_clean and time.monotonic() < self._too_old_at:
             self.transport.resume_reading()
             self._idle[self] = asyncio.get_running_loop().call_later(keep, self.transport.close)
         else:

@@ -1,6 +1,7 @@
 """Reading request bodies, within one budget for the memory that all bodies in progress take."""
 
 import asyncio
+import time
 from collections import Counter
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
@@ -18,13 +19,12 @@ T = TypeVar("T")
 WAIT = 5.0
 _THREAD = ThreadPoolExecutor(1, "bodies")
 _BODY_TIME = 300.0
+STALL = 10.0
 _COPIES = 4
 """At its peak a large body is held as it came, parsed, rendered, and encoded again for the engine."""
 _COPIES_OF_SMALL = 2
 """Small bodies are parsed and encoded one at a time, so only what stays of each counts."""
 _BYTES_PER_VALUE = 100
-_UNASKED = 128 << 10
-"""So much is read before the budget is asked, so that a client that sends slowly holds none of it."""
 _SMALL = 512 << 10
 _LARGE_COST = 8 << 20
 _SHARE_OF_LARGE = 7 / 8
@@ -46,15 +46,14 @@ class Bodies:
         self._budget = budget
         self._held: Counter[Client] = Counter()
         self._from_store: Counter[Client] = Counter()
+        self._waiting: dict[Client, int] = {}
+        """For each body that waits for more, the most that the others may hold if it is to get that."""
         self._total = 0
         self._freed = asyncio.Event()
 
     async def read(self, client: Client, *, to_parse: bool = True) -> bytes:
         """Returns a request's whole body. If it is `to_parse`, there is room for that too."""
-        size = int(client.headers.get(b"content-length", 0))
-        self._check_size(size)
-        if size > _UNASKED:
-            await self._reserve(client, _cost_of_bytes(size))
+        self._check_size(int(client.headers.get(b"content-length", 0)))
         data = await self._receive(client)
         cost = _cost_of_bytes(len(data))
         if to_parse:
@@ -84,19 +83,23 @@ class Bodies:
             self._freed.set()
 
     async def _receive(self, client: Client) -> bytes:
+        """Returns the body. Only the bytes that have arrived count, so an upload that stalls holds little."""
         parts = []
         size = 0
-        try:
-            async with asyncio.timeout(_BODY_TIME):
-                async for part in client.body():
-                    parts.append(part)
-                    size += len(part)
-                    self._check_size(size)
-                    if size > _UNASKED:  # a chunked body does not tell its size
-                        await self._reserve(client, _cost_of_bytes(size))
-        except TimeoutError:
-            raise ProxyError(408, f"The body did not arrive within {_BODY_TIME:g} s.", "body_timeout") from None
-        return b"".join(parts)
+        body = client.body()
+        deadline = time.monotonic() + _BODY_TIME
+        while True:
+            try:
+                async with asyncio.timeout(min(STALL, deadline - time.monotonic())):
+                    parts.append(await anext(body))
+            except StopAsyncIteration:
+                return b"".join(parts)
+            except TimeoutError:
+                message = f"The body stalled for {STALL:g} s, or did not arrive within {_BODY_TIME:g} s."
+                raise ProxyError(408, message, "body_timeout") from None
+            size += len(parts[-1])
+            self._check_size(size)
+            await self._reserve(client, 2 * size)  # the parts, and their joined copy
 
     def _check_size(self, size: int) -> None:
         if size > self._max_body:
@@ -111,16 +114,27 @@ class Bodies:
             return
         limit = self._budget if cost >= room else room
         if self._total + more > limit:
-            with suppress(TimeoutError):
-                async with asyncio.timeout(WAIT):
-                    while self._total + more > limit:
-                        self._freed.clear()
-                        await self._freed.wait()
+            await self._wait(client, limit - more - self._held[client])
         if self._total + more > limit:
             message = "The request bodies in progress take all the memory that they may (--body-memory). Try again."
             raise ProxyError(503, message, "too_many_bodies", headers={"retry-after": "2"})
         self._held[client] += more
         self._total += more
+
+    async def _wait(self, client: Client, most_of_others: int) -> None:
+        """Waits until the other bodies hold no more than this. It does not if bodies would then wait for each other."""
+        self._waiting[client] = most_of_others
+        try:
+            held = sum(self._held[one] for one in self._waiting)
+            if any(held - self._held[one] > most for one, most in self._waiting.items()):
+                return
+            with suppress(TimeoutError):
+                async with asyncio.timeout(WAIT):
+                    while self._total - self._held[client] > most_of_others:
+                        self._freed.clear()
+                        await self._freed.wait()
+        finally:
+            del self._waiting[client]
 
 
 def _cost_of_bytes(size: int) -> int:

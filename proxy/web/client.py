@@ -19,8 +19,15 @@ from proxy.web.cors import Cors
 
 HOP_BY_HOP = frozenset(b"connection keep-alive proxy-authorization te trailer transfer-encoding upgrade expect".split())
 _OURS = HOP_BY_HOP | {b"host", b"content-length", b"x-api-key", b"x-request-id", b"x-toolmend-stream-arguments"}
+_OTHER_KEYS = (b"api-key", b"x-goog-api-key")
 _ABOUT_THE_BODY = (b"content-", b"accept", b"anthropic-", b"x-stainless-")
+SET_HERE = HOP_BY_HOP | {b"date", b"server", b"x-request-id"}
+_NOT_OF_OUR_RESPONSE = SET_HERE | {b"etag", b"location", b"vary", b"retry-after"}
 _REQUEST_ID = re.compile(rb"[\w.-]{1,64}")
+
+
+def _holds_for_our_response(name: bytes) -> bool:
+    return name not in _NOT_OF_OUR_RESPONSE and not name.startswith(b"content-")
 
 
 class ClientLeftError(Exception):
@@ -39,11 +46,21 @@ class Client:
         self.started = False
         self.copy: list[bytes] | None = None
         """If it is a list, it collects the response's body."""
+        self.engine_headers: Callable[[], Headers] = list
+        """It gives the headers of the engine's response, where we write a response of our own from that."""
         self.finished = False
         self._cors = cors
         self._receive = receive
         self._send = send
         self._last_write = time.monotonic()
+
+    @property
+    def keys(self) -> list[bytes]:
+        """Returns what tells this client from others: all of its credentials, and then its first one alone."""
+        authorization = self.headers.get(b"authorization", b"")
+        first = authorization.partition(b" ")[2].strip() or self.headers.get(b"x-api-key", b"")
+        others = [b"" if b" " in authorization else authorization, *map(self.headers.get, _OTHER_KEYS)]
+        return list(dict.fromkeys([b"\n".join(dict.fromkeys(filter(None, [first, *others]))), first]))
 
     def forwarded_headers(self) -> Headers:
         """Returns the headers that go on to the engine. An `x-api-key` becomes the bearer token that engines expect."""
@@ -73,6 +90,10 @@ class Client:
         self.started = True
         self.status = status
         # An engine's own CORS headers may allow every page.
+        engines = (one for one in self.engine_headers() if _holds_for_our_response(one[0]))
+        headers = list(headers)
+        names = {name for name, _ in headers}
+        headers += [header for header in engines if header[0] not in names]
         own = [header for header in headers if not header[0].startswith(b"access-control-")]
         identified = [*own, *self._cors.headers(self.headers), (b"x-request-id", self.id.encode())]
         await self._send({"type": "http.response.start", "status": status, "headers": identified})

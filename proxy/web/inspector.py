@@ -41,7 +41,7 @@ def inspector_routes(service: Service, inspector: Inspector) -> APIRouter:
     async def guard(request: Request) -> None:
         service.authorize(dict(request.scope["headers"]), browser=True)
         # Any web page can point a name of its own at loopback, and would then be let in.
-        if service.options.api_key is None and not _is_own_host(request.headers.getlist("host")):
+        if not service.options.api_key and not _is_own_host(request.headers.getlist("host")):
             raise ProxyError(403, "Without --api-key, open the inspector at localhost or 127.0.0.1.", "forbidden")
 
     router = APIRouter(prefix="/inspect", dependencies=[Depends(guard)])

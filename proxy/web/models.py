@@ -57,6 +57,10 @@ class Models:
         problem = f"There is no model {name[:100]!r}." if name else "The request names no model."
         raise ProxyError(404, f"{problem} The models are: {', '.join(self.named)}.", "model_not_found", param="model")
 
+    def is_named(self, name: str | None) -> bool:
+        """Returns whether the configuration has exactly this name, as opposed to a pattern or a default for it."""
+        return name in self._exact
+
     def policy_for(self, name: str | None) -> Policy:
         model = self._match(name)
         return model.policy if model else Policy()

@@ -13,13 +13,13 @@ from proxy.errors import BadRequestError
 from proxy.trace import Trace
 from proxy.upstream.http import IDENTITY
 from proxy.web.bodies import in_thread_if_large
-from proxy.web.client import HOP_BY_HOP, Client
+from proxy.web.client import SET_HERE, Client
 from proxy.web.models import Model
 from proxy.web.side_route import SideRoute
 
 _LEAVES = re.compile(rb"(?:^|[/\\])\.\.(?:$|[/\\;?#])|[\x00-\x1f]")
 _URL_TEXT = re.compile(rb"[!\"$-~]*")
-_SET_HERE = HOP_BY_HOP | {b"date", b"server", b"x-request-id"}
+_GENERATING = ("/v1/completions", "/api/generate")
 _DECODINGS = 4
 _MODEL = re.compile(rb'(?<!\\)("model":\s{0,64})"(?:[^"\\]|\\.){0,900}+"')
 _LONGEST_MODEL_FIELD = 2048
@@ -105,7 +105,9 @@ class Passthrough(SideRoute):
             name = body.model
         model = self._service.models.find(name)
         trace.known_model = model.name
-        engines_name = model.options.upstream_model
+        # Another model's vectors under the client's name would spoil a search index.
+        is_meant = client.scope["path"].rstrip("/") in _GENERATING or self._service.models.is_named(name)
+        engines_name = model.options.upstream_model if is_meant else None
         if name is None or engines_name is None or engines_name == name:
             name = None
         else:
@@ -128,7 +130,7 @@ async def _relay(
         is_text = _JSON_OR_EVENTS.search(download.header(b"content-type")) and not download.header(b"content-encoding")
         renaming = _Renaming(clients_name) if clients_name is not None and is_text else None
         keeps_length = not (renaming or download.may_be_masked or download.status in _WITHOUT_A_BODY)
-        dropped = _SET_HERE if keeps_length else _SET_HERE | {b"content-length"}
+        dropped = SET_HERE if keeps_length else SET_HERE | {b"content-length"}
         await client.start(download.status, [header for header in download.headers if header[0] not in dropped])
         while data := await download.read():
             await client.write(renaming.add(data) if renaming else data)

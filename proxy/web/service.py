@@ -32,6 +32,7 @@ class Service:
         self.cors = Cors(options.cors_origin)
         self.bodies = Bodies(options.max_body, options.body_memory)
         self._store = options.opened_store()
+        self._key_digests = [hashlib.sha256(key.encode()).digest() for key in options.api_key]
         self.open_streams = 0
         self.draining = False
         self.metrics = Metrics(lambda: self.open_streams, [model.name for model in self.models.all])
@@ -63,10 +64,9 @@ class Service:
         """Returns the stored responses that this client's key may see. None if nothing is stored."""
         if self._store is None:
             return None
-        headers = client.headers
-        given = headers.get(b"authorization", b"").partition(b" ")[2].strip() or headers.get(b"x-api-key", b"")
-        key = self.options.api_key.encode() if self.options.api_key else given
-        return Records(self._store, key, partial(self.bodies.make_room, client))
+        listed = [key.encode() for key in self.options.api_key]
+        # The newest key writes, so that what is in use outlives the keys that are withdrawn.
+        return Records(self._store, listed[::-1] or client.keys, partial(self.bodies.make_room, client))
 
     def observe(self, trace: Trace) -> None:
         for observer in self._observers:
@@ -80,21 +80,19 @@ class Service:
 
         A `browser` is asked for the key as a password. The API takes none, or any page could use it.
         """
-        if self.options.api_key is not None and not self._has_key(headers, browser=browser):
+        if self.options.api_key and not self._has_key(headers, browser=browser):
             challenge = {"www-authenticate": 'Basic realm="toolmend"' if browser else "Bearer"}
             raise ProxyError(401, "The API key is missing or wrong.", "invalid_api_key", headers=challenge)
 
     def _has_key(self, headers: dict[bytes, bytes], *, browser: bool = False) -> bool:
-        key = self.options.api_key
-        if key is None:
-            return False
         scheme, _, credential = headers.get(b"authorization", b"").partition(b" ")
-        offered = [headers.get(b"x-api-key", b""), credential.strip() if scheme.lower() == b"bearer" else b""]
+        offered = [headers.get(name, b"") for name in (b"x-api-key", b"api-key")]
+        offered.append(credential.strip() if scheme.lower() == b"bearer" else b"")
         if browser and scheme.lower() == b"basic":
             offered.append(_password(credential))
         # Digests have one length, so the comparison does not tell the key's either.
-        wanted = hashlib.sha256(key.encode()).digest()
-        return bool(sum(hmac.compare_digest(hashlib.sha256(guess).digest(), wanted) for guess in offered))
+        guesses = [hashlib.sha256(guess).digest() for guess in offered]
+        return bool(sum(hmac.compare_digest(guess, wanted) for guess in guesses for wanted in self._key_digests))
 
     @contextmanager
     def admitted(self, client: Client) -> Iterator[None]:

@@ -1,19 +1,20 @@
 """Reading and deleting a stored response, and listing its input items."""
 
-import hashlib
+import re
 from functools import partial
 
 from starlette.datastructures import QueryParams
 
 from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
-from proxy.store.records import GoneError, Record, Records
+from proxy.store.records import GoneError, Record, Records, input_id
 from proxy.trace import Trace
 from proxy.web.bodies import in_thread_if_large
 from proxy.web.client import Client
 from proxy.web.side_route import SideRoute
 from proxy.web.stored_turn import WHY_NOT_FOUND
 
+_OUTPUT_ID = re.compile(r"[a-z]+_[0-9a-f]{24}")
 _USUAL_LIMIT = 20
 _HIGHEST_LIMIT = 100
 
@@ -53,8 +54,10 @@ class InputItems(StoredResponse):
             raise BadRequestError("limit", f"must be between 1 and {_HIGHEST_LIMIT}")
         if (order := query.get("order", "desc")) not in ("asc", "desc"):
             raise BadRequestError("order", "must be one of: asc, desc")
-        stored = await self._service.bodies.parsed(client, await records.inputs(record))
-        items = (await in_thread_if_large(record.input_bytes, partial(_listed, stored)))[:: 1 if order == "asc" else -1]
+        data = await records.inputs(record)
+        stored = await self._service.bodies.parsed(client, data)
+        items = await in_thread_if_large(record.input_bytes, partial(_listed, stored, data))
+        items = items[:: 1 if order == "asc" else -1]
         if after := query.get("after"):
             ids = [item["id"] for item in items]
             if after not in ids:
@@ -65,14 +68,17 @@ class InputItems(StoredResponse):
         return {"object": "list", "data": page, "has_more": len(items) > len(page), **ends}
 
 
-def _listed(stored: list[Json]) -> list[Json]:
-    """Returns stored items in the API's full form. Each has an id of its own, which is the same in every listing."""
+def _listed(stored: list[Json], data: list[bytes]) -> list[Json]:
+    """Returns stored items in the API's full form. Each has an id of its own, by which a reference finds it.
+
+    An id that a client gave is replaced, since nothing says that it is unique.
+    """
     items = []
     ids: set[str] = set()
     for at, item in enumerate(stored):
         full = {"type": "message", "status": "completed"} | {k: v for k, v in item.items() if v is not None}
-        if not isinstance(full.get("id"), str) or full["id"] in ids:
-            full["id"] = "item_" + hashlib.sha256(f"{at} {item!r:.1000}".encode()).hexdigest()[:24]
+        if not _OUTPUT_ID.fullmatch(str(full.get("id"))) or full["id"] in ids:
+            full["id"] = input_id(data[at], at)
         ids.add(full["id"])
         if full["type"] == "message" and isinstance(text := full.get("content"), str):
             is_reply = full["role"] == "assistant"

@@ -71,7 +71,7 @@ class StoredTurn:
 
     async def _referred(self, item_ids: list[str]) -> list[Json]:
         try:
-            return await self._parsed(await self._records.outputs(item_ids)) if item_ids else []
+            return await self._parsed(await self._records.items(item_ids)) if item_ids else []
         except GoneError as gone:
             message = f"Item with id {gone.identifier[:100]!r} not found. {WHY_NOT_FOUND} Send the item itself."
             raise ProxyError(404, message, "item_not_found", param="input") from None

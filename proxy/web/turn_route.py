@@ -13,7 +13,6 @@ from proxy.engines.source import EngineSource
 from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Front, Responses
 from proxy.observe.log import logger
-from proxy.prompt.boundaries import restored
 from proxy.request.chat import ChatRequest
 from proxy.trace import MAX_NOTES, Trace
 from proxy.turn.turn import Turn
@@ -49,6 +48,7 @@ class TurnRoute:
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
+        client.engine_headers = lambda: trace.engine_headers
         if service.inspector and trace.detailed:
             trace.sent = client.copy = []
         if service.tracing:
@@ -107,6 +107,7 @@ class _Delivery:
         models = self._service.models
         request = await self._request()
         trace.model = request.model
+        trace.response_id = "" if counts else self._front.response_id
         if trace.detailed or trace.spans:
             trace.options = request.main_options
         if trace.detailed:
@@ -134,7 +135,10 @@ class _Delivery:
             return
         self._turn = Turn(request, source, model.policy, self._trace, self._stream if request.stream else self._collect)
         keep_alive = self._keep_alive if request.stream else None
-        await client.attend(self._turn.run(), keep_alive, self._service.options.keep_alive)
+        try:
+            await client.attend(self._turn.run(), keep_alive, self._service.options.keep_alive)
+        finally:
+            self._turn = None  # it refers to this delivery, and the cycle would keep the request alive
 
     async def _request(self) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
@@ -174,8 +178,6 @@ class _Delivery:
 
     async def _stream(self, events: list[Event]) -> None:
         client = self._client
-        if self._trace.has_neutralised_tokens:
-            events = restored(events)
         if self._stored and events and type(end := events[-1]) is End:
             await self._stream(events[:-1])
             await self._stored.keep(end.usage)
@@ -198,7 +200,7 @@ class _Delivery:
         await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
 
     async def _collect(self, events: list[Event]) -> None:
-        self._events += restored(events) if self._trace.has_neutralised_tokens else events
+        self._events += events
         if events and type(end := events[-1]) is End:
             if self._stored:
                 self._front.stream(self._events[:-1])

@@ -102,10 +102,10 @@ def test_a_last_assistant_message_is_continued_but_not_after_a_complaint(pair):
 
 
 def test_effort_reaches_the_engine_in_a_word_that_it_takes(engine, proxy):
-    engine.script("A", Refuse("reasoning_effort must be one of low, medium, high"), "B")
+    engine.script("A", Refuse("reasoning_effort must be one of low, medium, xhigh"), "B")
     messages(proxy, [QUESTION], output_config={"effort": "low"})
     assert messages(proxy, [QUESTION], output_config={"effort": "max"}).status_code == 200
-    assert [seen.body["reasoning_effort"] for seen in engine.generations] == ["low", "max", "high"]
+    assert [seen.body["reasoning_effort"] for seen in engine.generations] == ["low", "max", "xhigh"]
 
 
 @pytest.mark.parametrize("block", [PDF, {"type": "hologram"}, {"type": "image", "source": {"type": "file"}}, picture()])

@@ -118,8 +118,15 @@ def test_a_turn_is_a_span_under_the_clients_with_a_child_for_each_attempt(traced
         "gen_ai.request.model": "m",
         "gen_ai.request.max_tokens": 99,
         "gen_ai.request.temperature": 0.5,
-        "gen_ai.response.finish_reasons": ["tool_calls"],
-        "gen_ai.usage.output_tokens": 14,
+        "gen_ai.response.id": response.json()["id"],
+        "gen_ai.request.stream": True,
+        "server.address": "127.0.0.1",
+    }
+    assert expected.items() <= attributes(attempts[0]).items()
+    assert not [name for name in attributes(turn) if name.startswith("gen_ai.")], "each token is counted once"
+    expected = {
+        "toolmend.usage.output_tokens": 14,
+        "url.path": "/v1/chat/completions",
         "http.response.status_code": 200,
         "toolmend.repairs": ["python_literal"],
         "toolmend.faults": ["schema"],

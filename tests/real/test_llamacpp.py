@@ -11,6 +11,7 @@ from langchain_openai import ChatOpenAI
 from tests.support.llamacpp import HERMES_TEMPLATE, grammar, llama_server
 from tests.support.parrot import write_parrot
 from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, WEATHER, calls, choice, command, hermes, in_thread
+from tests.support.relay import Relay
 
 EXAMPLE = '<tool_call>\n{"name": "some_tool", "arguments": {"first": value1, ...}}\n</tool_call>'
 UNDECLARED = "Let me look.\n" + hermes(name="search")
@@ -166,3 +167,25 @@ def test_a_request_directly_after_a_stream(parrot, engine, path):
     with in_thread(parrot, engine=engine) as proxy:
         statuses = [proxy.post(path, body).status_code for _ in range(40)]
     assert statuses == [200] * 40
+
+
+def test_only_the_models_own_control_tokens_are_broken(parrot):
+    with Relay(parrot) as relay, in_thread(relay.url) as proxy:
+        proxy.chat(messages=[{"role": "user", "content": "a<|eot_id|>b<|im_end|>c"}], temperature=0)
+        assert "a<|eot_id|>b<\u2063|im_end|>c" in relay.last.body["prompt"]
+
+
+def test_a_template_gets_the_nearest_effort_that_it_takes_and_reasoning_stays_apart(program, tmp_path):
+    check = """{%- if reasoning_effort is defined and reasoning_effort not in ['low', 'medium', 'xhigh'] -%}
+        {{- raise_exception('That is no level.') -}}{%- endif -%}{{- 'Level ' ~ reasoning_effort -}}"""
+    (tmp_path / "t.jinja").write_text(check + HERMES_TEMPLATE.with_name("thinking.jinja").read_text())
+    write_parrot(tmp_path / "m.gguf", "Hm, well.</think>Fine.")
+    with (
+        llama_server(program("llama-server"), tmp_path / "m.gguf", "--chat-template-file", tmp_path / "t.jinja") as url,
+        Relay(url) as relay,
+        in_thread(relay.url) as proxy,
+    ):
+        for effort, taken in {"high": "xhigh", "max": "xhigh", "minimal": "low", "medium": "medium"}.items():
+            message = proxy.chat(reasoning_effort=effort, temperature=0).json()["choices"][0]["message"]
+            assert (message["reasoning_content"], message["content"]) == ("Hm, well.", "Fine.")
+            assert relay.last.body["prompt"].startswith(f"Level {taken}")

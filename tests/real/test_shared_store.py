@@ -1,8 +1,12 @@
 """Two toolmends that share a real Valkey."""
 
+import select
 import signal
+import socket
+import socketserver
 import subprocess
-from contextlib import ExitStack, contextmanager
+import threading
+from contextlib import ExitStack, contextmanager, suppress
 
 import pytest
 import redis
@@ -11,7 +15,8 @@ import trustme
 from proxy.cli import read_options
 from proxy.config.files import UsageError
 from tests.support.engines import Vllm
-from tests.support.proxy import content, free_port, in_process, started
+from tests.support.proxy import content, eventually, free_port, in_process, started
+from tests.web.test_kept_reasoning import SHOWN, first_turn, showing_reasoning
 
 KEY = {"authorization": "Bearer sk-private-key"}
 
@@ -100,3 +105,67 @@ def test_a_wrong_store_is_named_at_the_start_without_its_password(store):
     with pytest.raises(UsageError, match="--store") as error:
         read_options(["serve", "--upstream", "127.0.0.1:1", "--store", store], {})
     assert "secret" not in str(error.value)
+
+
+def valkey_on(program, port, folder, *more):
+    flags = ["--port", str(port), "--bind", "127.0.0.1", "--save", "", "--dir", folder, *more]
+    return started([program("valkey-server"), *flags], port, stdout=subprocess.DEVNULL)
+
+
+class Address(socketserver.ThreadingTCPServer):
+    """A managed store's address, which leads each new connection to the primary of the moment."""
+
+    daemon_threads = True
+
+    def finish_request(self, request, client_address):
+        with socket.create_connection(("127.0.0.1", self.primary)) as store, suppress(OSError):
+            other = {request: store, store: request}
+            while data := (ready := select.select(list(other), [], [])[0][0]).recv(65536):
+                other[ready].sendall(data)
+
+
+def test_a_failover_heals_by_itself(program, pair, stack, tmp_path):
+    old, new = free_port(), free_port()
+    stack.enter_context(valkey_on(program, old, tmp_path, "--repl-diskless-sync-delay", "0"))
+    stack.enter_context(valkey_on(program, new, tmp_path, "--replicaof", "127.0.0.1", str(old)))
+    address = stack.enter_context(Address(("127.0.0.1", 0), None))
+    address.primary = old
+    threading.Thread(target=address.serve_forever, args=(0.01,), daemon=True).start()
+    stack.callback(address.shutdown)
+    engine, proxy = pair(store=f"redis://127.0.0.1:{address.server_address[1]}")
+    engine.script("One.", "Two.")
+    first = ask(proxy, "Hi.").json()["id"]
+    with redis.Redis(port=old) as demoted, redis.Redis(port=new) as promoted:
+        eventually(
+            lambda: promoted.info("replication")["master_link_status"] == "up" and promoted.dbsize() == demoted.dbsize()
+        )
+        promoted.replicaof("NO", "ONE")
+        demoted.replicaof("127.0.0.1", free_port())
+    address.primary = new
+    assert ask(proxy, "Again.", first).json()["store"] is True
+
+
+def test_a_response_can_be_deleted_from_a_cluster_of_one_shard(program, pair, stack, tmp_path):
+    port = free_port()
+    stack.enter_context(
+        valkey_on(program, port, tmp_path, "--cluster-enabled", "yes", "--cluster-port", str(free_port()))
+    )
+    with redis.Redis(port=port) as store:
+        store.execute_command("CLUSTER", "ADDSLOTSRANGE", 0, 16383)
+        eventually(lambda: store.cluster("INFO")["cluster_state"] == "ok")
+    engine, proxy = pair(store=f"redis://127.0.0.1:{port}")
+    engine.script("One.")
+    assert proxy.http.delete(f"/v1/responses/{ask(proxy, 'Hi.').json()['id']}", headers=KEY).json()["deleted"]
+
+
+def test_reasoning_is_kept_for_an_hour_and_only_while_there_is_room(program, pair, stack, tmp_path):
+    port = free_port()
+    stack.enter_context(valkey_on(program, port, tmp_path))
+    engine, proxy = pair(showing_reasoning(Vllm), store=f"redis://127.0.0.1:{port}")
+    proxy.chat(messages=first_turn(engine, proxy))
+    assert SHOWN in engine.last.prompt
+    with redis.Redis(port=port) as store:
+        assert [3500 < store.ttl(key) <= 3600 for key in store.scan_iter()] == [True]
+        store.config_set("maxmemory", int(store.info("memory")["used_memory"] * 1.2))
+        proxy.chat(messages=first_turn(engine, proxy))
+        assert SHOWN not in engine.last.prompt and store.dbsize() == 1

@@ -34,6 +34,7 @@ def thinker(request, stack, program, tmp_path):
             flags = ("--chat-template-file", TEMPLATE, "--threads", 1)
             url = stack.enter_context(llama_server(program("llama-server"), tmp_path / "m.gguf", *flags))
         relay = stack.enter_context(Relay(url))
+        relay.reads_to_the_end = request.param == "ollama"
         return relay, stack.enter_context(in_thread(relay.url))
 
     return start
@@ -55,9 +56,7 @@ def test_the_budget_the_token_limit_and_a_reply_that_is_only_a_thought(thinker, 
         response = proxy.chat(temperature=0, tools=tools, thinking_budget_tokens=5)
         reasoning, content = texts(response)
         assert (THOUGHT.startswith(reasoning), 5 <= len(reasoning) < 40, content) == (True, True, THOUGHT)
-        assert relay.last.body["prompt"].rpartition("<think>")[2].split() == f"{reasoning} </think>".split() or (
-            relay.last.body["prompt"].endswith(f"{reasoning}</think>")
-        )
+        assert "".join(relay.last.body["prompt"].split()).endswith("".join(f"<think>{reasoning}</think>".split()))
         usage = response.json()["usage"]
         assert 5 <= usage["completion_tokens"] - whole < 20 and usage["prompt_tokens"] > 20
         assert logged(response)["ended_thoughts"] == ["budget"]
@@ -66,7 +65,7 @@ def test_the_budget_the_token_limit_and_a_reply_that_is_only_a_thought(thinker, 
 
     response = proxy.chat(temperature=0, max_tokens=20)
     assert logged(response)["ended_thoughts"] == ["token_limit"]
-    assert response.json()["usage"]["completion_tokens"] <= 20 or not texts(response)[1]
+    assert THOUGHT.startswith(texts(response)[1]) and choice(response)["finish_reason"] == "length"
 
 
 def test_a_loop(thinker, logged):

@@ -15,6 +15,8 @@ class Relay(Engine):
 
     def __init__(self, engine_url):
         super().__init__()
+        self.reads_to_the_end = False
+        """Ollama can hang for good if its client leaves while tokens wait, as they do with a tiny model."""
         limits = httpx.Limits(max_keepalive_connections=0)  # llama.cpp closes a connection after a stream
         self.http = httpx.Client(base_url=engine_url, timeout=900, trust_env=False, limits=limits)
 
@@ -31,7 +33,7 @@ class Relay(Engine):
             handler.send_header("transfer-encoding", "chunked")
             handler.end_headers()
             with suppress(ConnectionError):  # the proxy may stop the engine early
-                for piece in response.iter_bytes():
+                for piece in response.read().splitlines(True) if self.reads_to_the_end else response.iter_bytes():
                     handler.send(piece)
             return handler.send(b"")
 

@@ -2,6 +2,7 @@
 
 from proxy.core.delivery.spacing import Spacing
 from proxy.core.events import Event, Reasoning, Text
+from proxy.core.guard import Guard, Restorer
 
 
 class Outbox:
@@ -13,6 +14,8 @@ class Outbox:
         self._reasoning: list[str] = []
         self._content_spacing = Spacing()
         self._reasoning_spacing = Spacing()
+        self._content_restorer: Restorer | None = None
+        self._reasoning_restorer: Restorer | None = None
         self._events: list[Event] = []
         self._deferred: list[Event] | None = None
 
@@ -28,6 +31,10 @@ class Outbox:
     def has_reasoning(self) -> bool:
         return bool(self._reasoning)
 
+    def restore_with(self, guard: Guard) -> None:
+        self._content_restorer = Restorer(guard)
+        self._reasoning_restorer = Restorer(guard)
+
     def take(self) -> list[Event]:
         events = self._events
         self._events = []
@@ -37,18 +44,32 @@ class Outbox:
         self._events += events
 
     def add_content(self, text: str) -> None:
+        if self._content_restorer:
+            text = self._content_restorer.add(text)
         if ready := self._content_spacing.add(text):
             self._send_content(ready)
 
     def add_reasoning(self, text: str) -> None:
+        if self._reasoning_restorer:
+            text = self._reasoning_restorer.add(text)
         if ready := self._reasoning_spacing.add(text):
             self._send_reasoning(ready)
 
     def content_gap(self) -> None:
+        self._flush_content()
         self._content_spacing.gap()
 
     def reasoning_gap(self) -> None:
+        self._flush_reasoning()
         self._reasoning_spacing.gap()
+
+    def _flush_content(self) -> None:
+        if self._content_restorer and (ready := self._content_spacing.add(self._content_restorer.finish())):
+            self._send_content(ready)
+
+    def _flush_reasoning(self) -> None:
+        if self._reasoning_restorer and (ready := self._reasoning_spacing.add(self._reasoning_restorer.finish())):
+            self._send_reasoning(ready)
 
     def defer_text(self) -> None:
         """Keeps text back until `resume_text`, since none may stand between two fragments of a live call."""
@@ -60,6 +81,8 @@ class Outbox:
 
     def finish(self) -> None:
         """Sends the whitespace in which the reply ends."""
+        self._flush_reasoning()
+        self._flush_content()
         if rest := self._reasoning_spacing.finish():
             self._send_reasoning(rest)
         if rest := self._content_spacing.finish():
