@@ -95,9 +95,8 @@ def duck_turns() -> Iterator[Turn]:
             content = parts.get("ASSISTANT", "").strip()
             cut = "finish_reason: length" in meta
             failed = not are_usable(calls, tools) and bool(calls or not content or cut)
-            yield Turn(
-                "Qwen3.6 27B", put_together(parts.get("THINKING", ""), content, calls, cut=cut), tools, failed, cut
-            )
+            raw = put_together(parts.get("THINKING", ""), content, calls, cut=cut)
+            yield Turn("Qwen3.6 27B", raw, tools, failed, cut, share_of_limit=cut and not (content or calls))
 
 
 def harmony_turn(raw: str, tools: list[dict]) -> Turn:
@@ -116,7 +115,7 @@ def harmony_turns() -> Iterator[Turn]:
     for path in NOTEBOOK.files("experiments"):
         if path.endswith(".md"):
             for logged in NOTEBOOK.read(path).split("\n### Turn ")[1:]:
-                conversation = logged.partition("```\n")[2].rpartition("\n```")[0]
+                conversation = re.search(r"```\n(.*<\|\w+\|>.*?)\n```", logged, re.DOTALL)[1]
                 asked = re.split(r"<\|start\|>(?:user|functions\.)", conversation)[-1]
                 raw = asked.partition("<|start|>assistant")[2].replace("\n\n<|start|>", "<|start|>")
                 yield harmony_turn(raw, [text_tool("get_weather", "city")])

@@ -55,6 +55,8 @@ def _body(request: ChatRequest, replayed: Trace) -> Json:
     ]
     body = {"messages": [{"role": "user", "content": _REDACTED}, *results], "tools": tools, "n": request.n}
     body |= {"tool_choice": request.choice, "parallel_tool_calls": request.parallel, "stream": request.stream}
+    if request.thinking_budget is not None:
+        body["thinking_budget_tokens"] = request.thinking_budget
     return body | {key: request.options[key] for key in _OPTIONS if key in request.options}
 
 
@@ -76,6 +78,7 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
     return RecordedExchange(
         **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened", "opened_unknown")},
         step=exchange.step,
+        token_limit=exchange.token_limit,
         recipe=exchange.recipe and _recipe(exchange.recipe),
         failure=_failure(exchange.failure),
         response=kept + lines,

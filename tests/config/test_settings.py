@@ -18,7 +18,7 @@ def test_a_flag_beats_its_variable_and_an_empty_variable_is_unset():
     variables = {"PORT": "1", "REASK": "3", "DIALECT": "glm, hy", "INSPECT": "true", "API_KEY": "", "MAX_BODY": "1MiB"}
     _, options = read_options(["serve", "--port", "2"], UPSTREAM | {f"TOOLMEND_{k}": v for k, v in variables.items()})
     assert (options.port, options.reask, options.dialect, options.inspect) == (2, 3, ["glm", "hy"], True)
-    assert (options.api_key, options.max_body, options.host) == (None, 1 << 20, "127.0.0.1")
+    assert (options.api_key, options.max_body, options.host) == ([], 1 << 20, "127.0.0.1")
 
 
 def test_a_kubernetes_service_link_is_not_a_port(capsys):

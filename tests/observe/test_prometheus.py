@@ -16,7 +16,7 @@ MONITORING = Path(__file__).parents[2] / "deploy" / "monitoring"
 
 
 def make_trouble(engine, proxy):
-    broken = hermes("{oops}")
+    broken = hermes('{"city": Oslo}')
     engine.script(hermes('{"city": "Oslo",}'), broken, broken, Say(hermes()[:-20], "length"), lambda h: h.hang_up())
     for _ in range(4):
         proxy.chat()

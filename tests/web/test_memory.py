@@ -91,6 +91,6 @@ def test_a_renamed_response_of_one_line_passes_before_it_has_ended(pair):
                 handler.send(piece)
 
     _, proxy = pair(OneLine(), upstream_model="big-one")
-    with proxy.http.stream("POST", "/v1/embeddings", json={"model": "mine"}) as response:
+    with proxy.http.stream("POST", "/v1/completions", json={"model": "mine"}) as response:
         body = b"".join(seen.set() or piece for piece in response.iter_bytes())
     assert json.loads(body) == {"data": "x" * 100_000, "model": "mine"}

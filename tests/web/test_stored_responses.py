@@ -172,9 +172,9 @@ def test_format_1_opens_whole():
     async def read():
         store = MemoryStore(1 << 20, 60)
         await store.keep({key: json.dumps(value).encode() for key, value in json.loads(FORMAT_1.read_text()).items()})
-        records = Records(store, b"key", lambda size: asyncio.sleep(0))
+        records = Records(store, [b"key"], lambda size: asyncio.sleep(0))
         record = await records.record("resp_1")
-        return record.response["output"], await records.inputs(record), await records.outputs(["msg_1"])
+        return record.response["output"], await records.inputs(record), await records.items(["msg_1"])
 
     output, inputs, [referred] = asyncio.run(read())
     assert [json.loads(item)["content"] for item in inputs] == ["Even.", "Odd."] * 33
