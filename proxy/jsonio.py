@@ -15,7 +15,7 @@ MAX_NESTING = 128
 MAX_VALUES = 1_000_000
 """The most that a client may send. A parsed value takes up to forty times the room of its text."""
 LARGE = 4 << 20
-_SLICE = 1 << 18
+SLICE = 1 << 18
 
 
 class _NotFinite(float):
@@ -47,18 +47,28 @@ def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
     return value
 
 
+class Structure:
+    """Follows JSON text piece by piece, without parsing it, and tells what stands outside its strings."""
+
+    def __init__(self) -> None:
+        self.in_string = False
+        self._escape = b""
+
+    def of(self, data: bytes) -> bytes:
+        piece = (self._escape + data).replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._escape = b"\\" if piece.endswith(b"\\") else b""
+        parts = piece.split(b'"')
+        outside = b"".join(parts[self.in_string :: 2])
+        self.in_string ^= len(parts) % 2 == 0
+        return outside
+
+
 def count_values(data: bytes) -> int:
     """Returns about how many values JSON text holds, without parsing it. It stops counting past `MAX_VALUES`."""
     count = 0
-    in_string = False
-    escape = b""
-    for start in range(0, len(data), _SLICE):
-        piece = (escape + data[start : start + _SLICE]).replace(b"\\\\", b"").replace(b'\\"', b"")
-        escape = b"\\" if piece.endswith(b"\\") else b""
-        parts = piece.split(b'"')
-        outside = b"".join(parts[in_string::2])
-        in_string ^= len(parts) % 2 == 0
-        count += sum(map(outside.count, (b",", b"[", b"{")))
+    structure = Structure()
+    for start in range(0, len(data), SLICE):
+        count += sum(map(structure.of(data[start : start + SLICE]).count, (b",", b"[", b"{")))
         if count > MAX_VALUES:
             break
     return count

@@ -46,6 +46,67 @@ class Step(StrEnum):
     """Under a JSON Schema."""
 
 
+class Mode(StrEnum):
+    MEND = "mend"
+    OBSERVE = "observe"
+
+
+class Verdict(StrEnum):
+    """What one reply was worth. The values reach logs, metrics and `compare --json`."""
+
+    RIGHT = "right"
+    VALID = "valid"
+    """Usable calls, where the right answer is not known."""
+    NO_CALL = "no_call"
+    """An answer in words, where the right answer is not known."""
+    WRONG = "wrong"
+    FALSE_CALL = "false_call"
+    INVALID = "invalid"
+    IN_CONTENT = "in_content"
+    MISSED = "missed"
+    ERROR = "error"
+
+    @property
+    def is_good(self) -> bool:
+        return self in (Verdict.RIGHT, Verdict.VALID, Verdict.NO_CALL)
+
+
+class Would(StrEnum):
+    """What toolmend would have done with a reply that it only observed. The values reach logs and metrics."""
+
+    PASS = "pass"
+    MEND = "mend"
+    ASK_AGAIN = "ask_again"
+    UNKNOWN = "unknown"
+    """The engine failed, so there is no text to read."""
+
+
+@dataclass
+class Answer:
+    """One reply as a client has it. A call's `problem` says why the client could not use it."""
+
+    content: str = ""
+    reasoning: str = ""
+    calls: list[Call] = field(default_factory=list)
+    finish: str | None = None
+    has_call_in_content: bool = False
+
+
+@dataclass
+class Observation:
+    """What was found in one choice of a response that passed unchanged."""
+
+    verdict: Verdict
+    would: Would
+    answer: Answer = field(default_factory=Answer)
+    tools: list[str] = field(default_factory=list)
+    """The tools that the model tried to call, also in the content."""
+
+    @property
+    def is_trouble(self) -> bool:
+        return not self.verdict.is_good or self.would is not Would.PASS
+
+
 @dataclass
 class Exchange:
     """One request to the engine. It has no headers, so that no key can be kept."""
@@ -58,6 +119,7 @@ class Exchange:
     failure: ProxyError | None = None
     answers: bool = False
     """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
+    is_probe: bool = False
     opened: str | None = None
     opened_unknown: bool = False
     echoed_prompt: str | None = None
@@ -73,9 +135,10 @@ class AttemptDetails:
 
     reason: str
     """What was wrong with the reply before it."""
-    additions: dict[str, str]
-    """What we added to the client's request, each part under a heading for people."""
+    first_exchange: int
+    """The index of its first request to the engine among the turn's exchanges."""
     exchange: Exchange | None = None
+    """The one that answered or ended it."""
     reply: Reply | None = None
 
 
@@ -102,6 +165,8 @@ class AttemptRecord:
     """Why we closed this reply's thought for the model."""
     used: list[str] = field(default_factory=list)
     """For example `reasoning`, `content` or `2 calls`."""
+    calls: list[Call] = field(default_factory=list)
+    """Those of its calls that the client got."""
     details: AttemptDetails | None = None
     """Kept only in a detailed trace."""
 
@@ -135,6 +200,7 @@ class Trace:
     id: str
     api: str
     detailed: bool = False
+    mode: Mode = Mode.MEND
     body: Json | None = None
     messages: list[Json] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
@@ -161,6 +227,9 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
+    lost: list[str | None] = field(default_factory=list)
+    """The tool, if it is known, of each call that the model began and that did not arrive in a usable form."""
+    observations: list[Observation] = field(default_factory=list)
     hints: set[Hint] = field(default_factory=set)
     """What the first replies showed that is no outcome."""
     stalls: int = 0
@@ -179,6 +248,7 @@ class Trace:
     """As the client is told it: the first attempt's prompt, and the output of all."""
     extras: Json = field(default_factory=dict)
     """Fields that the engine added to its response."""
+    durations: dict[str, int] = field(default_factory=dict)
     error: ProxyError | None = None
     choice_extras: dict[int, Json] = field(default_factory=dict)
     """Fields that it added to each choice, such as `token_ids`."""
@@ -225,6 +295,13 @@ class Trace:
     @property
     def completion_tokens(self) -> int:
         return sum(attempt.completion_tokens for attempt in self.attempts)
+
+    def note_that_nothing_arrived(self) -> None:
+        """Takes back what was made ready for a client that got only an error, or had left before its response."""
+        self.calls = []
+        for attempt in self.attempts:
+            attempt.used = []
+            attempt.calls = []
 
     def omit(self, omissions: list[str]) -> None:
         self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]

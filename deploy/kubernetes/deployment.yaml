@@ -32,6 +32,9 @@ spec:
       volumes:
         - name: config
           configMap: {name: toolmend}
+        # For `record` in toolmend.toml. It is larger than --record-limit, since a full volume evicts the pod.
+        - name: turns
+          emptyDir: {sizeLimit: 512Mi}
       containers:
         - name: toolmend
           image: toolmend
@@ -61,6 +64,7 @@ spec:
               value: redis://:$(STORE_PASSWORD)@response-store:6379
           volumeMounts:
             - {name: config, mountPath: /etc/toolmend, readOnly: true}
+            - {name: turns, mountPath: /var/lib/toolmend}
           startupProbe:
             httpGet: {path: /healthz, port: http}
             periodSeconds: 1

@@ -15,7 +15,7 @@ groups:
       - alert: ToolmendCallsLost
         expr: |
           sum by (model) (rate(toolmend_reasks_total{outcome="failed"}[30m]))
-            / sum by (model) (rate(toolmend_requests_total{api=~"chat|responses|messages"}[30m])) > 0.02
+            / sum by (model) (rate(toolmend_turns_total{mode="mend"}[30m])) > 0.02
         for: 15m
         labels: {severity: warning}
         annotations:

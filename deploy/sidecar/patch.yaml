@@ -14,13 +14,14 @@ spec:
       terminationGracePeriodSeconds: 140
       containers:
         - name: toolmend
-          image: toolmend:0.1.0
+          image: toolmend:0.2.0
           ports:
             - name: toolmend
               containerPort: 8787
           env:
             - {name: TOOLMEND_UPSTREAM, value: "http://127.0.0.1:8000"}
             - {name: TOOLMEND_PORT, value: "8787"}
+            - {name: TOOLMEND_SIDECAR, value: "true"}
             - {name: TOOLMEND_LOG_FORMAT, value: json}
             - {name: TOOLMEND_DRAIN_DELAY, value: "10"}
           livenessProbe:

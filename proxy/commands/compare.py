@@ -18,12 +18,13 @@ from proxy.core.events import Json
 from proxy.errors import ProxyError
 from proxy.observe.recorder import make_private_folder, write_private
 from proxy.recording.format import Recording
+from proxy.trace import Verdict
 from proxy.trial.advice import Adviser
 from proxy.trial.built_in import CASES
 from proxy.trial.case import Case
 from proxy.trial.case_files import read_cases
 from proxy.trial.comparison import Comparison
-from proxy.trial.scoring import Change, Verdict
+from proxy.trial.scoring import Change
 from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
 
 _ROWS = {

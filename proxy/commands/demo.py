@@ -16,12 +16,12 @@ from proxy.commands.demo_engine import QUESTION, demo_engine
 from proxy.commands.display import harmless, show, show_choice
 from proxy.commands.serve import server_for
 from proxy.config.settings import Options, Port, ServeOptions
+from proxy.engines.recipes import stream_for
 from proxy.observe import log
 from proxy.observe.explanations import State, explain, notes_on, state_of
 from proxy.recording.format import RecordedCall, RecordedChoice, Recording, load
 from proxy.recording.replay import RecordedBody, replay
-from proxy.upstream.stream import Stream
-from proxy.web.server import Server, listen
+from proxy.web.http.server import Server, listen
 from proxy.web.service import Service
 
 _LOOPBACK = "127.0.0.1"
@@ -60,7 +60,7 @@ def _recordings() -> dict[str, Recording]:
 async def _show_raw(recording: Recording) -> None:
     for exchange in recording.exchanges:
         if exchange.answers and exchange.status == 200:
-            stream = Stream(RecordedBody(exchange))
+            stream = stream_for(exchange.path)(RecordedBody(exchange))
             deltas = []
             while more := await stream.read():
                 deltas += more

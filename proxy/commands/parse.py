@@ -27,7 +27,7 @@ from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
 from proxy.turn import ending
 from proxy.turn.attempts import rules_for
-from proxy.turn.forced import under_constraint
+from proxy.turn.follow_ups.forced import under_constraint
 
 _QUESTION = [{"role": "user", "content": ""}]
 

@@ -27,15 +27,18 @@ def _replay_file(path: Path, *, redact: bool) -> bool:
     """Replays one recording, and returns whether today's result is the recorded one."""
     recording = load(path)
     request, trace = asyncio.run(replay(recording))
-    result = result_of(trace)
+    was_observed = recording.header.mode == "observe"
+    result = recording.result if was_observed else result_of(trace)
     changes = differences(recording.result, result)
-    verdict = (
-        "DIFFERS" if changes else "was interrupted, so is not compared" if recording.result.interrupted else "same"
-    )
+    verdict = "DIFFERS" if changes else "same"
+    if was_observed:
+        verdict = "was only observed, so there is nothing to compare. `toolmend compare` can run it"
+    elif recording.result.interrupted:
+        verdict = "was interrupted, so is not compared"
     print(harmless(f"{path}: {verdict}"))
     for choice in result.choices:
         show_choice(choice)
-    for note in explain(trace):
+    for note in result.notes if was_observed else explain(trace):
         show("note", note)
     for name, before, after in changes:
         show("differs", name)

@@ -2,13 +2,14 @@
 
 import gc
 import sys
+from importlib.metadata import version
 
 from proxy.config.settings import ServeOptions, is_loopback
 from proxy.observe import log
-from proxy.turn.check_pool import POOL
+from proxy.turn.checks.pool import POOL
 from proxy.web.app import create_app
-from proxy.web.open_files import make_room
-from proxy.web.server import Server, listen
+from proxy.web.http.open_files import make_room
+from proxy.web.http.server import Server, listen
 from proxy.web.service import Service
 
 
@@ -38,13 +39,15 @@ def run(options: ServeOptions) -> int:
     """Run the proxy in front of one engine or several."""
     log.configure(options.log_level, as_json=options.log_format == "json")
     room = make_room(options.max_streams)
-    if room and room.streams < options.max_streams:
-        log.logger.warning(
-            "the limit on open files lowers --max-streams", extra={"fields": {"max_streams": room.streams}}
-        )
+    lacks_room = room is not None and room.streams < options.max_streams
+    if room and lacks_room:
         options = options.model_copy(update={"max_streams": room.streams})
     server = server_for(Service(options), room.connections if room else None, logs_engines=True)
-    log.logger.info("listening", extra={"fields": {"base_url": f"{server.url}/v1"}})
+    fields = {"base_url": f"{server.url}/v1", "version": version("toolmend"), "mode": options.mode}
+    log.logger.info("listening", extra={"fields": fields})
+    if lacks_room:
+        lowered = {"max_streams": options.max_streams}
+        log.logger.warning("the limit on open files lowers --max-streams", extra={"fields": lowered})
     if options.inspect:
         log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})
     if not options.api_key and not is_loopback(options.host):

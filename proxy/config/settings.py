@@ -4,7 +4,7 @@ import ipaddress
 import ssl
 from dataclasses import replace
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import TYPE_CHECKING, Annotated, Any, Literal, Self
 from urllib.parse import urlsplit
 
 from pydantic import (
@@ -25,6 +25,7 @@ from proxy.core.dialects.table import DIALECTS
 from proxy.core.learning.rows import LEARNT
 from proxy.engines.backend import Backend
 from proxy.engines.preparation import Overrides
+from proxy.engines.recipes import ENGINES
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
 from proxy.turn.policy import Policy
@@ -118,6 +119,10 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 MIB = 1 << 20
+if TYPE_CHECKING:
+    EngineName = str
+else:
+    EngineName = Literal[("auto", *ENGINES)]
 
 
 def problems_of(error: ValidationError) -> list[tuple[str, str]]:
@@ -152,9 +157,7 @@ class EngineOptions(ReadingOptions):
     upstream: Annotated[str, AfterValidator(_engine_url)] | None = Field(
         None, description="The engine's URL, with or without /v1."
     )
-    engine: Literal["auto", "vllm", "llamacpp", "lmdeploy", "sglang", "ollama", "djl", "generic"] = Field(
-        "auto", description="Which engine it is."
-    )
+    engine: EngineName = Field("auto", description="Which engine it is.")
     upstream_api_key: Key | None = Field(
         None, repr=False, description="Sent to the engine in place of the client's key."
     )
@@ -182,6 +185,9 @@ class EngineOptions(ReadingOptions):
 class ModelOptions(EngineOptions):
     """All that may differ from one model to another."""
 
+    mode: Literal["mend", "observe"] = Field(
+        "mend", description="Whether replies are mended, or only judged while they pass unchanged."
+    )
     reask: int = Field(
         1, ge=0, le=10, description="How often a model is told that its reply fell short; 0 turns second attempts off."
     )
@@ -233,6 +239,7 @@ class ServeOptions(Configured, ModelOptions):
     cors_origin: Annotated[Names, AfterValidator(_origins)] = Field(
         [], description="An origin whose pages may call the API, or * for any."
     )
+    sidecar: bool = Field(False, description="Pass every other route to the one engine, and include its metrics.")
     client_idle_timeout: Seconds = Field(75, description="Seconds for which a client's idle connection is kept.")
     max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
     body_memory: Size = Field(

@@ -7,6 +7,8 @@ from enum import Enum, StrEnum, auto
 from typing import Any
 
 Json = dict[str, Any]
+PHASES = ("load", "prompt_eval", "eval")
+"""The parts of a generation's time: loading the model, reading the prompt, and writing."""
 
 
 # These two are made for every token, and a frozen one takes three times as long to make.
@@ -166,6 +168,8 @@ class End:
 
     usage: Json | None
     extras: Json = field(default_factory=dict)
+    durations: dict[str, int] = field(default_factory=dict)
+    """The nanoseconds of all attempts in each of the `PHASES`."""
 
 
 Event = Text | Reasoning | Started | Fragment | Call | Logprobs | ChoiceIndex | Finished | End

@@ -3,10 +3,10 @@
 from collections.abc import Iterable
 
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.engines.base import Engine
 from proxy.engines.detect import Detector, check_health
 from proxy.engines.preparation import Overrides
 from proxy.engines.probes import Facts
+from proxy.engines.recipes.base import Engine
 from proxy.engines.source import EngineSource
 from proxy.trace import Trace
 from proxy.upstream.http import Upstream
@@ -30,9 +30,14 @@ class Backend:
     async def detect(self) -> Engine:
         return await self.detector.detect(self.upstream.link())
 
-    async def window(self, headers: Iterable[tuple[bytes, bytes]], model: str | None) -> int | None:
+    async def engine(self, headers: Iterable[tuple[bytes, bytes]]) -> tuple[Engine, Facts]:
+        """Returns the engine's recipe, and the facts that its methods need, as a client with these headers has them."""
         facts = Facts(self.detector.probes, self.upstream.link(headers))
-        return await (await self.detector.engine(facts)).window(facts, model)
+        return await self.detector.engine(facts), facts
+
+    async def window(self, headers: Iterable[tuple[bytes, bytes]], model: str | None) -> int | None:
+        engine, facts = await self.engine(headers)
+        return await engine.window(facts, model)
 
     async def close(self) -> None:
         await self.detector.probes.close()

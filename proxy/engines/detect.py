@@ -1,23 +1,14 @@
-"""Telling which engine is upstream. It knows each by name, and none of their routes."""
-
-from collections.abc import Iterator
-from contextlib import contextmanager
+"""Telling which engine is upstream, and whether it is ready. Each recipe says what marks its engine."""
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
-from proxy.engines.base import CHAT, Engine
-from proxy.engines.djl import Djl
-from proxy.engines.llamacpp import LlamaCpp
-from proxy.engines.lmdeploy import LmDeploy
-from proxy.engines.ollama import Ollama
 from proxy.engines.probes import Facts, Probes, is_missing
-from proxy.engines.sglang import Sglang
-from proxy.engines.vllm import Vllm
+from proxy.engines.recipes import ENGINES
+from proxy.engines.recipes.base import CHAT, Engine
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError
 from proxy.upstream.http import Link
 
-ENGINES = {engine.name: engine for engine in (Vllm, LlamaCpp, LmDeploy, Sglang, Ollama, Djl, Engine)}
 _NO_API = "Something answers at the engine's URL, but it has no OpenAI API there. Check the port and the path."
 
 
@@ -28,7 +19,7 @@ class Detector:
         self.probes = probes or Probes()
         self._vocabulary = vocabulary
         self._named = ENGINES.get(name)
-        self._latest: Engine | None = None
+        self.latest: Engine | None = None
         self._last_listed: tuple[bytes, Engine] | None = None
 
     async def engine(self, facts: Facts) -> Engine:
@@ -56,9 +47,9 @@ class Detector:
                 raise
         kind = self._named or await _kind(link, models)
         engine = kind(self._vocabulary, models)
-        if self._latest:
-            engine.take_over(self._latest)
-        self._latest = engine
+        if self.latest:
+            engine.take_over(self.latest)
+        self.latest = engine
         return engine
 
 
@@ -69,8 +60,7 @@ async def check_health(link: Link) -> None:
         if "data" not in listing:
             raise OddAnswerError("/v1/models")
         owners = [entry.get("owned_by") for entry in listed(listing["data"]) if isinstance(entry, dict)]
-        # These two list their model also while it cannot answer. SGLang's and LiteLLM's /health would generate.
-        if Vllm.name in owners or LlamaCpp.name in owners:
+        if any(kind.has_health_route and kind.name in owners for kind in ENGINES.values()):
             await _status(link, "/health", fails_from=500)
     except OddAnswerError:
         raise EngineError(502, _NO_API, "engine_failed") from None
@@ -101,29 +91,13 @@ async def _status(link: Link, path: str, *, fails_from: int = 600) -> int:
 
 
 async def _kind(link: Link, models: list[Json]) -> type[Engine]:
-    owners = {str(entry.get("owned_by")) for entry in models} | {link.server.replace(".", "")}
-    for kind in (Vllm, LlamaCpp, LmDeploy, Sglang):
-        if kind.name in owners:
-            return kind
-    with _unless_missing():
-        if "version" in await link.json("/api/version"):
-            return Ollama
-    if not models:
-        with _unless_missing():
-            await (await link.open("/ping")).close()
-            return Djl
+    for kind in ENGINES.values():
+        try:
+            if await kind.answers_at(link, models):
+                return kind
+        except ProxyError as error:
+            # A missing route only rules an engine out. The key has just been good enough for /v1/models, so a 401 is
+            # a gateway's way of hiding a route.
+            if not is_missing(error) and error.status != 401:
+                raise
     return Engine
-
-
-@contextmanager
-def _unless_missing() -> Iterator[None]:
-    """Suppresses the error of a route that is not there, which only rules an engine out.
-
-    A busy engine's error is raised.
-    """
-    try:
-        yield
-    except ProxyError as error:
-        # The key has just been good enough for /v1/models, so a 401 is a gateway's way of hiding a route.
-        if not is_missing(error) and error.status != 401:
-            raise

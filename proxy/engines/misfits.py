@@ -2,7 +2,7 @@
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.engines.base import Engine
+from proxy.engines.recipes.base import Engine
 from proxy.profile import PARSED_CHAT
 from proxy.prompt.plan import Plan
 

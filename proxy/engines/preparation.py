@@ -5,9 +5,9 @@ from collections.abc import Callable, Iterator, Set
 from dataclasses import dataclass, replace
 
 from proxy import jsonio
-from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.engines.probes import Facts
+from proxy.engines.recipes.base import Engine
 from proxy.errors import BadRequestError
 from proxy.profile import Profile
 from proxy.prompt.boundaries import ENDS_OF_A_RESULT, suspects, tokens_in
@@ -17,7 +17,7 @@ from proxy.prompt.remedies import MEDIA_STEPS, Remedy
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
 from proxy.request.shortening import without_given_back, without_oldest_turns
-from proxy.trace import Trace
+from proxy.trace import MAX_NOTES, Trace
 from proxy.upstream.http import Link
 
 OWN_MEDIA = "ends in a user message with content of type {kind}, which the model {verb} take. Send it as text."
@@ -76,6 +76,10 @@ class Preparation:
         profile = setup.profile
         if self._changed:
             ask = replace(ask, request=self._changed)
+        if (fields := ask.request.ollama_fields) is not None:
+            notices: list[str] = []
+            ask = replace(ask, options=setup.engine.in_own_words(fields, notices) | ask.options)
+            self._trace.notices = list(dict.fromkeys(self._trace.notices + notices))[:MAX_NOTES]
         if guarded := await self._control_tokens_in(ask, setup):
             profile = replace(profile, guarded=guarded)
         if self._effort is not None:

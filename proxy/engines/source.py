@@ -4,9 +4,9 @@ from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
 from proxy.engines import misfits
-from proxy.engines.base import Engine
 from proxy.engines.detect import Detector
 from proxy.engines.preparation import Overrides, Preparation, Setup
+from proxy.engines.recipes.base import Engine
 from proxy.engines.refusals import Refusals, blame_own_media
 from proxy.engines.window import Window
 from proxy.errors import OddAnswerError, ProxyError, RefusalError, StepError

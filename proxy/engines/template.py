@@ -17,8 +17,8 @@ from proxy.core.learning.lesson import Lesson, lesson_of
 from proxy.core.learning.renderings import CONVERSATIONS, TOOLS, Renderings
 from proxy.core.learning.schemas import Features
 from proxy.core.scan.markers import markers
-from proxy.engines.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.engines.probes import PATIENCE, Facts
+from proxy.engines.recipes.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.errors import RefusalError
 from proxy.profile import Ids, Profile
 from proxy.prompt.efforts import effort_of, nearest_efforts, with_effort

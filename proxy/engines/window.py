@@ -4,7 +4,7 @@ import re
 from contextlib import suppress
 from dataclasses import replace
 
-from proxy.engines.base import Engine
+from proxy.engines.recipes.base import Engine
 from proxy.errors import OVERFLOW, TOO_LONG, OddAnswerError, ProxyError, RefusalError
 from proxy.prompt.plan import Plan
 from proxy.trace import Trace

@@ -9,6 +9,7 @@ from typing import ClassVar
 from proxy import jsonio
 from proxy.core.events import Event, Json
 from proxy.errors import RATE_LIMIT, ProxyError
+from proxy.fronts.received import Received
 from proxy.fronts.tools import LeftOut
 from proxy.request.chat import ChatRequest
 
@@ -19,6 +20,14 @@ class Front(ABC):
     """One API: it reads that API's request, and writes a turn's events as its response."""
 
     api: ClassVar[str]
+    """Its name in logs, metrics and recordings."""
+    path: ClassVar[str]
+    counting_path: ClassVar[str] = ""
+    """The route that counts a prompt's tokens, if the API has one."""
+    stream_type: ClassVar[bytes] = b"text/event-stream; charset=utf-8"
+    streams_arguments: ClassVar[bool] = True
+    """The API can send a call's arguments in pieces."""
+    calls_need_ids: ClassVar[bool] = True
 
     def __init__(self) -> None:
         self.reasoning_fields: tuple[str, ...] = ("reasoning_content",)
@@ -27,6 +36,23 @@ class Front(ABC):
         self.response_id = ""
         self.first_call_ids: dict[int, str] = {}
         """For each choice that has had a call."""
+
+    @classmethod
+    def is_spoken_in(cls, path: str, headers: dict[bytes, bytes]) -> bool:
+        """Returns whether a request that is no turn comes from a client of this API."""
+        return path.startswith(cls.path)
+
+    @classmethod
+    def received(cls, body: bytes) -> Received:
+        received = Received(cls.read_back)
+        for data in (*body.splitlines(keepends=True), b""):
+            received.feed(data)
+        return received
+
+    @staticmethod
+    @abstractmethod
+    def read_back(event: Json, received: Received) -> None:
+        """Notes what one event of a stream, or a whole response, gives to a client."""
 
     @abstractmethod
     def parse(self, body: object) -> ChatRequest: ...
@@ -48,6 +74,10 @@ class Front(ABC):
     @abstractmethod
     def complete(self, events: Sequence[Event]) -> Json:
         """Returns the response that is not streamed: the same events, folded."""
+
+    def tool_called(self, name: str) -> str:
+        """Returns the model's name for a tool that the client knows by this one."""
+        return name
 
     def _call_id(self, prefix: str, choice: int = 0) -> str:
         call_id = new_id(prefix)

@@ -22,6 +22,7 @@ from proxy.core.events import (
 from proxy.errors import ProxyError
 from proxy.fronts.base import Front, new_id
 from proxy.fronts.chat_request import ChatTranslation
+from proxy.fronts.received import Part, Received
 from proxy.fronts.tools import custom_input
 from proxy.request.chat import ChatRequest, read_request
 from proxy.request.fields import Fields
@@ -34,6 +35,24 @@ class Chat(Front):
     """
 
     api = "chat"
+    path = "/v1/chat/completions"
+
+    @staticmethod
+    def read_back(event: Json, received: Received) -> None:
+        received.id = received.id or str(event.get("id") or "")
+        for choice in event.get("choices") or ():
+            at = choice.get("index") or 0
+            message = choice.get("delta") or choice.get("message") or {}
+            if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+                received.part("reasoning", "reasoning", "", at).add(reasoning)
+            if content := message.get("content"):
+                received.part("content", "content", "", at).add(content)
+            if legacy := message.get("function_call"):
+                _read_call({"id": "function_call", "function": legacy}, received.part(0, "call", "", at))
+            for place, call in enumerate(message.get("tool_calls") or ()):
+                _read_call(call, received.part(call.get("index") if "delta" in choice else place, "call", "", at))
+            if reason := choice.get("finish_reason"):
+                received.note_end("finish_reason", reason, is_cut=reason == "length", choice=at)
 
     def parse(self, body: object) -> ChatRequest:
         translation = ChatTranslation(Fields(body))
@@ -143,3 +162,14 @@ class Chat(Front):
             "logprobs": logprobs,
             "finish_reason": finish_reason,
         } | choice.extras
+
+
+def _read_call(piece: Json, call: Part) -> None:
+    """Adds a piece to a call as an SDK does, with nothing repaired."""
+    inner = piece.get("function") or piece.get("custom") or {}
+    call.id = call.id or str(piece.get("id") or "")
+    call.label += str(inner.get("name") or "")
+    call.is_plain_text |= bool(piece.get("custom"))
+    if (arguments := inner.get("arguments", inner.get("input"))) is not None:
+        call.add(arguments)
+        call.flaw = call.flaw if isinstance(arguments, str) else "its arguments are not a string"

@@ -8,6 +8,7 @@ from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Reason
 from proxy.errors import TOO_LONG, ProxyError
 from proxy.fronts.base import Front, named_event, new_id, token_counts
 from proxy.fronts.messages_request import translate
+from proxy.fronts.received import Received
 from proxy.request.chat import ChatRequest, read_request
 from proxy.request.fields import Fields
 
@@ -27,6 +28,29 @@ _SIGNATURE = "toolmend"
 
 class Messages(Front):
     api = "messages"
+    path = "/v1/messages"
+    counting_path = "/v1/messages/count_tokens"
+
+    @classmethod
+    def is_spoken_in(cls, path: str, headers: dict[bytes, bytes]) -> bool:
+        return b"anthropic-version" in headers or super().is_spoken_in(path, headers)
+
+    @staticmethod
+    def read_back(event: Json, received: Received) -> None:
+        message = event.get("message") or event
+        delta = event.get("delta") or {}
+        received.id = received.id or str(message.get("id") or "")
+        blocks = dict(enumerate(event.get("content") or ()))
+        for at, block in ({event["index"]: event["content_block"]} if "content_block" in event else blocks).items():
+            text = block.get(block["type"]) or block.get("input") or ""
+            received.open_block(at, block, text).id = str(block.get("id") or "")
+        if text := delta.get("text") or delta.get("thinking") or delta.get("partial_json"):
+            received.by_place[0, event["index"]].add(text)
+        if reason := delta.get("stop_reason") or event.get("stop_reason"):
+            received.note_end("stop_reason", reason, is_cut=reason == "max_tokens")
+            for part in received.parts:
+                if part.kind == "call" and not part.text:  # a tool without arguments gets no delta
+                    part.add("{}")
 
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)

@@ -8,6 +8,7 @@ from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
 from proxy.errors import OVERFLOW, RATE_LIMIT, ProxyError
 from proxy.fronts.base import Front, named_event, new_id, token_counts
+from proxy.fronts.received import Received
 from proxy.fronts.responses_request import ResponsesTranslation
 from proxy.fronts.responses_tools import Declared
 from proxy.fronts.tools import custom_input
@@ -61,6 +62,36 @@ class Responses(Front):
     """
 
     api = "responses"
+    path = "/v1/responses"
+    counting_path = "/v1/responses/input_tokens"
+
+    @staticmethod
+    def read_back(event: Json, received: Received) -> None:
+        """Notes an event. A finished item replaces its deltas."""
+        response = event.get("response", event)
+        received.id = received.id or str(response.get("id") or "")
+        items = dict(enumerate(response.get("output") or ()))
+        if "item" in event:  # llama.cpp numbers no items
+            items = {event.get("output_index", event["item"].get("id")): event["item"]}
+        elif items and not response.get("error"):
+            received.by_place.clear()
+        for at, item in items.items():
+            texts = [part.get("text", "") for part in item.get("content") or item.get("summary") or ()]
+            text = "".join(texts) or item.get("arguments", item.get("input", ""))
+            part = received.open_block(at, item, text)
+            part.id = str(item.get("call_id") or "")
+            part.label = f"{item['namespace']}.{part.label}" if item.get("namespace") else part.label
+        if "delta" in event and (open_part := received.by_place.get((0, event.get("output_index")))):
+            open_part.add(event["delta"])
+        if response.get("error"):
+            received.note_error(response["error"])
+        if (status := response.get("status") or "in_progress") not in ("in_progress", "queued"):
+            why = (response.get("incomplete_details") or {}).get("reason")
+            received.note_end("status", f"{status} ({why})" if why else status, is_cut=status == "incomplete")
+
+    def tool_called(self, name: str) -> str:
+        spellings = {".".join(filter(None, [tool.namespace, tool.name])): own for own, tool in self._tools.items()}
+        return spellings.get(name, name)
 
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)

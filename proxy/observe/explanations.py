@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from proxy.core.events import Call, Folded, Reason, Rejected, Repair, fold
-from proxy.trace import AttemptRecord, Cause, Step, Trace
+from proxy.trace import AttemptRecord, Cause, Mode, Step, Trace, Verdict, Would
 
 REPAIRS = {
     Repair.BARE_VALUE: "The message to the tool was plain text, and became the value of its only parameter.",
@@ -19,7 +19,7 @@ REPAIRS = {
     Repair.INVENTED_WRAPPER: "A wrapper that no dialect has, or a misspelt one, was taken off.",
     Repair.MISSING_CLOSER: "A closing bracket or tag was missing.",
     Repair.MISSING_OPENER: "An opening tag or quote was missing.",
-    Repair.NAME: "The tool's name was written in another letter case, with a prefix, or twice.",
+    Repair.NAME: "The tool's name differed in letter case, or had quotes, spaces or a prefix such as `functions.`.",
     Repair.NESTED_ARGUMENTS: "The arguments were nested under a second `arguments` key.",
     Repair.OPTIONAL_NULL: "An optional argument was null, which its schema forbids, and was left out.",
     Repair.PYTHON_LITERAL: "A Python literal stood for JSON.",
@@ -79,6 +79,21 @@ _STEPS = {
     Step.COMPLAIN: "the model was told why",
     Step.CONSTRAIN: "the model was held to a JSON Schema",
 }
+_VERDICTS = {
+    Verdict.VALID: "Every call can be used.",
+    Verdict.NO_CALL: "The reply is an answer in words.",
+    Verdict.FALSE_CALL: "The reply calls a tool that tool_choice forbids.",
+    Verdict.INVALID: "The client cannot use a call.",
+    Verdict.IN_CONTENT: "A call was left in the text.",
+    Verdict.MISSED: "The reply has neither a call nor the answer that was due.",
+    Verdict.ERROR: "The engine refused the request, or failed.",
+}
+_WOULD = {
+    Would.PASS: "toolmend would have sent no call either.",
+    Would.MEND: "toolmend would have mended that at once.",
+    Would.ASK_AGAIN: "toolmend would have asked the model again.",
+    Would.UNKNOWN: "`toolmend compare` shows what toolmend would have made of the request.",
+}
 _MOST_NAMED = 5
 _MOST_REJECTIONS = 50
 
@@ -113,11 +128,13 @@ def state_of(notes: list[Note]) -> State:
 
 
 def notes_on(trace: Trace) -> list[Note]:
+    if trace.mode is Mode.OBSERVE:
+        return list(dict.fromkeys(_on_an_observed_turn(trace)))
     choices = fold(trace.events)
     content = "".join(text for choice in choices for text in choice.content)
     notes = [note for call in trace.calls for note in _on_call(call)]
     notes += _on_rejections(trace.rejections, content)
-    helped_choices = {attempt.choice for attempt in trace.second_attempts if attempt.used}
+    helped_choices = {attempt.choice for attempt in trace.second_attempts if attempt.used and not trace.error}
     for attempt in trace.second_attempts:
         has_helped = attempt.choice in helped_choices
         result = f"Used: {', '.join(attempt.used)}." if attempt.used else "No better reply came."
@@ -129,6 +146,17 @@ def notes_on(trace: Trace) -> list[Note]:
     notes += [Note(State.OK, text) for text in facts + trace.fallbacks + trace.omissions + trace.notices]
     notes += [Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, choices))]
     return list(dict.fromkeys(notes))
+
+
+def _on_an_observed_turn(trace: Trace) -> Iterator[Note]:
+    yield Note(State.OK, "This turn was only observed, and passed unchanged.")
+    for one in trace.observations:
+        would = _WOULD[one.would] if one.is_trouble else ""
+        text = f"Verdict: {one.verdict}. {_VERDICTS[one.verdict]} {would}".strip()
+        yield Note(State.FAILED if one.is_trouble else State.OK, text)
+        faulty = (call for call in one.answer.calls[:_MOST_REJECTIONS] if call.problem)
+        yield from (Note(State.FAILED, f"The call to {call.name[:100]}: {call.problem}.") for call in faulty)
+    yield from (Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, [])))
 
 
 def _on_call(call: Call) -> Iterator[Note]:
@@ -163,7 +191,11 @@ def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
     if trace.client_left:
         yield "The client left before the reply was complete. Its own timeout may be too short."
         return
+    has_format = (trace.options.get("response_format") or {}).get("type") in ("json_object", "json_schema")
     for choice in choices:
+        was_asked_for = has_format or trace.second_attempts
+        if was_asked_for and choice.finish == "length" and not choice.calls and "".join(choice.content).strip():
+            yield "The answer was cut off at the token limit, so the client got only its start."
         if choice.calls or "".join(choice.content).strip() or trace.rejections or trace.stalls:
             continue
         if choice.reasoning and choice.finish == "length":

@@ -1,6 +1,7 @@
 """The recent turns that the inspector shows, kept within a bound on their number and their size."""
 
 import secrets
+from collections import Counter
 from collections.abc import Iterator
 from dataclasses import asdict, dataclass, field
 from datetime import UTC, datetime
@@ -10,15 +11,18 @@ from operator import itemgetter
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.observe.explanations import Note, State, notes_on, state_of
+from proxy.observe.totals import Figure, Totals
 from proxy.observe.turn_view import request_view, view_of
 from proxy.recording.format import recording_of
 from proxy.trace import Trace
 from proxy.turn.policy import PolicyFor
 
 MAX_TURNS = 200
-MAX_BYTES = 64 << 20
+MAX_BYTES = 32 << 20
+"""These two hold for each shelf: troubled turns have their own, so that good ones never push them out."""
 MAX_UNREAD = 20
-"""Requests that were refused unread, as for a wrong key. Anyone can send them, so they must not push the rest out."""
+"""Requests that were refused unread, as for a wrong key. Anyone can send them, so they have a small shelf."""
+_LONGEST_REASON = 200
 _TOO_LARGE = Note(State.OK, "This turn is too large to keep. Use --record.")
 _SEARCHED = ("id", "trace_id", "ids", "model", "outcome", "notes", "received", "attempts", "messages", "tools", "body")
 _NOT_TEXT = ("kind", "state", "role", "used", "ending", "title")
@@ -33,7 +37,8 @@ class Kept:
     detail: bytes
     recording: bytes
     words: bytes
-    is_unread: bool
+    shelf: str
+    figures: frozenset[Figure]
 
     @property
     def size(self) -> int:
@@ -61,7 +66,7 @@ def _words(detail: Json) -> bytes:
 
 
 def _is_small(trace: Trace) -> bool:
-    return trace.size + sum(map(len, trace.sent or ())) < MAX_BYTES // 2
+    return trace.size + sum(map(len, trace.sent or ())) < MAX_BYTES
 
 
 @dataclass
@@ -72,7 +77,7 @@ class _Begun:
     key: str = field(default_factory=lambda: secrets.token_hex(8))
     time: datetime = field(default_factory=lambda: datetime.now(UTC))
 
-    def summary(self, state: str) -> Json:
+    def summary(self, state: str, reason: str = "") -> Json:
         trace = self.trace
         return {
             "key": self.key,
@@ -85,11 +90,17 @@ class _Begun:
             "outcome": "in progress" if state == _RUNNING else trace.outcome,
             "calls": [call.name[:100] for call in trace.calls[:10]],
             "state": state,
+            "mode": trace.mode,
+            "reason": reason[:_LONGEST_REASON],
         }
 
     @cached_property
     def request_words(self) -> bytes:
         return _words(self.summary(_RUNNING) | (request_view(self.trace) if _is_small(self.trace) else {}))
+
+    def has(self, word: bytes) -> bool:
+        """Returns whether a turn in progress has a word. Its response's id may come later than its request."""
+        return word in self.request_words or word in _folded(self.trace.response_id)
 
     def detail_so_far(self) -> bytes:
         seconds = (datetime.now(UTC) - self.time).total_seconds()
@@ -105,13 +116,18 @@ class Inspector:
         self.turns: dict[str, Kept] = {}
         self._running: dict[int, _Begun] = {}
         self._policy_for = policy_for
-        self._size = 0
+        self._totals = Totals()
+        self._dropped: Counter[str] = Counter()
 
-    def search(self, query: str) -> list[Json]:
-        """Returns the turns that have every word, the one that began last first."""
+    def totals(self) -> Json:
+        return self._totals.view() | {"dropped": dict(self._dropped)}
+
+    def search(self, query: str, figure: Figure | None = None) -> list[Json]:
+        """Returns the turns that have every word and have added to the figure, the one that began last first."""
         wanted = _folded(query).split()
-        found = [turn.summary for turn in self.turns.values() if all(word in turn.words for word in wanted)]
-        running = (turn for turn in self._running.values() if all(word in turn.request_words for word in wanted))
+        counted = (turn for turn in self.turns.values() if figure is None or figure in turn.figures)
+        found = [turn.summary for turn in counted if all(word in turn.words for word in wanted)]
+        running = (turn for turn in self._running.values() if figure is None and all(map(turn.has, wanted)))
         return sorted([*found, *(turn.summary(_RUNNING) for turn in running)], key=itemgetter("time"), reverse=True)
 
     def detail(self, key: str) -> bytes | None:
@@ -128,26 +144,29 @@ class Inspector:
         if trace.sent is None:
             return
         begun = self._running.pop(id(trace), None) or _Begun(trace)
-        self.turns[begun.key] = self._kept(begun)
-        self._size += self.turns[begun.key].size
-        unread = [key for key, turn in self.turns.items() if turn.is_unread]
-        if len(unread) > MAX_UNREAD:
-            self._size -= self.turns.pop(unread[0]).size
-        while len(self.turns) > MAX_TURNS or self._size > MAX_BYTES:
-            self._size -= self.turns.pop(next(iter(self.turns))).size
+        self.turns[begun.key] = kept = self._kept(begun)
+        shelf = [key for key, turn in self.turns.items() if turn.shelf == kept.shelf]
+        size = sum(self.turns[key].size for key in shelf)
+        while len(shelf) > (MAX_UNREAD if kept.shelf == "unread" else MAX_TURNS) or size > MAX_BYTES:
+            size -= self.turns.pop(shelf.pop(0)).size
+            self._dropped[kept.shelf] += 1
 
     def _kept(self, begun: _Begun) -> Kept:
         trace = begun.trace
         notes = notes_on(trace)
-        summary = begun.summary(state_of(notes))
+        state = state_of(notes)
+        failures = [note.text for note in notes if note.state is State.FAILED]
+        summary = begun.summary(state, failures[-1 if trace.error else 0] if failures else "")
+        shelf = "unread" if trace.body is None else "good" if state is State.OK else "troubled"
+        figures = frozenset() if shelf == "unread" else self._totals.add(trace)
 
         def kept(view: Json, notes: list[Note], recording: bytes) -> Kept:
             detail = summary | view | {"notes": list(map(asdict, notes)), "has_recording": bool(recording)}
-            return Kept(summary, jsonio.dumps(detail), recording, _words(detail), is_unread=trace.body is None)
+            return Kept(summary, jsonio.dumps(detail), recording, _words(detail), shelf, figures)
 
         if _is_small(trace):
             recording = b"" if trace.body is None else recording_of(trace, self._policy_for(trace.model)).encode()
             whole = kept(view_of(trace), notes, recording)
-            if whole.size < MAX_BYTES // 2:
+            if whole.size < MAX_BYTES:
                 return whole
         return kept({}, [_TOO_LARGE, *notes], b"")

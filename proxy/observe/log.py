@@ -14,7 +14,7 @@ from cachetools import LRUCache
 
 from proxy.core.events import Json, Reason
 from proxy.errors import BadRequestError
-from proxy.trace import AttemptRecord, Trace
+from proxy.trace import AttemptRecord, Mode, Trace
 
 logger = logging.getLogger("toolmend")
 
@@ -129,18 +129,23 @@ def _attempt(attempt: AttemptRecord) -> str:
 def _log_turn(trace: Trace, notices: list[str]) -> None:
     warnings = trace.warnings + trace.omissions + notices
     unread = any(rejected.reason in (Reason.UNREADABLE, Reason.CUT_OFF) for rejected in trace.rejections)
-    level = logging.WARNING if trace.error or warnings or unread else logging.INFO
+    is_trouble = unread or any(one.is_trouble for one in trace.observations)
+    level = logging.WARNING if trace.error or warnings or is_trouble else logging.INFO
     if not logger.isEnabledFor(level):
         return
     has_more_attempts_than_choices = len(trace.attempts) > len({attempt.choice for attempt in trace.attempts})
     fields = {
         "id": trace.id,
         "trace_id": trace.spans and trace.spans.trace_id,
+        "response_id": trace.response_id,
         "api": trace.api,
+        "mode": trace.mode is Mode.OBSERVE and trace.mode,
         "model": trace.model and trace.model[:100],
         "engine": trace.engine,
         "outcome": trace.outcome,
         "status": trace.error and trace.error.status,
+        "verdict": [one.verdict for one in trace.observations],
+        "would": [one.would for one in trace.observations if one.is_trouble],
         # Only ours: an engine's may hold anything.
         "field": trace.error.param if isinstance(trace.error, BadRequestError) else None,
         "calls": len(trace.calls),

@@ -1,8 +1,9 @@
 """Prometheus metrics. Every label is one of our own words, or a model that the settings or the engine name."""
 
 from collections.abc import Callable
+from importlib.metadata import version
 
-from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, ProcessCollector, generate_latest
+from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector, generate_latest
 
 from proxy.core.events import Reason
 from proxy.fronts import FRONTS
@@ -32,6 +33,9 @@ class Metrics:
         self._tokens = counter("tokens", "Tokens of all attempts.", "kind")
         self._reask_tokens = counter("reask_tokens", "The part of them that second attempts took.", "kind")
         self._requests = counter("requests", "Finished requests.", "api", "outcome")
+        Info("toolmend_build", "The version that runs.", registry=registry).info({"version": version("toolmend")})
+        self._turns = counter("turns", "Finished turns.", "mode")
+        self._verdicts = counter("verdicts", "Replies that were only observed.", "verdict", "would")
         self._calls = counter("calls", "Calls sent to clients.", "dialect")
         self._repairs = counter("repairs", "Repairs in calls that were sent.", "repair")
         self._reasks = counter("reasks", "Second attempts.", "outcome")
@@ -57,7 +61,10 @@ class Metrics:
         model = trace.known_model
         self._requests.labels(model, trace.api, trace.outcome).inc()
         if trace.api in FRONTS:
+            self._turns.labels(model, trace.mode).inc()
             self._duration.labels(model).observe(trace.seconds)
+        for observation in trace.observations:
+            self._verdicts.labels(model, observation.verdict, observation.would).inc()
         if trace.first_token is not None:
             self._first_token.labels(model).observe(trace.first_token)
         for attempt in trace.attempts:

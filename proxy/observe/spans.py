@@ -155,6 +155,8 @@ def _about_the_turn(trace: Trace) -> dict[str, Any]:
             "toolmend.usage.input_tokens": trace.prompt_tokens or None,
             "toolmend.usage.output_tokens": trace.completion_tokens or None,
             "toolmend.request_id": trace.id,
+            "toolmend.mode": str(trace.mode),
+            "toolmend.verdicts": [str(one.verdict) for one in trace.observations],
             "toolmend.outcome": trace.outcome,
             "toolmend.calls": len(trace.calls),
             "toolmend.dialects": sorted({call.dialect for call in trace.calls}),

@@ -2,14 +2,17 @@
 
 import json
 import re
-from collections import Counter
+from collections import Counter, deque
+from collections.abc import Iterator
 
 from proxy import jsonio
 from proxy.core.events import Call, Json, Span
 from proxy.core.reply import Reply
+from proxy.errors import RefusalError
+from proxy.fronts import FRONTS
+from proxy.observe.additions import additions
 from proxy.observe.explanations import why
-from proxy.observe.received import parts_of
-from proxy.trace import AttemptRecord, Exchange, Trace
+from proxy.trace import AttemptRecord, Exchange, Mode, Trace
 
 # From the weakest to the strongest, where spans overlap.
 _KINDS = ("content", "reasoning", "markup", "rejected", "unsent", "call", "broken", "ours")
@@ -19,22 +22,26 @@ _MOST_IDS = 100
 
 def view_of(trace: Trace) -> Json:
     body = b"".join(trace.sent or ())
-    parts = parts_of(trace.api, body)
+    parts = FRONTS[trace.api].received(body).parts
     received = [part for part in parts if part.kind == "call"]
-    calls = [event for event in trace.events if isinstance(event, Call)][: len(received)]
+    observed = [call for one in trace.observations for call in one.answer.calls]
+    calls = (observed or [event for event in trace.events if isinstance(event, Call)])[: len(received)]
     # A call that went out live may have been left unfinished.
-    problems = [call.problem for call in calls] + ["it was not finished"] * (len(received) - len(calls))
+    why_not = "it was not finished" if trace.mode is Mode.MEND else "it was not judged"
+    problems = [call.problem for call in calls] + [why_not] * (len(received) - len(calls))
     problem_of = dict(zip(map(id, received), problems, strict=True))
     titles = _titles(trace.attempts)
     sent = set(map(id, calls))
+    ids = [trace.response_id if trace.response_id.encode() in body else "", *(part.id for part in received)]
+    ids += map(bytes.decode, _ID.findall(body))
     return {
         "status": trace.status,
-        "ids": [found.decode() for found in dict.fromkeys(_ID.findall(body))][:_MOST_IDS],
+        "ids": list(dict.fromkeys(filter(None, ids)))[:_MOST_IDS] if body else [],
         "received": [
             {"kind": p.kind, "label": p.label, "text": p.text, "choice": p.choice, "problem": problem_of.get(id(p))}
             for p in parts
         ],
-        "attempts": [_attempt(one, title, sent) for one, title in zip(trace.attempts, titles, strict=True)],
+        "attempts": [_attempt(trace, one, title, sent) for one, title in zip(trace.attempts, titles, strict=True)],
         "prompts": [_prompt(one, title) for one, title in zip(trace.attempts, titles, strict=True)],
         "body": jsonio.text(trace.body) if trace.body is not None and not trace.messages else "",
         **request_view(trace),
@@ -43,11 +50,10 @@ def view_of(trace: Trace) -> Json:
 
 def request_view(trace: Trace) -> Json:
     """Returns the parts of the view that are known before the first attempt."""
-    names = {call["id"]: call["function"]["name"] for one in trace.messages for call in one.get("tool_calls", ())}
     options = {"max_tokens": "not set", "response_format": "not set"} | trace.options if trace.options else {}
     return {
         "options": [{"name": name, "text": _indented(value)} for name, value in options.items()],
-        "messages": [_message(message, names) for message in trace.messages],
+        "messages": list(map(_message, trace.messages, _answered(trace.messages))),
         "tools": [{"name": tool["function"]["name"], "text": _indented(tool["function"])} for tool in trace.tools],
     }
 
@@ -69,14 +75,14 @@ def _titles(attempts: list[AttemptRecord]) -> list[str]:
     return titles
 
 
-def _attempt(attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
+def _attempt(trace: Trace, attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
     assert attempt.details
     reply = attempt.details.reply
     return {
         "title": title,
         "why": why(attempt),
         "reason": attempt.details.reason,
-        "additions": [{"name": name, "text": text} for name, text in attempt.details.additions.items()],
+        "additions": [{"name": name, "text": text} for name, text in additions(trace, attempt)],
         "used": attempt.used,
         "ending": _ending(attempt),
         "error": attempt.error and attempt.error.message,
@@ -87,10 +93,14 @@ def _attempt(attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
 
 
 def _ending(attempt: AttemptRecord) -> str:
-    """Returns the engine's finish reason, or else `waiting`, `writing`, `refused` or `broken`."""
+    """Returns the engine's finish reason, or else our word for how the attempt stands."""
     if attempt.ended is None:
         return "writing" if attempt.profile else "waiting"
-    return attempt.finish or ("broken" if attempt.profile else "refused")
+    if attempt.finish or attempt.profile:
+        return attempt.finish or "broken"
+    if isinstance(attempt.error, RefusalError):
+        return "refused"
+    return "timeout" if attempt.error and attempt.error.status == 504 else "failed"
 
 
 def _stretches(reply: Reply, sent: set[int]) -> list[tuple[str, str]]:
@@ -113,17 +123,33 @@ def _stretches(reply: Reply, sent: set[int]) -> list[tuple[str, str]]:
     return stretches
 
 
-def _message(message: Json, names: dict[str, str]) -> Json:
+def _answered(messages: list[Json]) -> Iterator[Json | None]:
+    """Yields for each message the call that it answers. Ids may repeat, and legacy results have none."""
+    waiting: dict[str, deque[Json]] = {}
+    for before, message in zip([{"role": ""}, *messages], messages, strict=False):
+        if message["role"] == "assistant" and before["role"] != "assistant":
+            waiting = {}
+        for call in message.get("tool_calls", ()):
+            waiting.setdefault(call["id"], deque()).append(call)
+        calls = waiting.get(message.get("tool_call_id") or "") if message["role"] == "tool" else None
+        yield calls.popleft() if calls else None
+
+
+def _named(name: str, call_id: str | None) -> str:
+    return f"{name} ({call_id})" if call_id else name
+
+
+def _message(message: Json, answered: Json | None) -> Json:
     content = message["content"]
     texts = [content] if isinstance(content, str) else [part.get("text", f"[{part['type']}]") for part in content]
-    answered = message.get("tool_call_id") if message["role"] == "tool" else None
+    tool = answered["function"]["name"] if answered else message.get("name") or "an unknown call"
     return {
         "role": message["role"],
-        "answers": answered and f"{names.get(answered, 'an unknown call')} ({answered})",
+        "answers": message["role"] == "tool" and _named(str(tool), message.get("tool_call_id")),
         "reasoning": message.get("reasoning", ""),
         "text": "\n".join(map(str, filter(None, texts))),
         "calls": [
-            {"name": f"{call['function']['name']} ({call['id']})", "text": call["function"]["arguments"]}
+            {"name": _named(call["function"]["name"], call["id"]), "text": call["function"]["arguments"]}
             for call in message.get("tool_calls", ())
         ],
     }

@@ -64,19 +64,6 @@ class Ask:
         """Returns whether the reply must be an answer in the client's `response_format`, although there are tools."""
         return self.cause is Cause.FORMAT
 
-    @property
-    def additions(self) -> dict[str, str]:
-        """Returns what it adds to the client's request, each part under a heading for people."""
-        schema = self.constraint.schema() if self.constraint else self.answer_only and self.request.answer_schema
-        errors = [message["content"] for message in self.tool_errors if message["role"] == "tool"]
-        parts = {
-            "What the model was told": "\n\n".join([*errors, *(complaint.reason for complaint in self.complaints)]),
-            "Reasoning that was given as finished": self.reasoning,
-            "The start of the reply": self.opening and self.opening.text,
-            "The JSON Schema that was asked for": schema and jsonio.text(schema),
-        }
-        return {heading: str(text) for heading, text in parts.items() if text}
-
 
 @dataclass(frozen=True)
 class Plan:

@@ -21,8 +21,9 @@ from proxy.core.dialects.well_formed import DialectError
 from proxy.core.events import Json, fold
 from proxy.core.learning.call_start import CallStart
 from proxy.errors import ProxyError
+from proxy.fronts import FRONTS
 from proxy.profile import Profile
-from proxy.trace import Exchange, Trace
+from proxy.trace import Answer, Exchange, Mode, Trace
 from proxy.turn.policy import Policy
 
 VERSION = 1
@@ -131,6 +132,8 @@ class Header(_Part):
     origin: Literal["captured", "written"]
     about: str = ""
     id: str = ""
+    response_id: str = ""
+    mode: Literal["mend", "observe"] = "mend"
     time: str = ""
     redacted: bool = False
     settings: Settings = Settings()
@@ -139,10 +142,17 @@ class Header(_Part):
 
 class Request(_Part):
     type: Literal["request"] = "request"
-    api: Literal["chat", "responses", "messages"]
+    api: str
     body: Json
     expected: Any = None
     """The right answer, for `compare`, which checks its form."""
+
+    @field_validator("api")
+    @classmethod
+    def _is_known(cls, api: str) -> str:
+        if api not in FRONTS:
+            raise ValueError(f"must be one of: {', '.join(FRONTS)}")
+        return api
 
 
 class Failure(_Part):
@@ -221,6 +231,11 @@ def _failure(error: ProxyError | None) -> Failure | None:
     return Failure(status=error.status, code=error.label, message=error.message) if error else None
 
 
+def _observed_choice(answer: Answer) -> RecordedChoice:
+    calls = [RecordedCall(name=call.name, arguments=call.arguments) for call in answer.calls]
+    return RecordedChoice(content=answer.content, reasoning=answer.reasoning, calls=calls, finish_reason=answer.finish)
+
+
 def result_of(trace: Trace) -> Result:
     choices = [
         RecordedChoice(
@@ -231,10 +246,13 @@ def result_of(trace: Trace) -> Result:
         )
         for choice in fold(trace.events)
     ]
+    if trace.mode is Mode.OBSERVE:
+        choices = [_observed_choice(one.answer) for one in trace.observations]
     notes = [f"repaired: {repair}" for call in trace.calls for repair in call.repairs]
     notes += [f"rejected: {rejected.reason}" for rejected in trace.rejections]
     notes += [f"asked again: {'mended' if attempt.used else 'failed'}" for attempt in trace.second_attempts]
     notes += [f"remedy: {remedy}" for remedy in trace.remedies]
+    notes += [f"verdict: {one.verdict}, would: {one.would}" for one in trace.observations]
     interrupted = trace.client_left or trace.outcome == "shutting_down"
     return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
 
@@ -273,6 +291,8 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
     recipe = RecordedProfile.of(trace.profile, trace.engine)
     time = datetime.now(UTC).isoformat(timespec="seconds")
     header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
+    header.response_id = trace.response_id
+    header.mode = trace.mode.value
     request = Request.model_validate({"api": trace.api, "body": trace.body or {}})
     return Recording(header, request, [_exchange(one, recipe) for one in trace.exchanges], result_of(trace))
 

@@ -4,6 +4,7 @@ from typing import Any
 
 from proxy import jsonio
 from proxy.core.events import Json, Reason
+from proxy.engines.recipes import stream_for
 from proxy.errors import EngineError
 from proxy.recording.format import Failure, Header, RecordedExchange, RecordedProfile, Recording, Request, Result
 from proxy.request.chat import ChatRequest
@@ -12,12 +13,6 @@ from proxy.upstream.sse import EventSplitter
 
 _REDACTED = "[redacted]"
 _OPTIONS = ("model", "stop", "max_tokens", "response_format")
-_EVENT_KEYS = (
-    *("choices", "index", "delta", "message", "text", "content", "reasoning", "reasoning_content", "tool_calls"),
-    *("finish_reason", "stop_reason", "matched_stop", "usage"),
-    *("stop", "stop_type", "stopping_word", "tokens_evaluated", "tokens_predicted", "timings"),
-    *("response", "thinking", "done", "done_reason", "prompt_eval_count", "eval_count"),
-)
 _WALKED = ("choices", "delta", "message")
 
 
@@ -74,7 +69,8 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
             splitter.feed(line, events)
     except EngineError:
         lines = [_REDACTED]
-    kept = [f"data: {jsonio.dumps(_event(event)).decode()}\n\n" for event in events]
+    keys = stream_for(exchange.path).read_keys
+    kept = [f"data: {jsonio.dumps(_event(event, keys)).decode()}\n\n" for event in events]
     return RecordedExchange(
         **{key: getattr(exchange, key) for key in ("method", "path", "status", "answers", "opened", "opened_unknown")},
         step=exchange.step,
@@ -85,14 +81,14 @@ def _exchange(exchange: RecordedExchange) -> RecordedExchange:
     )
 
 
-def _event(event: Any) -> Any:
+def _event(event: Any, keys: tuple[str, ...]) -> Any:
     if isinstance(event, list):
-        return list(map(_event, event))
+        return [_event(one, keys) for one in event]
     if not isinstance(event, dict):
         return None
     if event.get("error") or event.get("object") == "error":
         error = event["error"] if isinstance(event.get("error"), dict) else event
         return {"error": {"message": _REDACTED, "code": error.get("code")}}
-    kept = {key: _event(value) if key in _WALKED else value for key, value in event.items() if key in _EVENT_KEYS}
+    kept = {key: _event(value, keys) if key in _WALKED else value for key, value in event.items() if key in keys}
     # A number here is the id of the token that ended the reply.
     return kept | {key: None for key in ("stop_reason", "matched_stop") if isinstance(kept.get(key), int)}

@@ -5,6 +5,7 @@ from collections.abc import Iterable
 
 from proxy import jsonio
 from proxy.core.events import Json
+from proxy.engines.recipes import stream_for
 from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError, StepError
 from proxy.fronts import FRONTS
 from proxy.fronts.responses_request import is_reference
@@ -66,7 +67,8 @@ class RecordedSource:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
         body = RecordedBody(exchange)
         has_stop_strings = bool(ask.request.stop_strings)
-        stream = Stream(body, choices=ask.n, has_stop_strings=has_stop_strings, opened=exchange.opened)
+        stream = stream_for(exchange.path)(body, choices=ask.n, has_stop_strings=has_stop_strings)
+        stream.opened = exchange.opened
         stream.opened_is_known = not exchange.opened_unknown
         stream.own_stops = self._profile.own_stops
         if self._profile.ignores_stops:

@@ -52,6 +52,8 @@ class ChatRequest:
     """The oldest turns may be left out if the history does not fit the context."""
     given_back: frozenset[int] = frozenset()
     """The indexes of the messages into which we have put their reasoning back."""
+    ollama_fields: Json | None = None
+    """In a request to Ollama's API: `keep_alive`, and those `options` for which chat has no field."""
 
     @property
     def model(self) -> str | None:

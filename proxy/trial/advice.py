@@ -7,7 +7,7 @@ from proxy.config.settings import EngineOptions
 from proxy.core.events import Reason
 from proxy.errors import OddAnswerError, ProxyError, TlsError
 from proxy.trial.built_in import MAX_TOKENS
-from proxy.trial.ways import TIMED_OUT, Answer
+from proxy.trial.ways import TIMED_OUT, TracedAnswer
 
 USE_TOOLMEND = "Point clients at toolmend, not at the engine."
 _STRONGER = "Try a stronger model, or one that was trained for tools."
@@ -75,7 +75,7 @@ class Adviser:
             return "Read the engine's log. If it was taken for another engine, set --engine."
         return f"Read the engine's log. If it is not {options.engine}, leave --engine out."
 
-    def on_reply(self, answer: Answer) -> CheckResult:
+    def on_reply(self, answer: TracedAnswer) -> CheckResult:
         """Returns why a reply has no valid call, and what to change."""
         trace = answer.trace
         if trace.error:
@@ -103,7 +103,7 @@ class Adviser:
         advice = "Check the engine's chat template, and start it without a tool parser, which may swallow the call."
         return CheckResult(False, "The reply is empty.", advice)
 
-    def _on_cut_off(self, answer: Answer) -> CheckResult:
+    def _on_cut_off(self, answer: TracedAnswer) -> CheckResult:
         if 0 < answer.completion_tokens < MAX_TOKENS:
             detail = f"The engine ended the reply after {answer.completion_tokens} tokens."
             return CheckResult(False, detail, "Start it with a larger context, or a higher limit on output.")

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 import jsonschema_rs
 from pydantic import BaseModel, ConfigDict, Field, field_validator, model_validator
@@ -64,7 +64,7 @@ class Case:
     name: str
     body: Json
     expected: tuple[ExpectedCall, ...] | None = None
-    api: Literal["chat", "responses", "messages"] = "chat"
+    api: str = "chat"
 
     @cached_property
     def request(self) -> ChatRequest:

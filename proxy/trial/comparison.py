@@ -11,9 +11,10 @@ from proxy.core.events import Call, Json
 from proxy.errors import ProxyError
 from proxy.observe.explanations import explain
 from proxy.recording.format import Recording, recording_of
+from proxy.trace import Verdict
 from proxy.trial.case import Case
-from proxy.trial.scoring import Change, Totals, Verdict, change, shown, verdict
-from proxy.trial.ways import DIRECT, TOOLMEND, Answer, BothWays
+from proxy.trial.scoring import Change, Totals, change, shown, verdict_on
+from proxy.trial.ways import DIRECT, TOOLMEND, BothWays, TracedAnswer
 
 
 @dataclass(frozen=True)
@@ -21,8 +22,8 @@ class Pair:
     """One request as it was sent, and what came back each way."""
 
     case: Case
-    direct: Answer
-    toolmend: Answer
+    direct: TracedAnswer
+    toolmend: TracedAnswer
     direct_verdict: Verdict
     toolmend_verdict: Verdict
 
@@ -87,7 +88,7 @@ class Comparison:
         answers = {way: await self._ways.ask(way, seeded) for way in order}
         direct = answers[DIRECT]
         toolmend = answers[TOOLMEND]
-        return Pair(seeded, direct, toolmend, verdict(seeded, direct), verdict(seeded, toolmend))
+        return Pair(seeded, direct, toolmend, verdict_on(seeded, direct), verdict_on(seeded, toolmend))
 
     def _finish(self, at: int, pairs: list[Pair]) -> None:
         for pair in pairs:

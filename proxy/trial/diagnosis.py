@@ -7,7 +7,8 @@ from proxy import jsonio
 from proxy.config.dialect_file import dialect_file_text
 from proxy.config.settings import EngineOptions
 from proxy.core.events import Hint, Json, fold
-from proxy.engines.base import Engine
+from proxy.engines.recipes import stream_for
+from proxy.engines.recipes.base import Engine
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 from proxy.prompt.remedies import remedies_for
@@ -17,7 +18,6 @@ from proxy.trial.advice import USE_TOOLMEND, Adviser, CheckResult
 from proxy.trial.built_in import CHECKS
 from proxy.trial.case import Case
 from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
-from proxy.upstream.stream import Stream
 
 
 @dataclass
@@ -138,7 +138,7 @@ class Examination:
         if request is None:
             return "not asked for: the engine decides which of them it shows"
         try:
-            deltas = await Stream(await link.open(*request)).read_all()
+            deltas = await stream_for(request[0])(await link.open(*request)).read_all()
         except RefusalError as error:
             if not remedies_for(error.message):
                 raise

@@ -5,26 +5,12 @@ from dataclasses import dataclass
 from enum import StrEnum
 
 from proxy.core.events import Json
+from proxy.observe.verdicts import verdict
+from proxy.trace import Verdict
 from proxy.trial.case import Case
-from proxy.trial.ways import Answer
+from proxy.trial.ways import TracedAnswer
 
 _EXCERPT = 300
-
-
-class Verdict(StrEnum):
-    """What one reply was worth. The values reach `compare --json`."""
-
-    RIGHT = "right"
-    VALID = "valid"
-    """Usable calls, where the right answer is not known."""
-    NO_CALL = "no_call"
-    """An answer in words, where the right answer is not known."""
-    WRONG = "wrong"
-    FALSE_CALL = "false_call"
-    INVALID = "invalid"
-    IN_CONTENT = "in_content"
-    MISSED = "missed"
-    ERROR = "error"
 
 
 class Change(StrEnum):
@@ -34,28 +20,14 @@ class Change(StrEnum):
     SAME = "same"
 
 
-def verdict(case: Case, answer: Answer) -> Verdict:
+def verdict_on(case: Case, answer: TracedAnswer) -> Verdict:
     if answer.trace.error:
         return Verdict.ERROR
-    is_known = case.expected is not None
-    is_false = case.expected == () or any(
-        call.name in case.request.tools.by_name.keys() - case.request.tools.allowed for call in answer.calls
-    )
-    if answer.calls and is_false:
-        return Verdict.FALSE_CALL
-    if any(call.problem for call in answer.calls):
-        return Verdict.INVALID
-    if is_known and case.is_answered_by(answer.calls):
-        return Verdict.RIGHT
-    if answer.has_call_in_content and case.request.tools.allowed:
-        return Verdict.IN_CONTENT
-    if answer.calls:
-        return Verdict.WRONG if is_known else Verdict.VALID
-    is_owed = is_known or case.request.forced or not answer.content.strip()
-    return Verdict.MISSED if is_owed else Verdict.NO_CALL
+    is_right = None if case.expected is None else case.is_answered_by(answer.calls)
+    return verdict(case.request, answer, is_right=is_right, wants_none=case.expected == ())
 
 
-def shown(answer: Answer) -> Json:
+def shown(answer: TracedAnswer) -> Json:
     """Returns what a report keeps of a reply."""
     error = answer.trace.error
     return {
@@ -81,7 +53,7 @@ class Totals:
     completion_tokens: int = 0
     seconds: float = 0.0
 
-    def add(self, case: Case, answer: Answer, given: Verdict) -> None:
+    def add(self, case: Case, answer: TracedAnswer, given: Verdict) -> None:
         self.replies += 1
         self.valid += bool(answer.calls) and not any(call.problem for call in answer.calls)
         self.known += case.expected is not None
@@ -99,8 +71,7 @@ def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike:
 
     Where it is not known whether a call is wanted, losing one is still worse.
     """
-    good = (Verdict.RIGHT, Verdict.VALID, Verdict.NO_CALL)
-    gain = sum(given in good for given in toolmend) - sum(given in good for given in direct)
+    gain = sum(given.is_good for given in toolmend) - sum(given.is_good for given in direct)
     if gain < 0 or toolmend.count(Verdict.VALID) < direct.count(Verdict.VALID):
         return Change.WORSE
     if gain > 0:

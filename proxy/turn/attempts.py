@@ -7,7 +7,7 @@ from itertools import compress
 from typing import Protocol
 
 from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected
+from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected
 from proxy.core.guard import guard_for
 from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
@@ -21,7 +21,7 @@ from proxy.prompt.plan import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import AttemptDetails, AttemptRecord, Cause, Step, Trace
 from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
-from proxy.turn.checker import Checker
+from proxy.turn.checks.checker import Checker
 from proxy.turn.ending import HINTS
 from proxy.turn.policy import Policy
 from proxy.turn.thought_watch import ThoughtWatch
@@ -91,9 +91,10 @@ class Attempts:
         trace = self._trace
         sent = {id(call) for call in (*trace.calls, *trace.events) if isinstance(call, Call)}
         for attempt in reversed(self._made):  # a mended call also stands in the reply whose call it has replaced
-            if own := sent & set(map(id, attempt.reply.calls)):
+            if own := [call for call in attempt.reply.calls if id(call) in sent]:
+                attempt.record.calls = own
                 attempt.record.use("1 call" if len(own) == 1 else f"{len(own)} calls")
-                sent -= own
+                sent -= set(map(id, own))
             if attempt.has_unfinished_call:
                 attempt.record.use("the start of a call, which broke off")
 
@@ -118,7 +119,8 @@ class Attempts:
         except ProxyError as error:
             self._end_records(records, error)
             raise
-        records[0].first_chunk = time.monotonic() - asked
+        begun = time.monotonic()
+        records[0].first_chunk = begun - asked
         records[0].is_streamed = ask.request.is_streamed_by_engine
         attempts: list[Attempt] = []
         try:
@@ -137,6 +139,7 @@ class Attempts:
                 attempt.reader.stop_reading()
             await stream.close()
             self._note(attempts, stream)
+            self._note_durations(stream, asked, begun)
         empty = not any(attempt.reader.size for attempt in attempts)
         cut = all(attempt.reply.finish == "length" for attempt in attempts)
         self._source.finished(ask, stream, empty=empty, cut=cut)
@@ -146,9 +149,8 @@ class Attempts:
         """Returns a record for each choice. They are in the trace from now on, since a hang is when one looks."""
         trace = self._trace
         records = [AttemptRecord(ask.cause, ask.step, ask.choice + at) for at in range(ask.n)]
-        additions = ask.additions if trace.detailed else {}
         for record in records:
-            record.details = AttemptDetails(ask.reason, additions) if trace.detailed else None
+            record.details = AttemptDetails(ask.reason, len(trace.exchanges)) if trace.detailed else None
         trace.attempts += records
         if trace.spans:
             trace.spans.begin_generation(records)
@@ -280,6 +282,13 @@ class Attempts:
             before = _count(self._trace.usage, "completion_tokens")
             self._trace.usage["prompt_tokens"] = max(0, _count(usage, "prompt_tokens") - before)
         return usage
+
+    def _note_durations(self, stream: Stream, asked: float, begun: float) -> None:
+        """Adds the engine's own figures, or else the time before its first event and the time after it."""
+        measured = {"prompt_eval": begun - asked, "eval": time.monotonic() - begun}
+        for phase in PHASES:
+            spent = stream.durations.get(phase, round(measured.get(phase, 0) * 1e9))
+            self._trace.durations[phase] = self._trace.durations.get(phase, 0) + spent
 
     def _note(self, attempts: list[Attempt], stream: Stream) -> None:
         trace = self._trace

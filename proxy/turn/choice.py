@@ -13,17 +13,17 @@ from proxy.errors import ProxyError
 from proxy.prompt.plan import Ask
 from proxy.trace import Trace
 from proxy.turn import ending
-from proxy.turn.answer_format import AnswerFormat
 from proxy.turn.attempt import NOTHING, WORDS, Attempt
 from proxy.turn.attempts import Emit
-from proxy.turn.faulty_calls import CallMender
-from proxy.turn.forbidden import CallWatch, forbids_calls
-from proxy.turn.forced import ForcedCall, demand_again
+from proxy.turn.follow_ups.answer_format import AnswerFormat
+from proxy.turn.follow_ups.faulty_calls import CallMender
+from proxy.turn.follow_ups.forbidden import CallWatch, forbids_calls
+from proxy.turn.follow_ups.forced import ForcedCall, demand_again
+from proxy.turn.follow_ups.stalls import after_announcement, after_silence, words_after_the_call
+from proxy.turn.follow_ups.thoughts import after_the_thought
+from proxy.turn.follow_ups.unknown_tools import ask_with_results, with_calls_in_place
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
-from proxy.turn.stalls import after_announcement, after_silence, words_after_the_call
-from proxy.turn.thoughts import after_the_thought
-from proxy.turn.unknown_tools import ask_with_results, with_calls_in_place
 
 
 @dataclass(frozen=True)
@@ -148,6 +148,8 @@ class ChoiceRun:
             self._trace.stalls += shortfall.kind == "stall"
             if isinstance(shortfall.outcome, Rejected) and shortfall.kind == "in_doubt":
                 self._trace.rejections.append(shortfall.outcome)
+            elif shortfall.outcome:
+                self._trace.lost.append(shortfall.outcome.name)
             if warning := ending.warning_for(shortfall, mended.last.reply):
                 self._trace.warn(warning)
 
@@ -162,8 +164,9 @@ class ChoiceRun:
         if call := ending.broken_strict_call(self._request, self.calls):
             self._trace.rejections.append(rejection(call, Reason.SCHEMA, call.problem or ""))
             raise ending.strict_call_error(call)
-        cut_in_a_call = any(isinstance(o, Rejected) and o.reason is Reason.CUT_OFF for o in reply.outcomes)
-        if cut_in_a_call and not self.calls and self._policy.cut_off_is_error:
+        cut_off = [one.name for one in reply.outcomes if isinstance(one, Rejected) and one.reason is Reason.CUT_OFF]
+        self._trace.lost += cut_off
+        if cut_off and not self.calls and self._policy.cut_off_is_error:
             message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
             raise ProxyError(400, message, "tool_call_cut_off")
         finish = "length" if self._ran_out_of_tokens else reply.finish or "stop"

@@ -12,8 +12,8 @@ from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.turn.attempts import Attempts, Emit, ReplySource
 from proxy.turn.choice import ChoiceRun
-from proxy.turn.forbidden import forbids_calls
-from proxy.turn.forced import under_constraint
+from proxy.turn.follow_ups.forbidden import forbids_calls
+from proxy.turn.follow_ups.forced import under_constraint
 from proxy.turn.ladder import Ladder
 from proxy.turn.policy import Policy
 from proxy.turn.thought_watch import thinking_budget
@@ -64,7 +64,7 @@ class Turn:
         for index, choice in enumerate(choices):
             events += [ChoiceIndex(index), *choice.last_events(self._trace.choice_extras.get(index, {}))]
         self._trace.calls = [call for choice in choices for call in choice.calls]
-        await self._emit([*events, End(self._trace.usage, self._trace.extras)])
+        await self._emit([*events, End(self._trace.usage, self._trace.extras, self._trace.durations)])
 
     async def _fill_cache(self) -> None:
         """Has the engine read the prompt, with a limit of one token.

@@ -221,7 +221,7 @@ class Link:
 
     async def open(self, path: str, body: Json | None = None) -> Download:
         """Sends a request, and returns its response. It raises RefusalError unless the status is 2xx."""
-        exchange = Exchange("GET" if body is None else "POST", path, body)
+        exchange = Exchange("GET" if body is None else "POST", path, body, is_probe=self._trace is None)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
             self.last_exchange = exchange

@@ -1,9 +1,8 @@
 """One generation, as deltas in our own form, whichever route it comes from."""
 
 import asyncio
-from collections.abc import Callable
 from contextlib import suppress
-from typing import Any, NamedTuple, Protocol
+from typing import Any, ClassVar, NamedTuple, Protocol
 
 from proxy.core.events import Json
 from proxy.core.reader import Delta
@@ -31,6 +30,12 @@ class Body(Protocol):
 class Stream:
     """One generation. `opened` is the reasoning opener in which its prompt ends."""
 
+    read_keys: ClassVar[tuple[str, ...]] = (
+        *("choices", "index", "delta", "message", "text", "content", "reasoning", "reasoning_content", "tool_calls"),
+        *("finish_reason", "stop_reason", "matched_stop", "usage"),
+    )
+    """The keys of an event that a replay needs, and so all that a redacted recording keeps."""
+
     def __init__(
         self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
     ) -> None:
@@ -53,8 +58,8 @@ class Stream:
         self._usage: Json | None = None
         self.prompt: str | None = None
         """The prompt, if the engine echoes it."""
-        self.on_timings: Callable[[Json], None] | None = None
-        """It is given llama.cpp's `timings` before they are used, and may correct them."""
+        self.durations: dict[str, int] = {}
+        """The nanoseconds for `load`, `prompt_eval` and `eval`, if the engine tells them."""
         self.finish_reason: str | None = None
         """The last one, in the engine's own word."""
         self._body = body
@@ -67,7 +72,7 @@ class Stream:
         self._over = False
         self._repeats: Repeats | None = None
         self._may_end_unannounced = False
-        """Ollama ends a reply that repeats one token by closing its stream in good order, with no last event."""
+        """The engine ends a reply that repeats one token by closing its stream in good order, with no last event."""
 
     @property
     def usage(self) -> Json | None:
@@ -124,6 +129,8 @@ class Stream:
                 self._failure = error if self._unfinished else None
             try:
                 for event in events:
+                    if event.get("error") or event.get("object") == "error":
+                        raise refusal(200, event)
                     self._decode(event, deltas)
                 may_repeat = self._splitter.between_events and not self._stops and not self.choice_extras
                 if may_repeat and deltas and deltas[-1] == Delta(deltas[-1].content):
@@ -149,12 +156,7 @@ class Stream:
         return b""
 
     def _decode(self, event: Json, deltas: list[Delta]) -> None:
-        if event.get("error") or event.get("object") == "error":
-            raise refusal(200, event)
-        if "choices" not in event and "stop" in event:
-            return deltas.append(self._llamacpp(event))
-        if "choices" not in event and "done" in event:
-            return deltas.append(self._ollama(event))
+        """Adds the deltas of one event. A subclass replaces this for a route that does not speak as OpenAI's do."""
         for key in event.keys() - _OWN_FIELDS:
             if event[key] is not None:
                 self.extras[key] = event[key]
@@ -162,12 +164,12 @@ class Stream:
             self._usage = dict(usage)
             self.counts_as_it_goes |= any(not choice.get("finish_reason") for choice in event.get("choices") or ())
         if event.get("prompt_text"):
-            self.prompt = self.prompt or _text(event["prompt_text"])
+            self.prompt = self.prompt or checked_text(event["prompt_text"])
         for choice in event.get("choices") or ():
             part = choice.get("delta") or choice.get("message") or {"content": choice.get("text")}
             delta = Delta(
-                _text(part.get("content")),
-                _text(part.get("reasoning_content") or part.get("reasoning")),
+                checked_text(part.get("content")),
+                checked_text(part.get("reasoning_content") or part.get("reasoning")),
                 part.get("tool_calls"),
                 index=choice.get("index") or 0,
             )
@@ -186,7 +188,6 @@ class Stream:
             if self._stops:
                 self._stops[delta.index].apply(delta)
             deltas.append(delta)
-        return None
 
     def _keep_extras(self, choice: Json, index: int) -> None:
         for key in _OF_A_CHOICE & choice.keys():
@@ -199,39 +200,6 @@ class Stream:
                 extras.setdefault(key, []).extend(choice[key])
             else:
                 extras[key] = choice[key]
-
-    def _llamacpp(self, event: Json) -> Delta:
-        """Returns the delta in an event of llama.cpp's own `/completion`."""
-        delta = Delta(_text(event.get("content")))
-        if self.on_timings and event.get("timings"):
-            self.on_timings(event["timings"])
-        if "tokens_predicted" in event or event["stop"]:
-            self._usage = _llamacpp_usage(event)
-        if not event["stop"]:
-            self.counts_as_it_goes = "tokens_predicted" in event
-            if tokens := event.get("completion_probabilities"):
-                delta.logprobs = {"content": tokens}
-            return delta
-        if "timings" in event:
-            self.extras["timings"] = event["timings"]
-        self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
-        return delta
-
-    def _ollama(self, event: Json) -> Delta:
-        """Returns the delta in an event of Ollama's own `/api/generate` or `/api/chat`.
-
-        The latter sends each call whole.
-        """
-        self._may_end_unannounced = True
-        message = event.get("message") or {"content": event.get("response"), "thinking": event.get("thinking")}
-        delta = Delta(_text(message.get("content")), _text(message.get("thinking")), message.get("tool_calls"))
-        if tokens := event.get("logprobs"):
-            delta.logprobs = {"content": [{"top_logprobs": []} | token for token in tokens]}
-        if event["done"]:
-            self._usage = _usage(event.get("prompt_eval_count", 0), event.get("eval_count", 0))
-            reason = event.get("done_reason") or "error"
-            self._finish(delta, reason, "" if self._has_stop_strings else None)
-        return delta
 
     def _finish(self, delta: Delta, reason: str, stop: str | None) -> None:
         if reason in _FAILURES:
@@ -252,19 +220,12 @@ class Generation(NamedTuple):
     profile: Profile
 
 
-def _usage(prompt_tokens: int, completion_tokens: int) -> Json:
+def usage_of(prompt_tokens: int, completion_tokens: int) -> Json:
     total = prompt_tokens + completion_tokens
     return {"prompt_tokens": prompt_tokens, "completion_tokens": completion_tokens, "total_tokens": total}
 
 
-def _llamacpp_usage(event: Json) -> Json:
-    usage = _usage(event.get("tokens_evaluated", 0), event.get("tokens_predicted", 0))
-    if (cached := (event.get("timings") or {}).get("cache_n")) is not None:
-        usage["prompt_tokens_details"] = {"cached_tokens": cached}
-    return usage
-
-
-def _text(value: object) -> str:
+def checked_text(value: object) -> str:
     if value is None or isinstance(value, str):
         return value or ""
     raise TypeError

@@ -11,44 +11,46 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError
-from proxy.fronts import Chat, Messages, Responses
-from proxy.fronts.base import openai_error
-from proxy.observe.metrics import CONTENT_TYPE
-from proxy.web.health import log_engines, why_not_ready
-from proxy.web.inspector import inspector_routes
-from proxy.web.model_list import ModelList
-from proxy.web.passthrough import Passthrough
+from proxy.fronts import FRONTS, Chat, OllamaChat, front_for
+from proxy.web.health import log_engines
+from proxy.web.routes.inspector import inspector_routes
+from proxy.web.routes.model_list import ModelList
+from proxy.web.routes.ollama import load_model, ollama_routes
+from proxy.web.routes.operations import operations_routes
+from proxy.web.routes.side_route import Passthrough, Unserved
+from proxy.web.routes.stored import InputItems, StoredResponse
+from proxy.web.routes.turns import Serve, TurnRoute, route_of
 from proxy.web.service import Service
-from proxy.web.side_route import Unserved
-from proxy.web.stored_routes import InputItems, StoredResponse
-from proxy.web.turn_route import TurnRoute, route_of
+from proxy.web.serving.relay import pass_on
 
-_HINT = "The API is under /v1: an OpenAI SDK's base URL ends in /v1, an Anthropic SDK's does not."
-_NOT_OLLAMA = (
-    "toolmend does not serve Ollama's own API. Choose the client's OpenAI-compatible provider, "
-    "and give it this address with /v1 at the end, such as http://127.0.0.1:8787/v1."
+_HINT = (
+    "An OpenAI SDK's base URL ends in /v1, and an Anthropic or Ollama SDK's does not. "
+    "The engine's other routes are closed without --sidecar."
 )
 
 
 async def _error_response(request: Request, error: Exception) -> Response:
-    if isinstance(error, HTTPException) and request.url.path.startswith("/api/"):
-        return JSONResponse({"error": _NOT_OLLAMA}, 404)  # the shape in which Ollama's clients show an error
     if isinstance(error, HTTPException):
         error = ProxyError(error.status_code, f"{error.detail}. {_HINT}", "unknown_route")
     assert isinstance(error, ProxyError)
-    return JSONResponse(openai_error(error), error.status, error.headers)
+    front = front_for(request.scope["path"], dict(request.scope["headers"]))
+    return JSONResponse(front().error(error), error.status, error.headers)
+
+
+def _turn_routes(service: Service) -> dict[str, TurnRoute]:
+    loading: dict[object, Serve] = {OllamaChat: load_model}
+    fronts = FRONTS.values()
+    routes = {front.path: TurnRoute(service, front, without_messages=loading.get(front)) for front in fronts}
+    routes |= {front.counting_path: TurnRoute(service, front, counts=True) for front in fronts if front.counting_path}
+    # SageMaker sends every kind of request here.
+    routes["/invocations"] = TurnRoute(service, Chat, without_messages=pass_on if service.options.sidecar else None)
+    return routes
 
 
 def create_app(service: Service, *, logs_engines: bool = False) -> ASGIApp:
     """Turns are routed here, before FastAPI, whose error handlers would wrap the write of every token."""
     others = _other_routes(service, logs_engines)
-    turns = {
-        "/v1/chat/completions": TurnRoute(service, Chat),
-        "/v1/responses": TurnRoute(service, Responses),
-        "/v1/responses/input_tokens": TurnRoute(service, Responses, counts=True),
-        "/v1/messages": TurnRoute(service, Messages),
-        "/v1/messages/count_tokens": TurnRoute(service, Messages, counts=True),
-    }
+    turns = _turn_routes(service)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         path = route_of(scope) if scope.get("method") == "POST" else ""
@@ -81,27 +83,10 @@ def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
             Route("/v1/{rest:path}", Passthrough(service)),
         ]
     )
-
-    @app.get("/healthz")
-    async def healthz() -> dict[str, str]:
-        return {"status": "ok"}
-
-    @app.get("/readyz/self")
-    async def ready_itself() -> dict[str, str]:
-        if service.draining:
-            raise ProxyError(503, "toolmend is shutting down.", "not_ready")
-        return {"status": "ready"}
-
-    @app.get("/readyz")
-    async def readyz() -> dict[str, str]:
-        if not service.draining and (why := await why_not_ready(service.models)):
-            raise ProxyError(503, why, "not_ready")
-        return await ready_itself()
-
-    @app.get("/metrics")
-    async def metrics() -> Response:
-        return Response(service.metrics.render(), media_type=CONTENT_TYPE)
-
+    app.routes.extend(ollama_routes(service))
+    app.include_router(operations_routes(service))
     if service.inspector:
         app.include_router(inspector_routes(service, service.inspector))
+    if service.options.sidecar:
+        app.routes.append(Route("/{rest:path}", Passthrough(service)))
     return app

@@ -5,13 +5,17 @@ from contextlib import contextmanager
 from dataclasses import replace
 from fnmatch import fnmatchcase
 
+from proxy.config.files import UsageError
 from proxy.config.settings import ModelOptions, ServeOptions
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
+from proxy.trace import Mode
 from proxy.turn.policy import Policy
+from proxy.web.http.client import MODE_HEADER, Client
 
 _LONGEST_NAME = 1000
 _CROWDED = 0.75
+_MODES = {mode.encode(): mode for mode in Mode}
 
 
 class Model:
@@ -22,6 +26,11 @@ class Model:
         self.options = options
         self.policy = options.policy()
         self.backend = options.backend(self.policy)
+
+    def known_name(self, name: str | None) -> str:
+        """Returns the configured name, or the engine's own if it has listed its models. It asks the engine nothing."""
+        engine = self.backend.detector.latest
+        return self.name or (str(engine.listing(name).get("id", "")) if engine else "")
 
     def addressed(self, request: ChatRequest) -> ChatRequest:
         """Returns the request with the name by which the engine knows the model."""
@@ -41,9 +50,12 @@ class Models:
         self._exact = aliases | self.named
         # Brackets stand for themselves, as in Claude Code's `claude-opus[1m]`.
         self._patterns = [(alias.replace("[", "[[]"), model) for alias, model in aliases.items() if "*" in alias]
+        self._is_sidecar = options.sidecar
         self._max_streams = options.max_streams
         self._open_streams = {model.options.upstream: 0 for model in self.all}
         """For each engine, however many tables name it."""
+        if options.sidecar and len(self._open_streams) > 1:
+            raise UsageError(f"--sidecar is for one engine, but {len(self._open_streams)} are configured")
 
     def _match(self, name: str | None) -> Model | None:
         if not name:
@@ -56,6 +68,17 @@ class Models:
             return model
         problem = f"There is no model {name[:100]!r}." if name else "The request names no model."
         raise ProxyError(404, f"{problem} The models are: {', '.join(self.named)}.", "model_not_found", param="model")
+
+    def for_other_route(self, name: str | None) -> Model:
+        """Returns the model whose engine serves a route that is not ours. A sidecar's engine serves them all."""
+        return (self._match(name) or self.all[0]) if self._is_sidecar else self.find(name)
+
+    def mode_for(self, client: Client, name: str | None) -> Mode:
+        """Returns a request's mode. One that leads to no model in particular is observed only if all of them are."""
+        model = self._match(name) if name else None
+        are_observed = all(one.options.mode == "observe" for one in ([model] if model else self.all))
+        wanted = client.choice_in(MODE_HEADER, _MODES, " or ".join(Mode))
+        return wanted or (Mode.OBSERVE if are_observed else Mode.MEND)
 
     def is_named(self, name: str | None) -> bool:
         """Returns whether the configuration has exactly this name, as opposed to a pattern or a default for it."""

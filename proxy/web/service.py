@@ -15,11 +15,12 @@ from proxy.observe.log import TurnLog, logger
 from proxy.observe.metrics import Metrics
 from proxy.observe.recorder import Recorder
 from proxy.observe.tracing import tracing_from_environment
+from proxy.request.chat import ChatRequest
 from proxy.store.records import Records
 from proxy.trace import Trace
-from proxy.web.bodies import Bodies
-from proxy.web.client import Client
-from proxy.web.cors import Cors, forbidden_origin
+from proxy.web.http.bodies import Bodies
+from proxy.web.http.client import Client
+from proxy.web.http.cors import Cors, forbidden_origin
 from proxy.web.models import Models
 
 
@@ -67,6 +68,19 @@ class Service:
         listed = [key.encode() for key in self.options.api_key]
         # The newest key writes, so that what is in use outlives the keys that are withdrawn.
         return Records(self._store, listed[::-1] or client.keys, partial(self.bodies.make_room, client))
+
+    def begin(self, trace: Trace, request: ChatRequest) -> None:
+        """Notes in a trace what its observers need of the request, and lists the turn as one in progress."""
+        trace.model = request.model
+        if trace.detailed or trace.spans:
+            trace.options = request.main_options
+        if trace.detailed:
+            trace.messages = request.messages
+            tools = request.tools.by_name.values()
+            forbidden = [{"function": {"name": tool.name, "parameters": tool.parameters}} for tool in tools]
+            trace.tools = request.declarations or forbidden
+        if self.inspector:
+            self.inspector.begin(trace)
 
     def observe(self, trace: Trace) -> None:
         for observer in self._observers:

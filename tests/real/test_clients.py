@@ -10,7 +10,7 @@ import pytest
 from langchain.agents import create_agent
 from langchain_openai import ChatOpenAI
 
-from proxy.web.stored_turn import StoredTurn
+from proxy.web.serving.stored_turn import StoredTurn
 from tests.support.engine import Say
 from tests.support.proxy import CITY, QUESTION, WEATHER
 

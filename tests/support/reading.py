@@ -11,7 +11,7 @@ from proxy.profile import Profile
 from proxy.prompt.plan import Ask
 from proxy.request.chat import read_request
 from proxy.turn.attempts import rules_for
-from proxy.turn.forbidden import forbids_calls
+from proxy.turn.follow_ups.forbidden import forbids_calls
 from proxy.turn.policy import Policy
 from tests.support.cases import Reading, declare, prompt_end
 

@@ -21,7 +21,7 @@ class Relay(Engine):
         self.http = httpx.Client(base_url=engine_url, timeout=900, trust_env=False, limits=limits)
 
     def route(self, handler, path, body):
-        is_probe = b"Hello." in handler.seen.raw
+        is_probe = b"Hello." in handler.seen.raw or b'"n_predict":0,' in handler.seen.raw
         if path in GENERATING and not is_probe:
             self.generations.append(handler.seen)
             if self.replies:

@@ -42,7 +42,7 @@ def test_ten_large_bodies_at_once_fit_one_gibibyte(character):
 
 
 def test_past_the_budget_a_request_waits_and_then_gets_503_while_small_ones_pass(pair, monkeypatch):
-    monkeypatch.setattr("proxy.web.bodies.WAIT", 0.2)
+    monkeypatch.setattr("proxy.web.http.bodies.WAIT", 0.2)
     engine, proxy = pair(Engine(), body_memory="16MiB")
     go_on = threading.Event()
     engine.script(

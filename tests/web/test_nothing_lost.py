@@ -13,7 +13,7 @@ from proxy.core.guard import BREAK
 from proxy.observe.explanations import REMEDIES
 from proxy.prompt.remedies import Remedy
 from proxy.upstream import transport
-from proxy.web import bodies
+from proxy.web.http import bodies
 from tests.support.engine import DONE, USAGE, Engine, Refuse, Say, as_hermes, chunk, sse
 from tests.support.engines import LmDeploy09, Sglang, Vllm, Windowed
 from tests.support.proxy import (

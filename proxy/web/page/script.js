@@ -22,11 +22,16 @@ const ENDINGS = {
   writing: "still being written",
   refused: "refused",
   broken: "broken off",
+  timeout: "no answer in time",
+  failed: "failed",
 };
 const OPEN_MESSAGES = 3;
 const LONG_TEXT = 1000;
 const MANY_LINES = 15;
 const SHORT_OPTION = 60;
+const ERROR_TIME = 8000;
+const PREVIEW = 80;
+const FIGURE_KEYS = ["mode", "model", "tool", "figure"];
 const rows = new Map();
 
 function element(tag, className, children = []) {
@@ -47,9 +52,21 @@ function folded(title, children, isOpen = false) {
   return node;
 }
 
+const isLong = (text) => text.length > LONG_TEXT || text.split("\n").length > MANY_LINES;
+
+function foldedWithPreview(label, text, whole) {
+  const node = folded(label, [whole]);
+  node.firstChild.append(element("span", "preview", `: ${text.length.toLocaleString()} characters, ${text.trim().slice(0, PREVIEW)}…`));
+  return node;
+}
+
 function foldedIfLong(label, className, text) {
-  if (text.length <= LONG_TEXT && text.split("\n").length <= MANY_LINES) return block(label, className, text);
-  return folded(`${label}: ${text.length.toLocaleString()} characters`, [element("pre", className, text)]);
+  return isLong(text) ? foldedWithPreview(label, text, element("pre", className, text)) : block(label, className, text);
+}
+
+function hasSelectionIn(node) {
+  const selection = getSelection();
+  return !selection.isCollapsed && selection.containsNode(node, true);
 }
 
 async function load(path) {
@@ -61,18 +78,23 @@ async function load(path) {
 
 // One turn
 
+function stretch([kind, text]) {
+  const span = element("span", kind, text);
+  return isLong(text) ? foldedWithPreview(LEGEND[kind] ?? kind, text, span) : span;
+}
+
 function attempt(one, isRunning) {
   const isUsed = one.used.length > 0;
   const use = isUsed ? `used: ${one.used.join(", ")}` : "not used";
   const verdict = (isUsed || !isRunning) && element("em", isUsed ? "used" : "unused", use);
   const name = [one.title, ENDINGS[one.ending] ?? one.ending].filter(Boolean).join(", ");
-  const spans = one.stretches.map(([kind, text]) => element("span", kind, text));
+  const spans = one.stretches.map(stretch);
   const written = [
-    one.parsed_reasoning && block("Reasoning, as the engine parsed it", "reasoning", one.parsed_reasoning),
+    one.parsed_reasoning && foldedIfLong("Reasoning, as the engine parsed it", "reasoning", one.parsed_reasoning),
     spans.length && element("pre", "", spans),
-    ...one.parsed_calls.map((call) => block(`Call to ${call.name}, as the engine parsed it`, "parsed", call.text)),
+    ...one.parsed_calls.map((call) => foldedIfLong(`Call to ${call.name}, as the engine parsed it`, "parsed", call.text)),
   ].filter(Boolean);
-  const additions = one.additions.map(({ name, text }) => block(name, "added", text));
+  const additions = one.additions.map(({ name, text }) => foldedIfLong(name, "added", text));
   return element("div", "attempt", [
     element("h4", "", [name, " ", verdict]),
     one.why && element("p", "remark why", `${one.why} ${one.reason}`.trim()),
@@ -85,9 +107,9 @@ function attempt(one, isRunning) {
 
 function received({ kind, label, text, problem }) {
   if (kind === "end") return element("h4", "end", `${label}: ${text}`);
-  if (kind === "error") return block(`Error: ${label}`, "error", text);
-  if (kind !== "call") return block(kind === "content" ? "Content" : "Reasoning", kind, text);
-  return problem ? block(`Call: ${label} (${problem})`, "broken", text) : block(`Call: ${label}`, "call", text);
+  if (kind === "error") return block(label ? `Error: ${label}` : "Error", "error", text);
+  if (kind !== "call") return foldedIfLong({ content: "Content", reasoning: "Reasoning" }[kind] ?? label, kind, text);
+  return problem ? foldedIfLong(`Call: ${label} (${problem})`, "broken", text) : foldedIfLong(`Call: ${label}`, "call", text);
 }
 
 function result(turn) {
@@ -114,7 +136,7 @@ function message({ role, answers, reasoning, text, calls }) {
 
 const isShort = (option) => option.text.length <= SHORT_OPTION && !option.text.includes("\n");
 
-function request({ messages, tools, prompts, options, body }) {
+function request({ messages, tools, prompts, options, body, mode }) {
   if (!messages.length) return body ? [folded("The request", [element("pre", "", body)], true)] : [];
   const blocks = messages.map(message);
   const earlier = blocks.splice(0, blocks.length - OPEN_MESSAGES);
@@ -125,7 +147,7 @@ function request({ messages, tools, prompts, options, body }) {
     folded(`Messages (${messages.length})`, [earlier.length && folded(`${earlier.length} earlier`, earlier), ...blocks], true),
     folded(`Tools (${tools.length})`, tools.map(({ name, text }) => folded(name, [element("pre", "tool", text)]))),
     ...options.filter((one) => !isShort(one)).map(({ name, text }) => folded(name, [element("pre", "option", text)])),
-    folded("Rendered prompt", rendered.length ? rendered : [remark("No request has been sent to the engine.")]),
+    mode === "mend" && folded("Rendered prompt", rendered.length ? rendered : [remark("No request has been sent to the engine.")]),
   ];
 }
 
@@ -137,6 +159,7 @@ function render(turn) {
   byId("options").textContent = options.join(" · ");
   byId("download").hidden = !turn.has_recording;
   byId("notes").replaceChildren(...turn.notes.map(({ state, text }) => element("li", state, text)));
+  byId("raw").parentNode.hidden = turn.mode === "observe";
   byId("sides").hidden = byId("request").hidden = !turn.attempts;
   if (!turn.attempts) return;
   const attempts = turn.attempts.map((one) => attempt(one, turn.state === "running"));
@@ -148,10 +171,15 @@ function render(turn) {
   fill("request", request(turn));
 }
 
-// A turn in progress is drawn again and again, which must not undo what its reader has opened or focused.
+// A turn in progress is drawn again and again, which must not undo what its reader has opened, focused or selected.
 function renderInPlace(turn) {
+  if (hasSelectionIn(byId("turn"))) {
+    isStale = true;
+    return;
+  }
+  const label = (summary) => summary.firstChild.textContent;
   const summaries = () => [...byId("turn").querySelectorAll("summary")];
-  const place = (summary, at, all) => `${summary.textContent} ${all.slice(0, at).filter((one) => one.textContent === summary.textContent).length}`;
+  const place = (summary, at, all) => `${label(summary)} ${all.slice(0, at).filter((one) => label(one) === label(summary)).length}`;
   const state = (summary) => ({ isOpen: summary.parentNode.open, hasFocus: summary === document.activeElement });
   const before = new Map(summaries().map((summary, at, all) => [place(summary, at, all), state(summary)]));
   render(turn);
@@ -165,7 +193,8 @@ function renderInPlace(turn) {
 let shownKey = null;
 let isStale = false;
 
-async function show() {
+// A turn that the page has picked leaves the totals open. One that the reader has chosen folds them.
+async function show({ isPicked = false } = {}) {
   const key = chosen();
   const isNew = key !== shownKey;
   markChosen();
@@ -184,11 +213,16 @@ async function show() {
   byId("absent").textContent = !failure ? "" : failure.status ? failure.message : `This turn could not be loaded: ${failure.message}`;
   if (!isNew) return;
   byId("error").textContent = "";
+  if (!isPicked) byId("totals").open = !key;
   document.querySelector("main").scrollTop = 0;
 }
 
+let errorTimer = null;
+
 async function download() {
   const key = chosen();
+  clearTimeout(errorTimer);
+  byId("error").textContent = "";
   try {
     const link = document.createElement("a");
     link.href = URL.createObjectURL(await (await load(`turns/${key}/recording`)).blob());
@@ -197,6 +231,7 @@ async function download() {
     setTimeout(() => URL.revokeObjectURL(link.href), 60000);
   } catch (error) {
     byId("error").textContent = `Nothing was downloaded. ${error.message}`;
+    errorTimer = setTimeout(() => (byId("error").textContent = ""), ERROR_TIME);
   }
 }
 
@@ -204,7 +239,9 @@ async function download() {
 
 function describe(link, turn) {
   const summary = [new Date(turn.time).toLocaleTimeString(), turn.calls.join(", ") || turn.outcome].join(" · ");
-  link.replaceChildren(element("b", "", turn.model || "(no model)"), element("small", "", summary), badge(turn.state));
+  const reason = turn.reason && element("span", "reason", turn.reason);
+  link.replaceChildren(element("b", "", turn.model || "(no model)"), element("small", "", summary), badge(turn.state), reason);
+  link.title = turn.reason;
   link.dataset.state = turn.state;
 }
 
@@ -273,22 +310,42 @@ function list(turns, isAfresh) {
 let asked = 0;
 let listedFor = null;
 
+// The address holds what the list is narrowed to, so that a reload or a link keeps it.
+function narrow(changes) {
+  const address = new URL(location.href);
+  for (const [name, value] of Object.entries(changes)) {
+    if (value) address.searchParams.set(name, value);
+    else address.searchParams.delete(name);
+  }
+  history.replaceState(null, "", address);
+  return refresh();
+}
+
+function narrowToFigure(figure) {
+  byId("search").value = "";
+  byId("filter").selectedIndex = 0;
+  return narrow({ q: "", show: "", ...Object.fromEntries(FIGURE_KEYS.map((name) => [name, figure[name]])) });
+}
+
 async function refresh() {
   const states = byId("filter").value.split(" ");
-  const query = byId("search").value.trim();
-  const wanted = `${states}:${query}`;
+  const narrowed = new URLSearchParams(location.search);
+  const query = narrowed.get("q") || narrowed.get("figure");
+  const wanted = location.search;
   const ticket = ++asked;
   try {
-    const found = await (await load(`turns?q=${encodeURIComponent(query)}`)).json();
+    const [found, totals] = await Promise.all([`turns?${narrowed}`, "totals"].map(async (path) => (await load(path)).json()));
     if (ticket !== asked) return;
     const turns = found.filter((turn) => states.includes(turn.state));
     list(turns, wanted !== listedFor);
     listedFor = wanted;
+    drawTotals(totals);
+    describeFigure(Object.fromEntries(narrowed), totals, turns.length);
     byId("empty").textContent = rows.size ? "" : found.length || query ? "No turn matches." : "No turns yet. Send a request.";
     byId("offline").textContent = "";
     const picksFirst = !chosen() && turns.length > 0;
-    if (picksFirst) history.replaceState(null, "", `#${turns[0].key}`);
-    if (picksFirst || isStale) await show();
+    if (picksFirst) history.replaceState(null, "", Object.assign(new URL(location.href), { hash: turns[0].key }));
+    if (picksFirst || isStale) await show({ isPicked: true });
   } catch (error) {
     byId("offline").textContent = error.status ? error.message : `toolmend does not answer: ${error.message}`;
   }
@@ -299,11 +356,16 @@ async function poll() {
   setTimeout(poll, 2000);
 }
 
-byId("filter").addEventListener("change", refresh);
-byId("search").addEventListener("input", refresh);
+const opening = new URLSearchParams(location.search);
+byId("search").value = opening.get("q") ?? "";
+byId("filter").selectedIndex = Math.max(0, [...byId("filter").options].findIndex((one) => one.value === opening.get("show")));
+byId("filter").addEventListener("change", ({ target }) => narrow({ show: target.selectedIndex && target.value }));
+byId("search").addEventListener("input", ({ target }) => narrow({ q: target.value.trim() }));
+byId("tables").addEventListener("click", ({ target }) => target.dataset.figure && narrowToFigure(JSON.parse(target.dataset.figure)));
+byId("all-turns").addEventListener("click", () => narrowToFigure({}));
 byId("download").addEventListener("click", download);
 byId("turns").addEventListener("keydown", moveInList);
 byId("turns").addEventListener("click", enterTurn);
-addEventListener("hashchange", show);
+addEventListener("hashchange", () => show());
 show();
 poll();

@@ -1,0 +1,72 @@
+"""What vLLM and SGLang share: `/tokenize` renders a prompt to ids, from which generation bypasses their parsers."""
+
+from typing import ClassVar
+
+from proxy.core.events import Json
+from proxy.engines.recipes.base import CHAT, Engine
+from proxy.engines.template import template_options
+from proxy.errors import OddAnswerError
+from proxy.prompt.plan import Plan
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
+
+
+class TokenizingEngine(Engine):
+    """An engine that renders a prompt to token ids, and back to text."""
+
+    has_tokenizer = True
+    ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
+    rendered_from: ClassVar[tuple[str, ...]] = ()
+    """Fields of a chat request that `/tokenize` takes as they are."""
+    continues_without_a_header: ClassVar[bool] = True
+    """`/tokenize` takes `add_generation_prompt: false` beside `continue_final_message`."""
+
+    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
+        request = plan.ask.request
+        may_be_stopped = request.declarations or request.thinking_budget is not None or plan.profile.template_block
+        if may_be_stopped and "stream_options" in body:
+            # With counts in every chunk, a reply can be stopped early and its usage is still true.
+            body = body | {"stream_options": body["stream_options"] | {"continuous_usage_stats": True}}
+        return await super().chat(link, plan, body, path, continued=continued)
+
+    async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
+        fields = template_options(body) | {"messages": body["messages"]}
+        if fields.pop("reasoning_effort", None):  # on these engines' chat routes an effort switches thinking on
+            fields["chat_template_kwargs"] = {"enable_thinking": True} | fields["chat_template_kwargs"]
+        fields |= {key: body[key] for key in self.rendered_from if body.get(key) is not None}
+        if fields.get("continue_final_message") and not self.continues_without_a_header:
+            fields.pop("add_generation_prompt", None)
+        return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
+
+    async def prompt_ids(self, link: Link, plan: Plan) -> Json:
+        """Returns the answer of `/tokenize`, with the ids of what we add to the prompt."""
+        if plan.tokenized:
+            return plan.tokenized
+        answer = await self.tokenize(link, plan.body, plan.tools)
+        if added := plan.added(plan.profile.opened, plan.profile.reasoning_block):
+            more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}
+            answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
+        plan.tokenized.update(answer)
+        return answer
+
+    async def render(self, link: Link, body: Json, tools: list[Json], **options: object) -> str:
+        ids = (await self.tokenize(link, body, tools))["tokens"]
+        answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | options)
+        return str(answer["prompt"] if "prompt" in answer else answer["text"])
+
+    async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
+        body = _model({"model": model}) | {"prompt": text, "add_special_tokens": False}
+        return len(_with_tokens(await link.json("/tokenize", body))["tokens"])
+
+    async def count(self, link: Link, plan: Plan) -> int:
+        return len((await self.prompt_ids(link, plan))["tokens"])
+
+
+def _model(body: Json) -> Json:
+    return {"model": body["model"]} if body.get("model") else {}
+
+
+def _with_tokens(answer: Json) -> Json:
+    if not isinstance(answer.get("tokens"), list):
+        raise OddAnswerError("/tokenize")
+    return answer

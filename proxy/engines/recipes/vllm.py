@@ -1,0 +1,238 @@
+"""vLLM. docs/engines.md says which route each version and set of flags gets, and why."""
+
+import re
+from dataclasses import replace
+from enum import Enum, auto
+from functools import partial
+from typing import ClassVar
+
+from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_model
+from proxy.core.events import Json
+from proxy.engines.probes import Facts, is_missing
+from proxy.engines.recipes.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
+from proxy.engines.recipes.tokenizing import TokenizingEngine
+from proxy.engines.template import PROBE_TOOLS, QUESTION, RequestKind, Template, learn
+from proxy.errors import RefusalError
+from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
+from proxy.prompt.plan import Plan
+from proxy.request.chat import ChatRequest
+from proxy.upstream.http import Link
+from proxy.upstream.stream import Stream
+
+Version = tuple[int, ...]
+
+COMPLETIONS = "tokenize + completions"
+MISTRAL_CHAT = "mistral chat"
+_CURRENT: Version = (0, 33, 0)
+_CHAT_ONLY = (
+    *("messages", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
+    *("documents", "reasoning_effort", "logprobs", "top_logprobs", "echo"),
+)
+_THINKING_SWITCHES = {"enable_thinking", "thinking"}
+# Under `none`, Kimi K3's encoder forbids calls in a system message, and Inkling's drops the tools.
+_HEEDS_NONE = re.compile(r"kimi.?k3|inkling", re.IGNORECASE)
+_THEIR_TOKENS = {"<|end_of_msg|>", "<|message_model|>"}
+_QUICK = 1.0
+"""A probe that takes longer is in the engine's queue, and no request waits for that."""
+
+
+class _Flags(Enum):
+    """What the server does with `tool_choice: "auto"`."""
+
+    NO_PARSER = auto()
+    PARSER = auto()
+    MISTRAL = auto()
+
+
+class Vllm(TokenizingEngine):
+    """The recipe for `vllm serve`, from 0.6.3 on."""
+
+    name = "vllm"
+    has_health_route = True
+    keep_end_token: ClassVar = {"include_stop_str_in_output": True}
+    rendered_from = ("reasoning_effort", "response_format")  # gpt-oss's prompt shows the one, Kimi K3's the other
+
+    async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
+        version = await facts.get_if_offered("vllm version", _version) or _CURRENT
+        model, listed = self.probed_model(request)
+        flags = await facts.get_or_none(
+            ("vllm", model), partial(_flags, model, version), common=listed, patience=_QUICK
+        )
+        if flags is None:
+            facts.fallbacks.append("The engine's parser flags are not known yet, so a route that suits any was taken.")
+        chat_route = _chat_route(request, flags, version)
+        profile = Profile(
+            chat_route,
+            tools_in_messages=version < (0, 6, 4) and flags is not _Flags.MISTRAL,
+            ids="mistral" if flags is _Flags.MISTRAL else self.ids(request),
+            constrains=True,
+            reasoning_field="reasoning" if version >= (0, 12) else None,
+            chat_route=chat_route,
+            version=version,
+            own_budget="thinking_token_budget",
+        )
+        template = await learn(self, facts, request, partial(self._render, flags, version))
+        continues = _takes_ids(version, request) and flags is not _Flags.MISTRAL
+        profile = template.applied_to(profile, continues=continues) if template else profile
+        root = str(self.listing(request.model).get("root") or request.model)
+        if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(root):
+            return _for_harmony(profile, request)
+        if flags is _Flags.MISTRAL:
+            return profile
+        return await self._routed(facts, request, profile, template, root)
+
+    async def _routed(
+        self, facts: Facts, request: ChatRequest, profile: Profile, template: Template | None, root: str
+    ) -> Profile:
+        """Returns the profile with the route to take.
+
+        Token ids get past every parser and every rule for `none`, so they are right whatever the flags are.
+        """
+        has_tokens = template is not None and _takes_ids(profile.version, request)
+        heeds_none = _HEEDS_NONE.search(root) or (template and template.control_tokens & _THEIR_TOKENS)
+        if has_tokens and request.declarations and (profile.route == PARSED_CHAT or heeds_none):
+            return replace(profile, route=COMPLETIONS)
+        if template and template.opened is None:
+            return profile
+        # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
+        model, _ = self.probed_model(request)
+        kind = RequestKind.of(request, model).plain
+        probe = partial(_reads_reasoning, kind)
+        reads = await facts.get_or_none(("vllm reasoning", kind.key), probe, common=False, patience=_QUICK)
+        if reads is None and has_tokens:
+            facts.fallbacks.append("Whether the engine has a reasoning parser is not known, so it was bypassed.")
+            return replace(profile, route=COMPLETIONS)
+        return replace(profile, engine_reads_reasoning=bool(reads))
+
+    async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
+        request = await super().end_token_request(link, profile, chat)
+        if request is None or profile.route == MISTRAL_CHAT:
+            return None
+        return ("/v1/completions", request[1] | {"prompt": "Say ok."}) if profile.route == COMPLETIONS else request
+
+    async def _render(self, flags: _Flags | None, version: Version, link: Link, body: Json, tools: list[Json]) -> str:
+        if flags is _Flags.MISTRAL:
+            body = {key: value for key, value in body.items() if key != "chat_template_kwargs"}
+        elif tools and version < (0, 9):  # /tokenize has no `tools` yet
+            return await self.render(link, with_template_options(body, tools=tools), [])
+        return await self.render(link, body, tools)
+
+    async def open(self, link: Link, plan: Plan) -> Stream:
+        profile = plan.profile
+        if profile.route == MISTRAL_CHAT:
+            return await self.chat(link, plan, _for_mistral(with_reasoning_as_message(plan), plan.tools))
+        if profile.route == COMPLETIONS or (plan.extends_prompt and _takes_ids(profile.version, plan.ask.request)):
+            return await self._complete(link, plan)
+        if profile.route == PARSED_CHAT:
+            body = self.parsed(plan) | RAW_TOKENS
+        else:
+            body = _raw(with_reasoning_as_message(plan), plan.tools)
+        stream = await self.chat(
+            link, plan, body | {"return_prompt_text": True} if profile.version >= (0, 24) else body
+        )
+        if stream.prompt is not None and not profile.engine_reads_reasoning:
+            stream.opened = self.vocabulary_of(plan).opened_by(stream.prompt)
+            stream.opened_is_known = True
+        return stream
+
+    async def _complete(self, link: Link, plan: Plan) -> Stream:
+        if plan.ask.request.media:
+            raise RefusalError(400, "This model's route cannot carry an image or other media.", "invalid_request")
+        answer = await self.prompt_ids(link, plan)
+        body: Json = {key: value for key, value in plan.body.items() if key not in _CHAT_ONLY} | RAW_TOKENS
+        body["prompt"] = answer["tokens"]
+        # Without a limit this route stops after 16 tokens.
+        window = answer.get("max_model_len") or self.listing(body.get("model")).get("max_model_len") or 0
+        kept = body.get("truncate_prompt_tokens")
+        length = min(len(body["prompt"]), kept) if isinstance(kept, int) and kept > 0 else len(body["prompt"])
+        body.setdefault("max_tokens", max(1, window - length))
+        if plan.body.get("logprobs"):
+            body["logprobs"] = plan.body.get("top_logprobs") or 0
+        stream = await self.chat(link, plan, body, "/v1/completions", continued=plan.starts_reply)
+        stream.lacks_reasoning_tokens = True
+        return stream
+
+
+def _takes_ids(version: Version, request: ChatRequest) -> bool:
+    return version >= (0, 9) and not request.media
+
+
+def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) -> str:
+    if flags is _Flags.MISTRAL:
+        return MISTRAL_CHAT
+    may_swallow_calls = flags is not _Flags.NO_PARSER and version[:2] > (0, 20)  # even under `none`
+    return PARSED_CHAT if may_swallow_calls and request.declarations else RAW_CHAT
+
+
+def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
+    """Returns the profile for gpt-oss.
+
+    Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds.
+    """
+    if not request.declarations:
+        return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
+    profile = replace(
+        profile, route=COMPLETIONS, chat_route="", reasoning_block=HARMONY_REASONING, opened_is_known=True
+    )
+    # Before 0.33 /tokenize uses the Jinja template, which shows one call of a turn and knows no `reasoning`.
+    return replace(profile, one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile
+
+
+async def _version(link: Link) -> Version:
+    version = tuple(map(int, re.findall(r"\d+", (await link.json("/version"))["version"])[:3]))
+    return version if version >= (0, 3) else _CURRENT  # a build from source may say 0.1.dev…
+
+
+async def _flags(model: str | None, version: Version, link: Link) -> _Flags:
+    """Returns what the parser flags do.
+
+    Nothing shows them but whether `auto` is refused, and a status comes before the queue.
+    """
+    body: Json = {"messages": [QUESTION], "tools": PROBE_TOOLS, "max_tokens": 1, "stream": True}
+    body |= {"model": model} if model else {}
+    try:
+        await (await link.open(CHAT, body | {"tool_choice": "auto"})).close()
+    except RefusalError as error:
+        if "tool-call-parser" not in error.message and "tool-choice" not in error.message:
+            raise
+        return _Flags.NO_PARSER
+    return _Flags.MISTRAL if version >= (0, 6, 4) and await _is_mistral(link, body, version) else _Flags.PARSER
+
+
+async def _is_mistral(link: Link, body: Json, version: Version) -> bool:
+    try:
+        stream = Stream(await link.open(CHAT, _raw(body, PROBE_TOOLS)))
+        if version < (0, 12):  # these fail only once they decode, and do not name the tokenizer
+            await stream.begin()
+        await stream.close()
+    except RefusalError as error:
+        if not is_missing(error):
+            raise
+        return bool(re.search("mistral|skip_special_tokens", error.message, re.IGNORECASE))
+    return False
+
+
+async def _reads_reasoning(kind: RequestKind, link: Link) -> bool | None:
+    """Returns whether the engine takes reasoning off itself.
+
+    The first token of a reply that starts inside a block shows it, unless some parser has swallowed that token.
+    """
+    stream = Stream(await link.open(CHAT, kind.body() | {"max_tokens": 1, "stream": True} | RAW_TOKENS))
+    return next((bool(delta.reasoning) for delta in await stream.read_all() if not delta.is_empty), None)
+
+
+def _raw(body: Json, tools: list[Json]) -> Json:
+    """Returns a chat body for raw text.
+
+    Under `none`, some versions and flags drop `tools`, but never the template's own argument.
+    """
+    if tools:
+        body = with_template_options(body, tools=tools) | {"tools": tools, "tool_choice": "none"}
+    return body | RAW_TOKENS
+
+
+def _for_mistral(body: Json, tools: list[Json]) -> Json:
+    """Returns a chat body for Mistral's tokenizer, which refuses template options and needs no thinking switch."""
+    if (body.get("chat_template_kwargs") or {}).keys() <= _THINKING_SWITCHES:
+        body = {key: value for key, value in body.items() if key != "chat_template_kwargs"}
+    return body | {"tools": tools, "tool_choice": "auto"} if tools else body

@@ -1,0 +1,105 @@
+"""A request to Ollama's `/api/chat`, as Chat Completions."""
+
+from collections import deque
+
+from proxy.core.events import Json
+from proxy.request.fields import Fields
+from proxy.request.media import text_part
+
+_SAME_IN_CHAT = ("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "stop")
+_EFFORTS = ("low", "medium", "high", "max")
+_MEDIA_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
+"""Ollama's images are bare Base64, whose start tells their type."""
+
+
+def translate(fields: Fields) -> tuple[Json, Json]:
+    """Returns the chat request, and the fields that only an Ollama takes as they are."""
+    options = {key: value for key, value in fields.object("options").data.items() if value is not None}
+    body = {key: fields.data[key] for key in ("model", "logprobs", "top_logprobs") if fields.data.get(key)}
+    body |= {key: options.pop(key) for key in _SAME_IN_CHAT if key in options}
+    limit = options.pop("num_predict", None)
+    if not isinstance(limit, int | float | None):
+        raise fields.object("options").wrong("num_predict", "must be a number")
+    if limit and 0 < limit < float("inf"):  # any other means no limit
+        body["max_tokens"] = int(limit)
+    body |= {"messages": _messages(fields), "stream": fields.get("stream", bool) is not False}
+    if tools := [{"type": "function", "function": tool.need("function", dict)} for tool in fields.objects("tools")]:
+        body["tools"] = tools
+    kept = {"keep_alive": fields.data["keep_alive"]} if fields.data.get("keep_alive") is not None else {}
+    return body | _thinking(fields) | _format(fields), kept | {"options": options}
+
+
+def _thinking(fields: Fields) -> Json:
+    think = fields.data.get("think")
+    if think is None:
+        return {}
+    if not isinstance(think, bool) and think not in _EFFORTS:
+        raise fields.wrong("think", f"must be true, false, or one of: {', '.join(_EFFORTS)}")
+    effort = {} if isinstance(think, bool) else {"reasoning_effort": think}
+    return effort | {"chat_template_kwargs": {"enable_thinking": bool(think)}}
+
+
+def _format(fields: Fields) -> Json:
+    wanted = fields.data.get("format")
+    if wanted in (None, ""):
+        return {}
+    if wanted == "json" or wanted == {}:
+        return {"response_format": {"type": "json_object"}}
+    if not isinstance(wanted, dict):
+        raise fields.wrong("format", 'must be "json" or a JSON Schema')
+    return {"response_format": {"type": "json_schema", "json_schema": {"name": "answer", "schema": wanted}}}
+
+
+def _messages(fields: Fields) -> list[Json]:
+    messages = []
+    waiting = _Waiting([])
+    for at, given in enumerate(fields.objects("messages")):
+        message: Json = {"role": given.need("role", str).lower(), "content": _content(given)}
+        if thought := given.get("thinking", str):
+            message["reasoning"] = thought
+        if calls := [_call(call, f"call_{at}_{place}") for place, call in enumerate(given.objects("tool_calls"))]:
+            message["tool_calls"] = calls
+            waiting = _Waiting(calls)
+        if message["role"] == "tool":
+            message |= waiting.answered_by(given)
+        messages.append(message)
+    return messages
+
+
+class _Waiting:
+    """The calls of one turn that have no result yet. A result names its call by id, by tool, or only by its place."""
+
+    def __init__(self, calls: list[Json]) -> None:
+        self._open = {call["id"] for call in calls}
+        self._by_tool: dict[str | None, deque[str]] = {None: deque(call["id"] for call in calls)}
+        for call in calls:
+            self._by_tool.setdefault(call["function"]["name"], deque()).append(call["id"])
+
+    def answered_by(self, result: Fields) -> Json:
+        """Returns the fields by which chat ties this result to its call."""
+        tool = result.get("tool_name", str) or None
+        call_id = result.get("tool_call_id", str)
+        candidates = self._by_tool.get(tool, self._by_tool[None])
+        while call_id not in self._open and candidates:
+            call_id = candidates.popleft()
+        if call_id is None or call_id not in self._open:
+            return {"name": tool} if tool else {}
+        self._open.remove(call_id)
+        return {"tool_call_id": call_id}
+
+
+def _call(call: Fields, own_id: str) -> Json:
+    function = call.object("function")
+    called = {"name": function.need("name", str), "arguments": function.data.get("arguments")}
+    return {"id": call.get("id", str) or own_id, "function": called}
+
+
+def _content(message: Fields) -> str | list[Json]:
+    text = message.get("content", str) or ""
+    images = message.get("images", list)
+    if not images:
+        return text
+    if not all(isinstance(image, str) for image in images):
+        raise message.wrong("images", "must be an array of Base64 strings")
+    urls = (f"data:image/{_MEDIA_TYPES.get(image[:4], 'png')};base64,{image}" for image in images)
+    return [*({"type": "image_url", "image_url": {"url": url}} for url in urls), text_part(text)]

@@ -1,0 +1,115 @@
+"""What a reply is worth to the client that holds it, and what toolmend would have done with it.
+
+`compare` and `--mode observe` both judge here, so that their verdicts mean the same.
+"""
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from proxy import jsonio
+from proxy.core.events import Call, Hint, Reason, Rejected
+from proxy.core.mending.doubts import doubts
+from proxy.core.mending.shortfalls import shortfalls
+from proxy.core.reader import Delta, read_reply
+from proxy.core.reply import Reply
+from proxy.core.tools.schema import Schema
+from proxy.fronts import Front
+from proxy.fronts.received import Part
+from proxy.profile import Profile
+from proxy.prompt.plan import Ask
+from proxy.request.chat import ChatRequest
+from proxy.trace import Answer, Observation, Verdict, Would
+from proxy.turn.attempts import rules_for
+from proxy.turn.checks.checker import Checker
+from proxy.turn.policy import Policy
+
+_ANY_OBJECT = Schema({"type": "object"})
+
+
+def verdict(request: ChatRequest, answer: Answer, *, is_right: bool | None = None, wants_none: bool = False) -> Verdict:
+    """Returns the verdict on a reply that came. `is_right` is None where the right answer is not known."""
+    forbidden = request.tools.by_name.keys() - request.tools.allowed
+    if any(wants_none or call.name in forbidden for call in answer.calls):
+        return Verdict.FALSE_CALL
+    if any(call.problem for call in answer.calls):
+        return Verdict.INVALID
+    if is_right:
+        return Verdict.RIGHT
+    if answer.has_call_in_content and request.tools.allowed:
+        return Verdict.IN_CONTENT
+    if answer.calls:
+        return Verdict.VALID if is_right is None else Verdict.WRONG
+    is_owed = is_right is not None or request.forced or not answer.content.strip()
+    return Verdict.MISSED if is_owed else Verdict.NO_CALL
+
+
+class Examiner:
+    """Examines the replies to one request. `profile` is what is known of the model without asking its engine."""
+
+    def __init__(self, request: ChatRequest, policy: Policy, profile: Profile, warn: Callable[[str], None]) -> None:
+        self._request = request
+        self._policy = policy
+        self._profile = profile
+        self._checker = Checker(request, warn)
+
+    async def answer_in(self, parts: list[Part], front: Front) -> Answer:
+        """Returns the reply in the parts of one choice, with nothing repaired."""
+        content, reasoning = ("".join(p.text for p in parts if p.kind == kind) for kind in ("content", "reasoning"))
+        finish = next(("length" if part.is_cut else part.text for part in parts if part.kind == "end"), None)
+        calls = [_call_in(part, front) for part in parts if part.kind == "call"]
+        return await self.examined(Answer(content, reasoning, calls, finish))
+
+    async def examined(self, answer: Answer) -> Answer:
+        """Returns the reply with each call's problem, and with whether a call, sound or not, is left in its text.
+
+        Every dialect counts here, whatever --dialect says.
+        """
+        calls = [replace(call, problem=call.problem or await self._problem(call)) for call in answer.calls]
+        tools = self._request.tools
+        request = replace(self._request, tools=tools.only(tools.by_name), answer_schema=None)
+        reply = await self._read(replace(answer, calls=[]), request, Policy(extra_dialects=self._policy.extra_dialects))
+        outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
+        holds_a_call = bool(outcomes or doubts(reply)) or Hint.UNREAD_MARKUP in reply.findings.hints
+        return replace(answer, calls=calls, has_call_in_content=holds_a_call)
+
+    async def observation(self, answer: Answer) -> Observation:
+        given = verdict(self._request, answer)
+        reply = await self._read(answer, self._request, self._policy)
+        tools = [outcome.name for outcome in reply.outcomes if outcome.name]
+        return Observation(given, self._would(given, reply), answer, tools)
+
+    def _would(self, given: Verdict, reply: Reply) -> Would:
+        request = self._request
+        falls_short = any(one.kind != "in_doubt" for one in shortfalls(reply))
+        if reply.calls and not falls_short:
+            return Would.PASS if given.is_good else Would.MEND
+        if reply.cut:  # only a thought that takes the whole limit would have been ended in time
+            falls_short = bool(request.declarations and reply.reasoning) and not (reply.content or reply.outcomes)
+        is_forbidden_call = given is Verdict.FALSE_CALL
+        asks_again = request.forced or (self._policy.reask and (falls_short or is_forbidden_call))
+        return Would.ASK_AGAIN if asks_again else Would.PASS
+
+    async def _problem(self, call: Call) -> str | None:
+        if (tool := self._request.tools.by_name.get(call.name)) is None:
+            return "there is no such tool"
+        problem = await self._checker.problem(call.arguments, _ANY_OBJECT)
+        return problem or await self._checker.problem(call.arguments, tool.schema)
+
+    async def _read(self, answer: Answer, request: ChatRequest, policy: Policy) -> Reply:
+        parsed = [
+            {"index": at, "function": {"name": call.name, "arguments": call.arguments}}
+            for at, call in enumerate(answer.calls)
+        ]
+        whole = Delta(
+            answer.content, answer.reasoning, parsed, finish="length" if answer.finish == "length" else "stop"
+        )
+        rules = rules_for(Ask(request), policy, self._profile, live=False, check=self._checker.check)
+        return await self._checker.run(read_reply(rules, whole))
+
+
+def _call_in(part: Part, front: Front) -> Call:
+    arguments = jsonio.text({"input": part.text}) if part.is_plain_text else part.text
+    lacks_an_id = front.calls_need_ids and not part.id
+    return Call(
+        front.tool_called(part.label), arguments, problem=part.flaw or ("it has no id" if lacks_an_id else None)
+    )

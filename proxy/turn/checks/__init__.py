@@ -1,0 +1,1 @@
+"""Checking values against schemas, in worker processes where that could take long."""

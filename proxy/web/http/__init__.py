@@ -1,0 +1,1 @@
+"""Connections and bodies. Nothing here knows a route or a model."""

@@ -1,0 +1,131 @@
+"""A turn that is mended: one request, through a front, to the turn and back."""
+
+from functools import partial
+
+from proxy.core.events import End, Event
+from proxy.engines.source import EngineSource
+from proxy.errors import ProxyError
+from proxy.fronts import Front, Responses
+from proxy.request.chat import ChatRequest
+from proxy.trace import MAX_NOTES, Trace
+from proxy.turn.turn import Turn
+from proxy.web.http.bodies import in_thread_if_large
+from proxy.web.http.client import LIVE_HEADER, Client
+from proxy.web.models import Model
+from proxy.web.service import Service
+from proxy.web.serving.body import Body
+from proxy.web.serving.kept_reasoning import KeptReasoning
+from proxy.web.serving.stored_turn import StoredTurn
+
+_UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
+_SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
+
+
+class Delivery:
+    """One admitted request, from its body to its last event."""
+
+    def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
+        self._service = service
+        self._client = client
+        self._front = front
+        self._trace = trace
+        self._events: list[Event] = []
+        self._stored: StoredTurn | None = None
+        self._kept: KeptReasoning | None = None
+        self._turn: Turn | None = None
+
+    async def give(self, body: Body, *, counts: bool) -> None:
+        trace = self._trace
+        models = self._service.models
+        request = await self._request(body)
+        trace.response_id = "" if counts else self._front.response_id
+        self._service.begin(trace, request)
+        trace.omit(self._front.left_out.omissions)
+        trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
+        model = models.find(request.model)
+        trace.known_model = model.name
+        trace.live = request.stream and self._live(model)
+        self._front.reasoning_fields = model.options.reasoning_fields
+        with models.using(model):
+            await self._run(model.addressed(request), model, counts=counts)
+
+    async def _run(self, request: ChatRequest, model: Model, *, counts: bool) -> None:
+        client = self._client
+        source = model.backend.source(client.headers_for_own_requests(), self._trace)
+        if model.options.keep_reasoning and (records := self._service.records_of(client)):
+            self._kept = KeptReasoning(records, request.model or "", self._trace)
+            request = await self._kept.put_back(request)
+        if counts:
+            await client.attend(self._count(source, request))
+            return
+        self._turn = Turn(request, source, model.policy, self._trace, self._stream if request.stream else self._collect)
+        keep_alive = self._keep_alive if request.stream else None
+        try:
+            await client.attend(self._turn.run(), keep_alive, self._service.options.keep_alive)
+        finally:
+            self._turn = None  # it refers to this delivery, and the cycle would keep the request alive
+
+    async def _request(self, body: Body) -> ChatRequest:
+        if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
+            raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
+        front = self._front
+        if not isinstance(front, Responses) or (records := self._service.records_of(self._client)) is None:
+            return await in_thread_if_large(self._trace.size, partial(self._parse, body.take_json()))
+        stored = StoredTurn(front, records, self._service.bodies, self._client, self._trace)
+        request = await stored.request(body.take_json(), self._parse)
+        self._stored = stored if stored.is_to_be_stored else None
+        return request
+
+    def _parse(self, body: object) -> ChatRequest:
+        if self._trace.detailed and isinstance(body, dict):
+            self._trace.body = body
+        return self._front.parse(body)
+
+    def _live(self, model: Model) -> bool:
+        wanted = self._client.choice_in(LIVE_HEADER, _SWITCH, "true or false")
+        return self._front.streams_arguments and (model.options.stream_arguments if wanted is None else wanted)
+
+    async def _count(self, source: EngineSource, request: ChatRequest) -> None:
+        await self._client.json(200, self._front.count(await source.count(request)))
+
+    async def _begin(self) -> bytes:
+        """Starts the response, and returns its first bytes.
+
+        That waits for the engine's first event or a keep-alive, so an early refusal keeps its status.
+        """
+        await self._client.start(200, [(b"content-type", self._front.stream_type), *_UNBUFFERED])
+        self._trace.status = 200
+        return self._front.begin()
+
+    async def _stream(self, events: list[Event]) -> None:
+        client = self._client
+        if self._stored and events and type(end := events[-1]) is End:
+            await self._stream(events[:-1])
+            await self._stored.keep(end.usage)
+            events = [end]
+        data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
+        is_last = bool(events) and type(events[-1]) is End
+        if is_last:
+            await self._keep_reasoning()
+        if data:
+            await client.write(data, last=is_last)
+
+    async def _keep_reasoning(self) -> None:
+        """Keeps the reasoning before each choice's calls. The next request may come as soon as the response ends."""
+        if self._kept and self._turn:
+            ids = self._front.first_call_ids.items()
+            if found := {call_id: text for choice, call_id in ids if (text := self._turn.reasoning_to_keep(choice))}:
+                await self._kept.keep(found)
+
+    async def _keep_alive(self) -> None:
+        await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
+
+    async def _collect(self, events: list[Event]) -> None:
+        self._events += events
+        if events and type(end := events[-1]) is End:
+            if self._stored:
+                self._front.stream(self._events[:-1])
+                await self._stored.keep(end.usage)
+            response = self._front.complete([end] if self._stored else self._events)
+            await self._keep_reasoning()
+            await self._client.json(200, response)

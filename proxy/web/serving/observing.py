@@ -1,0 +1,124 @@
+"""A turn that is only observed: it passes unchanged, and is read on the side. No failure of that reading touches it."""
+
+import re
+from collections.abc import Iterator
+from contextlib import contextmanager
+from functools import partial
+from itertools import groupby
+
+from proxy.core.events import Json
+from proxy.errors import BadRequestError, ProxyError
+from proxy.fronts import Front
+from proxy.fronts.received import Received
+from proxy.observe.log import logger
+from proxy.observe.verdicts import Examiner
+from proxy.profile import Profile
+from proxy.request.chat import ChatRequest
+from proxy.trace import Exchange, Observation, Trace, Verdict, Would
+from proxy.web.http.bodies import in_thread_if_large
+from proxy.web.http.client import Client
+from proxy.web.models import Model
+from proxy.web.service import Service
+from proxy.web.serving.body import Body
+from proxy.web.serving.relay import relay, target_of
+
+_NEEDED = ("messages", "input", "tools", "functions", "tool_choice")
+"""Without these a verdict would be one on another request."""
+_MOST_LEFT_OUT = 8
+_BYTES_PER_CHARACTER = 16
+"""With --max-held it bounds what is read. A stream's events are far longer than the text that they carry."""
+_ID = re.compile(r"[\w.-]{1,100}", re.ASCII)
+
+
+class Observing:
+    """One admitted request, from its body to the verdict on its response."""
+
+    def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
+        self._service = service
+        self._client = client
+        self._front = front
+        self._trace = trace
+        self._request: ChatRequest | None = None
+        self._received = Received(front.read_back)
+        self._exchange = Exchange("POST", front.path, None)
+        self._room = 0
+
+    async def give(self, body: Body, *, counts: bool) -> None:
+        client = self._client
+        trace = self._trace
+        trace.model = body.model
+        model = self._service.models.find(body.model)
+        trace.known_model = model.known_name(body.model)
+        target = target_of(client, self._front.counting_path if counts else self._front.path)
+        self._room = model.options.max_held * _BYTES_PER_CHARACTER
+        if not counts:
+            with self._on_the_side():
+                await self._read_request(body)
+        with self._service.models.using(model):
+            try:
+                await client.attend(relay(client, model, target, body, trace, listener=None if counts else self._hear))
+            except ProxyError:
+                trace.observations = [] if counts else [Observation(Verdict.ERROR, Would.UNKNOWN)]
+                raise
+        if not counts:
+            with self._on_the_side():
+                await self._judge(model)
+
+    @contextmanager
+    def _on_the_side(self) -> Iterator[None]:
+        try:
+            yield
+        except ProxyError as error:  # its message may quote the request
+            self._trace.warn(f"The turn passed, but got no verdict: {error.label}.")
+        except Exception:
+            logger.exception("a turn could not be judged", extra={"fields": {"id": self._trace.id}})
+            self._trace.warn("The turn passed, but got no verdict, since toolmend failed to read it.")
+
+    async def _read_request(self, body: Body) -> None:
+        trace = self._trace
+        document, body.json = body.json, None
+        if trace.detailed and isinstance(document, dict):
+            trace.body = document
+            trace.exchanges.append(self._exchange)
+        self._request = await in_thread_if_large(trace.size, partial(self._parsed, document))
+        self._service.begin(trace, self._request)
+
+    def _parsed(self, document: Json) -> ChatRequest:
+        """Returns the request without the fields that only the engine can honour, such as a stored response's id."""
+        for _ in range(_MOST_LEFT_OUT):
+            try:
+                return self._front.parse(document)
+            except BadRequestError as error:
+                field = re.split(r"[.\[]", error.param or "")[0]
+                if not field or field in _NEEDED or field not in document:
+                    raise
+                document = {key: value for key, value in document.items() if key != field}
+        return self._front.parse(document)
+
+    def _hear(self, data: bytes) -> None:
+        self._room -= len(data)
+        if self._room < 0:
+            return
+        self._received.feed(data)
+        if self._trace.detailed:
+            self._exchange.response.append(data)
+        if not self._trace.response_id and self._received.id and _ID.fullmatch(self._received.id):
+            self._trace.response_id = self._received.id
+
+    async def _judge(self, model: Model) -> None:
+        trace = self._trace
+        received = self._received
+        self._hear(b"")
+        self._exchange.status = trace.status
+        parts = received.parts
+        is_readable = not received.is_unreadable and self._room >= 0
+        has_ended = any(part.kind == "end" for part in parts)
+        if (trace.status or 0) >= 400 or any(part.kind == "error" for part in parts) or (is_readable and not has_ended):
+            trace.observations = [Observation(Verdict.ERROR, Would.UNKNOWN)]
+        elif not is_readable:
+            trace.warn("The turn passed, but got no verdict: the response is too large, or not in the API's form.")
+        elif self._request:
+            examiner = Examiner(self._request, model.policy, Profile(), trace.warn)
+            for _, choice in groupby(parts, lambda part: part.choice):
+                answer = await examiner.answer_in(list(choice), self._front)
+                trace.observations.append(await examiner.observation(answer))
