@@ -43,7 +43,7 @@ def _waiting(handler):
 KINDS = {
     "prose": (Say(["It ", "rains", "."]), "It rains."),
     "call": (Say(list(hermes())), "Oslo"),
-    "again": (Say(hermes("{oops}")), "Oslo"),
+    "again": (Say(hermes('{"city": Oslo}')), "Oslo"),
     "cut": (Say(hermes()[:-20], "length"), "7"),
     "refused": (Refuse("Busy.", 429), "Busy."),
     "killed": (_killed, "broke"),

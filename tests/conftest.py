@@ -22,6 +22,7 @@ for name in [name for name in os.environ if name.startswith(("TOOLMEND_", "OTEL_
 
 HOW_TO_GET = {
     **dict.fromkeys(["llama-server", "ollama", "lmdeploy-0.6-python", "lmdeploy-0.18-python"], "scripts/engines"),
+    "vllm-router": "scripts/engines",
     "nginx": "micromamba create -p .cache/tools -c conda-forge nginx",
     "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
     "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",

@@ -132,6 +132,7 @@ def test_the_sidecar_patch_adds_toolmend_to_an_engines_pod(program, tmp_path):
     ours, theirs = spec["containers"]
     _, options = read_options(["serve"], {variable["name"]: variable["value"] for variable in ours["env"]})
     assert (theirs["name"], options.port) == ("vllm", ours["ports"][0]["containerPort"])
+    assert options.sidecar
     assert spec["terminationGracePeriodSeconds"] > options.drain_delay + options.drain_timeout
 
 

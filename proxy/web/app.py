@@ -81,6 +81,7 @@ def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
             Route("/v1/responses/{rest:path}", Unserved(service)),
             Route("/v1/messages/{rest:path}", Unserved(service)),
             Route("/v1/{rest:path}", Passthrough(service)),
+            *(Route(front.path, Unserved(service), methods=["OPTIONS"]) for front in FRONTS.values()),
         ]
     )
     app.routes.extend(ollama_routes(service))

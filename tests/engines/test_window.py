@@ -162,11 +162,10 @@ def test_one_upstream_model_serves_every_name_and_the_response_keeps_the_clients
                 raise Refuse("The model does not exist.", 404)
             if path == "/v1/completions":
                 return handler.stream(b'data: {"mod', b'el": "m", "text": "\\"model\\": \\"m\\""}\n\n')
-            return {"model": "m"} if path == "/v1/completions" else super().route(handler, path, body)
+            return super().route(handler, path, body)
 
     engine, proxy = pair(Strict(), upstream_model="m")
     engine.script("A", "B", "C")
     assert [ask(proxy, path, limit=9, model="claude").json()["model"] for path in APIS] == ["claude"] * 3
-    assert proxy.post("/v1/completions", {"model": "other"}).json() == {"model": "other"}
     assert events(proxy.post("/v1/completions", {"model": "other"})) == [{"model": "other", "text": '"model": "m"'}]
     assert proxy.http.get("/v1/models/claude").json()["max_model_len"] == 32768

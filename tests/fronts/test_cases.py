@@ -3,6 +3,7 @@
 import json
 
 import anthropic
+import ollama
 import openai
 import pytest
 
@@ -19,6 +20,19 @@ class Sdks:
     def __init__(self, url):
         self.openai = openai.OpenAI(base_url=f"{url}/v1", api_key="x", max_retries=0)
         self.anthropic = anthropic.Anthropic(base_url=url, api_key="x", max_retries=0)
+        self.ollama = ollama.Client(url, trust_env=False)
+
+    def ollamas(self, case):
+        """The package's own `chat` would strip keywords from the schemas, so this goes one level below it."""
+        wanted = {"format": "json"} if "response_format" in case.get("request", {}) else {}
+        history = [{"role": "tool", "content": text} for text in results(case)]
+        body = {"model": "m", "messages": [*history, GO], "tools": declare(case["tools"]), **wanted}
+        lines = list(self.ollama._request(ollama.ChatResponse, "POST", "/api/chat", json=body, stream=True))
+        made = [call.function for line in lines for call in line.message.tool_calls or ()]
+        calls = [(function.name, json.dumps(function.arguments)) for function in made]
+        content, thought = ("".join(line.message.get(key) or "" for line in lines) for key in ("content", "thinking"))
+        finish = lines[-1].done_reason
+        return Reading(content, thought, calls, "tool_calls" if calls and finish == "stop" else finish)
 
     def chat(self, case, headers):
         tools = {"tools": declare(case["tools"])} if case["tools"] else {}
@@ -90,6 +104,9 @@ def test_case_gives_the_same_calls_on_every_front(setup, case):
     pieces = case.get("deltas") or TOKEN.findall(case["raw"])
     engine.prompt_end = prompt_end(case)
     breaks_live = read_case(case, pieces, live=True).broken
+    if case.get("request", {}).keys() <= {"response_format"}:  # Ollama's API has no tool_choice and the like
+        engine.script(Say(pieces, case.get("finish", "stop")))
+        check(sdks.ollamas(case), case, asked_again=len(engine.generations) > 1)
     for front in (sdks.chat, sdks.responses, sdks.messages):
         for live in ("false", "true"):
             engine.script(Say(pieces, case.get("finish", "stop")))

@@ -105,12 +105,6 @@ def test_allowed_tools_may_name_a_hosted_tool_and_a_namespace_keeps_its_descript
     assert engine.last.body["tools"][0]["function"]["description"] == "About customers.\n\nFinds one."
 
 
-@pytest.mark.parametrize(("method", "path"), [("POST", "/api/chat"), ("GET", "/api/tags")])
-def test_a_client_of_ollamas_own_api_is_told_what_to_use(proxy, method, path):
-    response = proxy.http.request(method, path)
-    assert response.status_code == 404 and "OpenAI-compatible provider" in response.json()["error"]
-
-
 @pytest.mark.parametrize(
     ("fields", "param", "advice"),
     [

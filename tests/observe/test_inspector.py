@@ -65,7 +65,7 @@ def test_the_page_in_a_real_browser(pair, page, tmp_path):
     assert load(tmp_path / "turn.jsonl").request.body["model"] == HOSTILE
 
     page.get_by_label("Show").select_option(label="All turns")
-    for query, models in (('"LIMA",} slip', ["slipped"]), ("result 0", ["calm", "slipped"]), ("markdown", [])):
+    for query, models in (('"LIMA",} slip', ["slipped"]), ("result 0 calm", ["calm"]), ("markdown", [])):
         page.get_by_label("Search").fill(query)
         expect(page.locator("#turns b")).to_have_text(models)
     expect(page.locator("#empty")).to_have_text("No turn matches.")

@@ -27,9 +27,10 @@ def test_an_answer_that_was_written_again_shows_why_and_what_was_added(pair, pag
     expect(opened(page, proxy)).to_have_text(["Attempt 1 not used", "Attempt 2 used: content"])
     expect(page.locator(".why")).to_contain_text("did not fit response_format")
     expect(page.locator(".why")).to_contain_text("it is not valid JSON")
-    page.get_by_text("What toolmend added to the request").click()
-    expect(page.locator(".added")).to_be_visible()
-    assert json.loads(page.locator(".added").text_content()) == ANSWER
+    page.get_by_text("What toolmend added to the request").last.click()
+    first, second = (attempt.locator("..").all_text_contents()[0] for attempt in page.locator(".attempt > h4").all())
+    assert engine.generations[0].body["messages"][0]["content"] in first
+    assert "not sent under their nameresponse_format" in first and "their nameresponse_format" not in second
     expect(page.locator("#title em")).to_have_text("mended")
     expect(page.locator("#notes")).to_contain_text("Asked again.")
     for option in ("max_tokens: 77", "tool_choice: auto", "stream: false", "response_format: see below"):
@@ -43,7 +44,7 @@ def test_a_refused_attempt_is_shown_with_what_it_asked_and_the_engines_words(pai
     proxy.chat()
     expect(opened(page, proxy)).to_have_text(["Attempt 1 used: content", "Attempt 2, refused not used"])
     expect(page.locator(".why")).to_contain_text("no tool is called 'order_pizza'")
-    expect(page.locator(".added")).to_contain_text("The available tools are: get_weather.")
+    expect(page.locator(".added", has_text="The available tools are: get_weather.")).to_have_count(1)
     expect(page.locator("#raw .error")).to_have_text("Too many requests.")
 
 

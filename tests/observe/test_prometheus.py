@@ -20,6 +20,8 @@ def make_trouble(engine, proxy):
     engine.script(hermes('{"city": "Oslo",}'), broken, broken, Say(hermes()[:-20], "length"), lambda h: h.hang_up())
     for _ in range(4):
         proxy.chat()
+    engine.script(hermes())
+    proxy.chat({"x-toolmend-mode": "observe"})
     engine.script(lambda handler: handler.peer_left())
     with proxy.connect(stream=True):
         eventually(lambda: engine.generations)

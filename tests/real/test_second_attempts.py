@@ -70,7 +70,7 @@ def test_the_inspector_shows_the_attempts_that_the_engine_was_sent(spoilt, page)
     expect(page.locator(".why")).to_contain_text('"about 3" is not of type "integer"')
     first, second = (generation.body["prompt"] for generation in relay.generations)
     assert page.locator(".prompt").all_text_contents() == [first, second]
-    assert first + page.locator(".added").text_content() == second
+    assert first + page.locator("h4:text('Text after the rendered prompt') + .added").text_content() == second
 
 
 def test_the_last_string_of_a_forced_call_does_not_run_on(spoilt):
