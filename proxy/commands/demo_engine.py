@@ -5,7 +5,10 @@ from fastapi.responses import JSONResponse, StreamingResponse
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.recording.format import Recording
+from proxy.engines.recipes import stream_for
+from proxy.recording.format import RecordedExchange, Recording
+from proxy.recording.replay import RecordedBody
+from proxy.upstream.stream import Stream
 
 # For a model name that is no recording's.
 QUESTION = "llamacpp/smollm2-call"
@@ -14,6 +17,15 @@ ANSWER = "llamacpp/smollm2-answer"
 
 def _refusal(message: str) -> Response:
     return JSONResponse({"error": {"message": message, "type": "BadRequestError", "code": 400}}, 400)
+
+
+async def _as_chat(exchange: RecordedExchange) -> list[str]:
+    """Returns a reply as the chat route sends it, also one that was captured on an engine's own route."""
+    if stream_for(exchange.path) is Stream:
+        return exchange.response
+    deltas = await stream_for(exchange.path)(RecordedBody(exchange)).read_all()
+    chunks = ({"choices": [{"delta": {"content": delta.content}, "finish_reason": delta.finish}]} for delta in deltas)
+    return [f"data: {jsonio.text(chunk)}\n\n" for chunk in chunks]
 
 
 def demo_engine(recordings: dict[str, Recording]) -> FastAPI:
@@ -46,7 +58,10 @@ def demo_engine(recordings: dict[str, Recording]) -> FastAPI:
         if exchange.status != 200:
             return _refusal("This recording holds no second reply.")
         prompt = f"{jsonio.text(body.get('tools'))}\n{' ' * 200}assistant\n{exchange.opened or ''}"
-        lines = [f"data: {jsonio.dumps({'choices': [], 'prompt_text': prompt}).decode()}\n\n", *exchange.response]
+        lines = [
+            f"data: {jsonio.dumps({'choices': [], 'prompt_text': prompt}).decode()}\n\n",
+            *await _as_chat(exchange),
+        ]
         return StreamingResponse(iter(lines), media_type="text/event-stream")
 
     return app

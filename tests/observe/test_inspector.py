@@ -174,14 +174,15 @@ def test_what_the_engine_parsed_is_shown(pair, page):
     engine.script(Say([{"reasoning_content": "Hm."}, {"tool_calls": [call]}]))
     proxy.chat()
     page.goto(f"{proxy.url}/inspect")
-    expect(page.locator("#raw pre")).to_have_text(["Hm.", '{"city": "Oslo",}'])
+    expect(page.locator("#raw pre:not(.added)")).to_have_text(["Hm.", '{"city": "Oslo",}'])
     expect(page.locator("#raw em")).to_have_text("used: reasoning, 1 call")
 
 
 def test_new_traffic_moves_nothing_and_a_chosen_turn_starts_at_its_top(pair, page, monkeypatch):
     monkeypatch.setattr(inspector, "MAX_TURNS", 30)
     engine, proxy = pair(inspect=True)
-    engine.script(*["line\n" * 200] * 45)
+    engine.script(*["line\n" * 14] * 45)
+    page.set_viewport_size({"width": 1280, "height": 300})
     for at in range(30):
         proxy.chat(model=f"old {at}")
     listed(proxy, 30)
@@ -190,14 +191,14 @@ def test_new_traffic_moves_nothing_and_a_chosen_turn_starts_at_its_top(pair, pag
     link.click()
     expect(page.locator("#title")).to_have_text("old 3")
     main_pane = page.locator("main")
-    main_pane.evaluate("pane => pane.scrollTop = 500")
+    main_pane.evaluate("pane => pane.scrollTop = 200")
     place = link.bounding_box()
     for at in range(15):
         proxy.chat(model=f"new {at}")
     expect(page.locator("#turns b").first).to_have_text("new 14", timeout=15_000)
     expect(link).to_be_focused()
     assert link.bounding_box() == pytest.approx(place, abs=1.5)
-    assert main_pane.evaluate("pane => pane.scrollTop") == 500
+    assert main_pane.evaluate("pane => pane.scrollTop") == 200
 
     page.get_by_role("link", name="new 2 ").click()
     expect(page.locator("#title")).to_have_text("new 2")

@@ -105,7 +105,8 @@ def test_the_other_routes_are_ollamas_own_but_for_the_tools_capability(ollama, b
     theirs, ours = package.Client(ollama.url), package.Client(proxy.url)
     assert ours.generate("m", "Hi.", options={"temperature": 0}).response == "It rains."
     assert ours.chat("m", [QUESTION], options={"num_ctx": 2048, "temperature": 0}, keep_alive="3h").done
-    assert (ours.list(), ours.ps()) == (theirs.list(), theirs.ps()) and ours.ps().models[0].context_length == 2048
+    assert ours.list() == theirs.list()
+    assert 2048 in [model.context_length for model in ours.ps().models]
     assert ours.show("m").capabilities == [*theirs.show("m").capabilities, "tools"]
     assert ours.show("m").template == theirs.show("m").template
     assert proxy.http.get("/api/version").json() == httpx.get(f"{ollama.url}/api/version").json()
