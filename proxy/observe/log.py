@@ -23,6 +23,9 @@ _MAX_WAITING_LINES = 4096
 _MAX_NOTICES = 256
 _TIME_TO_FLUSH = 1.0
 _STANDARD_ERROR = 2
+_LINES_AT_ONCE = 64
+_PAUSE = 0.1
+"""Lines collect for so long after a write. Waking the thread for each one would take a tenth of a short turn's CPU."""
 
 
 class _Formatter(logging.Formatter):
@@ -80,14 +83,19 @@ class _Outlet(logging.Handler):
 
     def _write(self) -> None:
         while True:
-            line = self._lines.get()
+            lines = [self._lines.get()]
+            lines += [self._lines.get() for _ in range(min(self._lines.qsize(), _LINES_AT_ONCE))]
+            data = b"".join(lines)
             try:
                 # Not through sys.stderr: a thread that is stuck in it holds a lock that the process needs to exit.
-                while line:
-                    line = line[os.write(_STANDARD_ERROR, line) :]
+                while data:
+                    data = data[os.write(_STANDARD_ERROR, data) :]
             except OSError:
-                self.dropped += 1
-            self._lines.task_done()
+                self.dropped += data.count(b"\n")
+            for _ in lines:
+                self._lines.task_done()
+            if len(lines) < _LINES_AT_ONCE:
+                time.sleep(_PAUSE)
 
     def flush(self) -> None:
         """Waits a moment at exit for the lines in the queue. Those that still cannot be written then are lost."""

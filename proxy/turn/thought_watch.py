@@ -10,6 +10,8 @@ from proxy.upstream.stream import Stream
 
 _SHARE_OF_THE_ANSWER = 4
 _MOST_KEPT_FOR_THE_ANSWER = 4096
+_SHORT_CALL = 48
+"""Less room than so many tokens would end the thought for nothing."""
 
 
 def thinking_budget(request: ChatRequest, policy: Policy, own_budget: str) -> int | None:
@@ -36,7 +38,8 @@ class ThoughtWatch:
         if (budget := thinking_budget(ask.request, policy, profile.own_budget)) is not None:
             self._limits[Cause.BUDGET] = budget
         limit = stream.token_limit or 0
-        kept = min(limit // _SHARE_OF_THE_ANSWER, _MOST_KEPT_FOR_THE_ANSWER)
+        least = min(_SHORT_CALL, limit * 2 // 3)
+        kept = min(max(limit // _SHARE_OF_THE_ANSWER, least), _MOST_KEPT_FOR_THE_ANSWER)
         if policy.reask and kept and ask.request.declarations:
             self._limits[Cause.TOKEN_LIMIT] = limit - kept
         self._loops = Loops() if policy.reask else None
