@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Sequence
+from functools import cached_property
 
 from proxy import jsonio
 from proxy.core.events import (
@@ -64,8 +65,6 @@ class Chat(Front):
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
         self.response_id = str(self._head["id"])
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
-        before, _, after = self._chunk({"content": None}, 0).replace(b"%", b"%%").rpartition(b'"content":null')
-        self._text_chunk = before + b'"content":%b' + after
         self._shows_reasoning = request.options.get("include_reasoning") is not False
         self._index = 0
         self._calls = [0] * request.n
@@ -76,6 +75,18 @@ class Chat(Front):
         choice = {"index": index, "delta": delta, "logprobs": None, "finish_reason": None, **more}
         return b'%b,"choices":[%b]}\n\n' % (self._prefix, jsonio.dumps(choice))
 
+    @cached_property
+    def _around_text(self) -> list[bytes]:
+        return self._around(("content",))
+
+    @cached_property
+    def _around_reasoning(self) -> list[bytes]:
+        return self._around(self.reasoning_fields)
+
+    def _around(self, fields: tuple[str, ...]) -> list[bytes]:
+        """Returns the bytes of a chunk between which the values of these fields go. JSON itself has no zero byte."""
+        return self._chunk(dict.fromkeys(fields, jsonio.Verbatim("\0")), 0).split(b"\0")
+
     def begin(self) -> bytes:
         return b"".join(self._chunk({"role": "assistant"}, index) for index in range(self._n))
 
@@ -83,8 +94,11 @@ class Chat(Front):
         return self._chunk({}, 0)
 
     def stream(self, events: Sequence[Event]) -> bytes:
-        if len(events) == 1 and type(event := events[0]) is Text and not self._index:  # nearly every write
-            return self._text_chunk % jsonio.dumps(event.text)
+        if len(events) == 1 and not self._index:  # nearly every write
+            if type(event := events[0]) is Text:
+                return jsonio.dumps(event.text).join(self._around_text)
+            if type(event) is Reasoning and self._shows_reasoning:
+                return jsonio.dumps(event.text).join(self._around_reasoning)
         if events and isinstance(end := events[-1], End) and end.extras:
             self._prefix += b"," + jsonio.dumps(end.extras)[1:-1]
         return b"".join([self._event(event) for event in events])

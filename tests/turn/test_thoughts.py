@@ -31,7 +31,8 @@ def reasoning(response):
     [
         ("budget", {"thinking_budget_tokens": 10}, WORDS, 10),
         ("budget", {"reasoning_budget_tokens": 10}, WORDS, 10),
-        ("token_limit", {"max_tokens": 100}, WORDS, 75),
+        ("token_limit", {"max_tokens": 240}, WORDS, 180),
+        ("token_limit", {"max_tokens": 100}, WORDS, 52),
         ("loop", {}, LOOP, None),
         ("only_thought", {}, WORDS[:5], 5),
     ],
