@@ -108,5 +108,5 @@ def test_links_and_flags_lead_somewhere(path):
         headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
     flags = {flag(name) for model, _ in COMMANDS.values() for name in named_fields(model)}
-    llamacpps = {"--special", "--models-max", "--reasoning"}
-    assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {*llamacpps, "--no-inspect", "--some-option"}
+    foreign = {"--special", "--models-max", "--reasoning", "--tool-strict-level", "--worker-urls"}
+    assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {*foreign, "--no-inspect", "--no-keep-reasoning", "--some-option"}

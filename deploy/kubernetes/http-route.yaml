@@ -10,6 +10,7 @@ spec:
     # Only the API: metrics, probes and the inspector stay inside the cluster.
     - matches:
         - path: {type: PathPrefix, value: /v1}
+        - path: {type: PathPrefix, value: /api}
       # No limit. Envoy's default would end a stream after 15 s.
       timeouts: {request: 0s}
       backendRefs:

@@ -30,6 +30,8 @@ _NO_DETAILS: Json = {"families": []} | dict.fromkeys(
     ("parent_model", "format", "family", "parameter_size", "quantization_level"), ""
 )
 _INSTEAD = {"/api/generate": "/api/chat", "/api/embed": "/v1/embeddings", "/api/embeddings": "/v1/embeddings"}
+_STAYS_LOADED = {"expires_at": "2318-01-01T00:00:00Z", "size_vram": 1}
+"""Ollama's command shows these as "Forever" and an unknown processor. Without them it would claim a CPU."""
 _UNLOADING = (0, "0", "0s", "0m")
 
 
@@ -95,7 +97,7 @@ async def _entries(model: Model, path: str, headers: Headers) -> list[Json]:
                 entries.append(_entry(name) | {"modified_at": _listed_at(engine, name)})
             elif engine.is_loaded(name):
                 window = await engine.window(facts, name)
-                entries.append(_entry(name) | {"size_vram": 0} | ({"context_length": window} if window else {}))
+                entries.append(_entry(name) | _STAYS_LOADED | ({"context_length": window} if window else {}))
     return [entry | {"name": model.name, "model": model.name} for entry in entries] if model.name else entries
 
 
