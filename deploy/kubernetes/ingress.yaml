@@ -21,3 +21,10 @@ spec:
                 name: toolmend
                 port:
                   name: http
+          - path: /api
+            pathType: Prefix
+            backend:
+              service:
+                name: toolmend
+                port:
+                  name: http

@@ -15,7 +15,7 @@ _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_
 _LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
 _FAILURES = ("abort", "aborted", "error", "cancelled")
 _OWN_FIELDS = {"id", "object", "created", "model", "choices", "usage", "prompt_text"}
-WRITTEN_IDS = ("token_ids", "output_ids")
+WRITTEN_IDS = ("token_ids", "output_ids", "response_token_ids")
 _OF_A_CHOICE = frozenset({*WRITTEN_IDS, "prompt_token_ids", "prompt_logprobs", "meta_info"})
 _GRACE = 1.0
 

@@ -1,10 +1,12 @@
 """Forced calls and second attempts, for a template that shows how the model writes a call."""
 
+import json
+
 import pytest
 
 from tests.support.engine import Refuse, Say, as_hermes
 from tests.support.engines import LlamaCpp6800, Sglang, Vllm
-from tests.support.proxy import ARGUMENTS, OSLO, WEATHER, calls, choice, content, hermes, second_turn
+from tests.support.proxy import ARGUMENTS, OSLO, WEATHER, calls, choice, content, hermes, past_call, second_turn
 
 pytestmark = pytest.mark.parametrize("kind", [Vllm, Sglang, LlamaCpp6800])
 
@@ -117,3 +119,21 @@ def test_a_model_whose_template_has_no_tools_gets_a_list_only_on_request(pair, k
     engine.script('{"name": "get_weather", "arguments": {"city": "Oslo"}}')
     assert calls(proxy.chat(tool_choice="required", parallel_tool_calls=parallel)) == OSLO
     assert ("maxItems" in str(engine.last.body)) == several
+
+
+def as_tags(made):
+    def call(function):
+        values = "".join(f"<parameter={k}>\n{v}\n</parameter>\n" for k, v in json.loads(function["arguments"]).items())
+        return f"<tool_call>\n<function={function['name']}>\n{values}</function>\n</tool_call>"
+
+    return "\n".join(call(one["function"]) for one in made)
+
+
+def test_the_start_of_a_forced_call_that_the_model_spoils_never_becomes_content(pair, kind):
+    engine, proxy = pair(kind(write_calls=as_tags))
+    engine.script(
+        "Hm.\n</think>\n\n" + as_tags([past_call()]), '{"name": "get_weather", "arguments": {"city": "Oslo"}}'
+    )
+    response = proxy.chat(tool_choice="required")
+    assert engine.generations[0].prompt.endswith("<function=get_weather")
+    assert (calls(response), content(response)) == (OSLO, None)

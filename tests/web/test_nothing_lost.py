@@ -207,7 +207,7 @@ def test_on_sglang_a_named_templates_stop_string_is_sent_and_is_the_models_own_e
 
 
 def test_a_field_that_cannot_be_streamed_is_answered_whole(engine, proxy):
-    ids = {"token_ids": [5, 6], "meta_info": {"a": 1}}
+    ids = {"token_ids": [5, 6], "response_token_ids": [5, 6], "meta_info": {"a": 1}}
     engine.script(lambda h: h.json({"choices": [{"message": {"content": hermes()}, "finish_reason": "stop", **ids}]}))
     response = proxy.chat(return_meta_info=True)
     assert calls(response) == OSLO and ids.items() <= choice(response).items()

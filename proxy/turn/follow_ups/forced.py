@@ -91,7 +91,8 @@ class ForcedCall:
 
     async def _accept(self, attempt: Attempt) -> bool:
         """Sends what the attempt has held, if it has a call that can be sent or mended."""
-        has_a_call = bool(attempt.reply.calls) or _has_begun_arguments(attempt.reply)
+        reply = attempt.reply
+        has_a_call = (bool(reply.calls) or _has_begun_arguments(reply)) and not _leaves_our_start_as_text(reply)
         if has_a_call:
             await self._emit(attempt.release())
         return has_a_call
@@ -119,6 +120,14 @@ async def demand_again(first: Attempt, ladder: Ladder) -> Attempt | None:
 
 def _unreadable_calls(reply: Reply) -> list[Rejected]:
     return [call for call in failed_calls(reply) if call.reason is Reason.UNREADABLE and call.name]
+
+
+def _leaves_our_start_as_text(reply: Reply) -> bool:
+    """Returns whether the model has spoilt the call that we began, so that our own words would become content."""
+    usable = (*reply.calls, *_unreadable_calls(reply))
+    return bool(reply.our_start) and all(
+        reply.findings.candidate_of(one).start > len(reply.our_start) for one in usable
+    )
 
 
 def _has_begun_arguments(reply: Reply) -> bool:
