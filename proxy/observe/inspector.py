@@ -79,6 +79,7 @@ class _Begun:
 
     def summary(self, state: str, reason: str = "") -> Json:
         trace = self.trace
+        observed = f"observed: {trace.observations[0].verdict}" if trace.observations else ""
         return {
             "key": self.key,
             "id": trace.id,
@@ -87,7 +88,7 @@ class _Begun:
             "api": trace.api,
             "engine": ", ".join(filter(None, [trace.engine, trace.route])),
             "model": (trace.model or "")[:100],
-            "outcome": "in progress" if state == _RUNNING else trace.outcome,
+            "outcome": "in progress" if state == _RUNNING else observed or trace.outcome,
             "calls": [call.name[:100] for call in trace.calls[:10]],
             "state": state,
             "mode": trace.mode,

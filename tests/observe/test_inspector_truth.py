@@ -36,6 +36,7 @@ def test_the_page_opens_with_totals_whose_figures_lead_to_their_turns(pair, page
     ):
         page.get_by_role("button", name=label).click()
         expect(page.locator("#turns b")).to_have_text([model])
+        expect(page.locator("#title")).to_contain_text(model)
     expect(page.locator("#turns .reason")).to_contain_text("cut off")
     page.reload()
     expect(page.locator("#figure")).to_contain_text("Lost, m: 1 turn.")

@@ -324,6 +324,7 @@ function narrow(changes) {
 function narrowToFigure(figure) {
   byId("search").value = "";
   byId("filter").selectedIndex = 0;
+  history.replaceState(null, "", Object.assign(new URL(location.href), { hash: "" })); // so that its first turn is picked
   return narrow({ q: "", show: "", ...Object.fromEntries(FIGURE_KEYS.map((name) => [name, figure[name]])) });
 }
 
