@@ -62,7 +62,7 @@ class OllamaChat(Front):
         return replace(request, ollama_fields=own_fields, truncates=fields.get("truncate", bool) is not False)
 
     def begin(self) -> bytes:
-        return self._line({})
+        return b""
 
     def keep_alive(self) -> bytes:
         return self._line({})

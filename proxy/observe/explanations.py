@@ -149,7 +149,8 @@ def notes_on(trace: Trace) -> list[Note]:
 
 
 def _on_an_observed_turn(trace: Trace) -> Iterator[Note]:
-    yield Note(State.OK, "This turn was only observed, and passed unchanged.")
+    if not trace.error:
+        yield Note(State.OK, "This turn was only observed, and passed unchanged.")
     for one in trace.observations:
         would = _WOULD[one.would] if one.is_trouble else ""
         text = f"Verdict: {one.verdict}. {_VERDICTS[one.verdict]} {would}".strip()

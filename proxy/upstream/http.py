@@ -59,7 +59,9 @@ class Upstream:
             kept.append((b"authorization", f"Bearer {self.api_key}".encode()))
         return Link(self, kept, trace)
 
-    async def send(self, method: str, target: bytes, headers: Headers, body: bytes) -> "Download":
+    async def send(
+        self, method: str, target: bytes, headers: Headers, body: bytes, *, is_relayed: bool = False
+    ) -> "Download":
         """Sends a request, and returns its response. It is retried once, and only if the engine cannot have read it."""
         url = self._url_of(target)
         request = httpx.Request(method, url, headers=headers, content=body)
@@ -74,7 +76,8 @@ class Upstream:
         except httpx.TransportError as error:
             raise _failure(error) from None
         assert isinstance(response.stream, httpx.AsyncByteStream)
-        mask = KeyMask(headers, response.status_code)
+        # A relayed response may have any shape, and what looks like an error in it may be a call's arguments.
+        mask = KeyMask(headers, response.status_code, only_refusals=is_relayed and not self.api_key)
         return Download(response.status_code, response.headers.raw, response.stream, self._idle_timeout, mask)
 
     async def _send_at_most_twice(self, request: httpx.Request) -> httpx.Response:
@@ -114,7 +117,7 @@ class Download:
     ) -> None:
         self.status = status
         self.headers = [(name.lower(), value if status < 300 else mask.masked(value)) for name, value in headers]
-        self._mask = mask if mask.has_key else None
+        self._mask = mask
         self.exchange: Exchange | None = None
         self._stream = stream
         self._next = aiter(stream).__anext__
@@ -134,7 +137,7 @@ class Download:
     def may_be_masked(self) -> bool:
         """Returns whether a key may be masked in the body, which then no longer has the announced length."""
         is_text = self.status >= 300 or "json" in self.header(b"content-type")
-        return self._mask is not None and is_text
+        return self._mask.is_active and is_text
 
     def header(self, name: bytes) -> str:
         return dict(self.headers).get(name, b"").decode("latin-1")
@@ -149,13 +152,13 @@ class Download:
         except httpx.TransportError as error:
             raise _idle(self._idle_timeout) if self._giving_up else _failure(error) from None
         self._waiting_since = None
-        if self._mask:
+        if self._mask.is_active:
             ready = self._mask.add(data)
             if data and not ready:
                 return await self.read()
             data = ready
         if self.exchange:
-            self.exchange.response.append(self._mask.masked(data) if self._mask else data)
+            self.exchange.response.append(self._mask.masked(data))
         return data
 
     async def whole(self, limit: int) -> bytes:

@@ -17,20 +17,20 @@ _SHORTEST_KEY = 6
 
 
 class KeyMask:
-    """Masks one response as it arrives. A model's own text is left alone: a client's key may be an ordinary word."""
+    """Masks one response as it arrives. A model's own text is left alone: a client's key may be an ordinary word.
 
-    def __init__(self, request_headers: Iterable[tuple[bytes, bytes]], status: int) -> None:
+    With `only_refusals`, a response that begins well is not searched for an error event either.
+    """
+
+    def __init__(self, request_headers: Iterable[tuple[bytes, bytes]], status: int, *, only_refusals: bool) -> None:
         keys = [value.partition(b" ")[2].strip() or value for name, value in request_headers if name in _HOLD_A_KEY]
         self._spellings = sorted(
             {one for key in keys if len(key) >= _SHORTEST_KEY for one in _spellings(key)}, key=len
         )[::-1]
         self._is_error = status >= 300
+        self.is_active = bool(self._spellings) and (self._is_error or not only_refusals)
         self._last = b""
         self._held = b""
-
-    @property
-    def has_key(self) -> bool:
-        return bool(self._spellings)
 
     def masked(self, data: bytes) -> bytes:
         for spelling in self._spellings:

@@ -219,3 +219,11 @@ def test_troubled_turns_are_recorded_and_compare_runs_them(pair, tmp_path):
     replayed = subprocess.run(command("replay", tmp_path, "--redact"), capture_output=True, text=True)
     assert replayed.returncode == 0 and "only observed" in replayed.stdout
     assert QUESTION["content"] not in path.with_suffix(".redacted.jsonl").read_text()
+
+
+def test_a_clients_key_that_is_an_ordinary_word_stays_in_the_reply_but_not_in_a_recording(pair, tmp_path):
+    data = json.dumps({"error": None} | replies("Delete unused files.", None)["/v1/responses"]).encode()
+    _, proxy = pair(Fixed(data=data), mode="observe", record=tmp_path)
+    assert proxy.post("/v1/responses", BODIES["/v1/responses"], {"authorization": "Bearer unused"}).content == data
+    (exchange,) = load(eventually(lambda: next(tmp_path.glob("*.jsonl"), None))).exchanges
+    assert "Delete [key] files." in "".join(exchange.response)

@@ -115,7 +115,7 @@ def _start_worker() -> Worker:
     It gets none of the server's variables, among which are keys, and no signal from the server's terminal.
     """
     needed = {name: os.environ[name] for name in ("SYSTEMROOT", "LD_LIBRARY_PATH", "PYTHONHOME") if name in os.environ}
-    environment = needed | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[2]), *filter(None, sys.path)])}
+    environment = needed | {"PYTHONPATH": os.pathsep.join([str(Path(__file__).parents[3]), *filter(None, sys.path)])}
     command = [sys.executable, "-P", "-m", program.__name__]
     pipe = subprocess.PIPE
     return subprocess.Popen(

@@ -42,6 +42,7 @@ class TurnRoute:
         trace = Trace(
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
+        trace.mode = Mode(service.options.mode)  # until the request's model and header are known
         client.engine_headers = lambda: trace.engine_headers
         if service.inspector and trace.detailed:
             trace.sent = client.copy = []

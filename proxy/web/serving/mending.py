@@ -118,7 +118,8 @@ class Delivery:
                 await self._kept.keep(found)
 
     async def _keep_alive(self) -> None:
-        await self._client.write(self._front.keep_alive() if self._client.started else await self._begin())
+        first = b"" if self._client.started else await self._begin()
+        await self._client.write(first or self._front.keep_alive())
 
     async def _collect(self, events: list[Event]) -> None:
         self._events += events

@@ -100,8 +100,6 @@ class Observing:
         if self._room < 0:
             return
         self._received.feed(data)
-        if self._trace.detailed:
-            self._exchange.response.append(data)
         if not self._trace.response_id and self._received.id and _ID.fullmatch(self._received.id):
             self._trace.response_id = self._received.id
 

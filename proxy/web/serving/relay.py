@@ -72,7 +72,8 @@ async def relay(
     must_read_it = clients_name is not None or upstream.api_key is not None or listener is not None
     if must_read_it or b"accept-encoding" not in client.headers:
         headers = [*(header for header in headers if header[0] != b"accept-encoding"), IDENTITY]
-    download = await upstream.send(client.scope["method"], target, headers, data)
+    download = await upstream.send(client.scope["method"], target, headers, data, is_relayed=True)
+    download.exchange = trace.exchanges[-1] if trace.exchanges else None
     try:
         trace.status = download.status
         trace.finish = f"{download.status // 100}xx"
