@@ -10,6 +10,7 @@ from proxy.upstream.stream import Stream
 
 _SHARE_OF_THE_ANSWER = 4
 _MOST_KEPT_FOR_THE_ANSWER = 4096
+_SHORT_THOUGHT = 16
 _SHORT_CALL = 48
 """Less room than so many tokens would end the thought for nothing."""
 
@@ -38,7 +39,7 @@ class ThoughtWatch:
         if (budget := thinking_budget(ask.request, policy, profile.own_budget)) is not None:
             self._limits[Cause.BUDGET] = budget
         limit = stream.token_limit or 0
-        least = min(_SHORT_CALL, limit * 2 // 3)
+        least = _SHORT_CALL if limit >= _SHORT_CALL + _SHORT_THOUGHT else 0
         kept = min(max(limit // _SHARE_OF_THE_ANSWER, least), _MOST_KEPT_FOR_THE_ANSWER)
         if policy.reask and kept and ask.request.declarations:
             self._limits[Cause.TOKEN_LIMIT] = limit - kept

@@ -24,11 +24,11 @@ def test_a_second_attempt_under_a_reasoning_parser(parsing_qwen, before):
     assert calls(before(parsing_qwen).chat()) == OSLO
 
 
-def test_it_cannot_continue_so_it_is_told_and_only_the_missing_value_is_taken(quiet_qwen, before):
-    with_days = BARE.replace('"Oslo"', '"Oslo", "days": 9')
-    quiet_qwen.script("I will look:", CALL.replace("city>\nOslo", "days>\n2"), with_days)
-    assert calls(before(quiet_qwen).chat()) == [("get_weather", '{"days": 2, "city": "Oslo"}')]
-    assert "make the call now" in quiet_qwen.prompts()[1] and "is a required property" in quiet_qwen.prompts()[2]
+def test_it_cannot_continue_so_it_is_told_and_its_later_call_is_taken_whole(quiet_qwen, before):
+    with_days = BARE.replace('"Oslo"', '"Oslo", "days": 2')
+    quiet_qwen.script(CALL.replace("city>\nOslo", "days>\n2"), with_days)
+    assert calls(before(quiet_qwen).chat()) == [("get_weather", '{"city": "Oslo", "days": 2}')]
+    assert "is a required property" in quiet_qwen.prompts()[1]
 
 
 def test_an_answer_after_a_block_that_closes_at_once_is_no_reasoning(parsing_qwen, before):

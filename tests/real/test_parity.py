@@ -29,7 +29,8 @@ TOOLS_IN_MESSAGES = {"prompt", "prompt_tokens"}
 # (engine, turn): what differs
 DIFFERENCES = {
     ("old_llama", "answer"): TOOLS_IN_MESSAGES,
-    ("old_llama", "stop string"): TOOLS_IN_MESSAGES,
+    ("old_llama", "stop string"): TOOLS_IN_MESSAGES | {"content"},
+    ("parsing_qwen", "stop string"): {"content"},
     ("old_llama", "token limit"): TOOLS_IN_MESSAGES,
     ("old_llama", "call"): TOOLS_IN_MESSAGES | {"content"},
     ("old_llama", "words and a call"): TOOLS_IN_MESSAGES | {"content"},

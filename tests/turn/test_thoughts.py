@@ -8,7 +8,7 @@ from proxy.core.mending.loops import Loops
 from proxy.recording.format import load, result_of
 from proxy.recording.replay import differences, replay
 from tests.support.engine import Refuse, Say, as_hermes
-from tests.support.engines import LmDeploy09, Sglang, Vllm
+from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
 from tests.support.proxy import OSLO, QUESTION, calls, choice, content, eventually, hermes
 
 START = "<|im_start|>assistant\n"
@@ -169,3 +169,10 @@ def test_a_loop_needs_four_rounds_word_for_word(seed):
     assert is_found("So. " + passage * 6)
     assert not is_found(passage * 3 + "So. " * 60)
     assert not is_found("".join(f"{passage} {at}" for at in range(9)))
+
+
+def test_llamacpp_gets_the_tags_for_its_own_budget_also_if_the_template_shows_no_thought(pair):
+    engine, proxy = pair(LlamaCpp6800())
+    engine.script("Fine.")
+    proxy.chat()
+    assert [engine.last.body[f"reasoning_budget_{end}_tag"] for end in ("start", "end")] == ["<think>", "</think>"]

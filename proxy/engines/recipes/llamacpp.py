@@ -26,6 +26,8 @@ _TRANSLATED = (
     *("messages", "chat_template_kwargs", "reasoning_effort", "stream_options", "max_tokens", "stop"),
     *("response_format", "logprobs", "top_logprobs", *BUDGET_FIELDS),
 )
+_USUAL_BLOCK = ("<think>", "</think>")
+"""A model may think although its template never shows a thought, as SmolLM3 does."""
 _CHOOSE_THE_CACHE = ("model", "id_slot", "lora")
 
 
@@ -103,9 +105,9 @@ class LlamaCpp(Engine):
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
         if request.declarations:  # without its header, a turn that the model invents would look like its own words
             body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
-        if plan.profile.template_block and request.thinking_budget is None:
+        if request.thinking_budget is None:
             # With these, newer builds apply the server's own --reasoning-budget, which no route tells us.
-            opener, closer = plan.profile.template_block
+            opener, closer = plan.profile.template_block or _USUAL_BLOCK
             body = {"reasoning_budget_start_tag": opener, "reasoning_budget_end_tag": closer} | body
             body.setdefault("reasoning_budget_message", "")
         head = _head(plan, prompt)

@@ -77,10 +77,10 @@ class _Listing(AboutAllModels):
                 trace.warn("An engine did not list its models, so they are missing from the list.")
                 return []
 
-        by_name: dict[object, Json] = {}
-        for entries in await asyncio.gather(*map(entries_of, models)):
-            by_name |= {entry.get("name"): entry for entry in entries if entry.get("name") not in by_name}
-        await client.json(200, {"models": list(by_name.values())})
+        named = self._service.models.named
+        lists = zip(models, await asyncio.gather(*map(entries_of, models)), strict=True)
+        entries = [one for model, own in lists for one in own if model.name or one.get("name") not in named]
+        await client.json(200, {"models": entries})
 
 
 async def _entries(model: Model, path: str, headers: Headers) -> list[Json]:
