@@ -133,7 +133,7 @@ class Day:
         self.check("a damaged call is mended", self.holds("c.txt", "mended\n"))
 
         from_the_last_key = "".join(self.write("d.txt", "whole\n").rpartition('": "')[1:])
-        self.say(self.write("d.txt", "half\n").replace('"}}', '" + rest}}'), from_the_last_key, "Written.")
+        self.say(self.write("d.txt", "whole\n").replace('"}}', "}}"), from_the_last_key, "Written.")
         self.check("an unreadable call is asked for again", self.holds("d.txt", "whole\n"))
         second_attempt = self.model.turns.pop(-2)
         self.check("the second attempt extends the first prompt", second_attempt.startswith(self.model.turns[-2]))
