@@ -36,13 +36,14 @@ def run(options: str, proxies: dict[str, str] = PROXIES) -> dict[str, dict[str, 
 
 
 def main() -> None:
-    print("| Workload | CPU to relay | to nginx | Added p50, ms | p99, ms | MiB | Failed |")
-    print("| --- " * 7 + "|")
+    print("| Workload | CPU to relay | to nginx | Observing to relay | Added p50, ms | p99, ms | MiB | Failed |")
+    print("| --- " * 8 + "|")
+    proxies = PROXIES | {"observing": f"{PROXIES['toolmend']} --mode observe"}
     for name in sys.argv[1:] or WORKLOADS:
-        runs = [run(WORKLOADS[name]) for _ in range(3)]
+        runs = [run(WORKLOADS[name], proxies) for _ in range(3)]
         ratios = [
-            median(rows["toolmend"]["cpu_ms_request"] / rows[other]["cpu_ms_request"] for rows in runs)
-            for other in ("relay", "nginx")
+            median(rows[one]["cpu_ms_request"] / rows[other]["cpu_ms_request"] for rows in runs)
+            for one, other in (("toolmend", "relay"), ("toolmend", "nginx"), ("observing", "relay"))
         ]
         own = [median(rows["toolmend"][key] for rows in runs) for key in ("added_p50_ms", "added_p99_ms", "rss_mib")]
         failed = sum(row["failed"] for rows in runs for row in rows.values())

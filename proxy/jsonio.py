@@ -34,17 +34,22 @@ class Verbatim:
 
 def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
     """Returns the value of a JSON document. It raises ValueError for what is not JSON, or is nested too deeply."""
+    return loads_counted(data, nesting)[0]
+
+
+def loads_counted(data: bytes, nesting: int = MAX_NESTING) -> tuple[Any, int]:
+    """Returns the same as `loads`, with the number of values in it."""
     if len(data) <= LARGE:
         with suppress(orjson.JSONDecodeError):
             value = orjson.loads(data)
-            if _largest_float(value, nesting) < 2.0**63:
-                return value
+            count, largest_float = _walk(value, nesting)
+            if largest_float < 2.0**63:
+                return value, count
     try:
         value = json.loads(data, parse_constant=_NotFinite, parse_float=_float)
     except RecursionError:
         raise ValueError(f"it is nested more than {nesting} deep") from None
-    _largest_float(value, nesting)
-    return value
+    return value, _walk(value, nesting)[0]
 
 
 class Structure:
@@ -74,16 +79,18 @@ def count_values(data: bytes) -> int:
     return count
 
 
-def _largest_float(value: object, nesting: int) -> float:
-    """Returns the largest float in a value, and raises if the value is nested too deeply. One walk serves both."""
+def _walk(value: object, nesting: int) -> tuple[int, float]:
+    """Returns the number of values and the largest float among them, and raises if they are nested too deeply."""
     level: list[Any] = [value]
     largest = 0.0
+    count = 0
     for _ in range(nesting + 1):
+        count += len(level)
         kinds = set(map(type, level))
         if float in kinds:
             largest = max(largest, *[abs(node) for node in level if type(node) is float])
         if dict not in kinds and list not in kinds:
-            return largest
+            return count, largest
         lists = [node for node in level if type(node) is list] if list in kinds else []
         level = [*chain(*lists, *[node.values() for node in level if type(node) is dict])]
     raise ValueError(f"it is nested more than {nesting} deep")

@@ -26,6 +26,8 @@ ENDS_OF_A_RESULT = frozenset({"</tool_response>", "<tool_response|>", "<ï½œtoolâ
 _ESCAPE = re.compile(r"\\(?:u(?!00[01]|0022|005[cC]|[dD][89a-fA-F])([0-9a-fA-F]{4})|(.))")
 """In JSON. The first group has the escapes that JSON does not need."""
 
+_LARGE = 1 << 20
+
 Change = Callable[[str], str]
 
 
@@ -50,7 +52,9 @@ def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:
             texts.append(message["content"])
         else:
             _in_message(message, collect)
-    return {token for text in texts for token in guard.found_in(text)}
+    # No token holds a line break. A large history is not joined, since that would be one more copy of it.
+    batches = texts if sum(map(len, texts)) > _LARGE else ["\n".join(texts)]
+    return {token for text in batches for token in guard.found_in(text)}
 
 
 def guarded(request: ChatRequest, guard: Guard) -> ChatRequest:

@@ -76,7 +76,7 @@ def test_values_are_counted_alike_wherever_the_text_is_sliced(value, size):
         return len(node) + sum(map(count, node)) if isinstance(node, list) else 0
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(jsonio, "_SLICE", size)
+        patch.setattr(jsonio, "SLICE", size)
         assert jsonio.count_values(json.dumps(value).encode()) == count(value)
 
 

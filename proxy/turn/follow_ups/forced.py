@@ -3,7 +3,7 @@
 from contextlib import suppress
 from dataclasses import replace
 
-from proxy.core.events import Reason, Rejected
+from proxy.core.events import Outcome, Reason, Rejected
 from proxy.core.mending.shortfalls import failed_calls
 from proxy.core.reply import Reply
 from proxy.core.values.tree import Object
@@ -124,7 +124,7 @@ def _unreadable_calls(reply: Reply) -> list[Rejected]:
 
 def _leaves_our_start_as_text(reply: Reply) -> bool:
     """Returns whether the model has spoilt the call that we began, so that our own words would become content."""
-    usable = (*reply.calls, *_unreadable_calls(reply))
+    usable: list[Outcome] = [*reply.calls, *_unreadable_calls(reply)]
     return bool(reply.our_start) and all(
         reply.findings.candidate_of(one).start > len(reply.our_start) for one in usable
     )

@@ -7,7 +7,7 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from functools import partial
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from proxy import jsonio
 from proxy.core.events import Json
@@ -51,15 +51,37 @@ class Bodies:
         self._total = 0
         self._freed = asyncio.Event()
 
-    async def read(self, client: Client, *, to_parse: bool = True) -> bytes:
-        """Returns a request's whole body. If it is `to_parse`, there is room for that too."""
+    async def read(self, client: Client, *, to_parse: bool) -> bytes:
+        """Returns a request's whole body. One that is `to_parse` gets its room in one step, in `parse`."""
         self._check_size(int(client.headers.get(b"content-length", 0)))
         data = await self._receive(client)
-        cost = _cost_of_bytes(len(data))
-        if to_parse:
-            cost = await in_thread_if_large(len(data), partial(_cost_of_json, data))
-        await self._reserve(client, cost)
+        if not to_parse:
+            await self._reserve(client, _cost_of_bytes(len(data)))
         return data
+
+    async def parse(self, client: Client, data: bytes) -> Any:
+        """Returns the value of a request's body, once there is room for it. It raises ValueError if that is no JSON."""
+        return await self._parse(client, data, _cost_of_bytes(len(data)))
+
+    async def _parse(self, client: Client, data: bytes, cost_so_far: int) -> Any:
+        """Returns the value of JSON, and raises the client's share by what that takes.
+
+        A small body is parsed first, since that is the quickest way to count its values.
+        """
+        if len(data) > _SMALL:
+            values = await in_thread_if_large(len(data), partial(jsonio.count_values, data))
+        else:
+            value, values = jsonio.loads_counted(data)
+            if self._take(client, cost_so_far + _cost_of_parsing(data, values)):
+                return value
+            del value  # a body that waits holds only what is counted
+        if values > jsonio.MAX_VALUES:
+            raise BadRequestError(
+                None, f"The body has more than {jsonio.MAX_VALUES:,} JSON values, which is the limit."
+            )
+        cost = await in_thread_if_large(len(data), partial(_cost_of_parsing, data, values))
+        await self._reserve(client, cost_so_far + cost)
+        return await in_thread_if_large(len(data), partial(jsonio.loads, data))
 
     async def make_room(self, client: Client, size: int) -> None:
         """Makes room for so many more bytes from the store, before they are read. They count as a part of the body."""
@@ -71,10 +93,7 @@ class Bodies:
 
     async def parsed(self, client: Client, items: list[bytes]) -> list[Json]:
         """Returns items from the store, for whose bytes there is room already."""
-        data = b"[%b]" % b",".join(items)
-        cost_of_values = await in_thread_if_large(len(data), partial(_cost_of_json, data)) - _cost_of_bytes(len(data))
-        await self._reserve(client, self._held[client] + cost_of_values)
-        return list(await in_thread_if_large(len(data), partial(jsonio.loads, data)))
+        return list(await self._parse(client, b"[%b]" % b",".join(items), self._held[client]))
 
     def release(self, client: Client) -> None:
         self._from_store.pop(client, None)
@@ -107,19 +126,28 @@ class Bodies:
             raise ProxyError(413, message, "body_too_large")
 
     async def _reserve(self, client: Client, cost: int) -> None:
-        """Raises a client's share to `cost`. A body that costs more than there is runs with no other large one."""
-        room = int(self._budget * _SHARE_OF_LARGE) if cost > _LARGE_COST else self._budget
-        more = min(cost, room) - self._held[client]
-        if more <= 0:
+        if self._take(client, cost):
             return
-        limit = self._budget if cost >= room else room
-        if self._total + more > limit:
-            await self._wait(client, limit - more - self._held[client])
-        if self._total + more > limit:
+        share, limit = self._share_and_limit(cost)
+        await self._wait(client, limit - share)
+        if not self._take(client, cost):
             message = "The request bodies in progress take all the memory that they may (--body-memory). Try again."
             raise ProxyError(503, message, "too_many_bodies", headers={"retry-after": "2"})
+
+    def _take(self, client: Client, cost: int) -> bool:
+        """Raises a client's share to `cost`, and returns False if there is no room for that now."""
+        share, limit = self._share_and_limit(cost)
+        more = max(0, share - self._held[client])
+        if more and self._total + more > limit:
+            return False
         self._held[client] += more
         self._total += more
+        return True
+
+    def _share_and_limit(self, cost: int) -> tuple[int, int]:
+        """Returns what a body counts as, and what all may then take. One that costs more than there is runs alone."""
+        room = int(self._budget * _SHARE_OF_LARGE) if cost > _LARGE_COST else self._budget
+        return min(cost, room), self._budget if cost >= room else room
 
     async def _wait(self, client: Client, most_of_others: int) -> None:
         """Waits until the other bodies hold no more than this. It does not if bodies would then wait for each other."""
@@ -141,20 +169,11 @@ def _cost_of_bytes(size: int) -> int:
     return size * (_COPIES if size > _SMALL else _COPIES_OF_SMALL)
 
 
-def _most_values(data: bytes) -> int:
-    """Returns how many commas and opening brackets a body has. `replace` finds a byte far faster than `count` does."""
-    return sum(len(data) - len(data.replace(sign, b"")) for sign in (b",", b"[", b"{"))
-
-
-def _cost_of_json(data: bytes) -> int:
-    """Returns the memory that a JSON body will take.
+def _cost_of_parsing(data: bytes, values: int) -> int:
+    """Returns the memory that a JSON body takes beyond the cost of its bytes.
 
     Python keeps a whole string in up to four bytes a character, if a single one needs that.
     """
-    is_large = len(data) > _SMALL
-    values = jsonio.count_values(data) if is_large else _most_values(data)
-    if values > jsonio.MAX_VALUES:
-        raise BadRequestError(None, f"The body has more than {jsonio.MAX_VALUES:,} JSON values, which is the limit.")
     # In a small body any escape counts, since the search for `\u` costs more than the estimate is worth.
-    is_wide = not data.isascii() or (b"\\u" if is_large else b"\\") in data
-    return _cost_of_bytes(len(data)) * (2 if is_wide else 1) + values * _BYTES_PER_VALUE
+    is_wide = (b"\\u" if len(data) > _SMALL else b"\\") in data or not data.isascii()
+    return (_cost_of_bytes(len(data)) if is_wide else 0) + values * _BYTES_PER_VALUE

@@ -4,7 +4,6 @@ import re
 from functools import partial
 from typing import Any
 
-from proxy import jsonio
 from proxy.errors import BadRequestError
 from proxy.web.http.bodies import Bodies, in_thread_if_large
 from proxy.web.http.client import Client
@@ -27,17 +26,19 @@ class Body:
     async def of(cls, client: Client, bodies: Bodies, *, to_parse: bool = True, may_be_form: bool = False) -> "Body":
         is_form = may_be_form and client.headers.get(b"content-type", b"").startswith(b"multipart/")
         body = cls(await bodies.read(client, to_parse=to_parse and not is_form))
-        if to_parse:
-            await in_thread_if_large(len(body.data), body._read_form if is_form else body._read_json)
+        if to_parse and is_form:
+            await in_thread_if_large(len(body.data), body._read_form)
+        elif to_parse:
+            await body._read_json(client, bodies)
         return body
 
     def _read_form(self) -> None:
         self._form_field = _FORM_FIELD.search(self.data)
         self.model = self._form_field[1].decode(errors="replace") if self._form_field else None
 
-    def _read_json(self) -> None:
+    async def _read_json(self, client: Client, bodies: Bodies) -> None:
         try:
-            self.json = jsonio.loads(self.data)
+            self.json = await bodies.parse(client, self.data)
         except ValueError as error:
             self._problem = "it is not UTF-8" if isinstance(error, UnicodeError) else str(error).partition(";")[0]
             return
