@@ -9,7 +9,7 @@ from proxy.request.fields import Fields
 
 
 def as_functions(tool: Fields, left_out: LeftOut) -> list[Json]:
-    """Returns a tool of any of the three APIs, or of MCP, in chat's form.
+    """Returns a tool of any API, or of MCP, in chat's form.
 
     A namespace gives several functions. A hosted tool gives none, and is noted in `left_out`.
     """

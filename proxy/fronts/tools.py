@@ -1,4 +1,4 @@
-"""Tools in the forms of the three APIs, as the functions that a model is shown."""
+"""Tools in the forms of the APIs, as the functions that a model is shown."""
 
 import json
 from dataclasses import dataclass, field
