@@ -27,6 +27,7 @@ _NEEDED = ("messages", "input", "tools", "functions", "tool_choice")
 _MOST_LEFT_OUT = 8
 _BYTES_PER_CHARACTER = 16
 """With --max-held it bounds what is read. A stream's events are far longer than the text that they carry."""
+_READ_AT_ONCE = 64 << 10
 _ID = re.compile(r"[\w.-]{1,100}", re.ASCII)
 
 
@@ -41,6 +42,9 @@ class Observing:
         self._request: ChatRequest | None = None
         self._received = Received(front.read_back)
         self._exchange = Exchange("POST", front.path, None)
+        self._unread: list[bytes] = []
+        self._unread_size = 0
+        self._has_begun = False
         self._room = 0
 
     async def give(self, body: Body, *, counts: bool) -> None:
@@ -96,17 +100,27 @@ class Observing:
         return self._front.parse(document)
 
     def _hear(self, data: bytes) -> None:
-        self._room -= len(data)
-        if self._room < 0:
-            return
-        self._received.feed(data)
-        if not self._trace.response_id and self._received.id and _ID.fullmatch(self._received.id):
+        """Takes a piece of the response. Reading many at once takes far less CPU than reading each as it comes."""
+        self._unread.append(data)
+        self._unread_size += len(data)
+        if self._unread_size > _READ_AT_ONCE or not self._has_begun:  # the first piece has the response's id
+            self._read_what_has_come()
+
+    def _read_what_has_come(self) -> None:
+        self._has_begun = True
+        self._room -= self._unread_size
+        for data in self._unread if self._room >= 0 else ():
+            self._received.feed(data)
+        self._unread = []
+        self._unread_size = 0
+        if _ID.fullmatch(self._received.id):
             self._trace.response_id = self._received.id
 
     async def _judge(self, model: Model) -> None:
         trace = self._trace
         received = self._received
         self._hear(b"")
+        self._read_what_has_come()
         self._exchange.status = trace.status
         parts = received.parts
         is_readable = not received.is_unreadable and self._room >= 0
