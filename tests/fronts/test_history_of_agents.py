@@ -96,7 +96,7 @@ def test_a_last_assistant_message_is_continued_but_not_after_a_complaint(pair):
     engine.script(" wet.")
     assert messages(proxy, begun).json()["content"] == [text(" wet.")]
     assert (engine.last.body["continue_final_message"], engine.last.body["add_generation_prompt"]) == (True, False)
-    engine.script(" unknown." + hermes('{"city": Oslo}'), "</think>" + hermes())
+    engine.script(" unknown." + hermes('{"city": Oslo}'), '": Oslo}}', "</think>" + hermes())
     assert messages(proxy, begun).json()["stop_reason"] == "tool_use"
     assert "It is unknown." in engine.last.prompt and "continue_final_message" not in engine.last.body
 
