@@ -9,7 +9,7 @@ from proxy.core.reply import Reply
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 
-MAX_NOTES = 10
+_MAX_NOTES = 10
 
 
 class Cause(StrEnum):
@@ -279,6 +279,10 @@ class Trace:
         return [attempt.thought_ended_by for attempt in self.attempts if attempt.thought_ended_by]
 
     @property
+    def asks_for_json(self) -> bool:
+        return (self.options.get("response_format") or {}).get("type") in ("json_object", "json_schema")
+
+    @property
     def has_reply(self) -> bool:
         return any(attempt.profile for attempt in self.attempts)
 
@@ -304,7 +308,10 @@ class Trace:
             attempt.calls = []
 
     def omit(self, omissions: list[str]) -> None:
-        self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:MAX_NOTES]
+        self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:_MAX_NOTES]
+
+    def notice(self, notices: list[str]) -> None:
+        self.notices = list(dict.fromkeys([*self.notices, *notices]))[:_MAX_NOTES]
 
     def fall_back(self, note: str) -> None:
         if note not in self.fallbacks:

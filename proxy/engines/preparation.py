@@ -17,7 +17,7 @@ from proxy.prompt.remedies import MEDIA_STEPS, Remedy
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
 from proxy.request.shortening import without_given_back, without_oldest_turns
-from proxy.trace import MAX_NOTES, Trace
+from proxy.trace import Trace
 from proxy.upstream.http import Link
 
 OWN_MEDIA = "ends in a user message with content of type {kind}, which the model {verb} take. Send it as text."
@@ -79,7 +79,7 @@ class Preparation:
         if (fields := ask.request.ollama_fields) is not None:
             notices: list[str] = []
             ask = replace(ask, options=setup.engine.in_own_words(fields, notices) | ask.options)
-            self._trace.notices = list(dict.fromkeys(self._trace.notices + notices))[:MAX_NOTES]
+            self._trace.notice(notices)
         if guarded := await self._control_tokens_in(ask, setup):
             profile = replace(profile, guarded=guarded)
         if self._effort is not None:

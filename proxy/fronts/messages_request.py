@@ -6,6 +6,7 @@ from proxy.core.events import Json
 from proxy.errors import BadRequestError
 from proxy.fronts.messages_tools import CHANGES, MessagesTools
 from proxy.fronts.tools import LeftOut, named_choice
+from proxy.request.chat import CONTINUED
 from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
 
@@ -15,7 +16,6 @@ _ANTHROPIC_ONLY = ("metadata", "cache_control", "output_format", "thread", *_WIT
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # Claude Code's line changes within a conversation, and at the start of a prompt that would empty the prefix cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE | re.IGNORECASE)
-_CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 
 
 def translate(fields: Fields, left_out: LeftOut) -> Json:
@@ -40,7 +40,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
     else:
         body |= _tool_choice(fields.object("tool_choice")) | ({"tools": tools} if tools else {})
     if messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
-        body |= _CONTINUED
+        body |= CONTINUED
     if stops := fields.get("stop_sequences", list):
         if not all(isinstance(stop, str) for stop in stops):
             raise fields.wrong("stop_sequences", "must be an array of strings")

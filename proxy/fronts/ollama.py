@@ -11,7 +11,7 @@ from proxy.errors import ProxyError
 from proxy.fronts.base import Front, token_counts
 from proxy.fronts.ollama_request import translate
 from proxy.fronts.received import Received
-from proxy.request.chat import ChatRequest, read_request
+from proxy.request.chat import CONTINUED, ChatRequest, read_request
 from proxy.request.fields import Fields
 
 
@@ -58,7 +58,7 @@ class OllamaChat(Front):
         self.left_out.without_effect(fields, "shift")
         request = read_request(chat, media_follows_results=True)
         if request.messages[-1]["role"] == "assistant" and "tool_calls" not in request.messages[-1]:
-            request.options.update(continue_final_message=True, add_generation_prompt=False)
+            request.options.update(CONTINUED)
         return replace(request, ollama_fields=own_fields, truncates=fields.get("truncate", bool) is not False)
 
     def begin(self) -> bytes:

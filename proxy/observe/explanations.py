@@ -192,9 +192,8 @@ def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
     if trace.client_left:
         yield "The client left before the reply was complete. Its own timeout may be too short."
         return
-    has_format = (trace.options.get("response_format") or {}).get("type") in ("json_object", "json_schema")
     for choice in choices:
-        was_asked_for = has_format or trace.second_attempts
+        was_asked_for = trace.asks_for_json or trace.second_attempts
         if was_asked_for and choice.finish == "length" and not choice.calls and "".join(choice.content).strip():
             yield "The answer was cut off at the token limit, so the client got only its start."
         if choice.calls or "".join(choice.content).strip() or trace.rejections or trace.stalls:

@@ -103,7 +103,6 @@ def _about_the_request(trace: Trace) -> dict[str, Any]:
     numbers = {name: value for name in _NUMBERS if _is_a_number(value := options.get(name))}
     numbers |= {name: float(value) for name, value in numbers.items() if name not in _WHOLE_NUMBERS}
     engine = urlsplit(trace.engine_url)
-    is_json = (options.get("response_format") or {}).get("type") in ("json_object", "json_schema")
     return _known(
         {
             "gen_ai.operation.name": "chat",
@@ -111,7 +110,7 @@ def _about_the_request(trace: Trace) -> dict[str, Any]:
             "gen_ai.request.model": (trace.model or "")[:100].encode(errors="replace").decode(),
             "gen_ai.response.model": trace.known_model,
             "gen_ai.response.id": trace.response_id,
-            "gen_ai.output.type": "json" if is_json else None,
+            "gen_ai.output.type": "json" if trace.asks_for_json else None,
             "server.address": engine.hostname,
             "server.port": engine.port,
             **{f"gen_ai.request.{name}": value for name, value in numbers.items()},

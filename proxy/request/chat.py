@@ -21,6 +21,8 @@ _MAIN_OPTIONS = (
 )
 BUDGET_FIELDS = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_budget_tokens")
 """vLLM's name for a thinking budget, and llama.cpp's two."""
+CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
+"""The options that make a reply go on from the last message."""
 _NEVER_STREAMED = ("use_beam_search", "return_token_ids", "return_prompt_token_ids", "return_meta_info")
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 

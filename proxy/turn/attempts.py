@@ -298,14 +298,12 @@ class Attempts:
         trace.extras |= stream.extras
         written = _count(usage, "completion_tokens")
         sizes = [attempt.reader.size - len(attempt.reply.our_start) for attempt in attempts]
-        for attempt, size in zip(attempts, sizes, strict=True):
-            if attempt is attempts[0]:
+        for index, (attempt, size) in enumerate(zip(attempts, sizes, strict=True)):
+            if index == 0:
                 attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
                 attempt.record.completion_tokens = written
                 attempt.record.cached_tokens = _count(usage.get("prompt_tokens_details") or {}, "cached_tokens")
-            _add_choice_extras(
-                trace.choice_extras.setdefault(attempt.record.choice, {}), stream, attempts.index(attempt)
-            )
+            _add_choice_extras(trace.choice_extras.setdefault(attempt.record.choice, {}), stream, index)
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
             self._made.append(attempt)

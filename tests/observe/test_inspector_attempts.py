@@ -20,6 +20,14 @@ def opened(page, proxy, count=1):
     return page.locator(".attempt > h4")
 
 
+def write_in_two_parts(handler, go_on):
+    handler.start()
+    handler.send(sse(chunk({"content": "First words."})))
+    go_on.wait(30)
+    for data in (sse(chunk({"content": " Last words."}, "stop")), DONE, b""):
+        handler.send(data)
+
+
 def test_an_answer_that_was_written_again_shows_why_and_what_was_added(pair, page):
     engine, proxy = pair(inspect=True)
     engine.script('{"answer":"sunny"} Hope that helps!', '{"answer":"sunny"}')
@@ -94,11 +102,7 @@ def test_a_turn_in_progress_is_listed_and_keeps_its_address_when_it_ends(pair, p
 
     def slowly(handler):
         begin.wait(30)
-        handler.start()
-        handler.send(sse(chunk({"content": "First words."})))
-        end.wait(30)
-        for data in (sse(chunk({"content": " Last words."}, "stop")), DONE, b""):
-            handler.send(data)
+        write_in_two_parts(handler, end)
 
     engine.script(slowly)
     with proxy.connect(stream=True):

@@ -6,8 +6,8 @@ import threading
 from playwright.sync_api import expect
 
 from proxy.observe import inspector, totals
-from tests.observe.test_inspector_attempts import FORMAT, opened
-from tests.support.engine import DONE, Engine, Refuse, Say, as_hermes, chunk, sse
+from tests.observe.test_inspector_attempts import FORMAT, opened, write_in_two_parts
+from tests.support.engine import Engine, Refuse, Say, as_hermes
 from tests.support.engines import Vllm
 from tests.support.inspector import listed, newest
 from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, content, hermes, past_call
@@ -142,15 +142,7 @@ def test_long_reasoning_and_long_calls_start_folded(pair, page):
 def test_a_turn_in_progress_is_found_by_its_response_id_and_keeps_a_selection(pair, page):
     engine, proxy = pair(inspect=True)
     more = threading.Event()
-
-    def slowly(handler):
-        handler.start()
-        handler.send(sse(chunk({"content": "First words."})))
-        more.wait(30)
-        for data in (sse(chunk({"content": " Last words."}, "stop")), DONE, b""):
-            handler.send(data)
-
-    engine.script(slowly)
+    engine.script(lambda handler: write_in_two_parts(handler, more))
     with proxy.http.stream("POST", "/v1/chat/completions", json={"messages": [QUESTION], "stream": True}) as response:
         lines = response.iter_lines()
         response_id = json.loads(next(lines).removeprefix("data: "))["id"]

@@ -84,14 +84,19 @@ async def _window(model: Model, name: str | None, headers: Headers) -> Json:
     return {}
 
 
-def _as_anthropics(entry: Json) -> Json:
+def created_at(entry: Json) -> str:
+    """Returns the date of an engine's entry in ISO 8601, or the epoch if the entry has none that is plausible."""
     created = entry.get("created")
-    moment = datetime.fromtimestamp(created if isinstance(created, int) and 0 < created < _LAST_MOMENT else 0, UTC)
+    seconds = created if isinstance(created, int) and 0 < created < _LAST_MOMENT else 0
+    return datetime.fromtimestamp(seconds, UTC).isoformat()
+
+
+def _as_anthropics(entry: Json) -> Json:
     return {
         "type": "model",
         "id": entry.get("id"),
         "display_name": entry.get("id"),
-        "created_at": moment.isoformat().replace("+00:00", "Z"),
+        "created_at": created_at(entry).replace("+00:00", "Z"),
         "lifecycle": "active",
         "max_input_tokens": entry.get("context_length"),
         "max_tokens": entry.get("context_length"),

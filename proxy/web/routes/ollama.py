@@ -3,13 +3,11 @@
 import asyncio
 import hashlib
 from contextlib import suppress
-from datetime import UTC, datetime
 
 from starlette.routing import Route
 
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
-from proxy.engines.recipes.base import Engine
 from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts.ollama import reply_line
 from proxy.request.chat import read_request
@@ -18,6 +16,7 @@ from proxy.trace import Mode, Trace
 from proxy.upstream.http import Headers
 from proxy.web.http.client import Client
 from proxy.web.models import Model
+from proxy.web.routes.model_list import created_at
 from proxy.web.routes.side_route import AboutAllModels, SideRoute
 from proxy.web.service import Service
 from proxy.web.serving.body import Body
@@ -94,7 +93,7 @@ async def _entries(model: Model, path: str, headers: Headers) -> list[Json]:
         entries = []
         for name in [wanted] if wanted else [str(entry["id"]) for entry in engine.models if "id" in entry]:
             if path == "/api/tags":
-                entries.append(_entry(name) | {"modified_at": _listed_at(engine, name)})
+                entries.append(_entry(name) | {"modified_at": created_at(engine.listing(name))})
             elif engine.is_loaded(name):
                 window = await engine.window(facts, name)
                 entries.append(_entry(name) | _STAYS_LOADED | ({"context_length": window} if window else {}))
@@ -105,11 +104,6 @@ def _entry(name: str) -> Json:
     """Returns a model's entry. Ollama's command shows the start of `digest`, and fails without one."""
     digest = hashlib.sha256(name.encode(errors="replace")).hexdigest()
     return {"name": name, "model": name, "size": 0, "digest": digest, "details": _NO_DETAILS}
-
-
-def _listed_at(engine: Engine, name: str | None) -> str:
-    created = engine.listing(name).get("created")
-    return datetime.fromtimestamp(created if isinstance(created, int) and 0 < created < 1 << 33 else 0, UTC).isoformat()
 
 
 def _with_tools(shown: Json) -> Json:
@@ -150,7 +144,10 @@ class _Show(_AboutOneModel):
             capabilities.append("thinking")
         # Clients find the window under the name of the architecture, which no other engine tells.
         window = {"unknown.context_length": size} if (size := await engine.window(facts, name)) else {}
-        about = {"model_info": {"general.architecture": "unknown"} | window, "modified_at": _listed_at(engine, name)}
+        about = {
+            "model_info": {"general.architecture": "unknown"} | window,
+            "modified_at": created_at(engine.listing(name)),
+        }
         await client.json(200, about | {"details": _NO_DETAILS, "capabilities": capabilities})
 
 

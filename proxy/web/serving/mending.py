@@ -7,7 +7,7 @@ from proxy.engines.source import EngineSource
 from proxy.errors import ProxyError
 from proxy.fronts import Front, Responses
 from proxy.request.chat import ChatRequest
-from proxy.trace import MAX_NOTES, Trace
+from proxy.trace import Trace
 from proxy.turn.turn import Turn
 from proxy.web.http.bodies import in_thread_if_large
 from proxy.web.http.client import LIVE_HEADER, Client
@@ -41,7 +41,7 @@ class Delivery:
         trace.response_id = "" if counts else self._front.response_id
         self._service.begin(trace, request)
         trace.omit(self._front.left_out.omissions)
-        trace.notices = list(dict.fromkeys(self._front.left_out.notices))[:MAX_NOTES]
+        trace.notice(self._front.left_out.notices)
         model = models.find(request.model)
         trace.known_model = model.name
         trace.live = request.stream and self._live(model)
