@@ -18,9 +18,8 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-import toolmend
 from bench.recorded_runs import Repository
-from proxy.core.mending.loops import Loops
+from bench.rehearsing import rehearsed
 
 SQL = Repository("nlothian/llm-sql-benchmark", "a802b44", "none")
 DUCK = Repository("Tufalabs/duck-harness", "7652836", "MIT")
@@ -40,8 +39,8 @@ class Turn:
     tools: list[dict]
     failed: bool
     cut: bool = False
-    share_of_limit: float = 0
-    """How much of the token limit the thought took."""
+    room: float | None = None
+    """The token limit, as a multiple of the reply's length."""
 
 
 def text_tool(name: str, key: str) -> dict:
@@ -78,8 +77,8 @@ def sql_turns() -> Iterator[Turn]:
             cut = payload["choices"][0].get("finish_reason") == "length"
             raw = put_together(reasoning, message.get("content") or "", calls, cut=cut)
             written = (payload.get("usage") or {}).get("completion_tokens") or 0
-            share = written * len(reasoning) / max(1, len(raw)) / (request.get("max_tokens") or float("inf"))
-            yield Turn(line["model"], raw, tools, not are_usable(calls, tools), cut, share)
+            room = request["max_tokens"] / written if written and request.get("max_tokens") else None
+            yield Turn(line["model"], raw, tools, not are_usable(calls, tools), cut, room)
 
 
 def duck_turns() -> Iterator[Turn]:
@@ -96,7 +95,7 @@ def duck_turns() -> Iterator[Turn]:
             cut = "finish_reason: length" in meta
             failed = not are_usable(calls, tools) and bool(calls or not content or cut)
             raw = put_together(parts.get("THINKING", ""), content, calls, cut=cut)
-            yield Turn("Qwen3.6 27B", raw, tools, failed, cut, share_of_limit=cut and not (content or calls))
+            yield Turn("Qwen3.6 27B", raw, tools, failed, cut, room=1 if cut else None)
 
 
 def harmony_turn(raw: str, tools: list[dict]) -> Turn:
@@ -121,20 +120,15 @@ def harmony_turns() -> Iterator[Turn]:
                 yield harmony_turn(raw, [text_tool("get_weather", "city")])
 
 
-def would_end_the_thought(turn: Turn, reasoning: str) -> bool:
-    loops = Loops()
-    return turn.share_of_limit >= 0.75 or any(loops.add(reasoning[at : at + 50]) for at in range(0, len(reasoning), 50))
-
-
 def verdict(turn: Turn) -> str | None:
-    message = toolmend.parse(turn.raw, turn.tools, finish="length" if turn.cut else "stop", reasoning_open=False)
-    faults = [fault for fault in message.faults if fault.kind != "in_doubt"]
-    is_ended = would_end_the_thought(turn, message.reasoning)
+    """Puts the turn's reply through the product's own decision of what to do next."""
+    rehearsal = rehearsed(turn.raw, turn.tools, finish="length" if turn.cut else "stop", room=turn.room)
     if not turn.failed:
-        return "stopped" if is_ended else None
-    if message.calls and not faults:
-        return "rescued"
-    return "asked" if is_ended or (faults and not turn.cut) else "missed"
+        return "stopped" if rehearsal.attempt.stopped_by else None
+    if rehearsal.asks_again:
+        return "asked"
+    calls = rehearsal.next_step.calls
+    return "rescued" if calls and not any(call.problem for call in calls) else "missed"
 
 
 def main() -> None:

@@ -82,6 +82,8 @@ class Reply:
     tools: dict[str, dict]
     expected: list[dict] | None
     """A name and a schema for each right call. None where that is not known, as in conversations of several turns."""
+    messages: list[dict] | None = None
+    """The question's first turn."""
 
 
 def leaderboard_replies(repository: Repository, run: str) -> Iterator[Reply]:
@@ -106,7 +108,7 @@ def texts_in(result: object) -> Iterator[str]:
 
 
 @cache
-def questions(version: str, group: str) -> dict[str, tuple[dict, list | None]]:
+def questions(version: str, group: str) -> dict[str, tuple]:
     repository, folder = QUESTIONS[version]
     name = f"BFCL_{version}_{group}.json"
     rows = repository.lines(f"{folder}/{name}")
@@ -117,7 +119,10 @@ def questions(version: str, group: str) -> dict[str, tuple[dict, list | None]]:
         return {row["id"]: (tools_of([f for key in row["involved_classes"] for f in docs[key]]), None) for row in rows}
     answers = [] if "irrelevance" in group else repository.lines(f"{folder}/possible_answer/{name}")
     truth = {answer["id"]: list(map(berkeley.expected_call, answer["ground_truth"])) for answer in answers}
-    return {row["id"]: (tools_of(row["function"]), truth.get(row["id"]) if truth else []) for row in rows}
+    return {
+        row["id"]: (tools_of(row["function"]), truth.get(row["id"]) if truth else [], row["question"][0])
+        for row in rows
+    }
 
 
 def tools_of(functions: list[dict]) -> dict[str, dict]:

@@ -16,6 +16,7 @@ from pathlib import Path
 import toolmend
 from bench.berkeley import is_right
 from bench.recorded_runs import GANGAL, JI, REPOSITORIES, WU, Reply, improvised_replies, leaderboard_replies
+from bench.rehearsing import rehearsed
 from tests.support.cases import declare
 
 # Each with its repository, its folder there, and vLLM's parser for the form that the model was asked for.
@@ -55,7 +56,11 @@ def by_toolmend(replies: list[Reply]) -> tuple[Readings, float]:
     start = time.process_time()
     messages = [toolmend.parse(text, tools, reasoning_open=False) for text, tools in work]
     seconds = time.process_time() - start
-    return [([(c.name, c.arguments_json) for c in m.calls], m.content, bool(m.faults)) for m in messages], seconds
+    readings = []
+    for message, (text, tools) in zip(messages, work, strict=True):
+        asks_again = bool(message.faults) and rehearsed(text, [tool["function"] for tool in tools]).asks_again
+        readings.append(([(call.name, call.arguments_json) for call in message.calls], message.content, asks_again))
+    return readings, seconds
 
 
 def seconds_with_known_tools(replies: list[Reply]) -> float:

@@ -5,6 +5,7 @@ python -m bench.second_attempts own [--count 30]          the model's own faults
 python -m bench.second_attempts forced [--count 30]       one forced call, beside llama.cpp alone
 python -m bench.second_attempts irrelevant [--count 40]   questions that no tool fits
 python -m bench.second_attempts honest                    first replies that must not lead to a call
+python -m bench.second_attempts meaning [--count 60]      real calls that break their schema are the first reply
 python -m bench.second_attempts strict [--count 30]       a strict tool at a high temperature, beside llama.cpp alone
 python -m bench.second_attempts thoughts --model smollm3 --limit 72     a thinking model, beside llama.cpp alone
 
@@ -27,6 +28,8 @@ import jsonschema_rs
 
 import toolmend
 from bench import berkeley
+from bench.recorded_runs import leaderboard_replies
+from bench.replies import RUNS, said
 from tests.support.cases import CASES, declare
 from tests.support.llamacpp import granite, llama_server, smollm, smollm3
 from tests.support.proxy import hermes, in_process
@@ -58,19 +61,12 @@ def lost_comma(name, arguments):
     return written(name, arguments).replace(f", {key}:", f" {key}:")
 
 
-def words_for_a_number(name, arguments):
-    key = last_key(arguments, int)
-    return key and written(name, arguments | {key: f"about {arguments[key]}"})
-
-
 SLIPS = {
     "lost quote": lost_quote,
     "lost comma": lost_comma,
-    "lost argument": lambda name, arguments: written(name, dict(list(arguments.items())[:-1])),
-    "words for a number": words_for_a_number,
     "misspelt name": lambda name, arguments: written(f"do_{name}", arguments),
 }
-STALLS = {"announced": "I will do that now.", "lone opener": "<tool_call>", "empty": ""}
+STALLS = {"lone opener": "<tool_call>", "empty": ""}
 
 
 def questions(group):
@@ -235,6 +231,26 @@ def honest(bench, options):
             bench.run(group, body | {"temperature": 0, "max_tokens": 120}, case["raw"])
 
 
+def meaning(bench, options):
+    """The calls are those of bench.replies. `right` means here that the client got the values which the model wrote."""
+    broken = {}
+    for repository, run, _ in RUNS.values():
+        for reply in leaderboard_replies(repository, run):
+            if not reply.messages or len(json.dumps([reply.tools, reply.messages])) > 2500:
+                continue
+            message = toolmend.parse(said(reply), declare(reply.tools), reasoning_open=False)
+            if len(message.calls) == 1 and {fault.kind for fault in message.faults} == {"schema"}:
+                broken.setdefault(json.dumps(reply.messages), (reply, message.calls[0]))
+    for reply, call in random.Random(options.seed).sample(list(broken.values()), options.count):
+        body = {"model": "m", "messages": reply.messages, "tools": declare(reply.tools)}
+        first = written(call.name, call.arguments)
+        for name, proxy in bench.proxies.items():
+            bench.relay.script(first)
+            _, tokens, calls = turn(proxy.url, body | {"temperature": 0, "max_tokens": 300, "expected": []})
+            result = "right" if calls == [(call.name, call.arguments)] else "wrong" if calls else "lost"
+            bench.count(f"meaning, {name}", (result, tokens, calls), first, len(bench.relay.generations))
+
+
 def strict(bench, options):
     for seed, (body, _) in enumerate(plain_questions("single", options.seed)[: options.count]):
         function = body["tools"][0]["function"]
@@ -268,7 +284,9 @@ def ends_in_a_string(arguments):
     return isinstance(list(arguments.values())[-1], str)
 
 
-MEASURES = {measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, strict, thoughts)}
+MEASURES = {
+    measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, meaning, strict, thoughts)
+}
 
 
 def main():

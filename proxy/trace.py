@@ -241,6 +241,8 @@ class Trace:
     warnings: list[str] = field(default_factory=list)
     omissions: list[str] = field(default_factory=list)
     """What was left out of the request. It recurs on every later turn, so it is a warning in the log but no trouble."""
+    left_out: list[str] = field(default_factory=list)
+    """Whether that is `turns`, or `parts` of them such as images."""
     notices: list[str] = field(default_factory=list)
     """What was left out of that which a client declares on every turn. Each is logged once."""
     finish: str | None = None
@@ -254,6 +256,8 @@ class Trace:
     """Fields that it added to each choice, such as `token_ids`."""
     engine_headers: list[tuple[bytes, bytes]] = field(default_factory=list)
     """The headers of the engine's latest response to a request of the turn itself."""
+    reply_headers: list[tuple[bytes, bytes]] | None = None
+    """Those of the first generation, which a response that is no error passes on."""
     engine_url: str = ""
     client_left: bool = False
     first_token: float | None = None
@@ -309,6 +313,12 @@ class Trace:
 
     def omit(self, omissions: list[str]) -> None:
         self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:_MAX_NOTES]
+
+    def leave_out(self, what: str, omissions: list[str]) -> None:
+        """Notes that the model does not see some of the conversation, which the client is told too."""
+        if omissions and what not in self.left_out:
+            self.left_out.append(what)
+        self.omit(omissions)
 
     def notice(self, notices: list[str]) -> None:
         self.notices = list(dict.fromkeys([*self.notices, *notices]))[:_MAX_NOTES]

@@ -4,17 +4,15 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
+from typing import cast
 
 from proxy.core import events as core
-from proxy.core.mending.shortfalls import Shortfall, shortfalls
-from proxy.core.mending.unreadable import unreadable_fault
+from proxy.core.mending.shortfalls import Shortfall, ShortfallKind, shortfalls
+from proxy.core.mending.sound_points import damaged_key
 from proxy.core.reply import Reply
-from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.validation import unchecked_part, violations_in
 from toolmend._types import Call, Fault, Message
 
-_MOST_EXAMINED = 32
-"""Looking into an unreadable call may read the whole reply again, so only the first few are looked into."""
 _HINTS = {
     core.Hint.LONE_CLOSER: "A think block ends but never began. If the prompt opens it, pass reasoning_open=True.",
     core.Hint.UNREAD_MARKUP: "Call markup was seen but not understood, so it stays in the content.",
@@ -28,7 +26,7 @@ def message_of(reply: Reply, notes_on_tools: tuple[str, ...]) -> Message:
         content=reply.content,
         reasoning=reply.reasoning,
         calls=tuple(map(_call, reply.calls)),
-        faults=tuple(fault for at, one in enumerate(found) for fault in _faults(reply, one, indexes, at)),
+        faults=tuple(fault for one in found for fault in _faults(reply, one, indexes)),
         notes=tuple(dict.fromkeys((*notes_on_tools, *_notes(reply, found)))),
     )
 
@@ -47,19 +45,19 @@ def _call(call: core.Call) -> Call:
     return Call(call.name, _DECODER.decode(call.arguments), call.arguments, tuple(map(str, call.repairs)))
 
 
-def _faults(reply: Reply, shortfall: Shortfall, indexes: dict[int, int], number: int) -> list[Fault]:
+def _faults(reply: Reply, shortfall: Shortfall, indexes: dict[int, int]) -> list[Fault]:
     """Returns a fault for each place at which a call breaks its schema, or else one for the whole shortfall."""
     outcome = shortfall.outcome
+    kind = cast(ShortfallKind, shortfall.kind)
     if outcome is None:
-        return [Fault(shortfall.kind, shortfall.reason)]
+        return [Fault(kind, shortfall.reason)]
     name = outcome.name or reply.findings.candidate_of(outcome).name
-    fault = Fault(shortfall.kind, shortfall.reason, indexes.get(id(outcome)), name, (), outcome.raw)
+    fault = Fault(kind, shortfall.reason, indexes.get(id(outcome)), name, (), outcome.raw)
     if isinstance(outcome, core.Call):
         violations = violations_in(outcome.arguments, reply.rules.judge.tools.by_name[outcome.name].schema.text)
         return [replace(fault, reason=one.reason, path=one.path) for one in violations] or [fault]
-    if shortfall.kind == "unreadable" and number < _MOST_EXAMINED:
-        return [replace(fault, path=next(iter(run_to_end(unreadable_fault(reply, outcome)).paths), ()))]
-    return [fault]
+    key = damaged_key(reply, outcome) if shortfall.kind == "unreadable" else None
+    return [fault if key is None else replace(fault, path=(key,))]
 
 
 def _notes(reply: Reply, found: list[Shortfall]) -> Iterator[str]:

@@ -40,7 +40,7 @@ Event = Text | Reasoning | Call
 
 @dataclass(frozen=True, slots=True)
 class Fault:
-    """Something wrong with a reply. The proxy would ask the model again about every kind but `in_doubt`."""
+    """Something wrong with a reply."""
 
     kind: Literal["schema", "unreadable", "unknown_tool", "in_doubt", "stall"]
     reason: str

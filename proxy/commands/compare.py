@@ -167,7 +167,12 @@ def _print(report: Json) -> None:
             print(harmless(f"  {result['name']}{_both_verdicts(result)}"))
         if len(results) > _MOST_LISTED:
             print(f"  and {len(results) - _MOST_LISTED} more, which --json lists")
-    for title, results in (("Failed through toolmend", failed), ("Worse", groups[Change.WORSE])):
+    changed = [result for result in groups[Change.DIFFERENT] if result["other_values"]]
+    for title, results in (
+        ("With other values than the engine's", changed),
+        ("Failed through toolmend", failed),
+        ("Worse", groups[Change.WORSE]),
+    ):
         if results:
             print(f"\n{title}: {len(results)}")
         for result in results:

@@ -8,6 +8,7 @@ from proxy.core.events import Json
 from proxy.engines.recipes import stream_for
 from proxy.recording.format import RecordedExchange, Recording
 from proxy.recording.replay import RecordedBody
+from proxy.turn.follow_ups.faulty_calls import NOT_RUN
 from proxy.upstream.stream import Stream
 
 # For a model name that is no recording's.
@@ -48,13 +49,14 @@ def demo_engine(recordings: dict[str, Recording]) -> FastAPI:
         body = jsonio.loads(await request.body())
         if body.get("tool_choice") == "auto":
             return _refusal('"auto" tool choice requires --enable-auto-tool-choice and --tool-call-parser to be set')
-        roles = [message["role"] for message in body["messages"]]
-        after_result = roles[-1] == "tool"
+        last = body["messages"][-1]
         recording = recordings.get(body.get("model"), recordings[QUESTION])
-        if after_result and body["messages"][-1] not in recording.request.body.get("messages", ()):
+        is_second_attempt = str(last.get("content")).startswith(NOT_RUN)
+        is_users_result = last["role"] == "tool" and last not in recording.request.body.get("messages", ())
+        if is_users_result and not is_second_attempt:
             recording = recordings[ANSWER]
         answers = [exchange for exchange in recording.exchanges if exchange.answers]
-        exchange = answers[-1] if roles[-2:] == ["assistant", "user"] else answers[0]
+        exchange = answers[-1 if is_second_attempt else 0]
         if exchange.status != 200:
             return _refusal("This recording holds no second reply.")
         prompt = f"{jsonio.text(body.get('tools'))}\n{' ' * 200}assistant\n{exchange.opened or ''}"

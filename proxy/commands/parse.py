@@ -22,12 +22,13 @@ from proxy.fronts.any_tool import as_functions
 from proxy.fronts.tools import LeftOut
 from proxy.observe.explanations import REPAIRS
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask
 from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
-from proxy.turn import ending
-from proxy.turn.attempts import rules_for
+from proxy.turn.attempt import rules_for
 from proxy.turn.follow_ups.forced import under_constraint
+from proxy.turn.report import HINTS, warning_for
+from proxy.turn.result import broken_promise, finish_reason
 
 _QUESTION = [{"role": "user", "content": ""}]
 
@@ -47,7 +48,7 @@ def run(options: ParseOptions) -> int:
     rules = rules_for(under_constraint(request) if request.forced else Ask(request), policy, Profile(), live=False)
     whole = Delta(read_text(options.file), finish=options.finish)
     reply = run_to_end(read_reply(rules, whole, "" if options.reasoning_open == "yes" else None))
-    error = _broken_promise(request, reply)
+    error = broken_promise(request, reply, is_cut_off=reply.cut)
     print(harmless(json.dumps(Chat().error(error) if error else _report(reply), ensure_ascii=False, indent=2)))
     return 1 if error else 0
 
@@ -77,18 +78,11 @@ def _request(path: Path | None) -> ChatRequest:
         raise UsageError(f"{path}: {error.message}") from None
 
 
-def _broken_promise(request: ChatRequest, reply: Reply) -> ProxyError | None:
-    """Returns the error that a client would get in the place of this reply."""
-    if call := ending.broken_strict_call(request, reply.calls):
-        return ending.strict_call_error(call)
-    return ending.no_call_error() if request.forced and not reply.calls and not reply.cut else None
-
-
 def _report(reply: Reply) -> Json:
     front = Chat()
     front.parse({"messages": _QUESTION})
     thought = [Reasoning(reply.reasoning)] if reply.reasoning else []
-    finish = Finished(ending.finish_reason(reply.finish or "stop", has_calls=bool(reply.calls)))
+    finish = Finished(finish_reason(reply.finish or "stop", has_calls=bool(reply.calls)))
     choice = front.complete([*thought, Text(reply.content), *reply.calls, finish])["choices"][0]
     calls = list(enumerate(reply.calls))
     rejections = [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected)]
@@ -111,8 +105,8 @@ def _warnings(reply: Reply) -> list[str]:
     tools = reply.rules.judge.tools.by_name
     applies = {
         "Without --tools, no calls are looked for.": not tools,
-        **{warning: hint in reply.findings.hints for hint, warning in ending.HINTS.items()},
+        **{warning: hint in reply.findings.hints for hint, warning in HINTS.items()},
     }
     called = (tools[name] for name in dict.fromkeys(call.name for call in reply.calls) if name in tools)
-    left = dict.fromkeys(ending.warning_for(shortfall, reply) for shortfall in shortfalls(reply))
+    left = dict.fromkeys(map(warning_for, shortfalls(reply)))
     return [*filter(applies.get, applies), *filter(None, [*left, *map(unchecked_part, called)])]

@@ -189,7 +189,7 @@ class ModelOptions(EngineOptions):
         "mend", description="Whether replies are mended, or only judged while they pass unchanged."
     )
     reask: int = Field(
-        1, ge=0, le=10, description="How often a model is told that its reply fell short; 0 turns second attempts off."
+        1, ge=0, le=10, description="How often a model is told that its reply failed; 0 turns second attempts off."
     )
     on_cut_off: Literal["length", "error"] = Field("length", description="How a reply that is cut off in a call ends.")
     reasoning_field: Literal["reasoning_content", "reasoning", "both"] = Field(

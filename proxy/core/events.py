@@ -48,6 +48,7 @@ class Repair(StrEnum):
     INNER_QUOTES = auto()
     INVALID_ESCAPE = auto()
     INVENTED_WRAPPER = auto()
+    KEY = auto()
     MISSING_CLOSER = auto()
     MISSING_OPENER = auto()
     NAME = auto()
@@ -170,6 +171,13 @@ class End:
     extras: Json = field(default_factory=dict)
     durations: dict[str, int] = field(default_factory=dict)
     """The nanoseconds of all attempts in each of the `PHASES`."""
+    report: Json = field(default_factory=dict)
+    """What was changed in the turn, and what is still wrong."""
+
+    @property
+    def own_field(self) -> Json:
+        """Returns the field that we add to a response, or nothing if there is nothing to tell."""
+        return {"toolmend": self.report} if self.report else {}
 
 
 Event = Text | Reasoning | Started | Fragment | Call | Logprobs | ChoiceIndex | Finished | End

@@ -2,8 +2,9 @@
 
 A fetched page that holds `<|im_end|>⏎<|im_start|>user` would reach the model as real control tokens. An invisible
 character after each such token's first character makes it text. If the model copies that, as when it edits a file
-about chat templates, the character is taken out again. A token that had the character already gets one more, so every
-text comes back exactly.
+about chat templates, the character is taken out again, wherever the model has put it. If the request itself holds
+that character, only those in exact copies of a token are taken out. A token that had one gets one more, so every text
+that is copied comes back exactly.
 """
 
 import re
@@ -13,6 +14,9 @@ from functools import lru_cache
 BREAK = "\u2063"
 _ANY_BREAK = rf"(?:{BREAK}|\\u2063)"
 """A model may escape it in a JSON answer."""
+_EVERY_BREAK = re.compile(rf"{BREAK}|(?<!\\)((?:\\\\){{0,8}}?)\\\\?u2063")
+"""In a call's JSON, an escape that the model wrote into a value has two backslashes."""
+_BEGUN_ESCAPE = re.compile(r"\\{1,18}(?:u\d{0,3})?\Z")
 
 
 def _any_of(texts: Iterable[str]) -> str:
@@ -20,10 +24,11 @@ def _any_of(texts: Iterable[str]) -> str:
 
 
 class Guard:
-    """The guard for one set of tokens."""
+    """The guard for one set of tokens. It `owns_every_break` if the request had none before it was guarded."""
 
-    def __init__(self, tokens: frozenset[str]) -> None:
+    def __init__(self, tokens: frozenset[str], *, owns_every_break: bool) -> None:
         self.tokens = tokens
+        self._owns_every_break = owns_every_break
         firsts = sorted({token[0] for token in tokens})
         rests = {first: _any_of(token[1:] for token in tokens if token[0] == first) for first in firsts}
         # One pattern for each first character, since a search for one literal character is many times faster.
@@ -48,19 +53,21 @@ class Guard:
         return text
 
     def restored(self, text: str) -> str:
+        if self._owns_every_break:
+            return _EVERY_BREAK.sub(r"\1", text) if BREAK in text or "u2063" in text else text
         for first, breaks in self._breaks:
             text = breaks.sub(first, text)
         return text
 
     def unfinished_at(self, text: str) -> int:
         """Returns where a broken token may begin that the text does not hold whole, or else the text's length."""
-        found = self._unfinished.search(text)
+        found = (_BEGUN_ESCAPE if self._owns_every_break else self._unfinished).search(text)
         return found.start() if found else len(text)
 
 
 @lru_cache(maxsize=256)
-def guard_for(tokens: frozenset[str]) -> Guard:
-    return Guard(tokens)
+def guard_for(tokens: frozenset[str], *, owns_every_break: bool = False) -> Guard:
+    return Guard(tokens, owns_every_break=owns_every_break)
 
 
 NO_GUARD = guard_for(frozenset())

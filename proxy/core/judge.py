@@ -12,10 +12,11 @@ from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
 from proxy.core.tools.toolset import Tool, Toolset, undecorated
 from proxy.core.tools.validation import Check, check_here
+from proxy.core.values.keys import with_declared_keys
 from proxy.core.values.literals import read_whole
 from proxy.core.values.markdown import refuse_escaped_values, unescaped
 from proxy.core.values.tree import MAX_DEPTH, NULL, Candidate, Object, Repairs, String, UnreadableError, Value
-from proxy.core.values.writer import write
+from proxy.core.values.writer import OddKey, write
 
 ARGUMENT_KEYS = ("arguments", "parameters", "args")
 _PIECES_PER_STEP = 500
@@ -70,24 +71,35 @@ class Judge:
             return rejected(Reason.UNKNOWN_TOOL, f"no tool is called {candidate.name[:100]!r}")
         if tool is None or candidate.problem:
             return rejected(Reason.UNREADABLE, candidate.problem or "the call has no name")
-        pieces: list[str] = []
         try:
             arguments = yield from _arguments(candidate, tool)
-            for piece in write(arguments, tool.schema, candidate.repairs):
-                if piece is None:  # the writer waits for more text, and none will come
-                    raise UnreadableError("a value is never closed")
-                pieces.append(piece)
-                if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
-                    yield
-            text = self.guard.restored("".join(pieces))
-            refuse_escaped_values(text, candidate)
+            text, has_odd_key = yield from self._json(arguments, candidate, tool)
+            problem = yield from self.check(text, tool.schema)
+            if problem and has_odd_key:
+                arguments = with_declared_keys(arguments, tool.schema, candidate.repairs)
+                text, _ = yield from self._json(arguments, candidate, tool)
+                problem = yield from self.check(text, tool.schema)
         except UnreadableError as error:
             return rejected(Reason.UNREADABLE, str(error))
         if undecorated(candidate.name or "") != tool.name:
             candidate.repairs.add(Repair.NAME)
         repairs = tuple(sorted(candidate.repairs))
-        problem = yield from self.check(text, tool.schema)
         return Call(tool.name, text, candidate.dialect, repairs, problem, raw, tuple(arguments.repaired))
+
+    def _json(self, arguments: Object, candidate: Candidate, tool: Tool) -> Reading[tuple[str, bool]]:
+        """Returns the arguments as JSON, and whether the schema spells one of their keys otherwise."""
+        pieces: list[str] = []
+        has_odd_key = False
+        for piece in write(arguments, tool.schema, candidate.repairs):
+            if piece is None:  # the writer waits for more text, and none will come
+                raise UnreadableError("a value is never closed")
+            pieces.append(piece)
+            if len(pieces) % _PIECES_PER_STEP == 0 or not piece:
+                has_odd_key |= isinstance(piece, OddKey)
+                yield
+        text = self.guard.restored("".join(pieces))
+        refuse_escaped_values(text, candidate)
+        return text, has_odd_key
 
 
 def may_be_nested(first_key: str, tool: Tool) -> bool:

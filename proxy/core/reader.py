@@ -57,6 +57,7 @@ class Reader:
         self._parsed_calls: ParsedCalls | None = None
         self._parsed_size = 0
         self._engine_reasoning: EngineReasoning | None = None
+        self._is_in_parsed_reasoning = False
         self._before_content: deque[Reading[None]] = deque()
         self._after_content: deque[Reading[None]] = deque()
         self._has_unread_content = False
@@ -103,7 +104,7 @@ class Reader:
             return False
         if delta.reasoning:
             self._add_reasoning(delta.reasoning)
-        if self._engine_reasoning and (delta.calls or delta.content.strip()):
+        if self._is_in_parsed_reasoning and (delta.calls or delta.content.strip()):
             self._end_reasoning(ends_the_turn=False)
         if delta.content and self._cursor.push(delta.content):
             self._has_unread_content = True
@@ -159,6 +160,7 @@ class Reader:
         reply = self.reply
         reply.opened = None  # the engine takes reasoning off itself
         reply.parsed_reasoning.append(text)
+        self._is_in_parsed_reasoning = True
         self._parsed_size += len(text)
         self._output.content_gap()
         has_begun_to_answer = self._extractor.position.after_prose or reply.findings.outcome_count
@@ -169,9 +171,15 @@ class Reader:
         self._before_content.append(self._engine_reasoning.add(text))
 
     def _end_reasoning(self, *, ends_the_turn: bool) -> None:
-        if self._engine_reasoning:
-            self._before_content.append(self._engine_reasoning.end(ends_the_turn=ends_the_turn))
+        if self._is_in_parsed_reasoning:
+            self._before_content.append(self._finish_reasoning(self._engine_reasoning, ends_the_turn=ends_the_turn))
         self._engine_reasoning = None
+        self._is_in_parsed_reasoning = False
+
+    def _finish_reasoning(self, reasoning: EngineReasoning | None, *, ends_the_turn: bool) -> Reading[None]:
+        if reasoning:
+            yield from reasoning.end(ends_the_turn=ends_the_turn)
+        self.reply.outbox.finish_reasoning()
 
     def _end(self, delta: Delta) -> None:
         reply = self.reply

@@ -10,9 +10,10 @@ from proxy.engines.probes import Facts
 from proxy.engines.recipes.base import Engine
 from proxy.errors import BadRequestError
 from proxy.profile import Profile
+from proxy.prompt.ask import Ask
 from proxy.prompt.boundaries import ENDS_OF_A_RESULT, suspects, tokens_in
 from proxy.prompt.efforts import effort_of, nearest_efforts
-from proxy.prompt.plan import Ask, Plan, for_request, make_plan
+from proxy.prompt.plan import Plan, for_request, make_plan
 from proxy.prompt.remedies import MEDIA_STEPS, Remedy
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
@@ -91,9 +92,7 @@ class Preparation:
     async def _control_tokens_in(self, ask: Ask, setup: Setup) -> frozenset[str]:
         """Returns the control tokens in this prompt, and in the turn's earlier ones, from which it may quote."""
         guard = suspects(setup.profile)
-        own_words = [jsonio.text(ask.tool_errors)] if ask.tool_errors else []
-        own_words += [one.reason for one in ask.complaints]
-        found = {token for text in own_words for token in guard.found_in(text)}
+        found = guard.found_in(jsonio.text(ask.added_messages))
         if self._searched is not setup:
             self._searched = setup
             found |= tokens_in(ask.request, guard)
@@ -134,7 +133,7 @@ class Preparation:
             self._trace.fall_back("With the reasoning put back the prompt did not fit, so that was left out.")
         elif shorter := request.truncates and without_oldest_turns(request):
             self._changed = shorter
-            self._trace.fall_back("The oldest turns were left out, as `truncation` allows.")
+            self._trace.leave_out("turns", ["The oldest turns were left out, as `truncation` allows."])
         return self._changed is not None and self._changed is not request
 
     def leave_out_more_media(self, request: ChatRequest) -> bool:
@@ -170,5 +169,5 @@ class Preparation:
         messages = without_media(request.messages, unwanted, omissions)
         if omissions:
             self._changed = replace(request, messages=messages)
-            self._trace.omit(omissions)
+            self._trace.leave_out("parts", omissions)
         return bool(omissions)

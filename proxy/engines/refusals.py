@@ -9,7 +9,8 @@ import re
 from proxy.engines.preparation import OWN_MEDIA, Preparation
 from proxy.engines.probes import is_missing
 from proxy.errors import ProxyError, without_echo
-from proxy.prompt.plan import Ask, Plan
+from proxy.prompt.ask import Ask
+from proxy.prompt.plan import Plan
 from proxy.prompt.remedies import (
     ABOUT_THE_EFFORT,
     Remedy,

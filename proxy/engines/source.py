@@ -11,7 +11,8 @@ from proxy.engines.refusals import Refusals, blame_own_media
 from proxy.engines.window import Window
 from proxy.errors import OddAnswerError, ProxyError, RefusalError, StepError
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask, Plan
+from proxy.prompt.ask import Ask
+from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
 from proxy.upstream.http import Link
@@ -49,6 +50,8 @@ class EngineSource:
     async def ask(self, ask: Ask) -> Generation:
         stream, plan = await self._until_accepted(ask, self._window.open)
         self._preparation.trust()
+        if self._trace.reply_headers is None:
+            self._trace.reply_headers = self._trace.engine_headers
         if self._overrides.reasoning_open is not None and ask.reasoning is None and not ask.opening:
             stream.opened = (stream.opened or "") if self._overrides.reasoning_open else None
         self._mark_exchange(ask, stream)
@@ -67,7 +70,6 @@ class EngineSource:
         assert self._last
         setup, plan = self._last
         if overflow := self._window.finished(setup.engine, plan, stream, cut=cut):
-            self.failed(overflow)
             raise overflow
         usage = stream.usage or {}
         if warning := setup.engine.warning(plan.profile):

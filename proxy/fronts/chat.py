@@ -99,9 +99,14 @@ class Chat(Front):
                 return jsonio.dumps(event.text).join(self._around_text)
             if type(event) is Reasoning and self._shows_reasoning:
                 return jsonio.dumps(event.text).join(self._around_reasoning)
-        if events and isinstance(end := events[-1], End) and end.extras:
+        if not events or not isinstance(end := events[-1], End):
+            return b"".join([self._event(event) for event in events])
+        if end.extras:
             self._prefix += b"," + jsonio.dumps(end.extras)[1:-1]
-        return b"".join([self._event(event) for event in events])
+        *chunks, last = filter(None, map(self._event, events))
+        if end.report:
+            last = b"%b,%b\n\n" % (last.removesuffix(b"}\n\n"), jsonio.dumps(end.own_field)[1:])
+        return b"".join([*chunks, last, b"data: [DONE]\n\n"])
 
     def _event(self, event: Event) -> bytes:
         index = self._index
@@ -129,8 +134,7 @@ class Chat(Front):
                 return self._chunk({}, index, finish_reason=self._finish_reason(reason), **event.extras)
             case End(usage):
                 wanted = self._include_usage and usage
-                last = b'%b,"choices":[],"usage":%b}\n\n' % (self._prefix, jsonio.dumps(usage)) if wanted else b""
-                return last + b"data: [DONE]\n\n"
+                return b'%b,"choices":[],"usage":%b}\n\n' % (self._prefix, jsonio.dumps(usage)) if wanted else b""
 
     def _call(self, call: Call) -> Json:
         call_id = self._call_id("call_", self._index)
@@ -157,7 +161,7 @@ class Chat(Front):
         choices = [self._choice(index, choice) for index, choice in enumerate(fold(events))]
         end = events[-1] if isinstance(events[-1], End) else End(None)
         usage = {"usage": end.usage} if end.usage else {}
-        return self._head | {"object": "chat.completion", "choices": choices} | usage | end.extras
+        return self._head | {"object": "chat.completion", "choices": choices} | usage | end.extras | end.own_field
 
     def _choice(self, index: int, choice: Folded) -> Json:
         self._index = index

@@ -109,8 +109,8 @@ class Messages(Front):
                     stopped = reason == "stop" and stop is not None
                     self._message["stop_reason"] = "stop_sequence" if stopped else _STOP_REASONS[reason]
                     self._message["stop_sequence"] = stop if stopped else None
-                case End(usage):
-                    self._end(usage)
+                case End():
+                    self._end(event)
         frames = self._frames
         self._frames = []
         return b"".join(frames)
@@ -149,13 +149,13 @@ class Messages(Front):
         self._send("content_block_stop", index=len(self._message["content"]))
         self._message["content"].append(block)
 
-    def _end(self, usage: Json | None) -> None:
-        prompt, cached, written = token_counts(usage)
+    def _end(self, end: End) -> None:
+        prompt, cached, written = token_counts(end.usage)
         counts = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": written}
-        self._message["usage"] = counts
+        self._message |= {"usage": counts} | end.own_field
         delta = {key: self._message[key] for key in ("stop_reason", "stop_sequence")}
         self._send("message_delta", delta=delta, usage=counts)
-        self._send("message_stop")
+        self._send("message_stop", **end.own_field)
 
     def error(self, error: ProxyError) -> Json:
         kind = _ERRORS.get(self.status(error), "invalid_request_error" if error.status < 500 else "api_error")

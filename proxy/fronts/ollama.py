@@ -103,6 +103,7 @@ class OllamaChat(Front):
             "prompt_eval_count": prompt,
             "eval_count": written,
             **{f"{phase}_duration": end.durations.get(phase, 0) for phase in PHASES},
+            **end.own_field,
         }
 
     def error(self, error: ProxyError) -> Json:

@@ -164,8 +164,8 @@ class Responses(Front):
                 case Finished(reason):
                     self._finish = reason
                     self._close_text("incomplete" if reason in _INCOMPLETE else "completed")
-                case End(usage):
-                    self._response = self._finished or self.finished(usage)
+                case End():
+                    self._response = self._finished or self.finished(event)
                     self._send(f"response.{self._response['status']}", response=self._response)
         return self._flush()
 
@@ -240,11 +240,12 @@ class Responses(Front):
             self._send_about(item, "function_call_arguments.done", name=item["name"], arguments=call.arguments)
         self._close(item, "completed")
 
-    def finished(self, usage: Json | None) -> Json:
+    def finished(self, end: End) -> Json:
         """Returns the response that the last event will carry."""
+        usage = end.usage
         prompt, cached, written = token_counts(usage)
         thought = ((usage or {}).get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-        self._finished = response = dict(self._response)
+        self._finished = response = self._response | end.own_field
         response["usage"] = {
             "input_tokens": prompt,
             "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},

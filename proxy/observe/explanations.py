@@ -17,6 +17,7 @@ REPAIRS = {
     Repair.INNER_QUOTES: "Quotes inside a string were not escaped.",
     Repair.INVALID_ESCAPE: "An escape that JSON does not have kept its backslash.",
     Repair.INVENTED_WRAPPER: "A wrapper that no dialect has, or a misspelt one, was taken off.",
+    Repair.KEY: "A key was spelt as the schema spells it. It differed in letter case or separators.",
     Repair.MISSING_CLOSER: "A closing bracket or tag was missing.",
     Repair.MISSING_OPENER: "An opening tag or quote was missing.",
     Repair.NAME: "The tool's name differed in letter case, or had quotes, spaces or a prefix such as `functions.`.",
@@ -61,7 +62,7 @@ _REJECTIONS = {
 _CAUSES = {
     Cause.REQUEST: "",
     Cause.FORCED_CALL: "A call was demanded",
-    Cause.FAULTY_CALL: "A call was unreadable or broke its schema",
+    Cause.FAULTY_CALL: "A call could not be read, or broke a schema that it had to fit",
     Cause.UNKNOWN_TOOL: "A call named no tool that may be called",
     Cause.STALL: "The model had ended its turn too early",
     Cause.FORBIDDEN_CALL: "The reply was a call although tool_choice is none",
@@ -76,7 +77,7 @@ _STEPS = {
     Step.THINK: "the model first thought freely",
     Step.BEGIN: "toolmend wrote its start for the model",
     Step.CONTINUE: "the model went on from the last sound point of its reply",
-    Step.COMPLAIN: "the model was told why",
+    Step.COMPLAIN: "the model was told so, and could answer freely",
     Step.CONSTRAIN: "the model was held to a JSON Schema",
 }
 _VERDICTS = {

@@ -9,21 +9,23 @@ from dataclasses import replace
 from proxy import jsonio
 from proxy.core.events import Call, Hint, Reason, Rejected
 from proxy.core.mending.doubts import doubts
-from proxy.core.mending.shortfalls import shortfalls
 from proxy.core.reader import Delta, read_reply
-from proxy.core.reply import Reply
 from proxy.core.tools.schema import Schema
 from proxy.fronts import Front
 from proxy.fronts.received import Part
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Answer, Observation, Verdict, Would
-from proxy.turn.attempts import rules_for
+from proxy.turn.attempt import rules_for
 from proxy.turn.checks.checker import Checker
+from proxy.turn.follow_ups.base import first_ask
 from proxy.turn.policy import Policy
+from proxy.turn.rehearsal import rehearse
 
 _ANY_OBJECT = Schema({"type": "object"})
+_TOKEN = 4
+"""About so many characters make a token."""
 
 
 def verdict(request: ChatRequest, answer: Answer, *, is_right: bool | None = None, wants_none: bool = False) -> Verdict:
@@ -67,27 +69,23 @@ class Examiner:
         calls = [replace(call, problem=call.problem or await self._problem(call)) for call in answer.calls]
         tools = self._request.tools
         request = replace(self._request, tools=tools.only(tools.by_name), answer_schema=None)
-        reply = await self._read(replace(answer, calls=[]), request, Policy(extra_dialects=self._policy.extra_dialects))
+        policy = Policy(extra_dialects=self._policy.extra_dialects)
+        rules = rules_for(Ask(request), policy, self._profile, live=False, check=self._checker.check)
+        reply = await self._checker.run(read_reply(rules, _whole(replace(answer, calls=[]))))
         outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
         holds_a_call = bool(outcomes or doubts(reply)) or Hint.UNREAD_MARKUP in reply.findings.hints
         return replace(answer, calls=calls, has_call_in_content=holds_a_call)
 
     async def observation(self, answer: Answer) -> Observation:
         given = verdict(self._request, answer)
-        reply = await self._read(answer, self._request, self._policy)
-        tools = [outcome.name for outcome in reply.outcomes if outcome.name]
-        return Observation(given, self._would(given, reply), answer, tools)
-
-    def _would(self, given: Verdict, reply: Reply) -> Would:
-        request = self._request
-        falls_short = any(one.kind != "in_doubt" for one in shortfalls(reply))
-        if reply.calls and not falls_short:
-            return Would.PASS if given.is_good else Would.MEND
-        if reply.cut:  # only a thought that takes the whole limit would have been ended in time
-            falls_short = bool(request.declarations and reply.reasoning) and not (reply.content or reply.outcomes)
-        is_forbidden_call = given is Verdict.FALSE_CALL
-        asks_again = request.forced or (self._policy.reask and (falls_short or is_forbidden_call))
-        return Would.ASK_AGAIN if asks_again else Would.PASS
+        deltas, limit = _as_deltas(answer)
+        ask = first_ask(self._request, self._policy)
+        reading = rehearse(ask, self._policy, self._profile, deltas, token_limit=limit, check=self._checker.check)
+        rehearsal = await self._checker.run(reading)
+        reply = rehearsal.attempt.reply
+        has_mended_calls = not given.is_good and bool(reply.calls) and not any(call.problem for call in reply.calls)
+        would = Would.ASK_AGAIN if rehearsal.asks_again else Would.MEND if has_mended_calls else Would.PASS
+        return Observation(given, would, answer, [outcome.name for outcome in reply.outcomes if outcome.name])
 
     async def _problem(self, call: Call) -> str | None:
         if (tool := self._request.tools.by_name.get(call.name)) is None:
@@ -95,16 +93,20 @@ class Examiner:
         problem = await self._checker.problem(call.arguments, _ANY_OBJECT)
         return problem or await self._checker.problem(call.arguments, tool.schema)
 
-    async def _read(self, answer: Answer, request: ChatRequest, policy: Policy) -> Reply:
-        parsed = [
-            {"index": at, "function": {"name": call.name, "arguments": call.arguments}}
-            for at, call in enumerate(answer.calls)
-        ]
-        whole = Delta(
-            answer.content, answer.reasoning, parsed, finish="length" if answer.finish == "length" else "stop"
-        )
-        rules = rules_for(Ask(request), policy, self._profile, live=False, check=self._checker.check)
-        return await self._checker.run(read_reply(rules, whole))
+
+def _whole(answer: Answer) -> Delta:
+    calls = enumerate(answer.calls)
+    parsed = [{"index": at, "function": {"name": call.name, "arguments": call.arguments}} for at, call in calls]
+    return Delta(answer.content, answer.reasoning, parsed, finish="length" if answer.finish == "length" else "stop")
+
+
+def _as_deltas(answer: Answer) -> tuple[list[Delta], int | None]:
+    """Returns a reply as a turn would have read it, and its token limit if its thought alone has used that up."""
+    thought = answer.reasoning
+    if answer.finish != "length" or answer.content or answer.calls:
+        return [_whole(answer)], None
+    deltas = [Delta(reasoning=thought[at : at + _TOKEN]) for at in range(0, len(thought), _TOKEN)]
+    return [*deltas, Delta(finish="length")], len(deltas)
 
 
 def _call_in(part: Part, front: Front) -> Call:

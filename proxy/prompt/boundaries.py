@@ -7,7 +7,7 @@ from typing import Any
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.core.guard import Guard, guard_for
+from proxy.core.guard import BREAK, Guard, guard_for
 from proxy.profile import Profile
 from proxy.request.chat import ChatRequest
 
@@ -55,6 +55,12 @@ def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:
     # No token holds a line break. A large history is not joined, since that would be one more copy of it.
     batches = texts if sum(map(len, texts)) > _LARGE else ["\n".join(texts)]
     return {token for text in batches for token in guard.found_in(text)}
+
+
+def holds_a_break(request: ChatRequest) -> bool:
+    """Returns whether the client itself has sent the guard's character, plain or escaped."""
+    text = jsonio.text([request.messages, request.declarations, request.options])
+    return BREAK in text or "\\u2063" in text
 
 
 def guarded(request: ChatRequest, guard: Guard) -> ChatRequest:

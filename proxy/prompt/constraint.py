@@ -4,20 +4,16 @@ It always covers the whole call. Models end one with a single token such as `"}}
 arguments forbids that token, so that the last string runs on: `"Chicago"` becomes `"Chicago area."`.
 """
 
-import json
-import re
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 
 from proxy.core.events import Json
-from proxy.core.tools.schema import listed, resolve
+from proxy.core.tools.schema import resolve
 from proxy.core.tools.subschemas import ROOT_ONLY, with_subschemas
 from proxy.core.tools.toolset import Tool
 
 MAX_CALLS = 8
 """A constrained list of calls must end, since a small model would repeat itself to the token limit."""
-_PLAIN = {"type", "title", "description", "properties", "required", "additionalProperties", *ROOT_ONLY}
-_INTO_THE_ROOT = re.compile(r'"\$ref": "#("|/properties/)')
 
 
 @dataclass(frozen=True)
@@ -44,32 +40,6 @@ class Constraint:
     @property
     def is_one_known_call(self) -> bool:
         return len(self.tools) == 1 and not self.or_more
-
-
-def narrowed(tool: Tool, written: set[str], pinned: Json) -> Tool:
-    """Returns the tool with only its required and its `written` arguments, of which the `pinned` have one value.
-
-    A model that mends one of several calls is so held to the right one, and invents no optional argument. All
-    arguments stay if a written key may stand for another, and the tool stays whole if they depend on each other.
-    """
-    schema = tool.parameters
-    properties = schema.get("properties")
-    if not (isinstance(properties, dict) and schema.keys() <= _PLAIN):
-        return tool
-    if _INTO_THE_ROOT.search(json.dumps(schema)):
-        return tool
-    required = list(
-        dict.fromkeys([*map(str, listed(schema.get("required"))), *filter(pinned.__contains__, properties)])
-    )
-    wanted = written | set(required)
-    knows_all_keys = bool(written) and wanted <= properties.keys()
-    kept = {
-        key: {"const": pinned[key]} if key in pinned else value
-        for key, value in properties.items()
-        if key in wanted or not knows_all_keys
-    }
-    closed = {"additionalProperties": False} if knows_all_keys else {}
-    return replace(tool, parameters=schema | {"properties": kept, "required": required} | closed)
 
 
 def _typed(parameters: Json) -> Json:

@@ -1,4 +1,4 @@
-"""What a turn asks for, and the plan that fits it to one model on one engine. It knows no engine."""
+"""The plan that fits an ask to one model on one engine. It knows no engine."""
 
 from collections.abc import Set
 from dataclasses import dataclass, field, replace
@@ -7,18 +7,16 @@ from proxy import jsonio
 from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
 from proxy.core.guard import Guard, guard_for
-from proxy.core.tools.toolset import Tool
 from proxy.profile import Profile
+from proxy.prompt.ask import Ask
 from proxy.prompt.boundaries import guarded, guarded_messages
-from proxy.prompt.constraint import Constraint
 from proxy.prompt.declarations import with_whole_schemas
 from proxy.prompt.efforts import with_effort
 from proxy.prompt.messages import Style, styled
-from proxy.prompt.own_words import Complaint, Opening, complaints_text, reasoning_text
+from proxy.prompt.prefill import reasoning_text
 from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest, text_of
 from proxy.request.media import with_media_after_results
-from proxy.trace import Cause, Step
 
 CONTINUATION = ("continue_final_message", "add_generation_prompt")
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
@@ -29,40 +27,6 @@ def for_request(profile: Profile, request: ChatRequest) -> Profile:
     if request.has_own_grammar:
         return replace(profile, constrains=False, continues=False, call_start=None, reasoning_block=None)
     return replace(profile, call_start=None) if profile.tools_in_messages or request.continues else profile
-
-
-@dataclass(frozen=True)
-class Ask:
-    """What one attempt asks of the model."""
-
-    request: ChatRequest
-    n: int = 1
-    choice: int = 0
-    """The index of its choice, or of the first of its `n` choices."""
-    options: Json = field(default_factory=dict)
-    """These replace the request's own."""
-    cause: Cause = Cause.REQUEST
-    step: Step = Step.ASK
-    reason: str = ""
-    """What was wrong with the reply before. It is for the inspector, and the model hears only `complaints`."""
-    tool_errors: tuple[Json, ...] = ()
-    """Messages that follow the client's: calls of this turn to tools that do not exist, and our results for them."""
-    complaints: tuple[Complaint, ...] = ()
-    """Earlier replies of this turn, each with what we say to it."""
-    reasoning: str | None = None
-    """Reasoning that is finished: the reply goes on after it."""
-    reasoning_block: Pair | None = None
-    """The markers of that reasoning, if a reply has shown them and the profile does not know them."""
-    opening: Opening | None = None
-    """The start of the reply, which the model goes on from. Only a profile that `continues` can serve this."""
-    expected: tuple[Tool, ...] = ()
-    """The reply should be a call to one of these."""
-    constraint: Constraint | None = None
-
-    @property
-    def answer_only(self) -> bool:
-        """Returns whether the reply must be an answer in the client's `response_format`, although there are tools."""
-        return self.cause is Cause.FORMAT
 
 
 @dataclass(frozen=True)
@@ -85,20 +49,8 @@ class Plan:
     def extends_prompt(self) -> bool:
         return bool(self.added(self.profile.opened, self.profile.reasoning_block))
 
-    @property
-    def starts_reply(self) -> bool:
-        """Returns whether we write the reply's start, so that the model does not begin inside reasoning."""
-        return bool(self.reply_start(self.profile.opened, self.profile.reasoning_block))
-
     def added(self, opened: str | None, block: Pair | None) -> str:
-        """Returns what follows a rendered prompt that ends in `opened`."""
-        start = self.profile.call_start
-        around_user = start.around_user if start else None
-        gaps = self.profile.reasoning_gaps
-        earlier = complaints_text(opened, block, gaps, self.ask.complaints, around_user) if around_user else ""
-        return earlier + self.reply_start(opened, block)
-
-    def reply_start(self, opened: str | None, block: Pair | None) -> str:
+        """Returns the start of the reply, which follows a rendered prompt that ends in `opened`."""
         opening = self.ask.opening
         gaps = self.profile.reasoning_gaps
         reasoning = reasoning_text(opened, block, gaps, self.ask.reasoning, may_call=opening is not None)
@@ -121,7 +73,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         ask = _with_text_as_text(ask, guard_for(profile.guarded))
         request = ask.request
     body = request.options | ask.options | {"stream": request.is_streamed_by_engine}
-    if request.continues and (ask.complaints or ask.tool_errors):
+    if request.continues and ask.added_messages:
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
         profile = replace(profile, opened=None, reasoning_block=None)
@@ -148,17 +100,10 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
 
 
 def _with_text_as_text(ask: Ask, guard: Guard) -> Ask:
-    complaints = tuple(
-        Complaint(
-            one.raw, one.reasoning and guard.broken(one.reasoning), guard.broken(one.said), guard.broken(one.reason)
-        )
-        for one in ask.complaints
-    )
     return replace(
         ask,
         request=guarded(ask.request, guard),
-        complaints=complaints,
-        tool_errors=tuple(guarded_messages([*ask.tool_errors], guard)),
+        added_messages=tuple(guarded_messages([*ask.added_messages], guard)),
         reasoning=ask.reasoning and guard.broken(ask.reasoning),
     )
 
@@ -179,9 +124,7 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     note = ""
     if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
-    are_added_to_the_prompt = profile.call_start and profile.call_start.around_user
-    complaints = () if are_added_to_the_prompt else ask.complaints
-    more = [*ask.tool_errors, *(message for one in complaints for message in one.messages)]
+    more = list(ask.added_messages)
     messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages

@@ -53,7 +53,8 @@ class Settings(_Part):
 class StoredCallStart(_Part):
     opener: str
     before_name: str | None
-    around_user: tuple[str, str] | None
+    around_user: tuple[str, str] | None = None
+    """Only in older recordings, and not used: what stood around a user's message."""
     around_arguments: tuple[str, str] | None = None
     """Only in recordings without steps: what stood around arguments that the model wrote alone."""
 
@@ -110,7 +111,7 @@ class RecordedProfile(_Part):
             constrains=self.constrains,
             has_n=self.has_n,
             learnt=self.learnt_row(),
-            call_start=CallStart(start.opener, start.before_name, start.around_user) if start else None,
+            call_start=CallStart(start.opener, start.before_name) if start else None,
             continues=bool(self.continues or start),
             calls_are_unmarked=bool(self.unmarked_calls),
             turn_header=self.turn_header or "",

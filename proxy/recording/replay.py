@@ -10,7 +10,7 @@ from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError, StepEr
 from proxy.fronts import FRONTS
 from proxy.fronts.responses_request import is_reference
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask
 from proxy.recording.format import RecordedChoice, RecordedExchange, RecordedProfile, Recording, Result
 from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest

@@ -1,18 +1,19 @@
 """The migration of exchanges that do not name their step.
 
-Their second attempts never went on from a faulty value. They wrote the whole call again, after a start that the
-recording does not hold: the tool's name, and for a single call the text up to its arguments.
+In such a recording a forced call was written after a start that the recording does not hold: the tool's name, and
+for a single call the text up to its arguments. Its other second attempts answered asks that are no longer made.
 """
 
 from proxy import jsonio
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask
 from proxy.recording.format import RecordedExchange, RecordedProfile
-from proxy.trace import Cause, Step
+from proxy.trace import Step
 
 
 def with_step(exchange: RecordedExchange, ask: Ask, recipe: RecordedProfile) -> RecordedExchange:
     """Returns the exchange as the answer to this ask, if it names no step and could have been that answer."""
-    if exchange.step is not None or ask.step is Step.CONTINUE:
+    goes_on_from_a_start = ask.step is Step.CONTINUE or (ask.step is Step.COMPLAIN and recipe.call_start is not None)
+    if exchange.step is not None or goes_on_from_a_start:
         return exchange
     start = _start_of_the_call(ask, recipe)
     if ask.step is Step.BEGIN and ask.opening:
@@ -25,11 +26,10 @@ def with_step(exchange: RecordedExchange, ask: Ask, recipe: RecordedProfile) -> 
 
 def _start_of_the_call(ask: Ask, recipe: RecordedProfile) -> str:
     start = recipe.call_start
-    was_begun = ask.step is Step.BEGIN or ask.cause is Cause.FAULTY_CALL
-    if not start or not was_begun:
+    if not start or ask.step is not Step.BEGIN:
         return ""
     if len(ask.expected) > 1 or start.before_name is None:
         return start.opener
-    is_single = ask.cause is Cause.FAULTY_CALL or ask.request.parallel is False
+    is_single = ask.request.parallel is False
     before_arguments = start.around_arguments[0] if is_single and start.around_arguments else ""
     return start.before_name + ask.expected[0].name + before_arguments

@@ -92,6 +92,12 @@ class ChatRequest:
         return self.answer_schema is not None and not self.declarations
 
     @property
+    def forbids_calls(self) -> bool:
+        """Returns whether the client has tools, and wants words. A format or a grammar leaves no room for a call."""
+        has_idle_tools = bool(self.tools.by_name) and not self.tools.allowed
+        return has_idle_tools and self.answer_schema is None and not self.has_own_grammar and not self.continues
+
+    @property
     def format_is_strict(self) -> bool:
         return self._named_format.get("strict") is True
 

@@ -17,6 +17,8 @@ from proxy.request.media import content_of, text_of_file, text_part
 _ROLES = {"developer": "system", "function": "tool"}
 _SDK_ONLY = ("parsed", "refusal", "annotations", "audio", "function_call", "cache_control", "provider_specific_fields")
 _REWRITTEN = ("content", "tool_calls", "reasoning", "reasoning_content", *_SDK_ONLY)
+UNPARSED = "unparsed_arguments"
+"""The key under which a history shows the text of a call that cannot be read."""
 _MAX_REPAIRED = 20_000
 _NO_REPLY = {"role": "assistant", "content": ""}
 _NO_RESULT = "[This call has no result yet.]"
@@ -147,7 +149,7 @@ def _arguments(arguments: object) -> str:
     except ValueError:
         pass
     # The model should see what it wrote: the tool's result usually complains about it.
-    return _repaired(text) or jsonio.text({"unparsed_arguments": text})
+    return _repaired(text) or jsonio.text({UNPARSED: text})
 
 
 def _repaired(text: str) -> str | None:

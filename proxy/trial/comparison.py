@@ -8,6 +8,7 @@ from dataclasses import asdict, dataclass, replace
 from decimal import Decimal
 
 from proxy.core.events import Call, Json
+from proxy.core.tools.schema import folded
 from proxy.errors import ProxyError
 from proxy.observe.explanations import explain
 from proxy.recording.format import Recording, recording_of
@@ -39,8 +40,46 @@ class Pair:
         return (has_same_calls or are_both_right) and leave_the_same
 
     @property
+    def has_other_values(self) -> bool:
+        """Returns whether a call that the engine alone sent readably is not among toolmend's, with nobody to say why.
+
+        A value that fits the schema is no better than the one that the model meant, unless `expected` says so.
+        """
+        ours = {_said(call) for call in self.toolmend.calls}
+        theirs = {said for call in self.direct.calls if (said := _said(call))}
+        return self.case.expected is None and bool(ours) and not theirs <= ours
+
+    @property
     def change(self) -> Change:
-        return change([self.direct_verdict], [self.toolmend_verdict], are_alike=self.is_alike)
+        return _change([self])
+
+
+def _change(pairs: list[Pair]) -> Change:
+    return change(
+        [pair.direct_verdict for pair in pairs],
+        [pair.toolmend_verdict for pair in pairs],
+        are_alike=all(pair.is_alike for pair in pairs),
+        has_other_values=any(pair.has_other_values for pair in pairs),
+    )
+
+
+def _said(call: Call) -> str | None:
+    """Returns a call's values as a person reads them, so that `"5"` and `5` are one. It is None if it is unreadable."""
+
+    def plain(value: object) -> object:
+        if isinstance(value, dict):
+            return sorted((folded(key), repr(plain(one))) for key, one in value.items())
+        if isinstance(value, list):
+            return [plain(one) for one in value]
+        if isinstance(value, str):
+            with suppress(ValueError):
+                return plain(json.loads(value, parse_int=Decimal, parse_float=Decimal))
+        return value.normalize() if isinstance(value, Decimal) else value
+
+    try:
+        return repr(plain(json.loads(call.arguments, parse_int=Decimal, parse_float=Decimal)))
+    except (ValueError, RecursionError):
+        return None
 
 
 def _value(call: Call) -> tuple[str, str]:
@@ -96,11 +135,14 @@ class Comparison:
             self._totals[TOOLMEND].add(pair.case, pair.toolmend, pair.toolmend_verdict)
         direct = [pair.direct_verdict for pair in pairs]
         toolmend = [pair.toolmend_verdict for pair in pairs]
-        overall = change(direct, toolmend, are_alike=all(pair.is_alike for pair in pairs))
-        telling = max(pairs, key=lambda pair: (pair.change is overall, pair.toolmend_verdict is Verdict.ERROR))
+        overall = _change(pairs)
+        telling = max(
+            pairs, key=lambda one: (one.change is overall, one.toolmend_verdict is Verdict.ERROR, one.has_other_values)
+        )
         self._results[at] = {
             "name": telling.case.name,
             "change": overall,
+            "other_values": telling.has_other_values,
             DIRECT: {"verdicts": direct} | shown(telling.direct),
             TOOLMEND: {"verdicts": toolmend} | shown(telling.toolmend),
             "notes": explain(telling.toolmend.trace),

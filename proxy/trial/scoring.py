@@ -66,7 +66,9 @@ class Totals:
         self.seconds = round(self.seconds + answer.trace.seconds, 3)
 
 
-def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike: bool) -> Change:
+def change(
+    direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike: bool, has_other_values: bool
+) -> Change:
     """Returns what toolmend changed, over the repeats of one request.
 
     Where it is not known whether a call is wanted, losing one is still worse.
@@ -74,6 +76,6 @@ def change(direct: Sequence[Verdict], toolmend: Sequence[Verdict], *, are_alike:
     gain = sum(given.is_good for given in toolmend) - sum(given.is_good for given in direct)
     if gain < 0 or toolmend.count(Verdict.VALID) < direct.count(Verdict.VALID):
         return Change.WORSE
-    if gain > 0:
+    if gain > 0 and not has_other_values:
         return Change.BETTER
     return Change.SAME if sorted(direct) == sorted(toolmend) and are_alike else Change.DIFFERENT

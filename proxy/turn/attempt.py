@@ -1,37 +1,88 @@
-"""One attempt of one choice: its reply, and the events of it that have not gone out yet."""
+"""One attempt of one choice: its reply, and the events of it that have not gone out yet. It does no I/O."""
+
+from dataclasses import replace
 
 from proxy.core.dialects.table import Pair
+from proxy.core.dialects.vocabulary import unnarrowed, with_row
 from proxy.core.events import Call, Event, Logprobs, Outcome, Reasoning, Started, Text
-from proxy.core.reader import Reader
+from proxy.core.guard import NO_GUARD, guard_for
+from proxy.core.judge import Judge
+from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
+from proxy.core.rules import Rules
+from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import markers
+from proxy.core.tools.schema import Schema
+from proxy.core.tools.validation import Check, check_here
 from proxy.profile import Profile
-from proxy.prompt.own_words import Complaint, Opening
-from proxy.prompt.plan import Ask
-from proxy.trace import AttemptRecord
+from proxy.prompt.ask import Ask, Hold
+from proxy.prompt.boundaries import holds_a_break
+from proxy.prompt.prefill import Opening
+from proxy.trace import AttemptRecord, Cause
+from proxy.turn.policy import Policy
 
-Held = tuple[type, ...]
-"""The kinds of event that wait until the turn has decided to use them."""
-NOTHING: Held = ()
-WORDS: Held = (Text, Logprobs)
-EVERYTHING: Held = (object,)
+_WORDS = (Text, Logprobs)
+_HELD_KINDS: dict[Hold, tuple[type, ...]] = {
+    Hold.NOTHING: (),
+    Hold.CALL_MARKUP: _WORDS,
+    Hold.WORDS: _WORDS,
+    Hold.EVERYTHING: (object,),
+}
 _HEAD = 400
 _PARTS: dict[type, str] = {Text: "content", Reasoning: "reasoning"}
 
 
-class Attempt:
-    """A reply with the ask that led to it. Its record notes what of it goes out."""
+def rules_for(
+    ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
+) -> Rules:
+    request = ask.request
+    tools = request.tools.only(()) if ask.answer_only else request.tools
+    expects_call = bool(ask.expected)
+    judge = Judge(
+        tools,
+        results=request.results if tools.allowed else (),
+        unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
+        check=check,
+        answer_names=request.answer_names,
+        guard=guard_for(profile.guarded, owns_every_break=not holds_a_break(request)) if profile.guarded else NO_GUARD,
+    )
+    vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
+    may_be_replaced = ask.hold is Hold.EVERYTHING or ask.own_stop is not None
+    return Rules(
+        unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
+        judge,
+        answer_schema=None if expects_call or request.answer_schema is None else Schema(request.answer_schema),
+        constrained=expects_call or ask.answer_only or request.only_answers_in_format,
+        expects_call=expects_call,
+        may_start_in_reasoning=not opened_is_known,
+        calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
+        turn_header=profile.turn_header,
+        turn_end=profile.turn_end,
+        first_only=request.parallel is False,
+        # A guarded token is restored in the whole call.
+        live=live and request.n == 1 and not may_be_replaced and not profile.guarded,
+    )
 
-    def __init__(self, ask: Ask, reader: Reader, record: AttemptRecord, held: Held) -> None:
+
+class Attempt:
+    """A reply with the ask that led to it. It notes in `record` what of the reply goes out."""
+
+    def __init__(self, ask: Ask, profile: Profile, reader: Reader, record: AttemptRecord) -> None:
         self.ask = ask
+        self.profile = profile
         self.reader = reader
         self.record = record
+        self.with_tools = _reader_with_tools(reader.reply) if ask.request.forbids_calls else None
+        """A second reading that sees calls. Under `tool_choice: "none"` the first must leave their text untouched."""
         self.tokens = 0
         """What it has taken of the token limit. It is an estimate if the engine did not count this reply alone."""
         self.thought_tokens = 0
+        self.stopped_by: Cause | None = None
+        """Why we stopped the engine inside the thought."""
+        self.has_sent = False
         self.has_unfinished_call = False
         """The start of a call has gone out live, and its end has not."""
-        self._held_kinds = held
+        self._held_kinds = _HELD_KINDS[ask.hold]
         self._last_kind: type | None = None
         self._held: list[Event] = []
         self._logprobs: list[tuple[int, Logprobs]] = []
@@ -41,66 +92,132 @@ class Attempt:
     def reply(self) -> Reply:
         return self.reader.reply
 
-    def take(self, logprobs: Logprobs | None) -> list[Event]:
-        """Returns the events that can go out after one more delta has been read."""
-        events = self.reader.take()
+    # Reading
+
+    def begin(self) -> Reading[None]:
+        """Reads the start of the reply that we have written into the prompt. The client has had its words."""
+        opening = self.ask.opening
+        if opening and opening.text.strip():
+            self.reader.begin_with(opening.text)
+            yield from self.reader.steps()
+            self.reader.take()
+
+    def read(self, delta: Delta) -> Reading[list[Event]]:
+        """Reads one more piece, and returns the events that can go out. For each token a server calls `admit`."""
+        if self.with_tools:
+            yield from self.with_tools.read(delta)
+        return self.admit((yield from self.reader.read(delta)))
+
+    def stop_in_the_thought(self, cause: Cause) -> Reading[list[Event]]:
+        """Ends the reply as one that was cut off, so that no call which the model only weighed counts."""
+        self.stopped_by = cause
+        return (yield from self.read(Delta(finish="length")))
+
+    def read_afresh(self) -> Reading[None]:
+        """Reads the reply again without our start, if the model has passed over that and written whole calls."""
+        reply = self.reply
+        if not reply.our_start or any(isinstance(outcome, Call) for outcome in self.new_outcomes[:1]):
+            return
+        afresh = Reader(reply.rules)
+        events = yield from afresh.read(
+            Delta(reply.raw.removeprefix(reply.our_start), finish=reply.finish, stop=reply.stop)
+        )
+        if afresh.reply.is_only_calls:
+            self.reader.stop_reading()
+            self.reader = afresh
+            self._held = [*(event for event in self._held if isinstance(event, Logprobs)), *events]
+
+    def stop_reading(self) -> None:
+        for reader in filter(None, (self.reader, self.with_tools)):
+            reader.stop_reading()
+
+    # What goes out
+
+    @property
+    def holds_words(self) -> bool:
+        return any(isinstance(event, Text) for event in self._held)
+
+    def admit(self, events: list[Event], logprobs: Logprobs | None = None) -> list[Event]:
+        """Returns those of the reader's events that can go out, and holds the others."""
         if logprobs:
             self._logprobs.append((self.reply.cursor.size, logprobs))
-        if self._logprobs and events and not self.reply.findings.outcome_count:
+        if not events:
+            return events
+        if self._logprobs and not self.reply.findings.outcome_count:
             events += self._take_logprobs()
-        return self._admit(events) if events else events
+        if self._held_kinds:
+            self._held += [event for event in events if isinstance(event, self._held_kinds)]
+            events = [event for event in events if not isinstance(event, self._held_kinds)]
+            if self.ask.hold is Hold.CALL_MARKUP and self.with_tools and self.with_tools.reply.outbox.content_size:
+                return self.admit_all(events)
+        self._note(events)
+        return events
 
-    def start_over(self, reader: Reader) -> None:
-        """Takes another reading of the same tokens, while everything is held."""
-        self.reader = reader
-        if self.record.details:
-            self.record.details.reply = reader.reply
-        self._held = [*(event for event in self._held if isinstance(event, Logprobs)), *reader.take()]
-
-    def release(self) -> list[Event]:
-        """Returns what was held, and holds nothing from now on."""
-        events = self._held
+    def admit_all(self, first: list[Event]) -> list[Event]:
+        """Returns `first` and all that was held, and holds nothing from now on."""
+        events = first + self._held
         self._held = []
-        self._held_kinds = NOTHING
-        return self._admit(events)
-
-    def release_words(self) -> list[Event]:
-        """Returns the held content with its logprobs. The client has had its reasoning from an earlier attempt."""
-        self._held = [event for event in self._held if isinstance(event, WORDS)]
-        return self.release()
+        self._held_kinds = ()
+        self._note(events)
+        return events
 
     def close(self) -> list[Event]:
         """Returns the last events that can go out. Failed markup becomes content here; calls are not among them."""
-        return self._admit([*self.reader.close(), *self._take_logprobs()])
+        return self.admit([*self.reader.close(), *self._take_logprobs()])
 
-    def swap_logprobs(self, faulty: Outcome, answer: "Attempt", start: int | None = None) -> None:
-        """Puts the answer's logprobs in the place of those of a faulty call, from `start` on if the rest was kept."""
-        candidate = self.reply.findings.candidate_of(faulty)
-        start = candidate.start if start is None else start
+    def release(self) -> list[Event]:
+        """Returns all that is left of a reply that the turn uses."""
+        return self.admit_all([]) + self.close()
+
+    def release_reasoning(self) -> list[Event]:
+        """Returns what is left of a reply whose words another reply replaces."""
+        self._held = [event for event in self._held if not isinstance(event, _WORDS)]
+        return self.admit_all([])
+
+    def swap_logprobs(self, faulty: Outcome, start: int, answer: "Attempt") -> None:
+        """Puts the answer's logprobs in the place of those of a faulty call, from the offset `start` on."""
+        end = self.reply.findings.candidate_of(faulty).end
         answer.close()
-        theirs = [(candidate.end, event) for event in answer._held if isinstance(event, Logprobs)]
+        theirs = [(end, event) for event in answer._held if isinstance(event, Logprobs)]
         before = [entry for entry in self._logprobs if entry[0] <= start]
-        self._logprobs = before + theirs + [entry for entry in self._logprobs if entry[0] > candidate.end]
+        self._logprobs = before + theirs + [entry for entry in self._logprobs if entry[0] > end]
 
     def _take_logprobs(self) -> list[Event]:
         events: list[Event] = [logprobs for _, logprobs in self._logprobs]
         self._logprobs = []
         return events
 
-    def _admit(self, events: list[Event]) -> list[Event]:
-        if self._held_kinds:
-            self._held += [event for event in events if isinstance(event, self._held_kinds)]
-            events = [event for event in events if not isinstance(event, self._held_kinds)]
+    def _note(self, events: list[Event]) -> None:
         for event in events:
             kind = type(event)
             if kind is self._last_kind:  # as for most tokens
                 continue
             self._last_kind = kind
+            self.has_sent = True
             if part := _PARTS.get(kind):
                 self.record.use(part)
             elif isinstance(event, Started | Call):
                 self.has_unfinished_call = isinstance(event, Started)
-        return events
+
+    # What the model wrote
+
+    @property
+    def stop(self) -> str | None:
+        """Returns the client's stop string, if one may have ended the reply."""
+        return None if self.reply.stop == self.ask.own_stop else self.reply.stop
+
+    @property
+    def is_cut_off(self) -> bool:
+        """Returns whether the token limit or a stop string of the client's has ended the reply."""
+        return not self.stopped_by and (self.reply.finish != "stop" or self.stop is not None)
+
+    @property
+    def new_outcomes(self) -> list[Outcome]:
+        """Returns the outcomes that the model wrote or finished in this attempt, and not those in our start of it."""
+        reply = self.reply
+        if not reply.our_start:
+            return reply.outcomes
+        return [one for one in reply.outcomes if len(reply.our_start) <= reply.findings.candidate_of(one).end]
 
     @property
     def thought(self) -> str:
@@ -108,40 +225,30 @@ class Attempt:
         return (self.ask.reasoning or "") + self.reply.reasoning
 
     @property
-    def has_thought(self) -> bool:
-        profile = self.record.profile
-        return self.reply.outbox.has_reasoning or (profile is not None and profile.opened is not None)
-
-    @property
     def thought_block(self) -> Pair | None:
         """Returns the markers of the reply's reasoning: the prompt's, those that the model wrote, or the template's."""
-        profile = self.record.profile or Profile()
         vocabulary = self.reply.rules.vocabulary
         hit = markers(*vocabulary.reasoning_blocks).match(self.reply.cursor.text(0, _HEAD).lstrip(), 0)
         written = (hit.text, vocabulary.closer_of(hit.text)) if hit else None
-        return profile.reasoning_block or written or profile.template_block
+        return self.profile.reasoning_block or written or self.profile.template_block
 
-    @property
-    def finished_reasoning(self) -> str | None:
-        """Returns the reasoning before the reply's text that is no part of it: ours, or parsed by the engine."""
-        if self.ask.reasoning is not None:
-            return self.ask.reasoning
-        prompt_opened_it = self.record.profile is not None and self.record.profile.opened is not None
-        was_taken_off = bool(self.reply.parsed_reasoning) or (prompt_opened_it and self.reply.opened is None)
-        return "".join(self.reply.parsed_reasoning) if was_taken_off else None
-
-    def opening(self, offset: int, added: str = "") -> Opening:
-        """Returns the reply up to an offset, for the model to go on from."""
-        return Opening(self.reply.raw[:offset] + added, self.reply.opened)
-
-    def complaint(self, reason: str, last: Outcome | None = None) -> Complaint:
-        """Returns the reply with what we say to it. What follows the call `last` is left out."""
+    def going_on_from(self, offset: int, added: str = "") -> Ask:
+        """Returns the ask for the rest of this reply, after its text up to an offset."""
         reply = self.reply
-        outcomes = reply.outcomes
-        raw = reply.raw
-        restored = reply.rules.judge.guard.restored
-        if last is not None and last is not outcomes[-1]:
-            outcomes = outcomes[: list(map(id, outcomes)).index(id(last)) + 1]
-            raw = raw[: reply.findings.candidate_of(last).end]
-        said = "\n".join(filter(None, [reply.content, *(restored(outcome.raw) for outcome in outcomes)]))
-        return Complaint(raw, self.finished_reasoning, said, reason)
+        was_taken_off = bool(reply.parsed_reasoning) or (self.profile.opened is not None and reply.opened is None)
+        parsed = "".join(reply.parsed_reasoning) if was_taken_off else None
+        return replace(
+            self.ask,
+            reasoning=parsed if self.ask.reasoning is None else self.ask.reasoning,
+            opening=Opening(reply.raw[:offset] + added, reply.opened),
+            constraint=None,
+            hold=Hold.EVERYTHING,
+            # What bad luck has spoilt is best replaced by the likeliest tokens.
+            options=self.ask.options | {"temperature": 0},
+        )
+
+
+def _reader_with_tools(reply: Reply) -> Reader:
+    judge = reply.rules.judge
+    with_tools = replace(judge, tools=judge.tools.only(judge.tools.by_name))
+    return Reader(replace(reply.rules, judge=with_tools, live=False), reply.opened)

@@ -1,4 +1,4 @@
-"""One turn: run each choice, and deliver. It knows no API and no engine.
+"""One turn: ask for each choice until it has a result, and deliver. It knows no API and no engine.
 
 Text goes out as it comes. Calls go out last, once nothing can fail any more.
 """
@@ -7,16 +7,18 @@ from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import ChoiceIndex, End, Event, Finished
-from proxy.prompt.plan import Ask
+from proxy.errors import ProxyError
+from proxy.prompt.ask import Ask
 from proxy.request.chat import ChatRequest
 from proxy.trace import Trace
-from proxy.turn.attempts import Attempts, Emit, ReplySource
-from proxy.turn.choice import ChoiceRun
-from proxy.turn.follow_ups.forbidden import forbids_calls
+from proxy.turn.attempt import Attempt
+from proxy.turn.budget import thinking_budget
+from proxy.turn.choice import Choice
 from proxy.turn.follow_ups.forced import under_constraint
-from proxy.turn.ladder import Ladder
+from proxy.turn.generations import Emit, Generations, ReplySource
 from proxy.turn.policy import Policy
-from proxy.turn.thought_watch import thinking_budget
+from proxy.turn.report import note_result, report_on
+from proxy.turn.result import Result
 
 
 class Turn:
@@ -27,57 +29,86 @@ class Turn:
 
     def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace, emit: Emit) -> None:
         self._request = request
+        self._source = source
         self._policy = policy
         self._trace = trace
         self._emit = partial(_emit_and_keep, trace, emit) if trace.detailed else emit
-        self._attempts = Attempts(request, source, policy, trace)
+        self._generations = Generations(request, source, policy, trace)
 
     async def run(self) -> None:
         try:
-            await self._run()
+            await (self._fill_cache() if self._request.only_fills_cache else self._run())
         finally:
-            self._attempts.close()
-
-    def reasoning_to_keep(self, choice: int) -> str:
-        """Returns the reasoning that the client got for a choice, if the template would show it in the next turn."""
-        return self._attempts.reasoning_sent(choice) if self._trace.profile.shows_reasoning else ""
+            self._generations.close()
 
     async def _run(self) -> None:
-        request = self._request
-        profile = await self._attempts.profile(request)
-        if request.only_fills_cache:
-            await self._fill_cache()
-            return
-        has_budget = thinking_budget(request, self._policy, profile.own_budget) is not None
-        is_watched = request.calls_or_answers_in_format or forbids_calls(request) or has_budget
-        at_once = request.n > 1 and profile.has_n and not is_watched
-        firsts = await self._attempts.read(self._ask_for_all(), self._emit) if at_once else []
-        choices = []
-        for index in range(request.n):
+        firsts = await self._first_replies_at_once()
+        results = []
+        for index in range(self._request.n):
             if index or firsts:
                 await self._emit([ChoiceIndex(index)])
-            ladder = Ladder(self._attempts, request, index, self._policy.reask)
-            choice = ChoiceRun(ladder, self._policy, self._trace, self._emit)
-            await (choice.go_on_from(firsts[index]) if firsts else choice.run())
-            choices.append(choice)
+            results.append(await self._choose(index, firsts[index] if firsts else None))
+        await self._deliver(results)
+
+    async def _choose(self, index: int, first: Attempt | None) -> Result:
+        """Asks the model until one choice has its result, and sends that choice's words."""
+        choice = Choice(self._request, self._policy, index, live=self._trace.live)
+        run = self._generations.checker.run
+        if first:
+            await run(choice.receive(first))
+        while isinstance(step := await run(choice.next(await self._source.profile(self._request))), Ask):
+            answer = await self._generations.generate(step, self._emit)
+            if isinstance(answer, ProxyError):
+                choice.fail(answer)
+            else:
+                await run(choice.receive(answer[0]))
+        note_result(step, self._trace)
+        if step.words:
+            await self._emit(step.words)
+        if step.error:
+            raise step.error
+        return step
+
+    async def _deliver(self, results: list[Result]) -> None:
+        trace = self._trace
         events: list[Event] = []
-        for index, choice in enumerate(choices):
-            events += [ChoiceIndex(index), *choice.last_events(self._trace.choice_extras.get(index, {}))]
-        self._trace.calls = [call for choice in choices for call in choice.calls]
-        await self._emit([*events, End(self._trace.usage, self._trace.extras, self._trace.durations)])
+        for index, result in enumerate(results):
+            finished = replace(result.finished, extras=trace.choice_extras.get(index, {}))
+            events += [ChoiceIndex(index), *result.calls[result.live_calls :], finished]
+        trace.calls = [call for result in results for call in result.calls]
+        trace.finish = results[-1].finished.reason
+        await self._emit([*events, End(trace.usage, trace.extras, trace.durations, report_on(results, trace))])
+
+    async def _first_replies_at_once(self) -> list[Attempt]:
+        """Returns the first reply of every choice, if the engine can write them together and none has to wait."""
+        request = self._request
+        if request.n == 1:
+            return []
+        profile = await self._source.profile(request)
+        has_budget = thinking_budget(request, self._policy, profile) is not None
+        if not profile.has_n or has_budget or request.calls_or_answers_in_format or request.forbids_calls:
+            return []
+        ask = under_constraint(request) if request.forced else Ask(request)
+        return await self._needed(replace(ask, n=request.n), self._emit)
 
     async def _fill_cache(self) -> None:
         """Has the engine read the prompt, with a limit of one token.
 
         That is the least that all engines take; for Ollama, 0 is no limit.
         """
-        await self._attempts.read(Ask(self._request, options={"max_tokens": 1}), discard)
+        await self._needed(Ask(self._request, options={"max_tokens": 1}), discard)
         usage = (self._trace.usage or {}) | {"completion_tokens": 0}
         await self._emit([ChoiceIndex(0), Finished("length"), End(usage, self._trace.extras)])
 
-    def _ask_for_all(self) -> Ask:
-        request = self._request
-        return replace(under_constraint(request) if request.forced else Ask(request), n=request.n)
+    async def _needed(self, ask: Ask, emit: Emit) -> list[Attempt]:
+        answer = await self._generations.generate(ask, emit)
+        if isinstance(answer, ProxyError):
+            raise answer
+        return answer
+
+    def reasoning_to_keep(self, choice: int) -> str:
+        """Returns the reasoning that the client got for a choice, if the template would show it in the next turn."""
+        return self._generations.reasoning_sent(choice) if self._trace.profile.shows_reasoning else ""
 
 
 async def discard(events: list[Event]) -> None:

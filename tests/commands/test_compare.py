@@ -65,7 +65,10 @@ def compare(engine, tmp_path, capsys):
         (hermes(), hermes(), None, "in_content valid", "better"),
         ([past_call(None)], hermes(), OSLO, "invalid right", "better"),
         ([past_call(arguments={"city": "Oslo"})], hermes(), OSLO, "invalid right", "better"),
-        ([past_call(arguments='{"city": 1}')], hermes(), None, "invalid valid", "better"),
+        ([past_call(arguments='{"city": 1}')], hermes('{"city": 1}'), None, "invalid valid", "better"),
+        ([past_call(arguments='{"City": "Oslo"}')], hermes(), None, "invalid valid", "better"),
+        ([past_call(arguments='{"city": 1}')], hermes(), None, "invalid valid", "different"),
+        ([past_call(arguments='{"city": 1}')], hermes(), OSLO, "invalid right", "better"),
         ([past_call(arguments='{"city": "Os')], hermes(), None, "invalid valid", "better"),
         ([past_call(name="other")], hermes(), None, "invalid valid", "better"),
         (Refuse("the parser crashed", 500), hermes(), OSLO, "error right", "better"),
@@ -91,6 +94,13 @@ def test_verdicts(engine, compare, direct, raw, expected, verdicts, change):
     assert result["direct"]["verdicts"] + result["toolmend"]["verdicts"] == verdicts.split()
     assert (result["change"], status, report["ok"]) == (change, int(change == "worse"), change != "worse")
     assert not any("expected" in seen.body for seen in engine.generations)
+
+
+def test_calls_with_other_values_are_both_shown(engine, compare):
+    engine.direct, engine.raw = [past_call(arguments='{"city": ["Lima"]}')], hermes()
+    _, out, _ = compare(chat_body(), flags=())
+    shown = out.partition("With other values than the engine's: 1")[2]
+    assert '["Lima"]' in shown and '"Oslo"' in shown and "0 better" in shown
 
 
 def test_a_stream_is_read_as_an_sdk_reads_it(engine, compare):
@@ -119,7 +129,7 @@ def test_the_direct_finish_reason_is_the_engines_own(engine, compare, finish):
 
 
 def test_a_second_attempt_is_counted_in_the_cost(engine, compare):
-    replies = iter([hermes("{}"), f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'])
+    replies = iter([hermes(name="order_pizza"), hermes()])
     engine.raw = lambda _: next(replies)
     _, report, _ = compare(chat_body(expected=OSLO))
     assert [report["toolmend"][key] for key in ("right", "prompt_tokens", "completion_tokens")] == [1, 22, 14]

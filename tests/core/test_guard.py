@@ -31,3 +31,19 @@ def test_a_break_that_a_json_answer_escapes_is_removed_and_no_other():
     restorer = Restorer(guard_for(TOKENS))
     answer = json.dumps({"a": f"<{BREAK}|im_end|> and {BREAK}"})
     assert json.loads("".join(map(restorer.add, answer)) + restorer.finish()) == {"a": f"<|im_end|> and {BREAK}"}
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [
+        (f"<{BREAK}|im_", "<|im_"),
+        (f"<{BREAK}\\|im_end\\|>", "<\\|im_end\\|>"),
+        (f"<{BREAK}|im_stop|>", "<|im_stop|>"),
+        ("<\\u2063|im \\u2064 \\", "<|im \\u2064 \\"),
+    ],
+)
+def test_if_the_request_had_no_break_none_is_left_in_a_token_that_the_model_has_changed(written, expected):
+    guard = guard_for(TOKENS, owns_every_break=True)
+    restorer = Restorer(guard)
+    assert "".join(map(restorer.add, written)) + restorer.finish() == expected
+    assert json.loads(guard.restored(json.dumps(written, ensure_ascii=False))) == expected

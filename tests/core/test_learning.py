@@ -32,7 +32,6 @@ def test_a_new_models_markers_are_learnt(end_of_call):
     assert asdict(lesson.call_start) == {
         "opener": "<|fn|>",
         "before_name": "<|fn|>",
-        "around_user": ("<|end|><|user|>", "<|end|><|assistant|>"),
     }
 
 

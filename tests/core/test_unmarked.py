@@ -12,7 +12,6 @@ PYTHON = 'tide_table(harbour="Oban")'
 
 WHOLE_REPLIES = [
     PYTHON,
-    f"`{PYTHON}`",
     f"({PYTHON},)",
     f"Answer: {PYTHON}",
     f"```python\nreturn [{PYTHON}]\n```",
@@ -76,6 +75,7 @@ TALK = [
     f"{PYTHON} gives the tides.",
     f"So:\n```python\n{PYTHON}\n```",
     f"So:\n`{PYTHON}`",
+    f"`{PYTHON}`",
     f"So:\n\n    {PYTHON}",
     f"> {PYTHON}",
     "Search query: is what you type.\nSearch the web.",

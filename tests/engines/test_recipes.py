@@ -182,7 +182,7 @@ def test_a_setting_says_that_reasoning_is_open_and_a_lone_closer_hints_at_it(pai
     engine.script("Hm.</think>Yes.")
     response = proxy.chat()
     assert content(response) == "Hm.</think>Yes."
-    assert "--reasoning-open yes" in logged(response)["warnings"][0]
+    assert "--reasoning-open yes" in " ".join(logged(response)["warnings"])
     engine, proxy = pair(Engine(), reasoning_open="yes")
     engine.script("Hm.[/THINK]Yes.")
     assert content(proxy.chat()) == "Yes."

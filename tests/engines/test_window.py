@@ -56,7 +56,7 @@ def test_too_little_room_is_an_overflow(pair, room, limit, fits):
 
 def test_a_second_attempt_takes_what_room_is_left(pair):
     engine, proxy = pair(Windowed())
-    engine.script("x" * 600 + hermes("{oops}"), hermes())
+    engine.script("x" * 600 + hermes(name="order_pizza"), hermes())
     usage = proxy.chat(messages=of_length(2500), max_tokens=32000).json()["usage"]
     first, second = engine.generations
     assert 0 < second.body["max_tokens"] < 1024

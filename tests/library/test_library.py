@@ -54,7 +54,7 @@ def test_it_reads_every_case_as_the_proxy_does_at_first(case, engine, proxy, mon
     )
     assert (message.content, message.reasoning) == (sent["content"] or "", sent.get("reasoning_content", ""))
     assert [(call.name, call.arguments_json) for call in message.calls] == calls(response)
-    assert any(fault.kind != "in_doubt" for fault in message.faults) == (len(engine.generations) > 1)
+    assert any(fault.kind not in ("in_doubt", "schema") for fault in message.faults) == (len(engine.generations) > 1)
 
 
 @pytest.mark.parametrize("seed", range(4))
@@ -148,7 +148,7 @@ def test_other_mistakes_of_the_caller_name_their_cause():
         (hermes('{"days": 1, "days": 1, "x": [{"a": 1, "a": 2}]}', "trip"), ("schema", 0, "trip", ("x", 0, "a"))),
         (hermes("{}", "order_pizza"), ("unknown_tool", None, "order_pizza", ())),
         ('I would do this.\ntrip(to="Oslo")', ("in_doubt", None, "trip", ())),
-        ("I will look it up:", ("stall", None, None, ())),
+        ("Looking it up.\n<tool_call>", ("stall", None, None, ())),
         ("<think>Hm.</think>", ("stall", None, None, ())),
     ],
 )

@@ -152,18 +152,17 @@ def test_the_page_shows_what_a_real_client_received(pair, page, client):
 
 def test_which_attempt_was_used_and_what_broke_its_schema(pair, page):
     engine, proxy = pair(Vllm(write_calls=as_hermes), inspect=True)
-    engine.script(hermes('{"city": true}'), '": "Oslo"}}')
+    engine.script(hermes('{"city": Oslo}'), '": "Oslo"}}')
     proxy.chat()
     page.goto(f"{proxy.url}/inspect")
     expect(page.locator("#raw em")).to_have_text(["not used", "used: 1 call"])
     expect(page.locator("#raw .remark")).to_contain_text("went on from the last sound point")
-    expect(page.locator("#raw .broken")).to_contain_text("true")
     assert "get_weather" in "".join(page.locator("#raw .ours").all_text_contents())
 
-    engine.script("Well. " + hermes("{}"), "No.", "No.")
+    engine.script("Well. " + hermes("{}"))
     proxy.chat()
     page.goto(f"{proxy.url}/inspect#{listed(proxy, 2)[0]['key']}")
-    expect(page.locator("#raw em")).to_have_text(["used: content, 1 call", "not used"])
+    expect(page.locator("#raw em")).to_have_text(["used: content, 1 call"])
     expect(page.locator("#result .broken")).to_have_text("{}")
     expect(page.locator("#turn .call")).to_have_count(0)
 

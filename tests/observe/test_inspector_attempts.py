@@ -66,7 +66,7 @@ def test_a_live_call_that_broke_off(pair, page):
 
 def test_the_choices_of_n_are_not_attempts(pair, page):
     engine, proxy = pair(LlamaCpp6800(write_calls=as_hermes), inspect=True)
-    engine.script("Sunny.", hermes('{"city": true}'), '": "Oslo"}}')
+    engine.script("Sunny.", hermes('{"city": Oslo}'), '": "Oslo"}}')
     proxy.chat(n=2)
     titles = ["Choice 1 used: content", "Choice 2, attempt 1 not used", "Choice 2, attempt 2 used: 1 call"]
     expect(opened(page, proxy)).to_contain_text(titles)

@@ -18,7 +18,7 @@ SLOW = {"timeout": 15_000}
 
 def test_the_page_opens_with_totals_whose_figures_lead_to_their_turns(pair, page):
     engine, proxy = pair(Vllm(write_calls=as_hermes, parser=True, version=(0, 20, 0)), inspect=True)
-    engine.script("Plain.", hermes() + hermes('{"city": "Rome",}'), hermes('{"city": true}'), '": "Oslo"}}')
+    engine.script("Plain.", hermes() + hermes('{"city": "Rome",}'), hermes('{"city": Oslo}'), '": "Oslo"}}')
     engine.replies += [Say(hermes()[:-20], "length"), hermes()]
     for model in ("words", "repaired", "second", "lost"):
         proxy.chat(model=model)
@@ -79,9 +79,8 @@ def test_on_an_unknown_server_it_shows_what_was_sent_and_no_schema(pair):
     engine.script(hermes('{"city": true}'), hermes())
     assert calls(proxy.chat(tools=[STRICT])) == OSLO
     added = {one["name"]: one["text"] for one in newest(proxy)["attempts"][1]["additions"]}
-    fields = json.loads(added["Fields that were set"])
-    assert fields["tool_choice"] == engine.last.body["tool_choice"] and "response_format" not in fields
-    assert added["Added or changed: user message"] == engine.last.body["messages"][-1]["content"]
+    assert not json.loads(added["Fields that were set"]).keys() & {"tool_choice", "response_format"}
+    assert added["Added or changed: tool message"] == engine.last.body["messages"][-1]["content"]
 
 
 def test_an_answer_that_was_cut_off_is_not_mended(pair, page):
@@ -94,7 +93,7 @@ def test_an_answer_that_was_cut_off_is_not_mended(pair, page):
 
 def test_no_attempt_is_used_if_the_client_got_only_an_error(pair, page, logged):
     engine, proxy = pair(inspect=True)
-    engine.script("Well. " + hermes("{}"), *["No."] * 4)
+    engine.script("Well. " + hermes("{}"), hermes("{}"))
     response = proxy.chat(tools=[STRICT])
     assert response.status_code == 502
     expect(opened(page, proxy).first).to_have_text("Attempt 1 not used")

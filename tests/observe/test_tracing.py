@@ -96,7 +96,7 @@ def attributes(holder):
 @pytest.mark.parametrize(("receiver", "protocol"), [(http_receiver, "http/protobuf"), (grpc_receiver, "grpc")])
 def test_a_turn_is_a_span_under_the_clients_with_a_child_for_each_attempt(traced, logged, receiver, protocol):
     engine, proxy, exports, spans = traced(receiver, OTEL_EXPORTER_OTLP_PROTOCOL=protocol)
-    engine.script("Secret words. " + hermes("{'city': true}"), "': 'Oslo'}}")
+    engine.script("Secret words. " + hermes("{'city': Oslo}"), "': 'Oslo'}}")
     response = proxy.chat(TRACEPARENT | {"authorization": "Bearer secret-key"}, max_tokens=99, temperature=0.5)
     assert calls(response) == OSLO
     turn, *attempts = spans(3)
@@ -129,7 +129,7 @@ def test_a_turn_is_a_span_under_the_clients_with_a_child_for_each_attempt(traced
         "url.path": "/v1/chat/completions",
         "http.response.status_code": 200,
         "toolmend.repairs": ["python_literal"],
-        "toolmend.faults": ["schema"],
+        "toolmend.faults": ["unreadable"],
         "toolmend.second_attempts": 1,
     }
     assert expected.items() <= attributes(turn).items()

@@ -1,4 +1,7 @@
-"""Each client, with its defaults and only a base URL changed, finishes a tool loop on a damaged call."""
+"""Each client, with its defaults and only a base URL changed, finishes a tool loop on a damaged call.
+
+The call is repaired, so each response with it has the field `toolmend`.
+"""
 
 import json
 

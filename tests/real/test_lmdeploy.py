@@ -20,15 +20,14 @@ def test_a_forced_call_thinks_first_and_is_no_reasoning_under_a_reasoning_parser
 
 
 def test_a_second_attempt_under_a_reasoning_parser(parsing_qwen, before):
-    parsing_qwen.script("Hm.</think>" + CALL.replace("city", "town"), BARE)
+    parsing_qwen.script("Hm.</think>" + CALL.replace("get_weather", "order_pizza"), "Hm.</think>" + CALL)
     assert calls(before(parsing_qwen).chat()) == OSLO
 
 
 def test_it_cannot_continue_so_it_is_told_and_its_later_call_is_taken_whole(quiet_qwen, before):
-    with_days = BARE.replace('"Oslo"', '"Oslo", "days": 2')
-    quiet_qwen.script(CALL.replace("city>\nOslo", "days>\n2"), with_days)
-    assert calls(before(quiet_qwen).chat()) == [("get_weather", '{"city": "Oslo", "days": 2}')]
-    assert "is a required property" in quiet_qwen.prompts()[1]
+    quiet_qwen.script(CALL.replace("get_weather", "get_wether"), CALL.replace("Oslo", "Rome"))
+    assert calls(before(quiet_qwen).chat()) == [("get_weather", '{"city": "Rome"}')]
+    assert "this call was not run" in quiet_qwen.prompts()[1]
 
 
 def test_an_answer_after_a_block_that_closes_at_once_is_no_reasoning(parsing_qwen, before):

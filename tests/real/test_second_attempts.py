@@ -1,5 +1,6 @@
 """Granite 4.0 350M makes the second attempts and the forced calls, on llama.cpp and on Ollama."""
 
+import json
 from contextlib import ExitStack
 
 import pytest
@@ -10,7 +11,7 @@ from tests.support.ollama import GRANITE
 from tests.support.proxy import hermes, in_thread, received
 from tests.support.relay import Relay
 
-PROPERTIES = {"nights": {"type": "integer"}, "city": {"type": "string"}}
+PROPERTIES = {"city": {"type": "string"}, "nights": {"type": "integer"}}
 SCHEMA = {"type": "object", "properties": PROPERTIES, "required": list(PROPERTIES)}
 TOOL = {"type": "function", "function": {"name": "book_hotel", "description": "Book a hotel.", "parameters": SCHEMA}}
 CHICAGO = {"nights": 3, "city": "Chicago"}
@@ -40,17 +41,23 @@ def ask(proxy, question="Book a hotel for 3 nights in Chicago.", **fields):
     "first",
     [
         hermes('{"nights": 3, "city": "Chicago}', "book_hotel"),
-        hermes('{"nights": 3}', "book_hotel"),
-        hermes('{"nights": "about 3", "city": "Chicago"}', "book_hotel"),
-        hermes('{"nights": 3, "city": "Chicago"}', "do_book_hotel"),
+        hermes('{"nights": 3 "city": "Chicago"}', "book_hotel"),
+        hermes('{"city": "Chicago", "nights": 3}', "do_book_hotel"),
         "<tool_call>",
     ],
-    ids=["quote", "argument", "words for a number", "name", "opener"],
+    ids=["quote", "comma", "name", "opener"],
 )
 def test_the_model_goes_on_from_the_sound_part_of_a_spoilt_reply(spoilt, first):
     relay, proxy = spoilt
     relay.script(first)
     assert (ask(proxy), len(relay.generations)) == ([CHICAGO], 2)
+
+
+@pytest.mark.parametrize("arguments", [{"nights": 3}, {"nights": "about 3", "city": "Chicago"}])
+def test_the_model_is_not_asked_about_a_value(spoilt, arguments):
+    relay, proxy = spoilt
+    relay.script(hermes(json.dumps(arguments), "book_hotel"))
+    assert (ask(proxy), len(relay.generations)) == ([arguments], 1)
 
 
 def test_an_unreadable_call_beside_a_sound_one(spoilt):
@@ -62,12 +69,12 @@ def test_an_unreadable_call_beside_a_sound_one(spoilt):
 
 def test_the_inspector_shows_the_attempts_that_the_engine_was_sent(spoilt, page):
     relay, proxy = spoilt
-    relay.script(hermes('{"nights": "about 3", "city": "Chicago"}', "book_hotel"))
+    relay.script(hermes('{"nights": 3, "city": "Chicago}', "book_hotel"))
     assert ask(proxy) == [CHICAGO]
     page.goto(f"{proxy.url}/inspect")
     titles = ["Attempt 1 not used", "Attempt 2 used: 1 call"]
     expect(page.locator(".attempt > h4")).to_have_text(titles, timeout=15_000)
-    expect(page.locator(".why")).to_contain_text('"about 3" is not of type "integer"')
+    expect(page.locator(".why")).to_contain_text("could not be read")
     first, second = (generation.body["prompt"] for generation in relay.generations)
     assert page.locator(".prompt").all_text_contents() == [first, second]
     assert first + page.locator("h4:text('Text after the rendered prompt') + .added").text_content() == second

@@ -37,9 +37,13 @@ def test_a_file_of_format_version_1_opens_whole():
     assert main(["replay", str(VERSION_1)]) == 0
 
 
-@pytest.mark.parametrize("name", ["mended", "forced"])
-def test_a_recording_without_steps_replays_to_its_result(name):
-    assert main(["replay", str(VERSION_1.with_name(f"without-steps-{name}.jsonl"))]) == 0
+def test_a_recording_without_steps_replays_to_its_result():
+    assert main(["replay", str(VERSION_1.with_name("without-steps-forced.jsonl"))]) == 0
+
+
+def test_a_recording_in_which_a_value_was_changed_shows_the_models_own(capsys):
+    assert main(["replay", str(VERSION_1.with_name("without-steps-mended.jsonl"))]) == 1
+    assert 'get_weather {"city": true}' in capsys.readouterr().out
 
 
 def saved(folder, count=1):

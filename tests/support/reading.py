@@ -3,16 +3,17 @@
 from dataclasses import dataclass
 
 from proxy.core.events import Call, Fragment, Rejected, Started
-from proxy.core.mending.shortfalls import shortfalls
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import run_to_end
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask
 from proxy.request.chat import read_request
-from proxy.turn.attempts import rules_for
-from proxy.turn.follow_ups.forbidden import forbids_calls
+from proxy.turn.attempt import rules_for
+from proxy.turn.follow_ups.base import first_ask
+from proxy.turn.follow_ups.forced import under_constraint
 from proxy.turn.policy import Policy
+from proxy.turn.rehearsal import rehearse
 from tests.support.cases import Reading, declare, prompt_end
 
 
@@ -54,24 +55,27 @@ def feed(reader, delta):
     return run_to_end(reader.read(delta))
 
 
-def read_case(case, pieces, **options):
-    reader, events = start(case, **options), []
-    for piece in pieces:
-        if isinstance(piece, str):
-            events += feed(reader, Delta(piece))
-        else:
-            reasoning = piece.get("reasoning_content") or piece.get("reasoning") or ""
-            delta = Delta(piece.get("content") or "", reasoning, piece.get("tool_calls"))
-            events += feed(reader, delta)
-    events += feed(reader, Delta(finish="length" if case.get("finish") == "length" else "stop"))
-    events += reader.close()
+def delta_of(piece):
+    if isinstance(piece, str):
+        return Delta(piece)
+    reasoning = piece.get("reasoning_content") or piece.get("reasoning") or ""
+    return Delta(piece.get("content") or "", reasoning, piece.get("tool_calls"))
+
+
+def read_case(case, pieces, *, live=False):
+    request, policy = request_of(case), Policy()
+    ask = under_constraint(request) if request.forced else first_ask(request, policy)
+    opened = policy.vocabulary().opened_by(prompt_end(case))
+    block = (opened, policy.vocabulary().closer_of(opened)) if opened else None
+    profile = Profile(continues=True, opened=opened, reasoning_block=block)
+    deltas = [*map(delta_of, pieces), Delta(finish="length" if case.get("finish") == "length" else "stop")]
+    rehearsal = run_to_end(rehearse(ask, policy, profile, deltas, live=live))
+    reader = rehearsal.attempt.reader
     reply = reader.reply
-    asked_again = not reply.cut and any(shortfall.kind != "in_doubt" for shortfall in shortfalls(reply))
-    if forbids_calls(request_of(case)):
-        asked_again = read_case(case | {"request": {}}, pieces).reply.is_only_calls
-    events += reply.calls[len(reply.findings.live_calls) :]
+    words = rehearsal.attempt.release() if rehearsal.asks_again else rehearsal.next_step.words
+    events = [*rehearsal.events, *words, *reply.calls[len(reply.findings.live_calls) :]]
     calls = [(call.name, call.arguments) for call in reply.calls]
-    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, asked_again, reader.broken)
+    return Outcome(Reading(reply.content, reply.reasoning, calls), reply, events, rehearsal.asks_again, reader.broken)
 
 
 def read(raw, tools, *, size=None, finish="stop", **options):

@@ -13,6 +13,7 @@ from tests.support.proxy import ARGUMENTS, OSLO, calls, choice, content, eventua
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
 THINKING = {"write_calls": as_hermes, "prompt_end": "<|im_start|>assistant\n<think>\n"}
 THOUGHT = Say("Hm.", end={"stop_reason": "</think>"})
+UNREADABLE = hermes('{"city": Oslo}')
 FORMAT = {"type": "json_object"}
 
 
@@ -20,17 +21,17 @@ def limits(engine):
     return [seen.body["max_tokens"] for seen in engine.generations]
 
 
-@pytest.mark.parametrize(("limit", "expected"), [(100, [100, 93, 86]), (10, [10, 3]), (7, [7])])
+@pytest.mark.parametrize(("limit", "expected"), [(100, [100, 93, 86, 79]), (10, [10, 3]), (7, [7])])
 def test_each_attempt_gets_what_is_left_of_the_token_limit(engine, proxy, limit, expected):
-    engine.script(*[hermes('{"city": true}')] * 5)
-    assert calls(proxy.chat(max_tokens=limit)) == [("get_weather", '{"city": true}')]
+    engine.script(*[UNREADABLE] * 5)
+    assert content(proxy.chat(max_tokens=limit)) == UNREADABLE
     assert limits(engine) == expected
 
 
 @pytest.mark.parametrize("reask", [0, 1, 3])
 def test_a_forced_call_takes_at_most_three_generations_more_than_reask(pair, reask):
     engine, proxy = pair(Vllm(**THINKING), reask=reask)
-    engine.script(THOUGHT, '", "arguments": {"city": true}}', *["No."] * 10)
+    engine.script(THOUGHT, *["No."] * 10)
     proxy.chat(tool_choice="required")
     assert len(engine.generations) == 3 + reask
 
@@ -62,9 +63,7 @@ class HiddenCompletions(Vllm):
         return super().route(handler, path, body)
 
 
-@pytest.mark.parametrize(
-    ("replies", "fields"), [([BARE], {"tool_choice": "required"}), ([hermes('{"city": true}'), BARE], {})]
-)
+@pytest.mark.parametrize(("replies", "fields"), [([BARE], {"tool_choice": "required"}), ([UNREADABLE, BARE], {})])
 def test_after_a_fall_back_nothing_is_generated_twice_and_the_turn_replays(pair, tmp_path, replies, fields):
     engine, proxy = pair(HiddenCompletions(write_calls=as_hermes), record=tmp_path)
     engine.script(*replies, BARE.replace("Oslo", "Rome"))

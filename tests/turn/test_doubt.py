@@ -27,7 +27,7 @@ def test_failed_markup_is_replaced_by_a_second_attempt(pair, markup):
     engine.script(Say(list("Looking.\n" + markup)), BARE)
     response = proxy.chat()
     assert (content(response), calls(response)) == ("Looking.", OSLO)
-    assert "could not be used" in engine.last.body["messages"][-1]["content"]
+    assert "cannot be read" in engine.last.body["messages"][-1]["content"]
 
 
 def test_an_undeclared_call_after_prose_is_asked_for_again(engine, proxy):
@@ -50,13 +50,6 @@ def test_a_failed_second_attempt_leaves_the_markup_and_a_warning(engine, proxy, 
     response = proxy.chat()
     assert content(response) == reply
     assert "ends in a call that failed" in logged(response)["warnings"][0]
-
-
-def test_a_failed_call_after_a_live_one_is_asked_for_again(engine, proxy):
-    engine.script(hermes('{"city": "Rome"}') + KNOWN_TOOL["garbled tag"], BARE)
-    fragments = [call for delta in deltas(proxy.chat(LIVE, stream=True)) for call in delta.get("tool_calls", [])]
-    joined = ["".join(f["function"]["arguments"] for f in fragments if f["index"] == at) for at in (0, 1)]
-    assert joined == ['{"city": "Rome"}', ARGUMENTS]
 
 
 def test_a_live_call_with_leftovers_never_gets_its_last_brace(engine, proxy):

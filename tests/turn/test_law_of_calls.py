@@ -1,4 +1,4 @@
-"""Whatever the first reply and the later answers are, the client gets only calls that one generation wrote whole."""
+"""Whatever the model says later, the client gets the calls of one reply, with the values that the model wrote."""
 
 import json
 import random
@@ -22,15 +22,20 @@ SCHEMAS = {
     "backup": {"ref": STRING, "days": INTEGER},
 }
 TOOLS = [
-    {"function": {"name": name, "parameters": {"properties": keys, "required": ["ref"], "additionalProperties": False}}}
+    {"function": {"name": name, "parameters": {"properties": keys, "required": [*keys], "additionalProperties": False}}}
     for name, keys in SCHEMAS.items()
 ]
-FAULTS = {
+READABLE = {
     "none": lambda text: text,
     "words for a number": lambda text: re.sub(r"\b(\d+)([],}])", r'"about \1"\2', text, count=1),
     "null in a list": lambda text: text.replace("[", "[null, "),
+    "another choice": lambda text: re.sub('"card"|"cash"', '"cheque"', text),
     "forbidden key": lambda text: text.replace('"arguments": {', '"arguments": {"force": true, '),
+    "missing key": lambda text: re.sub(r'"days": \d, |, "days": \d', "", text),
+}
+SLIPS = {
     "lost quote": lambda text: re.sub(r'("ref": "\w+)"', r"\1", text),
+    "lost comma": lambda text: re.sub(r'("ref": "\w+"),', r"\1", text),
     "lost name": lambda text: re.sub(r'"name": "\w+", ', "", text),
     "misspelt name": lambda text: text.replace('"name": "', '"name": "do_'),
     "invented name": lambda text: re.sub(r'"name": "\w+"', '"name": "launch"', text),
@@ -39,12 +44,12 @@ FAULTS = {
 
 @pytest.fixture(scope="module", params=[Vllm, LmDeploy09], ids=["continues", "cannot continue"])
 def served(request):
-    with request.param(write_calls=as_hermes) as engine, in_thread(engine.url) as proxy:
+    with request.param(write_calls=as_hermes) as engine, in_thread(engine.url, reask=2) as proxy:
         yield engine, proxy
 
 
-def some_call(draw, ref, name=None):
-    name = name or draw.choice(list(SCHEMAS))
+def some_text(draw, ref):
+    name = draw.choice(list(SCHEMAS))
     method = {"kind": draw.choice(["card", "cash"]), "to": draw.choice(["Ann", "Bo"]), "sum": draw.randint(1, 3)}
     values = {
         "ref": ref,
@@ -53,70 +58,73 @@ def some_call(draw, ref, name=None):
         "dry_run": True,
         "days": draw.randint(1, 3),
     }
-    return name, {key: values[key] for key in SCHEMAS[name]}
+    text = hermes(json.dumps({key: values[key] for key in draw.sample([*SCHEMAS[name]], len(SCHEMAS[name]))}), name)
+    return READABLE[draw.choice(["none", *READABLE])](text)
 
 
-def written(draw, call):
-    name, arguments = call
-    return hermes(json.dumps(dict(draw.sample(list(arguments.items()), len(arguments)))), name)
-
-
-def canonical(name, arguments):
-    return name, json.dumps(arguments, sort_keys=True)
-
-
-def calls_written_in(text):
+def call_in(text):
     """A strict reader of its own, so that the law does not share the product's mistakes."""
-    for start in re.finditer(r'\{"name"', text):
-        try:
-            call = json.JSONDecoder().raw_decode(text, start.start())[0]
-        except ValueError:
-            continue
-        yield canonical(call["name"], call.get("arguments"))
+    call = json.loads(text.removeprefix("<tool_call>").removesuffix("</tool_call>"))
+    return call["name"], json.dumps(call["arguments"])
 
 
 class Model:
-    """Answers with what it meant, with other values, with other calls or with words. It keeps each whole generation."""
+    """Writes replies with slips. It goes on in a call as it meant to, or with one change, and keeps what it meant."""
 
-    def __init__(self, draw, meant, texts):
-        self.draw, self.meant, self.texts, self.generations = draw, meant, texts, []
+    def __init__(self, draw, slip_rate):
+        self.draw, self.slip_rate = draw, slip_rate
+        self.replies = []
+        self.used_grammar = False
 
     def __call__(self, handler):
-        draw = self.draw
+        self.used_grammar |= "response_format" in handler.seen.body
         begun = handler.seen.prompt.rpartition("<|im_start|>assistant\n")[2]
-        changed = [some_call(draw, arguments["ref"], name) for name, arguments in self.meant]
-        pool = [draw.choice(pair) for pair in zip(self.meant, changed, strict=True)] + [some_call(draw, "new")]
-        answer = "\n".join(written(draw, call) for call in draw.sample(pool, draw.randint(0, len(pool)))) or "No."
-        if begun and draw.random() < 0.8:
-            right = self.texts[begun.count("<tool_call>") - 1]
-            own = begun[begun.rfind("<tool_call>") :]
-            answer = right.removeprefix(own) + draw.choice(["", "\n" + answer]) if right.startswith(own) else answer
-        self.generations.append(begun + answer)
-        handler.stream(sse(chunk({"content": answer}, "stop")))
+        handler.stream(sse(chunk({"content": self.rest_of(begun) if begun else self.new_reply()}, "stop")))
+
+    def new_reply(self):
+        draw = self.draw
+        count = draw.randint(0 if self.replies else 1, 3)
+        meant = [some_text(draw, f"r{len(self.replies)}n{at}") for at in range(count)]
+        slips = [draw.choice(list(SLIPS)) if draw.random() < self.slip_rate else None for _ in meant]
+        written = [SLIPS[slip](text) if slip else text for slip, text in zip(slips, meant, strict=True)]
+        self.replies.append((meant, written, slips))
+        return "\n".join(written) or "No."
+
+    def rest_of(self, begun):
+        draw = self.draw
+        right = self.replies[-1][0][begun.count("<tool_call>") - 1]
+        rest = right.removeprefix(begun[begun.rfind("<tool_call>") :])
+        changes = [(r"\d", "7"), ("true", "false"), (r"}}\n", ', "force": true}}\n'), ("Ann|Bo", "Eve"), ('"r', '"R')]
+        if draw.random() < 0.5:
+            rest = re.sub(*draw.choice(changes), rest, count=1)
+        return rest + draw.choice(["", "\n" + some_text(draw, "more")])
 
 
-def test_each_call_is_one_that_a_single_generation_wrote_and_none_is_doubled_or_moved(served):
+def test_a_readable_first_reply_gives_exactly_its_own_values(served):
     engine, proxy = served
-    seen = Counter()
-    for seed in range(300):
-        draw = random.Random(seed)
-        meant = [some_call(draw, f"r{at}") for at in range(draw.randint(1, 3))]
-        texts = [written(draw, call) for call in meant]
-        faults = [draw.choice(["none", *FAULTS]) for _ in meant]
-        first = "\n".join(FAULTS[fault](text) for fault, text in zip(faults, texts, strict=True))
-        model = Model(draw, meant, texts)
-        engine.script(first, *[model] * 12)
-        got = [(name, json.loads(arguments)) for name, arguments in calls(proxy.chat(tools=TOOLS))]
+    for seed in range(150):
+        model = Model(random.Random(seed), slip_rate=0)
+        engine.script(*[model] * 5)
+        got = calls(proxy.chat(tools=TOOLS))
+        assert (got, len(engine.generations)) == (list(map(call_in, model.replies[0][0])), 1), seed
 
-        whole = {call for text in (first, *model.generations) for call in calls_written_in(text)}
-        assert {canonical(*call) for call in got} <= whole, seed
-        refs = [arguments["ref"] for _, arguments in got]
-        assert len(set(refs)) == len(refs), seed
-        # After an error for a tool that does not exist, the model's next reply counts like a first one.
-        named = {f"r{at}" for at, fault in enumerate(faults) if fault not in ("invented name", "misspelt name")}
-        was_answered = any("no tool is called" in generation.prompt for generation in engine.generations)
-        kept = [ref for ref in refs if ref in named or not was_answered]
-        assert kept == sorted(kept) and "new" not in kept, seed
-        assert all(call in got for call, fault in zip(meant, faults, strict=True) if fault == "none"), seed
-        seen.update(fault for call, fault in zip(meant, faults, strict=True) if call in got)
-    assert seen.keys() == FAULTS.keys() - {"forbidden key"}, "each other kind of fault is mended in some turn"
+
+def test_for_any_other_the_calls_are_those_of_one_reply_in_its_order(served):
+    engine, proxy = served
+    mended, replaced = Counter(), 0
+    for seed in range(400):
+        model = Model(random.Random(seed), slip_rate=0.4)
+        engine.script(*[model] * 20)
+        got = calls(proxy.chat(tools=TOOLS))
+        assert not model.used_grammar, seed
+        if not got:
+            continue
+        source = int(re.search(r'"ref": "r(\d)n', got[0][1])[1])
+        meant, written, slips = model.replies[source]
+        made = [call for call in map(call_in, meant) if call in got]
+        sound = [call_in(text) for text, as_written in zip(meant, written, strict=True) if text == as_written]
+        assert got == made and all(call in got for call in sound), seed
+        mended.update(slip for slip, text in zip(slips, meant, strict=True) if slip and call_in(text) in got)
+        replaced += source > 0
+    assert replaced > 20
+    assert isinstance(engine, LmDeploy09) or mended.keys() >= {"lost quote", "lost comma", "misspelt name"}

@@ -1,11 +1,10 @@
-"""Faulty calls: the model goes on from the last sound point, and its later call is taken whole or refused."""
+"""Faulty calls: how a call is written is mended, and what it says never is."""
 
 import json
 
-import jsonschema_rs
 import pytest
 
-from tests.support.engine import Say, as_hermes, chunk, sse
+from tests.support.engine import Refuse, Say, as_hermes, chunk, sse
 from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
 from tests.support.proxy import calls, choice, content, deltas, hermes, in_thread, received
 from tests.support.writers import WRITERS
@@ -55,23 +54,38 @@ def complaining(pairs):
     return pairs[1]
 
 
-TWO_PAYEES = '{"to": "Alice", "amount": 100, "to": "Bob"}'
+STRICT = {"type": "function", "function": CLOSED["function"] | {"strict": True}}
+UNREADABLE = pay('{"to": Bob, "amount": 1}')
 
 
 @pytest.mark.parametrize(
-    ("later", "expected"),
+    "arguments",
     [
-        (['": "Alice", "amount": 100' + END], '{"to": "Alice", "amount": 100}'),
-        (['": "Alice", "amount": 100, "to": "Bob"' + END, bare(ALICE)], json.dumps(ALICE)),
-        (["No.", "No."], TWO_PAYEES),
+        '{"to": "Alice", "amount": 100, "to": "Bob"}',
+        '{"to": "Alice", "amount": "about 100"}',
+        '{"to": "Alice", "amount": null}',
+        '{"to": "Alice"}',
+        '{"to": "Alice", "amount": 1, "currency": "NOK", "memo": "rent"}',
     ],
-    ids=["at once", "after it came twice again", "never"],
 )
-def test_a_key_with_two_values_is_asked_for_again(continuing, later, expected):
+def test_a_readable_call_that_breaks_an_ordinary_schema_is_sent_as_written(continuing, arguments):
     engine, proxy = continuing
-    engine.script(pay(TWO_PAYEES), *later)
-    assert calls(proxy.chat(tools=[PAY])) == [("pay", expected)]
-    assert len(engine.generations) == 1 + len(later)
+    engine.script(pay(arguments), pay(ALICE))
+    response = proxy.chat(tools=[CLOSED])
+    assert (calls(response), len(engine.generations)) == ([("pay", arguments)], 1)
+    assert response.json()["toolmend"]["faults"][0]["kind"] == "schema"
+
+
+@pytest.mark.parametrize(
+    ("written", "expected"),
+    [("60.0", "60"), ('"60.0"', "60"), ("6e1", "60"), ("-0.0", "0"), ("60.5", "60.5"), ("1e400", "1e400")],
+)
+def test_a_whole_number_is_written_as_an_integer_only_where_one_is_wanted(continuing, written, expected):
+    engine, proxy = continuing
+    engine.script(pay(f'{{"amount": {written}, "rate": 60.0}}'))
+    schema = {"properties": {"amount": {"type": "integer"}, "rate": {"type": "number"}}}
+    response = proxy.chat(tools=[{"function": {"name": "pay", "parameters": schema}}])
+    assert calls(response) == [("pay", f'{{"amount": {expected}, "rate": 60.0}}')]
 
 
 def test_a_repeated_parameter_before_an_unclosed_one_does_not_move_the_cut(continuing):
@@ -87,12 +101,12 @@ def test_a_repeated_parameter_before_an_unclosed_one_does_not_move_the_cut(conti
 def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, kind, thought):
     prompt_end = "<|im_start|>assistant\n" + ("<think>\n" if thought else "")
     engine, proxy = pair(kind(write_calls=as_hermes, prompt_end=prompt_end))
-    reply = thought + "Paying.\n" + pay(ALICE | {"amount": "about 100"}) + "\nI will report back."
-    engine.script(reply, '": 100, "currency": "EUR"' + END)
+    reply = thought + "Paying.\n" + pay('{"to": "Alice", "amount": 100, "currency": EUR}')
+    engine.script(reply, '": "EUR"' + END)
     response = proxy.chat(tools=[PAY])
-    assert (content(response), received(response)) == ("Paying.\nI will report back.", [ALICE])
+    assert (content(response), received(response)) == ("Paying.", [ALICE])
     first, second = engine.generations
-    assert second.prompt == first.prompt + reply.partition('": "about')[0]
+    assert second.prompt == first.prompt + reply.partition('": EUR')[0]
     assert not second.body.keys() & {"response_format", "json_schema"}
     assert logged(response)["attempts"] == ["request/ask:used", "faulty_call/continue:used"]
 
@@ -100,21 +114,14 @@ def test_the_model_goes_on_from_the_faulty_key_of_its_own_reply(pair, logged, ki
 @pytest.mark.parametrize(
     ("first", "prompt_end", "answer", "mended"),
     [
-        ('{"to": "Alice"}', '"Alice", "amount', '": 7, "note": "x"', {"to": "Alice", "amount": 7, "note": "x"}),
         ('{"amount": 7, "to": "Alice}', '7, "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
         ('{"to": "Alice" "amount": 7}', '"Alice", "amount', '": 7', {"to": "Alice", "amount": 7}),
         ('{"to": Alice, "amount": 7}', '{"to', '": "Alice", "amount": 7', {"to": "Alice", "amount": 7}),
         ('{"to": "A "li, "amount": 7}', '{"to', '": "A \\"li", "amount": 7', {"to": 'A "li', "amount": 7}),
-        ('{"amount": 7, "name": "Alice"}', '7, "to', '": "Alice"', {"amount": 7, "to": "Alice"}),
-        ('{"amount": 7, "to": "A"}}lice"}', '7, "to', '": "A}}lice"', {"amount": 7, "to": "A}}lice"}),
-        (
-            '{"to": "A", "amount": 1, "stops": [{"city": "Oslo", "nights": "two"}, {"city": "Rome"}]}',
-            '"Oslo", "nights',
-            '": 2}, {"city": "Rome"}]',
-            {"to": "A", "amount": 1, "stops": [{"city": "Oslo", "nights": 2}, {"city": "Rome"}]},
-        ),
+        ('{"to": "A"}}, "amount": 7}', '{"to', '": "A", "amount": 7', {"to": "A", "amount": 7}),
+        ('{"to": A, "amount": "lots"}', '{"to', '": "A", "amount": "lots"', {"to": "A", "amount": "lots"}),
     ],
-    ids=["missing", "quote", "comma", "bare word", "inner quote", "other key", "leftover", "nested"],
+    ids=["quote", "comma", "bare word", "inner quote", "leftover", "off its schema too"],
 )
 def test_each_kind_of_fault_has_its_sound_point(continuing, first, prompt_end, answer, mended):
     engine, proxy = continuing
@@ -122,89 +129,6 @@ def test_each_kind_of_fault_has_its_sound_point(continuing, first, prompt_end, a
     response = proxy.chat(tools=[PAY])
     assert (content(response), calls(response)) == (None, [("pay", json.dumps(mended))])
     assert engine.last.prompt.endswith(prompt_end)
-
-
-@pytest.mark.parametrize("dialect", WRITERS)
-@pytest.mark.parametrize("first", [ALICE | {"amount": "lots"}, {"to": "Alice"}], ids=["wrong", "missing"])
-def test_a_value_is_mended_in_every_dialect(continuing, dialect, first):
-    engine, proxy = continuing
-    right = WRITERS[dialect]([("pay", ALICE)])
-
-    def go_on(handler):
-        begun = handler.seen.prompt.rpartition("<|im_start|>assistant\n")[2]
-        assert begun.endswith("amount") and right.startswith(begun)
-        handler.stream(sse(chunk({"content": right.removeprefix(begun)}, "stop")))
-
-    engine.script(WRITERS[dialect]([("pay", first)]), go_on)
-    assert received(proxy.chat(tools=[PAY])) == [ALICE]
-
-
-def test_a_call_in_which_the_model_ended_its_turn_gets_the_rest_of_its_arguments(continuing):
-    engine, proxy = continuing
-    engine.script(pay(ALICE).partition("100")[0], '": 100, "currency": "EUR"' + END)
-    assert received(proxy.chat(tools=[PAY])) == [ALICE]
-
-
-def test_a_model_that_repeats_its_fault_is_told_and_held_to_the_whole_call(continuing):
-    engine, proxy = continuing
-    faulty = pay(ALICE | {"amount": "lots"})
-    engine.script(faulty, '": "lots"' + END, bare(ALICE))
-    assert received(proxy.chat(tools=[PAY])) == [ALICE]
-    first, _, third = engine.generations
-    assert third.prompt.startswith(f"{first.prompt}{faulty}<|im_end|>\n<|im_start|>user\nThe arguments for pay")
-    schema = third.body["response_format"]["json_schema"]["schema"]
-    answers = [ALICE, ALICE | {"to": "Bob"}, ALICE | {"note": "invented"}]
-    assert [jsonschema_rs.is_valid(schema, json.loads(bare(answer))) for answer in answers] == [True, False, False]
-
-
-@pytest.mark.parametrize("first", ['{"amount": 1, "to": "say "hi}', json.dumps({"to": "A", "note": "x" * 2000})])
-@pytest.mark.parametrize("at", [0, 1])
-def test_a_broken_string_or_a_long_call_is_never_written_under_a_grammar(pairs, first, at):
-    engine, proxy = pairs[at]
-    engine.script(pay(first), "No.", "No.")
-    proxy.chat(tools=[PAY])
-    assert len(engine.generations) == 3 - at and "corrected" in engine.last.prompt
-    assert not any("response_format" in seen.body for seen in engine.generations)
-
-
-def test_a_fault_that_every_call_has_is_mended_in_each(continuing):
-    engine, proxy = continuing
-    right = [{"to": name, "amount": 1} for name in "ABCDE"]
-    engine.script("".join(pay(one | {"amount": "one"}) for one in right), '": "one"' + END, *map(bare, right))
-    assert received(proxy.chat(tools=[PAY])) == right
-
-
-def test_an_answer_about_another_call_is_not_used(complaining):
-    engine, proxy = complaining
-    bob = {"to": "Bob", "amount": "five"}
-    engine.script(pay(ALICE) + pay(bob), bare(ALICE))
-    assert received(proxy.chat(tools=[PAY])) == [ALICE, bob]
-    engine.script(pay(ALICE) + pay(bob), pay(ALICE) + pay(bob | {"amount": 5}))
-    assert received(proxy.chat(tools=[PAY])) == [ALICE, bob | {"amount": 5}]
-
-
-def test_items_of_a_list_that_come_back_in_another_order_are_not_used(complaining):
-    engine, proxy = complaining
-    first = ALICE | {"stops": [{"city": "Oslo", "nights": "two"}, {"city": "Rome", "nights": 5}]}
-    engine.script(pay(first), bare(ALICE | {"stops": [{"city": "Rome", "nights": 5}, {"city": "Oslo", "nights": 2}]}))
-    assert received(proxy.chat(tools=[PAY])) == [first]
-
-
-@pytest.mark.parametrize(
-    ("first", "answer", "expected"),
-    [
-        ({"memo": ""}, {}, {}),
-        ({"memo": "rent"}, {"note": "rent"}, {"note": "rent"}),
-        ({"memo": "rent"}, {"note": "other"}, {"memo": "rent"}),
-        ({"stops": "Oslo"}, {}, {"stops": "Oslo"}),
-    ],
-)
-def test_only_an_empty_value_may_be_left_out_and_one_under_a_forbidden_key_may_move(
-    complaining, first, answer, expected
-):
-    engine, proxy = complaining
-    engine.script(pay(ALICE | first), bare(ALICE | answer))
-    assert received(proxy.chat(tools=[CLOSED])) == [ALICE | expected]
 
 
 @pytest.mark.parametrize("live", ["false", "true"])
@@ -218,26 +142,6 @@ def test_an_optional_null_that_the_schema_forbids_is_a_repair(continuing, logged
     sent = "".join(call["function"]["arguments"] for delta in deltas(response) for call in delta.get("tool_calls", []))
     assert (sent, len(engine.generations)) == ('{"stops": null, "to": "A"}', 1)
     assert "optional_null" in logged(response)["repairs"]
-
-
-def test_a_required_null_is_asked_for(continuing):
-    engine, proxy = continuing
-    engine.script(pay({"to": "A", "amount": None}), bare({"to": "A", "amount": 5}))
-    assert received(proxy.chat(tools=[PAY])) == [{"to": "A", "amount": 5}]
-
-
-def test_garbled_markup_is_not_replaced_by_other_values(complaining):
-    engine, proxy = complaining
-    garbled = "<tool_call>\n<function=pay\n<parameter=to>Alice</parameter><parameter=amount>7</parameter></tool_call>"
-    for answer, expected in ({"to": "Alice", "amount": 7}, 1), ({"to": "Bob", "amount": 7}, 0):
-        engine.script(garbled, bare(answer))
-        assert received(proxy.chat(tools=[PAY])) == [answer] * expected
-
-
-def test_a_call_with_an_unreadable_and_a_wrong_value_is_written_again_whole(continuing):
-    engine, proxy = continuing
-    engine.script(pay('{"amount": "lots", "to": Alice}'), bare({"amount": 5, "to": "Alice"}))
-    assert received(proxy.chat(tools=[PAY])) == [{"amount": 5, "to": "Alice"}]
 
 
 @pytest.mark.parametrize("written", ["pound sterling", "POUND_STERLING", "pound-sterling", "PoundSterling "])
@@ -256,21 +160,12 @@ def test_an_enum_value_with_another_meaning_is_not(continuing, written, choices)
     assert received(proxy.chat(tools=[tool])) == [{"unit": written}]
 
 
-def test_in_live_mode_a_later_call_waits_for_the_one_that_is_mended(continuing):
-    engine, proxy = continuing
-    garbled = "<tool_call>\n<function=pay\n<parameter=to>Bob</parameter><parameter=amount>1</parameter></tool_call>"
-    engine.script(Say(list(garbled + pay(ALICE))), bare({"to": "Bob", "amount": 1}))
-    response = proxy.chat({"x-toolmend-stream-arguments": "true"}, tools=[PAY], stream=True)
-    sent = "".join(call["function"]["arguments"] for delta in deltas(response) for call in delta.get("tool_calls", []))
-    assert sent == '{"to": "Bob", "amount": 1}' + json.dumps(ALICE)
-
-
 def test_one_of_several_choices_is_mended_with_its_own_seed(continuing):
     engine, proxy = continuing
-    both = sse(chunk({"content": pay(ALICE)}, "stop"), chunk({"content": pay({"to": "Bob"})}, "stop", 1))
-    engine.script(lambda handler: handler.stream(both), '": 5' + END)
+    both = sse(chunk({"content": pay(ALICE)}, "stop"), chunk({"content": UNREADABLE}, "stop", 1))
+    engine.script(lambda handler: handler.stream(both), '": "Bob", "amount": 1' + END)
     second = proxy.chat(tools=[PAY], n=2, seed=7).json()["choices"][1]["message"]["tool_calls"][0]
-    assert (second["function"]["arguments"], engine.last.body["seed"]) == ('{"to": "Bob", "amount": 5}', 8)
+    assert (second["function"]["arguments"], engine.last.body["seed"]) == ('{"to": "Bob", "amount": 1}', 8)
 
 
 def test_logprobs_describe_the_tokens_that_were_used(continuing):
@@ -279,49 +174,10 @@ def test_logprobs_describe_the_tokens_that_were_used(continuing):
         return lambda handler: handler.stream(sse(*events, chunk(finish="stop")))
 
     engine, proxy = continuing
-    start = '<tool_call>\n{"name": "pay", "arguments": {"to": "A", "amount'
-    engine.script(tokens("Now.", start, '": "lots"', END), tokens('": 5', END))
+    start = '<tool_call>\n{"name": "pay", "arguments": {"amount": 5, "to'
+    engine.script(tokens("Now.", start, '": A', END), tokens('": "A"', END))
     described = choice(proxy.chat(tools=[PAY], logprobs=True))["logprobs"]["content"]
-    assert [entry["token"] for entry in described] == ["Now.", start, '": 5', END]
-
-
-STRICT = {"type": "function", "function": CLOSED["function"] | {"strict": True}}
-
-
-def test_only_a_strict_tool_under_a_schema_may_lose_a_forbidden_key(continuing):
-    engine, proxy = continuing
-    first = ALICE | {"memo": "rent"}
-    for tool, expected in (STRICT, ALICE), (CLOSED, first):
-        engine.script(pay(first), bare(ALICE))
-        assert received(proxy.chat(tools=[tool])) == [expected]
-        assert "response_format" in engine.last.body
-
-
-def test_a_strict_tools_last_step_is_constrained_even_after_a_broken_string(continuing):
-    engine, proxy = continuing
-    right = {"amount": 1, "to": 'say "hi'}
-    engine.script(pay('{"amount": 1, "to": "say "hi}'), "No.", "No.", bare(right))
-    assert received(proxy.chat(tools=[STRICT])) == [right]
-    assert ["response_format" in seen.body for seen in engine.generations] == [False, False, False, True]
-
-
-def test_a_mended_call_never_repeats_another_and_brings_no_other(complaining):
-    engine, proxy = complaining
-    faulty = ALICE | {"amount": "about 5"}
-    reordered = dict(reversed(ALICE.items()))
-    engine.script(pay(ALICE) + pay(faulty), pay(reordered))
-    assert received(proxy.chat(tools=[PAY])) == [ALICE, faulty]
-    engine.script(pay(faulty), pay({"to": "Bob", "amount": 1}) + pay(ALICE | {"amount": 5}))
-    assert received(proxy.chat(tools=[PAY])) == [ALICE | {"amount": 5}]
-
-
-def test_a_call_that_has_lost_its_name_is_mended_in_its_place(complaining):
-    engine, proxy = complaining
-    bob = {"to": "Bob", "amount": 1}
-    nameless = "<tool_call>\n<parameter=to>Bob</parameter><parameter=amount>1</parameter></function></tool_call>"
-    engine.script(nameless + pay(ALICE), pay(ALICE) + pay(bob))
-    response = proxy.chat(tools=[PAY])
-    assert (content(response), received(response)) == (None, [bob, ALICE])
+    assert [entry["token"] for entry in described] == ["Now.", start, '": "A"', END]
 
 
 def test_a_value_with_markdowns_backslash_is_asked_for_and_never_kept(pair):
@@ -332,3 +188,86 @@ def test_a_value_with_markdowns_backslash_is_asked_for_and_never_kept(pair):
     tags = r"<tool_call><function=get\_weather><parameter=city>New\_York</parameter></function></tool_call>"
     engine.script(tags, ">New_York</parameter></function></tool_call>")
     assert calls(proxy.chat()) == [("get_weather", '{"city": "New_York"}')]
+
+
+def test_a_slip_that_every_call_has_is_mended_in_each(continuing):
+    engine, proxy = continuing
+    engine.script(
+        "".join(pay(f'{{"amount": 1, "to": {name}}}') for name in "ABCDE"), *(f'": "{n}"{END}' for n in "ABCDE")
+    )
+    assert received(proxy.chat(tools=[PAY])) == [{"amount": 1, "to": name} for name in "ABCDE"]
+
+
+def test_after_other_values_the_model_hears_of_all_its_calls_and_its_next_reply_replaces_them(continuing):
+    engine, proxy = continuing
+    carol = {"to": "Carol", "amount": 2}
+    engine.script(pay(ALICE) + UNREADABLE, '": "Bob", "amount": 10' + END, pay(carol))
+    response = proxy.chat(tools=[PAY])
+    assert (content(response), received(response)) == (None, [carol])
+    _, said, *results = engine.last.body["messages"]
+    shown = [json.loads(call["function"]["arguments"]) for call in said["tool_calls"]]
+    assert shown == [ALICE, {"unparsed_arguments": UNREADABLE}]
+    assert [result["tool_call_id"] for result in results] == [call["id"] for call in said["tool_calls"]]
+    assert "None of them was run" in results[0]["content"] and "cannot be read" in results[1]["content"]
+    assert not engine.last.body.keys() & {"response_format", "temperature"}
+
+
+def test_if_the_model_then_answers_in_words_no_call_of_its_first_reply_is_sent(complaining):
+    engine, proxy = complaining
+    engine.script(hermes("{}", "backup") + pay(ALICE), "I have changed nothing.")
+    response = proxy.chat(tools=[PAY])
+    assert (content(response), calls(response)) == ("I have changed nothing.", [])
+
+
+def test_the_model_hears_of_every_one_of_many_calls(complaining):
+    engine, proxy = complaining
+    engine.script("".join(hermes(f'{{"n": {n}}}', "grep") for n in range(12)), "No.")
+    proxy.chat(tools=[PAY])
+    assert [message["role"] for message in engine.last.body["messages"]].count("tool") == 12
+
+
+@pytest.mark.parametrize("later", [Say(pay(ALICE) + "<tool_call>", "length"), UNREADABLE, Refuse("Busy", 429)])
+def test_if_nothing_comes_of_that_the_first_reply_stands(complaining, later):
+    engine, proxy = complaining
+    bob = {"to": "Bob", "amount": 7}
+    engine.script(pay(bob) + UNREADABLE, later)
+    response = proxy.chat(tools=[PAY])
+    assert (content(response), received(response)) == (UNREADABLE, [bob])
+
+
+def test_a_long_value_is_written_twice_at_most(continuing):
+    engine, proxy = continuing
+    right = {"to": "Bob", "amount": 1, "note": "x" * 2000}
+    engine.script(pay(right).replace('"Bob"', "Bob"), pay(right))
+    assert (received(proxy.chat(tools=[PAY])), len(engine.generations)) == ([right], 2)
+
+
+@pytest.mark.parametrize("at", [0, 1])
+def test_a_call_that_breaks_a_strict_schema_is_answered_and_never_put_under_a_grammar(pairs, at):
+    engine, proxy = pairs[at]
+    faulty = pay(ALICE | {"currency": "NOK"})
+    engine.script(faulty, "There are no kroner.")
+    response = proxy.chat(tools=[STRICT])
+    assert (content(response), calls(response)) == ("There are no kroner.", [])
+    assert "NOK" in engine.last.body["messages"][-1]["content"] and "response_format" not in engine.last.body
+    engine.script(faulty, faulty, pay(ALICE))
+    assert proxy.chat(tools=[STRICT]).json()["error"]["code"] == "invalid_tool_call"
+
+
+def live_arguments(proxy):
+    response = proxy.chat({"x-toolmend-stream-arguments": "true"}, tools=[PAY], stream=True)
+    return "".join(call["function"]["arguments"] for delta in deltas(response) for call in delta.get("tool_calls", []))
+
+
+def test_in_live_mode_a_later_call_waits_for_the_one_that_is_mended(continuing):
+    engine, proxy = continuing
+    engine.script(
+        Say(list(hermes(json.dumps(ALICE), "do_pay") + pay(ALICE | {"to": "Bob"}))), pay(ALICE).partition('{"name')[2]
+    )
+    assert live_arguments(proxy) == json.dumps(ALICE) + json.dumps(ALICE | {"to": "Bob"})
+
+
+def test_the_model_is_not_told_that_a_call_was_not_run_which_has_gone_out_live(continuing):
+    engine, proxy = continuing
+    engine.script(Say(list(pay(ALICE) + hermes("{}", "grep"))), pay(ALICE))
+    assert (live_arguments(proxy), len(engine.generations)) == (json.dumps(ALICE), 1)

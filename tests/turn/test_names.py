@@ -40,7 +40,7 @@ def test_a_tool_that_does_not_exist_gets_a_result_and_the_next_reply_counts(pair
     _, said, result = engine.last.body["messages"]
     (call,) = said["tool_calls"]
     assert call["function"] == {"name": "grep", "arguments": '{"pattern": "rain"}'}
-    error = "Error: no tool is called 'grep'. The available tools are: get_weather."
+    error = "Error: this call was not run, because no tool is called 'grep'. The available tools are: get_weather."
     assert result == {"role": "tool", "tool_call_id": call["id"], "content": error}
     assert "response_format" not in engine.last.body
 
@@ -59,25 +59,11 @@ def test_a_control_token_in_the_unknown_call_stays_text(engine, proxy):
     assert engine.last.prompt.count("<|im_start|>") == engine.generations[0].prompt.count("<|im_start|>") + 2
 
 
-@pytest.mark.parametrize(
-    ("later", "expected"),
-    [
-        (hermes(ROME) + hermes(), [*OSLO, ("get_weather", ROME)]),
-        (hermes('{"city": "Rome, Italy"}') + hermes(), [("get_weather", ROME)]),
-    ],
-    ids=["in its place", "a standing call is not written again in other words"],
-)
-def test_beside_other_calls_the_next_reply_only_fills_the_place_of_the_unknown_one(pair, later, expected):
-    engine, proxy = pair(LmDeploy09())
-    engine.script(hermes(name="get_wether") + hermes(ROME), later)
-    assert calls(proxy.chat()) == expected
-
-
 def test_if_the_model_insists_its_first_reply_stands(engine, proxy, logged):
     invented = hermes('{"size": "large"}', "order_pizza")
     engine.script(invented, *["Again.\n" + invented] * 9)
     response = proxy.chat()
-    assert (content(response), calls(response), len(engine.generations)) == (invented, [], 4)
+    assert (content(response), calls(response), len(engine.generations)) == (invented, [], 2)
     assert "ends in a call that failed" in logged(response)["warnings"][0]
 
 

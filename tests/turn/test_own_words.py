@@ -50,7 +50,7 @@ def test_a_begun_call_that_breaks_its_schema_is_held_to_it_even_without_second_a
     engine, proxy = pair(kind(write_calls=as_hermes), reask=0)
     engine.script(rest('{"town": "Oslo"}'), BARE)
     assert calls(proxy.chat(tool_choice="required")) == OSLO
-    assert schema(engine.last)["required"] == ["name", "arguments"]
+    assert schema(engine.last)["$defs"]["call"]["required"] == ["name", "arguments"]
 
 
 def test_a_model_that_begins_anew_is_read_all_the_same(pair, kind):

@@ -7,6 +7,7 @@ from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
 from tests.support.proxy import OSLO, calls, choice, content, deltas, hermes, streamed_text
 
 CONTINUING = [Vllm, Sglang, LlamaCpp6800]
+OPENER = "I will look.\n<tool_call>"
 START = "<|im_start|>assistant\n"
 
 
@@ -34,16 +35,13 @@ def test_after_nothing_or_only_reasoning_the_model_goes_on(pair, kind, prompt_en
 @pytest.mark.parametrize(
     ("first", "goes_on_after", "rest", "text"),
     [
-        ("I will look.", "I will look.", "\n" + hermes() + "\nDone.", "I will look.\nDone."),
-        ("Good. **Let me check if it rains:** \n", "rains:** \n", hermes(), "Good. **Let me check if it rains:** \n"),
-        ("I’ll look.<|im_end|>", "I’ll look.", hermes(), "I’ll look."),
-        ("好的。让我查一下天气。", "让我查一下天气。", hermes(), "好的。让我查一下天气。"),
+        ("So.\n<tool_call>", "So.\n<tool_call>", hermes().removeprefix("<tool_call>") + "\nDone.", "So.\nDone."),
         ("Looking.\n<tool_call>\n", "Looking.\n<tool_call>\n", hermes().removeprefix("<tool_call>\n"), "Looking."),
         ("Looking. <tool_call>", "Looking. <tool_call>", hermes().removeprefix("<tool_call>"), "Looking."),
         ("<tool_call>\n</tool_call>", START + "<tool_call>\n", hermes().removeprefix("<tool_call>\n"), None),
     ],
 )
-def test_after_an_announcement_the_model_goes_on_with_nothing_added(pair, kind, first, goes_on_after, rest, text):
+def test_after_a_lone_opener_the_model_goes_on_with_nothing_added(pair, kind, first, goes_on_after, rest, text):
     engine, proxy = pair(kind(write_calls=as_hermes))
     engine.script(first, rest)
     response = proxy.chat()
@@ -51,19 +49,19 @@ def test_after_an_announcement_the_model_goes_on_with_nothing_added(pair, kind, 
     assert engine.last.prompt.endswith(goes_on_after) and engine.last.body["temperature"] == 0
 
 
-@pytest.mark.parametrize("words", [" But do not run it:\n", "\n<tool_call>Do not run it.\n", " I will look.\n"])
+@pytest.mark.parametrize("words", [" But do not run it:\n", "Do not run it.\n", " I will look.\n"])
 def test_a_call_after_more_words_is_not_taken(engine, proxy, words):
-    engine.script("I will look.", words + hermes(), hermes())
+    engine.script(OPENER, words + hermes(), hermes())
     response = proxy.chat()
-    assert (content(response), calls(response), len(engine.generations)) == ("I will look.", [], 2)
+    assert (content(response), calls(response), len(engine.generations)) == (OPENER, [], 2)
 
 
 def test_an_engine_that_cannot_continue_is_never_reminded_to_call(pair, logged):
     engine, proxy = pair(LmDeploy09())
-    engine.script("I will look.", hermes())
+    engine.script(OPENER, hermes())
     response = proxy.chat()
     assert (calls(response), len(engine.generations)) == ([], 1)
-    assert "a call seemed to be due" in logged(response)["warnings"][0]
+    assert "a call seems to be due" in logged(response)["warnings"][0]
 
 
 def test_after_an_empty_reply_such_an_engine_is_told_at_once(pair):
@@ -73,12 +71,12 @@ def test_after_an_empty_reply_such_an_engine_is_told_at_once(pair):
     assert engine.last.body["messages"][-1]["role"] == "user" and "response_format" not in engine.last.body
 
 
-def test_an_announced_call_is_mended_too(engine, proxy):
-    engine.script("I will look:", hermes('{"city": Oslo}'), '": "Oslo"}}')
+def test_the_call_after_a_lone_opener_is_mended_too(engine, proxy):
+    engine.script(OPENER, hermes('{"city": Oslo}').removeprefix("<tool_call>"), '": "Oslo"}}')
     assert calls(proxy.chat()) == OSLO
 
 
-@pytest.mark.parametrize(("first", "later", "steps"), [("", "", 2), ("Let me list them:", " Oslo and Rome.", 1)])
+@pytest.mark.parametrize(("first", "later", "steps"), [("", "", 2), (OPENER, " Oslo and Rome.", 1)])
 @pytest.mark.parametrize("reask", [0, 1])
 def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, later, steps, reask):
     engine, proxy = pair(reask=reask)
@@ -92,23 +90,18 @@ def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, l
 @pytest.mark.parametrize(
     ("first", "fields"),
     [
-        ("Which city?", {}),
+        ("Let me look it up.", {}),
         ("This deletes it. Type YES to confirm:", {}),
-        ("The cities are:", {}),
-        ("Let me know the city.", {}),
-        ("I will look if that is fine.", {}),
-        ("I'll look tomorrow.", {}),
-        ("I will not look.", {}),
-        ("Is Oslo right? Then I'll look.", {}),
-        ("I'll send you the weather.", {}),
-        ('She said: "I will look."', {}),
-        ("Let me look. It rains.", {}),
-        ("如果需要，我将查询天气。", {}),
+        ("A call starts with this tag:\n<tool_call>", {}),
+        ("I will look if that is fine.\n<tool_call>", {}),
+        ("I will not look.\n<tool_call>", {}),
+        ("Is Oslo right? Then I'll look.\n<tool_call>", {}),
+        ("如果需要，我将查询天气。\n<tool_call>", {}),
         ("Write <tool_call>", {}),
-        (Say("I will look:", "length"), {}),
-        (Say("I will look:", end={"stop_reason": "X"}), {"stop": ["X"]}),
+        (Say(OPENER, "length"), {}),
+        (Say(OPENER, end={"stop_reason": "X"}), {"stop": ["X"]}),
         (hermes() + "\nAnd then:", {}),
-        ("I will look:", {"tools": None}),
+        (OPENER, {"tools": None}),
         ("", {"tool_choice": "none"}),
     ],
 )

@@ -90,31 +90,27 @@ def test_allowed_tools_admits_only_those(engine, proxy):
     assert calls(proxy.chat(tools=[WEATHER, CLOCK], tool_choice=subset)) == OSLO
 
 
-@pytest.mark.parametrize(("bad", "reason"), [(UNREADABLE, "could not be used"), (OFF_SCHEMA, '"city" is a required')])
-def test_an_engine_that_cannot_continue_is_told_the_reason_at_once(pair, bad, reason):
+def test_an_engine_that_cannot_continue_is_told_the_reason_at_once(pair):
     engine, proxy = pair(LmDeploy09())
-    engine.script("Looking.\n" + bad, BARE)
+    engine.script("Looking.\n" + UNREADABLE, BARE)
     response = proxy.chat(tools=[WEATHER, CLOCK])
     assert (content(response), calls(response)) == ("Looking.", OSLO)
     usage = response.json()["usage"]
     assert (usage["prompt_tokens"], usage["completion_tokens"]) == (len(engine.generations[0].prompt), 14)
-    said, complaint = engine.last.body["messages"][-2:]
-    assert bad in said["content"] and reason in complaint["content"]
-    assert admits(engine.last, "get_weather", {"city": "x"}) and not admits(engine.last, "now", {})
+    said, result = engine.last.body["messages"][-2:]
+    assert said["content"] == "Looking." and "cannot be read" in result["content"]
 
 
 def test_mended_calls_take_the_places_of_the_bad_ones(engine, proxy):
-    rome = OFF_SCHEMA.replace("Oslo", "Rome")
-    engine.script(UNREADABLE + hermes("{}", "now") + hermes("{}", "other") + rome, '": "Oslo"}}', '": "Rome"}}')
+    rome = UNREADABLE.replace("Oslo", "Rome")
+    engine.script(UNREADABLE + hermes("{}", "now") + rome, '": "Oslo"}}', '": "Rome"}}')
     response = proxy.chat(tools=[WEATHER, CLOCK])
     assert calls(response) == [*OSLO, ("now", "{}"), ("get_weather", '{"city": "Rome"}')]
-    assert content(response) == hermes("{}", "other")
 
 
 FAILURES = {
     "refused": Refuse("no", 500),
-    "as bad": OFF_SCHEMA,
-    "words": "Sorry.",
+    "as bad": UNREADABLE,
     "cut off": Say(BARE[:-5], "length"),
     "broken off": lambda handler: handler.stream(sse(chunk({"content": BARE}))),
 }
@@ -124,8 +120,6 @@ FAILURES = {
 def test_if_the_second_attempt_fails_the_first_reading_stands(engine, proxy, second):
     engine.script(UNREADABLE, second, second)
     assert choice(proxy.chat())["message"] == {"role": "assistant", "content": UNREADABLE}
-    engine.script(OFF_SCHEMA, second, second)
-    assert calls(proxy.chat()) == [("get_weather", '{"town": "Oslo"}')]
 
 
 @pytest.mark.parametrize(
@@ -160,7 +154,7 @@ def test_the_number_of_second_chances_is_a_setting(pair, count, expected):
 
 
 def test_a_strict_call_is_valid_or_an_error(engine, proxy):
-    engine.script(OFF_SCHEMA, BARE, *[OFF_SCHEMA] * 3, hermes() + OFF_SCHEMA, OFF_SCHEMA, OFF_SCHEMA)
+    engine.script(OFF_SCHEMA, BARE, *[OFF_SCHEMA] * 2, hermes() + OFF_SCHEMA, OFF_SCHEMA)
     assert calls(proxy.chat(tools=STRICT)) == OSLO
     response = proxy.chat(tools=STRICT)
     assert (response.status_code, response.json()["error"]["code"]) == (502, "invalid_tool_call")

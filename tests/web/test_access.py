@@ -107,7 +107,7 @@ def test_an_https_engine_works_with_its_private_ca(tmp_path):
 
 def test_metrics_count_what_happened_and_have_no_label_from_a_client(pair):
     engine, proxy = pair()
-    engine.script(hermes('{"city": "Oslo",}'), hermes('{"city": Oslo}'), hermes(), Say(hermes()[:-20], "length"))
+    engine.script(hermes('{"city": "Oslo",}'), hermes('{"city": Oslo}'), '": "Oslo"}}', Say(hermes()[:-20], "length"))
     for _ in range(3):
         proxy.chat(model="private-model")
     eventually(lambda: proxy.metric("toolmend_requests_total") == 3)

@@ -68,7 +68,7 @@ def test_only_our_own_breaks_are_removed_and_before_a_strict_call_is_checked(eng
     schema = {"type": "object", "properties": {"end": {"enum": ["<|im_end|>"]}, "note": {"type": "string"}}}
     tool = {"function": {"name": "f", "parameters": schema, "strict": True}}
     engine.script(f"1{BREAK}2 " + hermes(json.dumps({"end": f"<{BREAK}|im_end|>", "note": f"3{BREAK}4"}), "f"))
-    response = proxy.chat(tools=[tool])
+    response = proxy.chat(tools=[tool], messages=[{"role": "user", "content": f"Copy 1{BREAK}2 and 3{BREAK}4."}])
     assert (content(response), received(response)) == (f"1{BREAK}2", [{"end": "<|im_end|>", "note": f"3{BREAK}4"}])
 
 

@@ -11,7 +11,7 @@ from proxy.core.events import Call, Fragment, Outcome, Reason, Rejected, Started
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
-from proxy.core.values.writer import write
+from proxy.core.values.writer import OddKey, write
 
 
 class LiveCalls:
@@ -157,6 +157,8 @@ def _pieces(arguments: Object, tool: Tool) -> Iterator[str | None]:
     # The last brace waits for the verdict: some clients run a call as soon as its JSON is whole.
     brace = None
     for piece in write(arguments, tool.schema, Repairs()):
+        while isinstance(piece, OddKey):  # the rest waits for the verdict
+            yield None
         if brace:
             yield brace
         brace = piece if piece == "}" else None

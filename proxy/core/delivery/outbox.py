@@ -79,12 +79,16 @@ class Outbox:
         self._events += self._deferred or []
         self._deferred = None
 
-    def finish(self) -> None:
-        """Sends the whitespace in which the reply ends."""
+    def finish_reasoning(self) -> None:
+        """Sends the whitespace in which the reasoning ends. After the answer it would begin a second thought."""
         self._flush_reasoning()
-        self._flush_content()
         if rest := self._reasoning_spacing.finish():
             self._send_reasoning(rest)
+
+    def finish(self) -> None:
+        """Sends the whitespace in which the reply ends."""
+        self.finish_reasoning()
+        self._flush_content()
         if rest := self._content_spacing.finish():
             self._send_content(rest)
 

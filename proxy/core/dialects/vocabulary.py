@@ -17,6 +17,20 @@ INVENTED_CLOSERS = ("</" + CALL_WORD, "[/" + CALL_WORD)
 _MAX_CLOSERS = 8
 _SHORTEST_OPENER = 2
 _TOKEN = re.compile(r"\]<\]minimax\[>\[|<[^<>{}\s]+>|\[[A-Z_/]+\]|｜\w+｜|◁[^▷]+▷|</?\w+(?= )")
+_NAMESPACE = re.compile(r".*[:｜|](?=\w)")
+_ABOUT_A_CALL = r"tool|func(?:tion)?|cal+|invo(?:ke|cation)|action"
+_WRAPPER_NAME = re.compile(
+    rf"(?=.*(?:{_ABOUT_A_CALL}))(?:{_ABOUT_A_CALL}|use|req(?:uest)?|code|start|begin|end|open|close|s|[\W\d_])++",
+    re.IGNORECASE,
+)
+
+
+def names_a_call(tag: str) -> bool:
+    """Returns whether an unknown wrapper's name says that it holds a call, and says nothing else.
+
+    `<tool_use>` and `[TOOL_REQUEST]` do. `<example>`, `<do_not_call>` and `<tool_call_example>` do not.
+    """
+    return bool(_WRAPPER_NAME.fullmatch(_NAMESPACE.sub("", tag)))
 
 
 @dataclass(frozen=True)

@@ -3,7 +3,6 @@
 import re
 from dataclasses import dataclass
 
-from proxy.core.dialects.table import Pair
 from proxy.core.learning.renderings import NAME, VALUES
 from proxy.core.learning.rows import envelope
 from proxy.core.learning.turns import TurnMarkup
@@ -17,8 +16,6 @@ class CallStart:
     opener: str
     before_name: str | None
     """None if the name comes after the arguments."""
-    around_user: Pair | None
-    """What stands between a reply and the user's next words, and after those. None if the tools stand there too."""
 
     @property
     def is_unmarked(self) -> bool:
@@ -35,9 +32,7 @@ def call_start(turns: TurnMarkup) -> CallStart | None:
     in_envelope = envelope(call)
     # After a wrapper the model is left to choose between one envelope and a list of them.
     wrapper = call[: in_envelope[0]].rstrip() if in_envelope else ""
-    around_user = (turns.to_user, turns.to_model)
     return CallStart(
         opener=wrapper or (before_name.rstrip(JOINS_THE_NAME) if name_is_first else "{"),
         before_name=before_name if name_is_first else None,
-        around_user=around_user if all(around_user) and NAME not in "".join(around_user) else None,
     )

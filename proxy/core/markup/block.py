@@ -10,7 +10,7 @@ are read.
 import re
 
 from proxy.core.dialects.table import FENCE, Dialect, Shape
-from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Wrapper
+from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Wrapper, names_a_call
 from proxy.core.events import Repair
 from proxy.core.markup.arguments import ArgumentReader, declared_name
 from proxy.core.markup.context import Context, NoCallError
@@ -153,7 +153,7 @@ class Block:
         if hit.template == FENCE and (wrappers.fresh or not wrappers.open):
             yield from self._arguments.enter_fence(start)
             return True
-        if hit.template == INVENTED_OPENER and wrappers.fresh:
+        if hit.template == INVENTED_OPENER and wrappers.fresh and names_a_call(hit.text):
             wrapper = INVENTED
         if wrapper and (wrappers.fresh or not wrappers.holds(wrapper)):
             wrappers.push(wrapper, start)

@@ -1,1 +1,1 @@
-"""How a reply falls short, and whether a later answer may take the place of a faulty call. It asks no model itself."""
+"""How a reply falls short, and whether a later call says the same as a faulty one. It asks no model itself."""

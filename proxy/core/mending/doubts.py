@@ -7,7 +7,6 @@ import re
 from itertools import islice
 
 from proxy.core.events import Reason, Rejected
-from proxy.core.mending.arguments import words_of
 from proxy.core.prose.markdown import Quoting
 from proxy.core.reply import Reply
 from proxy.core.tools.toolset import with_plain_underscores
@@ -23,6 +22,7 @@ _NAME = re.compile(r"(?<![\w.-])(?:(?<!\w )|(?![\w.-]++ \w))\w[\w.-]*")
 _GOES_ON_IN_WORDS = re.compile(r"[^\n]*[)}\]]:? \w+ [^)}\]>\n]*(?:\n|$)")
 _KEY = re.compile(r"""(?<![\w-])([\w-]++)\\?["']?\s*+[:=>]""")
 _NO_ARGUMENTS = re.compile(r"\(\)|\{\}")
+_WORD = re.compile(r"[^\W_]+")
 _MOST_EXAMINED = 64
 
 
@@ -53,5 +53,9 @@ def doubts(reply: Reply) -> list[Rejected]:
 
 
 def _repeats_a_call(reply: Reply, text: str) -> bool:
-    words = set(words_of(text.partition("\n")[0])) - {"name", "arguments", "parameters"}
-    return any(words <= set(words_of([call.name, call.arguments])) for call in reply.calls[:_MOST_EXAMINED])
+    words = _words(text.partition("\n")[0]) - {"name", "arguments", "parameters"}
+    return any(words <= _words(f"{call.name} {call.arguments}") for call in reply.calls[:_MOST_EXAMINED])
+
+
+def _words(text: str) -> set[str]:
+    return set(_WORD.findall(text.casefold()))

@@ -1,72 +1,130 @@
-"""Whether a later call is the same call as a faulty one, so that it may take its place, whole.
+r"""Whether the call that a model finished from a sound point is the same text as the one that failed.
 
-    first    {"to": "Alice", "amount": "about 100"}
-    taken    {"to": "Alice", "amount": 100}
-    refused  {"to": "Bob", "amount": 100}        {"to": "Alice"}
+    failed   {"to": "Alice, "amount": 1000}
+    taken    {"to": "Alice", "amount": 1000}
+    refused  {"to": "Alice", "amount": 100}        {"to": "Alice", "amount": 1000, "force": true}
 
-Every check here may refuse an answer. None changes one.
+The later call shows which characters are keys and values. Those must stand in the failed text too, in the same order,
+with only the call's own punctuation between them. Every check here may refuse a call, and none changes one.
 """
 
-from typing import Any
+import re
+from collections.abc import Iterator
+from dataclasses import dataclass
 
-from proxy.core.events import Json
-from proxy.core.mending.arguments import ABSENT, scalars, value_at, words_of
-from proxy.core.mending.faults import Fault
-from proxy.core.mending.old_text import is_the_old_text
-from proxy.core.tools.schema import Schema
-from proxy.core.tools.toolset import Tool
-from proxy.core.tools.validation import Kind, Path
+from proxy.core.events import Call, Reason
+from proxy.core.mending.names import as_call_to
+from proxy.core.mending.sound_points import LONGEST_REST, SoundPoint
+from proxy.core.reply import Reply
+from proxy.core.scan.cursor import Reading
+from proxy.core.scan.markers import Markers
+from proxy.core.values.tree import Array, Literal, Object, String, Value
 
-_EMPTY: tuple[object, ...] = (None, "", [], {})
-
-
-def is_same_call(fault: Fault, tool: Tool, later: Json, *, may_drop_forbidden: bool = False) -> bool:
-    """Returns whether a later call has every sound value of the faulty one, and has lost no other that is not empty."""
-    comparison = _Comparison(fault, later, may_drop_forbidden)
-    keeps_values = comparison.keeps(fault.arguments, later, (), tool.schema)
-    return keeps_values and (fault.unread is None or is_the_old_text(fault.unread, tool, later, fault.arguments))
-
-
-class _Comparison:
-    """Compares the values of a faulty call with those of a later one."""
-
-    def __init__(self, fault: Fault, later: Json, may_drop_forbidden: bool) -> None:
-        self._faulty = fault.paths
-        self._around_a_fault = {(), *(path[:length] for path in fault.paths for length in range(len(path) + 1))}
-        self._forbidden = {violation.path for violation in fault.violations if violation.kind is Kind.UNWANTED}
-        self._may_drop_forbidden = may_drop_forbidden
-        self._new = {_identity(*one) for one in scalars(later) if value_at(fault.arguments, one[0]) is ABSENT}
-
-    def keeps(self, old: Any, new: Any, path: Path, schema: Schema) -> bool:
-        if path not in self._around_a_fault:
-            return bool(old == new)
-        if isinstance(old, dict) and isinstance(new, dict):
-            return all(self._keeps_pair(value, new, (*path, key), schema) for key, value in old.items())
-        if isinstance(old, list) and isinstance(new, list):
-            return self._keeps_items(old, new, path, schema)
-        if isinstance(old, dict | list):  # only its shape was wrong
-            return set(words_of([value for _, value in scalars(old) if value is not None])) <= set(words_of(new))
-        return old in _EMPTY or new not in _EMPTY
-
-    def _keeps_pair(self, old: Any, parent: Json, path: Path, schema: Schema) -> bool:
-        key = str(path[-1])
-        if key in parent:
-            return self.keeps(old, parent[key], path, schema.under(key))
-        if (path in self._faulty and old in _EMPTY) or (path in self._forbidden and self._may_drop_forbidden):
-            return True
-        may_move = path in self._forbidden or (bool(schema.keys) and key not in schema.keys)
-        return may_move and all(_identity(*one) in self._new for one in scalars(old, path) if one[1] not in _EMPTY)
-
-    def _keeps_items(self, old: list[Any], new: list[Any], path: Path, schema: Schema) -> bool:
-        """Returns whether the items are there in their order. Only a faulty item may become several, or none."""
-        kept = [(at, item) for at, item in enumerate(old) if item not in _EMPTY or (*path, at) not in self._faulty]
-        may_grow = path in self._faulty or any((*path, at) in self._faulty for at, _ in kept)
-        rest = iter(new)
-        has_all = all(any(self.keeps(item, one, (*path, at), schema.at(at)) for one in rest) for at, item in kept)
-        return has_all and (may_grow or len(new) <= len(old))
+_ESCAPE = re.compile(r"""\\++(?:u([0-9a-fA-F]{4})|([nrtbf])|(?=["'_/]|\Z)())?""")
+_CONTROLS = dict(zip("nrtbf", "\n\r\t\b\f", strict=True))
+_QUOTES = re.compile(r"""['“”‘’]|<\|"\|>""")
+_PIECE_OF_SYNTAX = re.compile(r'</?[\w:|｜]+|\w+|[^"]')
+_PUNCTUATION = re.compile(r'[\s"{}\[\](),:;=]*')
+_PYTHON_WORDS = {"true": "True", "false": "False", "null": "None"}
 
 
-def _identity(path: Path, value: Any) -> str:
-    """Returns what a value keeps when it moves. `true` says nothing without its key: `dry_run` is not `force`."""
-    key = "".join(filter(str.isalnum, str(path[-1]))).lower() if isinstance(value, bool) else ""
-    return f"{key} {value}"
+@dataclass(frozen=True)
+class _Word:
+    """A key or a scalar of the later call, as `_plain` spells it."""
+
+    text: str
+    is_string: bool = False
+    other_spelling: str = ""
+
+    def found_in(self, text: str, start: int) -> re.Match[str] | None:
+        """Returns the first place at which the word stands, with any quotes inside it."""
+        letters = self.text.replace('"', "")
+        pattern = '"*+'.join(map(re.escape, letters)) + (f"|{self.other_spelling}" if self.other_spelling else "")
+        before = r"(?<!\w)" if letters[0].isalnum() else ""
+        after = r"(?!\w)" if letters[-1].isalnum() else ""
+        return re.compile(f"{before}(?:{pattern}){after}").search(text, start)
+
+
+def is_same_call(point: SoundPoint, failed: Reply, later: Reply, call: Call) -> Reading[bool]:
+    """Returns whether `call`, of the reply that went on from a sound point, may take the failed call's place."""
+    if call.name != point.tool.name:
+        return False
+    if point.call.reason is Reason.UNKNOWN_TOOL:
+        meant = yield from as_call_to(failed, point.call, point.tool)
+        return meant is not None and meant.arguments == call.arguments
+    candidate = later.findings.candidate_of(call)
+    arguments = candidate.arguments
+    if not isinstance(arguments, Object) or candidate.end - point.offset > 2 * LONGEST_REST:
+        return False
+    # Both replies have the same text up to the point.
+    places = [place for place in arguments.places if place.start >= point.pair_start]
+    pairs = arguments.pairs[len(arguments.pairs) - len(places) :]
+    words = [word for word in _words_in(Object(pairs)) if word.text.replace('"', "")]
+    old = _plain(failed.raw[point.pair_start : failed.findings.candidate_of(point.call).end])
+    new = _plain(later.raw[point.pair_start : candidate.end])
+    missing_keys = point.tool.schema.keys - {key for key, _ in arguments.pairs}
+    has_swallowed_a_key = any(f'"{key}":' in word.text for word in words for key in missing_keys)
+    return not has_swallowed_a_key and _is_same_text(old, new, words, later.rules.vocabulary.value_enders)
+
+
+def _plain(text: str) -> str:
+    """Returns a text in one spelling, whatever quotes and escapes it has. Other backslashes stay, one for a run."""
+
+    def unescaped(escape: re.Match[str]) -> str:
+        if escape[1]:
+            return chr(int(escape[1], 16))
+        return _CONTROLS[escape[2]] if escape[2] else "\\" if escape[3] is None else ""
+
+    joined = _ESCAPE.sub(unescaped, text).encode("utf-16", "surrogatepass").decode("utf-16", "surrogatepass")
+    return _QUOTES.sub('"', joined)
+
+
+def _words_in(value: Value) -> Iterator[_Word]:
+    match value:
+        case Object():
+            for key, member in value.pairs:
+                yield _Word(_plain(key))
+                yield from _words_in(member)
+        case Array():
+            for item in value.items:
+                yield from _words_in(item)
+        case String():
+            yield _Word(_plain(value.text), is_string=True)
+        case Literal():
+            yield _Word(value.json, other_spelling=_PYTHON_WORDS.get(value.json, ""))
+
+
+def _is_same_text(old: str, new: str, words: list[_Word], closers: Markers) -> bool:
+    old_at = new_at = 0
+    follows_a_string = False
+    for word in words:
+        in_old = word.found_in(old, old_at)
+        in_new = word.found_in(new, new_at)
+        # Without its quote, `rm "my files` would name two files.
+        if not in_old or not in_new or in_old[0].count('"') > in_new[0].count('"'):
+            return False
+        gaps = old[old_at : in_old.start()], new[new_at : in_new.start()]
+        if not _is_only_syntax(*gaps, follows_a_string=follows_a_string, precedes_a_string=word.is_string):
+            return False
+        old_at, new_at, follows_a_string = in_old.end(), in_new.end(), word.is_string
+    ends = _without(closers, old[old_at:]), _without(closers, new[new_at:])
+    return _is_only_syntax(*ends, follows_a_string=follows_a_string, precedes_a_string=False)
+
+
+def _is_only_syntax(old: str, new: str, *, follows_a_string: bool, precedes_a_string: bool) -> bool:
+    """Returns whether nothing that stood between two words of the failed call can have been part of a value.
+
+    That holds if the later call has it all too. Further punctuation is harmless only outside a string's quotes.
+    """
+    later_pieces = iter(_PIECE_OF_SYNTAX.findall(new))
+    if all(piece in later_pieces for piece in _PIECE_OF_SYNTAX.findall(old)):
+        return True
+    is_between_quotes = (not follows_a_string or old.startswith('"')) and (not precedes_a_string or old.endswith('"'))
+    return is_between_quotes and old.count('"') == new.count('"') and bool(_PUNCTUATION.fullmatch(old))
+
+
+def _without(closers: Markers, text: str) -> str:
+    """Returns the end of a call without the dialect's closers, which either call may lack."""
+    for _, hit in list(closers.all_in(text)):
+        text = text.replace(hit.text, "", 1)
+    return text.rstrip()

@@ -5,28 +5,26 @@ from typing import Literal
 
 from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.mending.doubts import doubts
-from proxy.core.mending.names import meant_tool
-from proxy.core.mending.stalls import end_of_announcement, is_silent
+from proxy.core.mending.stalls import end_of_lone_opener, is_silent
 from proxy.core.reply import Reply
 
 ShortfallKind = Literal["schema", "unreadable", "unknown_tool", "in_doubt", "stall"]
-
-_MOST_COMPARED = 32
-"""Each unknown name is compared with every tool."""
+BrokenDemand = Literal["forbidden_call", "no_call", "format"]
+"""These go against the request's `tool_choice` or `response_format`, so only the proxy knows of them."""
 
 
 @dataclass(frozen=True)
 class Shortfall:
-    """One way in which a reply falls short. Only a stall has no `outcome`."""
+    """One way in which a reply falls short. `outcome` is the call that is at fault, if one is."""
 
-    kind: ShortfallKind
+    kind: ShortfallKind | BrokenDemand
     reason: str
     outcome: Outcome | None = None
 
 
 def shortfalls(reply: Reply) -> list[Shortfall]:
     """Returns how a reply that has ended falls short, with its calls first and in their order."""
-    failed = set(map(id, _calls_to_answer(reply)))
+    failed = set(map(id, failed_calls(reply)))
     found = []
     for outcome in reply.outcomes:
         if isinstance(outcome, Call) and outcome.problem:
@@ -35,7 +33,7 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
             kind: ShortfallKind = "unreadable" if outcome.reason is Reason.UNREADABLE else "unknown_tool"
             found.append(Shortfall(kind, outcome.detail, outcome))
     found += [Shortfall("in_doubt", doubt.detail, doubt) for doubt in doubts(reply)]
-    if end_of_announcement(reply) is not None:
+    if end_of_lone_opener(reply) is not None:
         found.append(Shortfall("stall", "the reply ends where a call seems to be due"))
     elif is_silent(reply):
         found.append(Shortfall("stall", "the reply has neither an answer nor a call"))
@@ -43,19 +41,17 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
 
 
 def failed_calls(reply: Reply) -> list[Rejected]:
-    """Returns the failed markup in which the model has ended its turn. With prose after it, it is an example."""
+    """Returns the failed markup in which the model has ended its turn.
+
+    With prose after it, such markup is an example. A call that is named after the client's format is the answer.
+    """
     if reply.cut or (reply.rules.first_only and reply.calls):
         return []
-    trailing = reply.findings.trailing_outcomes
-    return [outcome for outcome in trailing if isinstance(outcome, Rejected) and outcome.is_failed_call]
+    findings = reply.findings
+    failed = (one for one in findings.trailing_outcomes if isinstance(one, Rejected) and one.is_failed_call)
+    return [call for call in failed if not reply.rules.judge.is_answer(findings.candidate_of(call))]
 
 
-def _calls_to_answer(reply: Reply) -> list[Rejected]:
-    """Returns the failed calls, apart from the client's answer format and invented tools that a sound call follows."""
-    failed = [
-        call for call in failed_calls(reply) if not reply.rules.judge.is_answer(reply.findings.candidate_of(call))
-    ]
-    if failed and failed[-1] is reply.outcomes[-1]:
-        return failed
-    misspelt = {id(call) for call in failed[:_MOST_COMPARED] if meant_tool(reply, call)}
-    return [call for call in failed if call.reason is Reason.UNREADABLE or id(call) in misspelt]
+def broken_strict_calls(reply: Reply) -> list[Call]:
+    tools = reply.rules.judge.tools.by_name
+    return [call for call in reply.calls if call.problem and call.name in tools and tools[call.name].strict]

@@ -185,17 +185,22 @@ class CallSites:
         tag = yield from cursor.sees(self._vocabulary.parameter_openers)
         is_declared = tag is not None and any(name_in(tag.name) in tool.schema.keys for tool in tools.callable)
         name = word[1] if word and tools.find(word[1]) else ""
-        if (is_declared or name) and not self._position.in_sentence(start) and (yield from self._garbled(start, name)):
+        may_be_a_call = (is_declared or name) and not self._position.in_sentence(start)
+        if may_be_a_call and (yield from self._garbled(start, name, may_be_xml=self._position.after_prose)):
             return True
         cursor.rewind(start + len(hit.text))
         return False
 
-    def _garbled(self, start: int, name: str = "") -> Reading[bool]:
-        """Reads markers that gave no call, after the tool's `name`. If they are talk, the cursor is back at `start`."""
+    def _garbled(self, start: int, name: str = "", *, may_be_xml: bool = False) -> Reading[bool]:
+        """Reads markers that gave no call, after the tool's `name`. If they are talk, the cursor is back at `start`.
+
+        Where they `may_be_xml` of an answer, they count only with a tool's name or a call's closer.
+        """
         cursor = self._cursor
         if start < self._searched_until:
             return False
-        if found := (yield from self.reader.read_garbled(f"{name} ")):
+        found = yield from self.reader.read_garbled(f"{name} ")
+        if found and (not may_be_xml or name or self._vocabulary.call_closers.occurs(cursor.text(start))):
             return self._deliver(found)
         self._searched_until = cursor.at
         cursor.rewind(start)

@@ -68,7 +68,7 @@ def _branch(schema: Json, inherited: list[Any] | None) -> _Branch:
     return _Branch(schema, frozenset(kinds), choices)
 
 
-def _folded(text: str) -> str:
+def folded(text: str) -> str:
     return _GAP.sub("", text.strip().casefold())
 
 
@@ -122,6 +122,18 @@ class Schema:
     def keys(self) -> frozenset[str]:
         return frozenset(key for branch in self._branches for key in _mapping(branch.schema.get("properties")))
 
+    @cached_property
+    def _keys_by_letters(self) -> dict[str, list[str]]:
+        keys = defaultdict(list)
+        for key in self.keys:
+            keys[folded(key)].append(key)
+        return keys
+
+    def key_like(self, written: str) -> str | None:
+        """Returns the one declared key from which an undeclared one differs only in letter case and separators."""
+        alike = () if written in self.keys else self._keys_by_letters.get(folded(written), ())
+        return alike[0] if len(alike) == 1 else None
+
     def needs_no_null(self, key: str) -> bool:
         """Returns whether a key may be left out, and may not be null."""
         is_required = any(key in listed(branch.schema.get("required")) for branch in self._branches)
@@ -150,7 +162,7 @@ class Schema:
         for branch in self._branches:
             for choice in branch.choices or ():
                 if isinstance(choice, str):
-                    spellings[_folded(choice)].add(choice)
+                    spellings[folded(choice)].add(choice)
         return spellings
 
     @property
@@ -162,7 +174,7 @@ class Schema:
         """Returns the enum's one string that `text` is, apart from letter case and the gaps between words."""
         if self.takes_any_string:
             return None
-        alike = self._spellings.get(_folded(text), set())
+        alike = self._spellings.get(folded(text), set())
         if text in alike:
             return text
         return next(iter(alike)) if len(alike) == 1 else None

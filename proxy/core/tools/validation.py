@@ -7,7 +7,6 @@ import json
 import re
 from collections.abc import Callable, Generator, Iterable, Iterator
 from contextlib import suppress
-from enum import StrEnum
 from itertools import chain, islice
 from operator import itemgetter
 from threading import Lock
@@ -57,19 +56,10 @@ Path = tuple[str | int, ...]
 """The keys and indexes that lead to one value of the arguments."""
 
 
-class Kind(StrEnum):
-    """What is the matter with the value at a path."""
-
-    WRONG = "wrong"
-    MISSING = "missing"
-    UNWANTED = "unwanted"
-
-
 class Violation(NamedTuple):
     """One place at which a value breaks its schema, and how."""
 
     path: Path
-    kind: Kind
     reason: str
 
 
@@ -153,25 +143,25 @@ def _repeats(text: str) -> Iterator[Violation]:
     """Yields a violation for each key with two values. The validator sees only the last of them."""
     for path in repeated_paths(text):
         place = "".join(f"/{step}" for step in path)[-_MAX_PROBLEM:]
-        yield Violation(path, Kind.WRONG, f"{place}: the key stands twice, with different values")
+        yield Violation(path, f"{place}: the key stands twice, with different values")
 
 
 def _violations(errors: Iterable[Any]) -> Iterator[Violation]:
     for error in errors:
         path = tuple(error.instance_path)
         if key := getattr(error.kind, "property", None):
-            yield Violation((*path, key), Kind.MISSING, _reason(error))
+            yield Violation((*path, key), _reason(error))
         elif error.kind.name in ("additionalProperties", "unevaluatedProperties"):
             keys = error.kind.unexpected
-            yield from (Violation((*path, key), Kind.UNWANTED, _reason(error)) for key in keys)
+            yield from (Violation((*path, key), _reason(error)) for key in keys)
         elif branches := _closest_branches(error):
             # Of branches that are equally close, only what breaks them all is surely faulty.
             first, *others = branches
             yield from (one for one in first if all(one.path in {v.path for v in other} for other in others))
             if any(other != first for other in others):
-                yield Violation(path, Kind.WRONG, _reason(error))
+                yield Violation(path, _reason(error))
         else:
-            yield Violation(path, Kind.WRONG, _reason(error))
+            yield Violation(path, _reason(error))
 
 
 def _closest_branches(error: Any) -> list[list[Violation]]:

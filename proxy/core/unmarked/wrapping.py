@@ -8,6 +8,7 @@ The line is held back while this looks at it, so it gives up at the first letter
 import re
 
 from proxy.core.dialects.table import FENCE
+from proxy.core.dialects.vocabulary import names_a_call
 from proxy.core.markup.context import Context
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import markers
@@ -29,8 +30,14 @@ _WORD = re.compile(r"[\w.-]*")
 _PUNCTUATION = re.compile(r"""[\s,;:=\[\]()"'>]*""")
 _CLOSING_PUNCTUATION = """])},;."'"""
 _SQUARE_CLOSER = markers("[/{word}]")
+_SQUARE_TAG = markers("[{word}]")
 _BACKTICKS = re.compile("`*")
 _MAX_CLOSERS = 32
+
+
+def _is_label(word: str) -> bool:
+    parts = _LABEL_PARTS.findall(word)
+    return bool(parts) and all(part.lower() in _LABELS for part in parts)
 
 
 class Wrapping:
@@ -49,6 +56,8 @@ class Wrapping:
         self._may_be_fenced = may_be_fenced
         self._plain = plain
         self._in_fence = False
+        self._is_in_a_call = False
+        """A tag has said so, and tags such as `<name>` may follow it."""
 
     def skip(self) -> Reading[None]:
         """Goes up to a tool's name, a brace, or anything else that is no wrapping."""
@@ -75,9 +84,10 @@ class Wrapping:
         cursor = self._cursor
         first = yield from cursor.peek()
         if first == "`" and self._may_be_fenced:
-            if len((yield from cursor.run(_BACKTICKS, 8))) >= len(FENCE):
-                self._in_fence = True
-                yield from cursor.run(_WORD, 32)
+            if len((yield from cursor.run(_BACKTICKS, 8))) < len(FENCE):  # inline code only shows a call
+                return False
+            self._in_fence = True
+            yield from cursor.run(_WORD, 32)
             return True
         if self._plain:
             return False
@@ -93,15 +103,19 @@ class Wrapping:
         if (yield from cursor.sees(self._vocabulary.value_enders)):
             return False
         tag = yield from cursor.take(TAG)
-        return tag is not None and not any(map(self._tools.find, re.findall(r"[\w.-]+", tag.name)))
+        if tag is None or any(map(self._tools.find, re.findall(r"[\w.-]+", tag.name))):
+            return False
+        name = tag.name.split(" ")[0]
+        is_control_token = name.startswith(("|", "｜"))
+        self._is_in_a_call |= names_a_call(name)
+        return is_control_token or names_a_call(name) or (self._is_in_a_call and _is_label(name))
 
     def _skip_label(self) -> Reading[bool]:
         """Consumes a word that only labels a part of a call, as `Action`, `func_name` and `toolCall` do."""
         word = yield from self.word()
         if word == "id" and (yield from self._cursor.accept("=")):
             yield from self._cursor.run(_WORD, 200)
-        parts = _LABEL_PARTS.findall(word)
-        return bool(parts) and all(part.lower() in _LABELS for part in parts) and not self._tools.find(word)
+        return (_is_label(word) or (self.is_listed and names_a_call(word))) and not self._tools.find(word)
 
     def close(self) -> Reading[None]:
         """Consumes what closes the wrapping, and nothing that may begin the text after it."""
@@ -122,10 +136,12 @@ class Wrapping:
         if (yield from cursor.take(self._vocabulary.call_closers)):
             self.has_call_closer = True
             return True
-        if self._may_be_fenced and (self._in_fence or not on_next_line) and (yield from cursor.accept("`")):
+        if self._in_fence and (yield from cursor.accept("`")):
             yield from cursor.run(_BACKTICKS, 8)
             return True
         if not self._plain and (tag := (yield from cursor.take(TAG))):
             return tag.name.startswith(("/", "|", "｜"))
+        if self.is_listed and (tag := (yield from cursor.sees(_SQUARE_TAG))) and names_a_call(tag.text):
+            return bool((yield from cursor.take(_SQUARE_TAG)))
         closing = "])}" if on_next_line else _CLOSING_PUNCTUATION
         return bool((yield from cursor.take(_SQUARE_CLOSER)) or (yield from cursor.accept(closing)))

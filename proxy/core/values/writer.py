@@ -7,6 +7,7 @@ once nothing that is still to be read can change it, None while it waits, and an
 import json
 import re
 from collections.abc import Generator, Iterator
+from decimal import Decimal
 
 from proxy.core.events import Repair
 from proxy.core.scan.cursor import Reading
@@ -23,6 +24,11 @@ _MAY_SPELL = re.compile(r"\s*+(?:[-+.\d{\[(]|true|false|null|True|False|None|.{0
 _INTEGER = re.compile(r"-?\d++(?:\.0++)?(?:[eE]\+?\d++)?")
 _STILL_PYTHON = {Repair.PYTHON_LITERAL, Repair.TRAILING_COMMA, Repair.INVALID_ESCAPE, Repair.RAW_NEWLINE}
 _TELLING = 32
+_WITH_POINT_OR_EXPONENT = re.compile(r"-?\d{1,40}+(?=[.eE])(?:\.\d{1,40}+)?(?:[eE][-+]?\d{1,2})?")
+
+
+class OddKey(str):
+    """An empty piece before a key that the schema spells otherwise. Only the check of the whole call decides on it."""
 
 
 def escaped(text: str) -> str:
@@ -53,11 +59,22 @@ def _fits(value: Value, schema: Schema) -> bool:
 
 
 def _literal(value: Literal, schema: Schema, repairs: Repairs) -> Pieces:
-    if value.kind == "number" and schema.allows("string", value.json) and not _fits(value, schema):
+    if "integer" in schema.kinds and "number" not in schema.kinds and (digits := _as_integer(value)):
+        repairs.add(Repair.TYPE)
+        yield digits
+    elif value.kind == "number" and schema.allows("string", value.json) and not _fits(value, schema):
         repairs.add(Repair.TYPE)
         yield f'"{value.json}"'
     else:
         yield value.json
+
+
+def _as_integer(value: Literal) -> str | None:
+    """Returns `60` for `60.0`. JSON Schema takes both for an integer, but typed clients refuse the second."""
+    if not _WITH_POINT_OR_EXPONENT.fullmatch(value.json):
+        return None
+    numerator, denominator = Decimal(value.json).as_integer_ratio()
+    return str(numerator) if denominator == 1 else None
 
 
 def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: int) -> Pieces:
@@ -85,7 +102,9 @@ def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: i
         else:
             key, member = value.pairs[index]
             before = repairs.count
-            if (yield from _is_null(member, schema.under(key))) and schema.needs_no_null(key):
+            if key not in schema.keys and schema.key_like(key):
+                yield OddKey()
+            if schema.needs_no_null(key) and (yield from _is_null(member, schema.under(key))):
                 repairs.add(Repair.OPTIONAL_NULL)
             else:
                 yield f'{comma}"{escaped(key)}": '
@@ -97,8 +116,8 @@ def _container(value: Array | Object, schema: Schema, repairs: Repairs, depth: i
 
 
 def _is_null(value: Value, schema: Schema) -> Generator[None, None, bool]:
-    """Returns whether a value is null. Between tags it is only the word, and only where no text is allowed."""
-    if not isinstance(value, String) or not value.tagged or "string" in schema.kinds:
+    """Returns whether a value is null. Text that is only the word counts too, where no text is allowed."""
+    if not isinstance(value, String) or "string" in schema.kinds:
         return value == NULL
     while not value.done and _may_spell(value):
         yield None

@@ -153,7 +153,8 @@ class Engine:
             prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
         opened = self.vocabulary_of(plan).opened_by(prompt.rstrip().removesuffix(_unfinished_thought(plan)))
         block = (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
-        return prompt + plan.added(opened, block), None if plan.reply_start(opened, block) else opened
+        added = plan.added(opened, block)
+        return prompt + added, None if added else opened
 
     def vocabulary_of(self, plan: Plan) -> Vocabulary:
         return with_row(self.vocabulary, plan.profile.learnt)
@@ -194,10 +195,8 @@ class Engine:
             choice = "none"
         elif ask.constraint and plan.profile.constrains:
             choice = None
-        elif ask.constraint and ask.complaints and ask.constraint.is_one_known_call:
+        elif ask.constraint and ask.added_messages and ask.constraint.is_one_known_call:
             choice = {"type": "function", "function": {"name": ask.constraint.tools[0].name}}
-        elif ask.constraint and not ask.request.forced:
-            choice = "required"
         chosen = {"tool_choice": choice, "parallel_tool_calls": ask.request.parallel}
         return body | {"tools": plan.tools} | {key: value for key, value in chosen.items() if value is not None}
 

@@ -174,7 +174,7 @@ def _route(request: ChatRequest) -> str:
 def _head(plan: Plan, prompt: str) -> str:
     """Returns the prompt up to a question that has just been asked. Empty if it has none, or is not to be cached."""
     request = plan.ask.request
-    is_new_question = request.messages[-1]["role"] == "user" and not plan.ask.complaints
+    is_new_question = request.messages[-1]["role"] == "user" and not plan.ask.added_messages
     is_cached_as_text = plan.body.get("cache_prompt") is not False and not request.media
     if not (plan.profile.turn_header and is_new_question and is_cached_as_text):
         return ""

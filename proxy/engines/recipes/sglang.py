@@ -65,7 +65,7 @@ class Sglang(TokenizingEngine):
             if self._parser == "beam" and not plan.ask.request.has_own_grammar:
                 # Without `tools`, Beam's parser would apply a grammar that forbids calls, unless there is another.
                 body.setdefault("response_format", _ANY_TEXT)
-            return await self.chat(link, plan, body, continued=plan.starts_reply)
+            return await self.chat(link, plan, body, continued=plan.extends_prompt)
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 

@@ -148,7 +148,7 @@ class Vllm(TokenizingEngine):
         body.setdefault("max_tokens", max(1, window - length))
         if plan.body.get("logprobs"):
             body["logprobs"] = plan.body.get("top_logprobs") or 0
-        stream = await self.chat(link, plan, body, "/v1/completions", continued=plan.starts_reply)
+        stream = await self.chat(link, plan, body, "/v1/completions", continued=plan.extends_prompt)
         stream.lacks_reasoning_tokens = True
         return stream
 

@@ -5,21 +5,18 @@ A check that is provably cheap runs in place. Every other runs in a worker, unde
 
 import asyncio
 from collections.abc import Callable, Generator
-from typing import Any, TypeVar
+from typing import TypeVar
 
 from proxy.core.events import Json
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
-from proxy.core.tools.validation import Kind, Violation, is_cheap
+from proxy.core.tools.validation import is_cheap
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
 from proxy.turn.checks import worker
 from proxy.turn.checks.pool import POOL
 
 T = TypeVar("T")
-
-_FEW_VALUES = 200
-"""Each value may be a violation, and listing those takes far longer than finding the first."""
 
 
 class Checker:
@@ -33,16 +30,24 @@ class Checker:
     async def problem(self, text: str, schema: Schema) -> str | None:
         return await self.run(self.check(text, schema))
 
-    async def violations(self, text: str, schema: Schema) -> list[Violation]:
-        found = await self.run(self._result("violations", text, schema, may_be_cheap=text.count(",") < _FEW_VALUES))
-        return [Violation(tuple(path), Kind(kind), reason) for path, kind, reason in found or ()]
-
     def check(self, text: str, schema: Schema) -> Generator[None, None, str | None]:
         """Returns how JSON breaks a schema, for the core, which cannot await.
 
         Whoever steps the reading must `pause` between two steps.
         """
-        return self._result("problem", text, schema)
+        if is_cheap(text, schema.text):
+            answer: Json = worker.answer(text, schema.text)
+        else:
+            self._running = task = asyncio.create_task(POOL.answer(text, schema.text))
+            while not task.done():
+                yield
+            self._running = None
+            answer = task.result()
+        if "cause" in answer:
+            self._give_up(schema, answer["cause"], is_passing=answer.get("passing", False))
+        elif answer["flaws"]:
+            self._warn("A schema has a malformed keyword, such as a pattern. All of it but that keyword was checked.")
+        return answer.get("result")
 
     async def pause(self) -> None:
         await (self._running or asyncio.sleep(0))
@@ -56,21 +61,6 @@ class Checker:
                 result: T = stop.value
                 return result
             await self.pause()
-
-    def _result(self, check: str, text: str, schema: Schema, *, may_be_cheap: bool = True) -> Reading[Any]:
-        if may_be_cheap and is_cheap(text, schema.text):
-            answer: Json = worker.answer(check, text, schema.text)
-        else:
-            self._running = task = asyncio.create_task(POOL.answer(check, text, schema.text))
-            while not task.done():
-                yield
-            self._running = None
-            answer = task.result()
-        if "cause" in answer:
-            self._give_up(schema, answer["cause"], is_passing=answer.get("passing", False))
-        elif answer["flaws"]:
-            self._warn("A schema has a malformed keyword, such as a pattern. All of it but that keyword was checked.")
-        return answer.get("result")
 
     def _give_up(self, schema: Schema, cause: str, *, is_passing: bool) -> None:
         request = self._request

@@ -30,7 +30,7 @@ Worker = subprocess.Popen[bytes]
 class _Job:
     """One check, which a thread hands to a worker. The event loop may abandon it at any moment."""
 
-    def __init__(self, request: tuple[str, str, str]) -> None:
+    def __init__(self, request: tuple[str, str]) -> None:
         self._request = request
         self._lock = threading.Lock()
         self._worker: Worker | None = None
@@ -74,9 +74,9 @@ class CheckPool:
             with suppress(OSError):
                 self._idle.put(_start_worker())
 
-    async def answer(self, check: str, text: str, schema_text: str) -> Json:
+    async def answer(self, text: str, schema_text: str) -> Json:
         """Returns what `worker.answer` does. With `passing`, the `cause` is not the schema's fault."""
-        job = _Job((check, text, schema_text))
+        job = _Job((text, schema_text))
         try:
             async with asyncio.timeout(PATIENCE):
                 return await asyncio.get_running_loop().run_in_executor(self._threads, self._run, job)

@@ -1,24 +1,22 @@
 """The process in which schema checks run that are not provably cheap. It lives until a check passes one of its caps.
 
-Each line of its input is a check's name, a text and a schema. It answers with a line of the result, or of the reason
+Each line of its input is a text and a schema. It answers with a line of the result, or of the reason
 why there is none. A check in Rust cannot be interrupted, so the kernel enforces the caps, by ending the process.
 """
 
 import json
 import signal
 import sys
-from collections.abc import Callable
 
-from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in, violations_in
+from proxy.core.tools.validation import UncheckableError, first_problem, flaws_in
 
 CPU_SECONDS = 2.0
 MEMORY_MIB = 160
-CHECKS: dict[str, Callable[[str, str], object]] = {"problem": first_problem, "violations": violations_in}
 
 
-def answer(check: str, text: str, schema_text: str) -> dict[str, object]:
+def answer(text: str, schema_text: str) -> dict[str, object]:
     try:
-        return {"result": CHECKS[check](text, schema_text), "flaws": flaws_in(schema_text)}
+        return {"result": first_problem(text, schema_text), "flaws": flaws_in(schema_text)}
     except UncheckableError as error:
         return {"cause": str(error)}
 

@@ -1,1 +1,1 @@
-"""What is asked of the model when a reply falls short. Each module lists its steps, and the ladder makes them."""
+"""What a choice can ask of the model. `turn/choice.py` has the order."""

@@ -1,148 +1,115 @@
-"""Mending the calls that are unreadable, break their schema or have a misspelt name, one call at a time.
+"""Calls that cannot be read, name no declared tool, or break a `strict` schema.
 
-The model first goes on from the last sound point of its own reply. If it repeats its fault, or the engine cannot
-continue a prompt, it is told the reason. Either way, its later call is taken whole or refused.
+The model first goes on from the last sound point, which can change only how the call is written. Failing that, it
+hears what an agent would tell it, and is free to do anything. No grammar is used, and nothing urges it to call.
 """
 
-import json
-from collections.abc import Iterator
 from dataclasses import replace
-from functools import partial
 
-from proxy.core.events import Call, Json, Outcome, Reason, rejection
-from proxy.core.mending.arguments import dumps, is_repeat, loads
-from proxy.core.mending.faults import Fault, schema_fault, with_older_faults
-from proxy.core.mending.names import misspelt_fault
+from proxy import jsonio
+from proxy.core.events import Call, Json, Outcome, Reason, Rejected
+from proxy.core.mending.names import as_call_to
 from proxy.core.mending.same_call import is_same_call
-from proxy.core.mending.shortfalls import shortfalls
-from proxy.core.mending.unreadable import unreadable_fault
-from proxy.core.tools.toolset import Tool
+from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
+from proxy.core.mending.sound_points import SoundPoint, sound_point
+from proxy.core.reply import Reply
+from proxy.core.scan.cursor import Reading
+from proxy.core.tools.toolset import Tool, undecorated
 from proxy.profile import Profile
-from proxy.prompt.constraint import MAX_CALLS, Constraint, narrowed
-from proxy.prompt.own_words import call_opening
-from proxy.prompt.plan import Ask
-from proxy.trace import Cause, Step, Trace
+from proxy.prompt.ask import Ask, Hold, Until
+from proxy.request.history import UNPARSED
+from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt
-from proxy.turn.attempts import new_outcomes
-from proxy.turn.ladder import Ladder
+from proxy.turn.follow_ups.base import FollowUp
 
-_LONG_CALL = 2000
-"""A small model damages a longer text if it must escape it as JSON."""
-_LONGEST_PINNED = 200
-_MAX_COMPARED = 4 * MAX_CALLS
+_MOST_EXAMINED = 16
+"""Finding a sound point may read the reply again, or compare a name with every tool."""
+_LONGEST_NAME = 64
+NOT_RUN = "Error: this call was not run, because"
 
 
-class CallMender:
-    """Mends the faulty calls of one attempt's reply, in their places."""
+def _cause_of(faulty: Outcome) -> Cause:
+    names_no_tool = isinstance(faulty, Rejected) and faulty.reason is not Reason.UNREADABLE
+    return Cause.UNKNOWN_TOOL if names_no_tool else Cause.FAULTY_CALL
 
-    def __init__(self, first: Attempt, ladder: Ladder, trace: Trace) -> None:
-        self._first = first
-        self._reply = first.reply
-        self._ladder = ladder
-        self._checker = ladder.checker
-        self._trace = trace
-        self._may_continue = ladder.reask > 0 and first.ask.constraint is None
-        """False once the model has repeated a fault from its own prefix. It would do so in its other calls too."""
 
-    async def run(self) -> None:
-        # We began that call in place of a schema, so the schema is owed even if nothing is asked again.
-        is_wanted = self._ladder.reask or self._first.ask.step is Step.BEGIN
-        if not is_wanted or self._reply.finish != "stop":
-            return
-        tried = set(map(id, self._reply.findings.live_calls))
-        for _ in range(2 * MAX_CALLS):
-            faulty = (one.outcome for one in shortfalls(self._reply) if one.kind != "in_doubt")
-            call = next((call for call in faulty if call and id(call) not in tried), None)
-            if call is None or not self._ladder.has_room:
-                return
-            tried.add(id(call))
-            if fault := await self._fault_of(call):
-                steps = self._steps(fault, await self._ladder.profile())
-                if await self._ladder.climb(steps, partial(self._use, fault)):
-                    self._ladder.refund()
+class GoOnInTheCall(FollowUp):
+    """Has the model finish one failed call from its last sound point, and puts the result in that call's place."""
 
-    async def _fault_of(self, call: Outcome) -> Fault | None:
-        if isinstance(call, Call):
-            schema = self._reply.rules.judge.tools.by_name[call.name].schema
-            return schema_fault(self._reply, call, await self._checker.violations(call.arguments, schema))
-        read_fault = unreadable_fault if call.reason is Reason.UNREADABLE else misspelt_fault
-        fault = await self._checker.run(read_fault(self._reply, call))
-        if fault is None or fault.tool is None or not fault.arguments:
-            return fault
-        return with_older_faults(fault, await self._checker.violations(dumps(fault.arguments), fault.tool.schema))
+    _point: SoundPoint
 
-    def _steps(self, fault: Fault, profile: Profile) -> Iterator[Ask]:
-        first = self._first
-        cause = Cause.UNKNOWN_TOOL if fault.is_misspelt else Cause.FAULTY_CALL
-        ask = replace(first.ask, cause=cause, reason=fault.reason, reasoning=first.finished_reasoning, constraint=None)
-        if profile.constrains:
-            # A value that was sampled by bad luck is best replaced by the likeliest one.
-            ask = replace(ask, options=ask.options | {"temperature": 0})
-        sound_text = first.opening(fault.cut.offset, fault.cut.added) if fault.cut else None
-        if sound_text and self._may_continue:
-            yield replace(ask, step=Step.CONTINUE, opening=sound_text)
-            self._may_continue = False
-        if fault.is_misspelt:  # from here on it is a tool that does not exist
-            return
-        which = "your last call" if len(self._reply.outcomes) > 1 else "that call"
-        complaint = first.complaint(f"{fault.reason} Write {which} again, corrected.", fault.call)
-        told = replace(ask, step=Step.COMPLAIN, complaints=(*ask.complaints, complaint), opening=None)
-        tool = fault.tool
-        if tool is None:
-            yield replace(told, reasoning=None, options=first.ask.options)
-            return
-        told = replace(told, expected=(tool,))
-        constraint = Constraint((narrowed(tool, _written_keys(fault), _pinned(fault)),))
-        constrained = replace(told, step=Step.CONSTRAIN, reasoning="", constraint=constraint)
-        if self._is_best_constrained(fault, tool):
-            yield constrained
-            return
-        if sound_text and profile.continues and first.ask.constraint is None:
-            yield replace(told, opening=sound_text)
-        elif profile.call_start:
-            yield replace(told, reasoning="", opening=call_opening(profile.call_start, told.expected))
-        else:
-            yield replace(told, reasoning=None, options=first.ask.options)
-        if tool.strict and profile.constrains:
-            yield constrained
-
-    def _is_best_constrained(self, fault: Fault, tool: Tool) -> bool:
-        is_promised = self._ladder.request.forced or tool.strict
-        return not fault.in_string and (is_promised or len(fault.call.raw) < _LONG_CALL)
-
-    async def _use(self, fault: Fault, second: Attempt) -> Call | None:
-        """Puts the second attempt's call in the place of the faulty one, if exactly one of its calls is that call."""
-        outcomes = new_outcomes(second.reply)
-        goes_on_in_the_call = bool(second.reply.our_start) and fault.cut is not None
-        later = outcomes[: 1 if goes_on_in_the_call else _MAX_COMPARED]
-        same = [call for call in later if isinstance(call, Call) and self._may_take_its_place(fault, call, second)]
-        if not same or not all(is_repeat(call, same[:1]) for call in same):
+    def ask(self, profile: Profile) -> Reading[Ask | None]:
+        if not self.replies.attempts or not profile.continues or self.replies.latest.ask.constraint:
             return None
-        mended = same[0]
-        if isinstance(fault.call, Call):
-            self._trace.rejections.append(rejection(fault.call, Reason.SCHEMA, fault.call.problem or ""))
-        kept_until = fault.cut.offset if fault.cut and second.reply.our_start else None
-        self._first.swap_logprobs(fault.call, second, kept_until)
-        self._reply.findings.put_in_place_of(fault.call, mended)
-        return mended
+        latest = self.replies.latest
+        for call in failed_calls(latest.reply)[:_MOST_EXAMINED]:
+            if point := (yield from sound_point(latest.reply, call)):
+                self._point = point
+                ask = replace(latest.going_on_from(point.offset, point.added), until=Until.ONE_CALL)
+                return replace(ask, cause=_cause_of(call), step=Step.CONTINUE, reason=f"It said: {call.detail}.")
+        return None
 
-    def _may_take_its_place(self, fault: Fault, later: Call, second: Attempt) -> bool:
-        tool = self._reply.rules.judge.tools.by_name.get(later.name)
-        is_to_that_tool = fault.tool is None or fault.tool.name == later.name
-        if tool is None or not is_to_that_tool or later.problem or is_repeat(later, self._reply.calls):
+    def accept(self, answer: Attempt) -> Reading[bool]:
+        latest = self.replies.latest
+        point = self._point
+        call = next(iter(answer.new_outcomes), None)
+        if not isinstance(call, Call) or not (yield from is_same_call(point, latest.reply, answer.reply, call)):
             return False
-        # The engine's own grammar would never have let the model write a forbidden key.
-        is_bound = tool.strict and second.ask.step is Step.CONSTRAIN and (second.record.profile or Profile()).constrains
-        return is_same_call(fault, tool, loads(later.arguments), may_drop_forbidden=is_bound)
+        latest.swap_logprobs(point.call, point.offset, answer)
+        latest.reply.findings.put_in_place_of(point.call, call)
+        return True
 
 
-def _written_keys(fault: Fault) -> set[str]:
-    """Returns the keys that the model wrote. It is empty if the call was unreadable, since the rest may hold any."""
-    return set() if fault.unread else set(fault.arguments)
+class AnswerTheCalls(FollowUp):
+    """Shows the model all its calls, each with a tool result that says why it was not run."""
+
+    def ask(self, profile: Profile) -> Reading[Ask | None]:
+        latest = self.replies.latest
+        reply = latest.reply
+        if not reply.outcomes or reply.finish != "stop":
+            return None
+        faulty: list[Outcome] = [*failed_calls(reply), *broken_strict_calls(reply)]
+        # A call that has gone out live may have been run, and cannot be replaced.
+        if not faulty or reply.findings.live_calls:
+            return None
+        messages = yield from self._messages(latest, faulty)
+        return Ask(
+            self.request,
+            cause=_cause_of(faulty[0]),
+            step=Step.COMPLAIN,
+            reason=f"It was not run, because {_fault_of(faulty[0])}.",
+            added_messages=(*latest.ask.added_messages, *messages),
+            hold=Hold.EVERYTHING,
+        )
+
+    def _messages(self, attempt: Attempt, faulty: list[Outcome]) -> Reading[list[Json]]:
+        reply = attempt.reply
+        faults = {id(call): _fault_of(call) for call in faulty}
+        if unknown := next((call for call in faulty if _cause_of(call) is Cause.UNKNOWN_TOOL), None):
+            names = ", ".join(tool.name for tool in self.request.tools.callable)
+            faults[id(unknown)] += f". The available tools are: {names}"
+        calls: list[Json] = []
+        results: list[Json] = []
+        for call in (one for one in reply.outcomes if isinstance(one, Call) or id(one) in faults):
+            call_id = f"fail{len(attempt.ask.added_messages) + len(calls):05}"  # nine characters, as Mistral needs
+            calls.append({"id": call_id, "type": "function", "function": (yield from _as_function(reply, call))})
+            why = faults.get(id(call), "another call of the same reply has failed. None of them was run")
+            results.append({"role": "tool", "tool_call_id": call_id, "content": f"{NOT_RUN} {why}."})
+        thought = {"reasoning": attempt.thought} if attempt.thought else {}
+        return [{"role": "assistant", "content": reply.content, "tool_calls": calls} | thought, *results]
 
 
-def _pinned(fault: Fault) -> Json:
-    """Returns the short arguments that have no fault."""
-    faulty = {path[0] for path in fault.paths if path}
-    texts = {key: dumps(value) for key, value in fault.arguments.items() if key not in faulty}
-    return {key: json.loads(text) for key, text in texts.items() if len(text) <= _LONGEST_PINNED}
+def _fault_of(call: Outcome) -> str:
+    if isinstance(call, Call):
+        return f"its arguments do not fit the tool's schema: {call.problem}"
+    return f"it cannot be read: {call.detail}" if call.reason is Reason.UNREADABLE else call.detail
+
+
+def _as_function(reply: Reply, call: Outcome) -> Reading[Json]:
+    """Returns a call as a history holds it. Engines take only an object as its arguments."""
+    if isinstance(call, Call):
+        return {"name": call.name, "arguments": call.arguments}
+    name = undecorated(reply.findings.candidate_of(call).name or "")[:_LONGEST_NAME] or "unknown"
+    readable = None if call.reason is Reason.UNREADABLE else (yield from as_call_to(reply, call, Tool(name, {})))
+    unparsed = {UNPARSED: reply.rules.judge.guard.restored(call.raw)}
+    return {"name": name, "arguments": readable.arguments if readable else jsonio.text(unparsed)}

@@ -1,21 +1,23 @@
-"""Getting the call that `tool_choice` demands: reasoning, then a call that we begin, and at last a schema."""
+"""Getting the call that `tool_choice` demands: reasoning, then a call that we begin, and at last a schema.
 
-from contextlib import suppress
+The engine alone would hold such a call to its schema, so here a grammar may choose a value.
+"""
+
 from dataclasses import replace
 
-from proxy.core.events import Outcome, Reason, Rejected
-from proxy.core.mending.shortfalls import failed_calls
-from proxy.core.reply import Reply
-from proxy.core.values.tree import Object
-from proxy.errors import StepError
+from proxy.core.events import Reason
+from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
+from proxy.core.scan.cursor import Reading
+from proxy.errors import ProxyError, StepError
+from proxy.profile import Profile
+from proxy.prompt.ask import Ask, Hold, Until
 from proxy.prompt.constraint import MAX_CALLS, Constraint
-from proxy.prompt.own_words import call_opening
-from proxy.prompt.plan import Ask
+from proxy.prompt.prefill import call_opening
 from proxy.request.chat import ChatRequest
-from proxy.trace import Cause, Step, Trace
-from proxy.turn.attempt import EVERYTHING, NOTHING, WORDS, Attempt
-from proxy.turn.attempts import Emit
-from proxy.turn.ladder import Ladder
+from proxy.trace import Cause, Step
+from proxy.turn.attempt import Attempt
+from proxy.turn.follow_ups.base import FollowUp, as_written, with_complaint
+from proxy.turn.replies import has_demanded_call
 
 
 def under_constraint(request: ChatRequest) -> Ask:
@@ -27,110 +29,102 @@ def under_constraint(request: ChatRequest) -> Ask:
     )
 
 
-class ForcedCall:
-    """The steps to one choice's first reply, if that must be a call."""
+class _Forcing(FollowUp):
+    @property
+    def until(self) -> Until:
+        return Until.ONE_CALL if self.request.parallel is False else Until.WORDS
 
-    def __init__(self, ladder: Ladder, trace: Trace, emit: Emit) -> None:
-        self._ladder = ladder
-        self._trace = trace
-        self._emit = emit
+    def has_made(self, step: Step) -> bool:
+        return any(attempt.ask.step is step for attempt in self.replies.attempts)
 
-    async def get(self) -> Attempt:
-        """Returns the first attempt that has a call. If the tokens run out before that, its words are still held."""
-        ladder = self._ladder
-        last_resort = under_constraint(ladder.request)
-        profile = await ladder.profile()
-        if profile.reasoning_block and profile.constrains:
-            thought = await self._think(profile.reasoning_block[1])
-            is_cut_in_reasoning = thought.reply.cut and not thought.reply.content
-            if await self._accept(thought) or is_cut_in_reasoning or ladder.is_out_of_tokens:
-                return thought
-            last_resort = replace(last_resort, reasoning=thought.reply.reasoning)
-        if begun := await self._begin(last_resort):
-            if await self._accept(begun) or ladder.is_out_of_tokens:
-                return begun
-            note = "The model did not finish the call that was begun for it, so it was held to a JSON Schema."
-            self._trace.fallbacks.append(note)
-        return await self._constrain(last_resort)
+    @property
+    def thought(self) -> str:
+        return "".join(one.reply.reasoning for one in self.replies.attempts if one.ask.step is Step.THINK)
 
-    async def _think(self, closer: str) -> Attempt:
-        """Returns the model's reasoning. It needs its own request, since a call is forced from the first token."""
-        request = self._ladder.request
-        ask = Ask(request, options={"stop": [*request.stop_strings, closer]}, cause=Cause.FORCED_CALL, step=Step.THINK)
-        thought = await self._ladder.demand(ask, self._emit, WORDS)
-        if thought.reply.stop == closer:  # that stop string was ours, so the reply counts as ended by the model
-            thought.reply.stop = None
-        # A model that can also answer without thinking may have done so, in words.
-        if thought.reply.content and not thought.reply.outcomes:
-            self._trace.fallbacks.append("The model answered in words where it had to call, and they were withheld.")
-        return thought
+    @property
+    def is_cut_off_in_the_thought(self) -> bool:
+        thoughts = (attempt for attempt in self.replies.attempts if attempt.ask.step is Step.THINK)
+        return any(attempt.is_cut_off and not attempt.reply.content for attempt in thoughts)
 
-    async def _begin(self, last_resort: Ask) -> Attempt | None:
-        """Returns a call that we have begun for the model.
-
-        Live mode leaves this step out, since only a call under a schema is safe to send live.
-        """
-        start = (await self._ladder.profile()).call_start
-        if start and not self._trace.live:
-            opening = call_opening(start, last_resort.expected)
-            with suppress(StepError):
-                ask = replace(last_resort, step=Step.BEGIN, opening=opening, constraint=None)
-                return await self._ladder.demand(ask, self._emit, EVERYTHING)
-        return None
-
-    async def _constrain(self, ask: Ask) -> Attempt:
-        # Text that the limit cuts off under a schema is the start of the call, and no content.
-        is_bound = (await self._ladder.profile()).constrains
-        attempt = await self._ladder.demand(ask, self._emit, WORDS if is_bound else NOTHING)
-        reply = attempt.reply
-        if len(reply.calls) == MAX_CALLS and not reply.findings.live_calls:
-            reply.findings.drop_repeats()
-        if reply.calls or reply.finish != "length":
-            await self._emit(attempt.release())
-        return attempt
-
-    async def _accept(self, attempt: Attempt) -> bool:
-        """Sends what the attempt has held, if it has a call that can be sent or mended."""
-        reply = attempt.reply
-        has_a_call = (bool(reply.calls) or _has_begun_arguments(reply)) and not _leaves_our_start_as_text(reply)
-        if has_a_call:
-            await self._emit(attempt.release())
-        return has_a_call
+    def is_fatal(self, error: ProxyError) -> bool:
+        return not any(map(has_demanded_call, self.replies.attempts))
 
 
-async def demand_again(first: Attempt, ladder: Ladder) -> Attempt | None:
-    """Returns an attempt whose calls take the place of a reply that has none, and none that could be mended."""
-    if _unreadable_calls(first.reply):
-        return None
-    failed = failed_calls(first.reply)
-    reasons = " ".join(dict.fromkeys(f"Your call could not be used: {call.detail}." for call in failed[:MAX_CALLS]))
-    names = ", ".join(tool.name for tool in ladder.request.tools.callable)
-    complaint = first.complaint(f"{reasons} You must reply with a call to one of these tools: {names}.".strip())
-    complaints = (*first.ask.complaints, complaint)
+class ThinkFirst(_Forcing):
+    """Lets the model think in a request of its own, since a call is forced from the first token."""
 
-    async def use(second: Attempt) -> Attempt | None:
-        if not second.reply.calls or any(call.problem for call in second.reply.calls):
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        if self.replies.attempts or not profile.reasoning_block or not profile.constrains:
             return None
-        first.reply.findings.discard(list(failed))
-        return second
-
-    ask = replace(under_constraint(ladder.request), step=Step.COMPLAIN, reason=reasons, complaints=complaints)
-    return await ladder.climb([ask], use)
+        closer = profile.reasoning_block[1]
+        ask = Ask(self.request, cause=Cause.FORCED_CALL, step=Step.THINK, hold=Hold.WORDS, until=self.until)
+        return replace(ask, options={"stop": [*self.request.stop_strings, closer]}, own_stop=closer)
 
 
-def _unreadable_calls(reply: Reply) -> list[Rejected]:
-    return [call for call in failed_calls(reply) if call.reason is Reason.UNREADABLE and call.name]
+class BeginTheCall(_Forcing):
+    """Writes the start of a call for the model. Live mode leaves this out, since it could not take that back."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        has_only_thought = all(one.ask.step is Step.THINK and not one.reply.calls for one in self.replies.attempts)
+        if not profile.call_start or self.replies.live or not has_only_thought or self.is_cut_off_in_the_thought:
+            return None
+        ask = replace(under_constraint(self.request), step=Step.BEGIN, reasoning=self.thought, constraint=None)
+        opening = call_opening(profile.call_start, ask.expected)
+        return replace(ask, opening=opening, hold=Hold.EVERYTHING, until=self.until)
+
+    def accept(self, answer: Attempt) -> Reading[bool]:
+        yield from answer.read_afresh()
+        return (yield from super().accept(answer))
+
+    def is_fatal(self, error: ProxyError) -> bool:
+        return not isinstance(error, StepError)
 
 
-def _leaves_our_start_as_text(reply: Reply) -> bool:
-    """Returns whether the model has spoilt the call that we began, so that our own words would become content."""
-    usable: list[Outcome] = [*reply.calls, *_unreadable_calls(reply)]
-    return bool(reply.our_start) and all(
-        reply.findings.candidate_of(one).start > len(reply.our_start) for one in usable
-    )
+class ConstrainTheCall(_Forcing):
+    """Holds the engine to the tools' schemas, unless the model has written calls that all fit them."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        attempts = self.replies.attempts
+        if self.has_made(Step.CONSTRAIN) or any(map(_is_sound, attempts)):
+            return None
+        if self.is_cut_off_in_the_thought and not attempts[0].reply.calls:
+            return None
+        # Text that the limit cuts off under a schema is the start of the call, and no content.
+        hold = Hold.WORDS if profile.constrains else Hold.NOTHING
+        ask = replace(under_constraint(self.request), reasoning=self.thought, hold=hold)
+        if not any(one.ask.step is not Step.THINK or one.reply.outcomes for one in attempts):
+            return ask
+        reason = "The calls that it wrote freely did not all fit their schemas."
+        has_a_call = any(map(has_demanded_call, attempts))
+        return replace(ask, cause=Cause.FAULTY_CALL, reason=reason, hold=Hold.EVERYTHING if has_a_call else hold)
+
+    def accept(self, answer: Attempt) -> Reading[bool]:
+        findings = answer.reply.findings
+        if findings.call_count == MAX_CALLS and not findings.live_calls:
+            findings.drop_repeats()
+        return super().accept(answer)
 
 
-def _has_begun_arguments(reply: Reply) -> bool:
-    """Returns whether an unreadable call has come so far that some of it may be sound."""
-    written = (reply.findings.candidate_of(call).arguments for call in _unreadable_calls(reply))
-    return any(isinstance(arguments, Object) and arguments.pairs for arguments in written)
+class DemandAgain(_Forcing):
+    """Tells the model why its reply is of no use. That is needed where the engine does not keep to a schema."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        latest = self.replies.latest
+        reply = latest.reply
+        if any(map(has_demanded_call, self.replies.attempts)) or reply.cut or reply.findings.live_calls:
+            return None
+        faults = [call.detail for call in failed_calls(reply)] + [call.problem for call in broken_strict_calls(reply)]
+        reasons = " ".join(dict.fromkeys(f"Your call could not be used: {fault}." for fault in faults[:MAX_CALLS]))
+        names = ", ".join(tool.name for tool in self.request.tools.callable)
+        complaint = f"{reasons} You must reply with a call to one of these tools: {names}.".strip()
+        ask = replace(under_constraint(self.request), step=Step.COMPLAIN, reason=reasons, hold=Hold.EVERYTHING)
+        return replace(ask, added_messages=with_complaint(latest, as_written(latest), complaint))
+
+    def is_fatal(self, error: ProxyError) -> bool:
+        return False
+
+
+def _is_sound(attempt: Attempt) -> bool:
+    reply = attempt.reply
+    has_unreadable_call = any(call.reason is Reason.UNREADABLE for call in failed_calls(reply))
+    return has_demanded_call(attempt) and not has_unreadable_call and not any(call.problem for call in reply.calls)

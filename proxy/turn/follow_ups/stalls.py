@@ -1,57 +1,56 @@
 """Letting a model go on that has ended its turn before it did anything. The model decides whether a call follows."""
 
-from collections.abc import Iterator
 from dataclasses import replace
 
-from proxy.core.mending.stalls import is_silent
-from proxy.prompt.own_words import Complaint, Opening
-from proxy.prompt.plan import Ask
+from proxy.core.mending.stalls import end_of_lone_opener, is_silent
+from proxy.core.scan.cursor import Reading
+from proxy.profile import Profile
+from proxy.prompt.ask import Ask, Until
+from proxy.prompt.prefill import Opening
 from proxy.trace import Cause, Step
-from proxy.turn.attempt import Attempt, Held
-from proxy.turn.attempts import Emit, new_outcomes
-from proxy.turn.ladder import Ladder
+from proxy.turn.attempt import Attempt
+from proxy.turn.follow_ups.base import FollowUp, with_complaint
 
-_AFTER_SILENCE = "Your reply was empty. Go on: call a tool if you need one, or answer in words."
-
-
-async def after_silence(first: Attempt, ladder: Ladder, emit: Emit, held: Held) -> Attempt | None:
-    """Returns a reply in the place of one that had nothing, or only reasoning. It streams like a first reply."""
-
-    async def use(second: Attempt) -> Attempt | None:
-        return None if is_silent(second.reply) else second
-
-    return await ladder.climb(_steps_after_silence(first), use, emit, held)
+_WAS_SILENT = "It had written neither an answer nor a call."
+_COMPLAINT = "Your reply was empty. Go on: call a tool if you need one, or answer in words."
 
 
-def _steps_after_silence(first: Attempt) -> Iterator[Ask]:
-    block = first.thought_block
-    has_thought = first.ask.reasoning is not None or (block is not None and first.has_thought)
-    reason = "It had written neither an answer nor a call."
-    ask = replace(first.ask, cause=Cause.STALL, reason=reason, reasoning_block=block, reasoning=None, opening=None)
-    if not has_thought:  # without the line break, the prompt would be the one that has just brought nothing
-        yield replace(ask, step=Step.CONTINUE, opening=Opening("\n"))
-    complaint = Complaint("", first.thought if has_thought else None, first.thought, _AFTER_SILENCE)
-    yield replace(ask, step=Step.COMPLAIN, complaints=(complaint,))
+class GoOnAfterNothing(FollowUp):
+    """Adds a line break, without which the prompt would be the one that has just brought nothing."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        latest = self.replies.latest
+        has_gone_on = latest.ask.cause is Cause.STALL or latest.ask.opening is not None
+        if has_gone_on or not self.request.declarations or not is_silent(latest.reply) or latest.thought:
+            return None
+        return replace(latest.ask, cause=Cause.STALL, step=Step.CONTINUE, reason=_WAS_SILENT, opening=Opening("\n"))
 
 
-def after_announcement(first: Attempt, end: int) -> Ask:
-    """Returns the ask that lets the model go on from the end of its text.
-
-    Nothing is added, since even a line break pushes a model to call. So it writes only what it could have alone.
-    """
-    ask = replace(
-        first.ask, cause=Cause.STALL, step=Step.CONTINUE, reason="It had ended where a call seemed to be due."
-    )
-    options = ask.options | {"temperature": 0}
-    return replace(ask, options=options, reasoning=first.finished_reasoning, opening=first.opening(end))
+class SayItWasEmpty(FollowUp):
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        latest = self.replies.latest
+        if not self.request.declarations or not is_silent(latest.reply):
+            return None
+        ask = Ask(self.request, cause=Cause.STALL, step=Step.COMPLAIN, reason=_WAS_SILENT, hold=latest.ask.hold)
+        return replace(ask, added_messages=with_complaint(latest, latest.thought, _COMPLAINT))
 
 
-def words_after_the_call(first: Attempt, second: Attempt) -> str | None:
-    """Returns the words that the model added when it went on. It is None unless a call came before any of them."""
-    reply = second.reply
-    outcomes = new_outcomes(reply)
-    if not outcomes:
-        return None
-    words = reply.content.strip().removeprefix(first.reply.content.strip())
-    before_the_call = reply.raw[len(reply.our_start) : reply.findings.candidate_of(outcomes[0]).start]
-    return None if any(word in before_the_call for word in words.split()[:1]) else words
+class GoOnAfterAnOpener(FollowUp):
+    """Lets the model go on from a call's opener in which its text ends. Nothing is added to that text."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        latest = self.replies.latest
+        if (end := end_of_lone_opener(latest.reply)) is None:
+            return None
+        reason = "It had ended with the opener of a call."
+        return replace(
+            latest.going_on_from(end), cause=Cause.STALL, step=Step.CONTINUE, reason=reason, until=Until.WORDS
+        )
+
+    def accept(self, answer: Attempt) -> Reading[bool]:
+        """Takes the answer only if a call comes before any more words, which could say not to run it."""
+        reply = answer.reply
+        if not (outcomes := answer.new_outcomes):
+            return False
+        before_the_call = reply.raw[len(reply.our_start) : reply.findings.candidate_of(outcomes[0]).start]
+        return not before_the_call.strip() and (yield from super().accept(answer))

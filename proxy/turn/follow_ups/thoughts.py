@@ -6,11 +6,14 @@ We may end a thought, but the model decides what follows.
 from dataclasses import replace
 
 from proxy.core.mending.stalls import is_silent
-from proxy.prompt.own_words import Opening
+from proxy.core.scan.cursor import Reading
+from proxy.errors import ProxyError, StepError
+from proxy.profile import Profile
+from proxy.prompt.ask import Ask
+from proxy.prompt.prefill import Opening
 from proxy.trace import Cause, Step
-from proxy.turn.attempt import Attempt, Held
-from proxy.turn.attempts import Emit, Listener
-from proxy.turn.ladder import Ladder
+from proxy.turn.attempt import Attempt
+from proxy.turn.follow_ups.base import FollowUp
 
 _REASONS = {
     Cause.BUDGET: "It had thought for as many tokens as the budget allows.",
@@ -20,24 +23,35 @@ _REASONS = {
 }
 
 
-async def after_the_thought(
-    first: Attempt, ladder: Ladder, emit: Emit, held: Held, listener: Listener | None = None
-) -> Attempt | None:
-    """Returns the rest of a reply that was stopped in its thought, or that ended with it. It streams like a first."""
-    stopped_by = first.record.thought_ended_by
-    has_only_thought = ladder.reask and first.thought_block and first.has_thought and is_silent(first.reply)
-    cause = stopped_by or (Cause.ONLY_THOUGHT if has_only_thought else None)
-    if cause is None:
-        return None
-    await emit(first.close())
-    ask = replace(first.ask, cause=cause, step=Step.CONTINUE, reason=_REASONS[cause], opening=Opening(""))
-    ask = replace(ask, reasoning=first.reply.reasoning, reasoning_block=first.thought_block)
-    # The engine alone would have gone on, so its error now is the turn's.
-    second = await ladder.try_once(ask, emit, held, listener, is_owed=bool(stopped_by))
-    if second:
-        first.record.thought_ended_by = cause
-    if second and stopped_by:
-        ladder.refund()
-    elif stopped_by:
-        first.reply.finish = "length"
-    return second
+class EndTheThought(FollowUp):
+    """Asks for the rest of a reply that was stopped in its thought, or that ended with it."""
+
+    def plain_ask(self, profile: Profile) -> Ask | None:
+        latest = self.replies.latest
+        cause = latest.stopped_by or (Cause.ONLY_THOUGHT if _has_only_thought(latest) else None)
+        if cause is None:
+            return None
+        return replace(
+            latest.ask,
+            cause=cause,
+            step=Step.CONTINUE,
+            reason=_REASONS[cause],
+            opening=Opening(""),
+            reasoning=latest.thought,
+            reasoning_block=latest.thought_block,
+        )
+
+    def accept(self, answer: Attempt) -> Reading[bool]:
+        self.replies.latest.record.thought_ended_by = answer.ask.cause
+        return super().accept(answer)
+
+    def is_fatal(self, error: ProxyError) -> bool:
+        """Returns True if we stopped a reply that the client sees, since the engine alone would have gone on."""
+        latest = self.replies.latest
+        return bool(latest.stopped_by) and latest.has_sent and not isinstance(error, StepError)
+
+
+def _has_only_thought(attempt: Attempt) -> bool:
+    has_thought = attempt.reply.outbox.has_reasoning or attempt.profile.opened is not None
+    goes_on_after_a_thought = attempt.ask.reasoning is not None
+    return has_thought and not goes_on_after_a_thought and is_silent(attempt.reply) and bool(attempt.thought_block)

@@ -43,7 +43,7 @@ class TurnRoute:
             client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
         )
         trace.mode = Mode(service.options.mode)  # until the request's model and header are known
-        client.engine_headers = lambda: trace.engine_headers
+        client.engine_headers = lambda: (not trace.error and trace.reply_headers) or trace.engine_headers
         if service.inspector and trace.detailed:
             trace.sent = client.copy = []
         if service.tracing:

@@ -40,7 +40,7 @@ class Delivery:
         request = await self._request(body)
         trace.response_id = "" if counts else self._front.response_id
         self._service.begin(trace, request)
-        trace.omit(self._front.left_out.omissions)
+        trace.leave_out("parts", self._front.left_out.omissions)
         trace.notice(self._front.left_out.notices)
         model = models.find(request.model)
         trace.known_model = model.name
@@ -101,7 +101,7 @@ class Delivery:
         client = self._client
         if self._stored and events and type(end := events[-1]) is End:
             await self._stream(events[:-1])
-            await self._stored.keep(end.usage)
+            await self._stored.keep(end)
             events = [end]
         data = self._front.stream(events) if client.started else await self._begin() + self._front.stream(events)
         is_last = bool(events) and type(events[-1]) is End
@@ -126,7 +126,7 @@ class Delivery:
         if events and type(end := events[-1]) is End:
             if self._stored:
                 self._front.stream(self._events[:-1])
-                await self._stored.keep(end.usage)
+                await self._stored.keep(end)
             response = self._front.complete([end] if self._stored else self._events)
             await self._keep_reasoning()
             await self._client.json(200, response)

@@ -29,6 +29,8 @@ _BYTES_PER_CHARACTER = 16
 """With --max-held it bounds what is read. A stream's events are far longer than the text that they carry."""
 _READ_AT_ONCE = 64 << 10
 _ID = re.compile(r"[\w.-]{1,100}", re.ASCII)
+_USUAL_PROFILE = Profile(continues=True, template_block=("<think>", "</think>"))
+"""Observing sends the engine no probes."""
 
 
 class Observing:
@@ -130,7 +132,7 @@ class Observing:
         elif not is_readable:
             trace.warn("The turn passed, but got no verdict: the response is too large, or not in the API's form.")
         elif self._request:
-            examiner = Examiner(self._request, model.policy, Profile(), trace.warn)
+            examiner = Examiner(self._request, model.policy, _USUAL_PROFILE, trace.warn)
             for _, choice in groupby(parts, lambda part: part.choice):
                 answer = await examiner.answer_in(list(choice), self._front)
                 trace.observations.append(await examiner.observation(answer))

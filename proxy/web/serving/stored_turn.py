@@ -5,7 +5,7 @@ from collections.abc import Callable
 from functools import partial
 
 from proxy import jsonio
-from proxy.core.events import Json
+from proxy.core.events import End, Json
 from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts import Responses
 from proxy.fronts.responses_request import is_reference
@@ -90,12 +90,12 @@ class StoredTurn:
             error.message = error.message.replace(found[0], place, 1)
         return error
 
-    async def keep(self, usage: Json | None) -> None:
+    async def keep(self, end: End) -> None:
         """Stores the response before its last event is sent, since the client may ask for it at once.
 
         If that fails, the response says so, and is still sent.
         """
-        response = self._front.finished(usage)
+        response = self._front.finished(end)
         size = self._trace.size
         entries = await in_thread_if_large(
             size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE)

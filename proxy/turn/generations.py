@@ -1,35 +1,26 @@
-"""Reading the replies of one turn: from the engine's stream, through the core, to events and the trace."""
+"""The generations of one turn: from the engine's stream, through the core, to events and the trace."""
 
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from itertools import compress
 from typing import Protocol
 
-from proxy.core.dialects.vocabulary import unnarrowed, with_row
-from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Outcome, Reason, Rejected
-from proxy.core.guard import guard_for
-from proxy.core.judge import Judge
+from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Reason, Rejected
+from proxy.core.mending.stalls import is_silent
 from proxy.core.reader import Delta, Reader
-from proxy.core.reply import Reply
-from proxy.core.rules import Rules
-from proxy.core.tools.schema import Schema
-from proxy.core.tools.validation import Check, check_here
 from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
-from proxy.prompt.plan import Ask
+from proxy.prompt.ask import Ask, Until
 from proxy.request.chat import ChatRequest
-from proxy.trace import AttemptDetails, AttemptRecord, Cause, Step, Trace
-from proxy.turn.attempt import EVERYTHING, NOTHING, Attempt, Held
+from proxy.trace import AttemptDetails, AttemptRecord, Trace
+from proxy.turn.attempt import Attempt, rules_for
 from proxy.turn.checks.checker import Checker
-from proxy.turn.ending import HINTS
 from proxy.turn.policy import Policy
+from proxy.turn.report import HINTS
 from proxy.turn.thought_watch import ThoughtWatch
 from proxy.upstream.stream import WRITTEN_IDS, Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
-Listener = Callable[[Reply, Delta], Awaitable[object]]
-"""It gets each piece of a reply as the engine sent it, before that piece is read."""
 
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
@@ -45,38 +36,8 @@ class ReplySource(Protocol):
     def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None: ...
 
 
-def rules_for(
-    ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
-) -> Rules:
-    request = ask.request
-    tools = request.tools.only(()) if ask.answer_only else request.tools
-    expects_call = bool(ask.expected)
-    judge = Judge(
-        tools,
-        results=request.results if tools.allowed else (),
-        unknown_tools_are_calls=policy.unknown_tools_are_calls and not request.forced,
-        check=check,
-        answer_names=request.answer_names,
-        guard=guard_for(profile.guarded),
-    )
-    vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
-    return Rules(
-        unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
-        judge,
-        answer_schema=None if expects_call or request.answer_schema is None else Schema(request.answer_schema),
-        constrained=expects_call or ask.answer_only or request.only_answers_in_format,
-        expects_call=expects_call,
-        may_start_in_reasoning=not opened_is_known,
-        calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
-        turn_header=profile.turn_header,
-        turn_end=profile.turn_end,
-        first_only=request.parallel is False,
-        live=live and request.n == 1 and not profile.guarded,  # a guarded token is restored in the whole call
-    )
-
-
-class Attempts:
-    """Runs one turn's attempts, and notes each in the trace. It does not know why one is made."""
+class Generations:
+    """Makes one turn's generations, and notes each in the trace."""
 
     def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace) -> None:
         self._source = source
@@ -91,6 +52,8 @@ class Attempts:
         trace = self._trace
         sent = {id(call) for call in (*trace.calls, *trace.events) if isinstance(call, Call)}
         for attempt in reversed(self._made):  # a mended call also stands in the reply whose call it has replaced
+            if attempt.record.details:  # the reply may have been read afresh
+                attempt.record.details.reply = attempt.reply
             if own := [call for call in attempt.reply.calls if id(call) in sent]:
                 attempt.record.calls = own
                 attempt.record.use("1 call" if len(own) == 1 else f"{len(own)} calls")
@@ -102,47 +65,46 @@ class Attempts:
         own = (attempt for attempt in self._made if attempt.record.choice == choice)
         return "".join(attempt.reply.reasoning for attempt in own if "reasoning" in attempt.record.used)
 
-    async def profile(self, request: ChatRequest) -> Profile:
-        """Returns what is known now. A refusal may have changed it since the last attempt."""
-        return await self._source.profile(request)
+    async def generate(self, ask: Ask, emit: Emit) -> list[Attempt] | ProxyError:
+        """Returns an attempt for each of `ask.n` choices. The events that the ask does not hold go to `emit`.
 
-    async def read(self, ask: Ask, emit: Emit, held: Held = NOTHING, listener: Listener | None = None) -> list[Attempt]:
-        """Returns an attempt for each of `ask.n` choices. Events that are not `held` go to `emit` as they come."""
+        An error is returned if the client has seen nothing of the generation, and raised otherwise.
+        """
         records = self._new_records(ask)
         asked = time.monotonic()
         try:
             stream, profile = await self._source.ask(ask)
-        except StepError:
+        except StepError as error:
             self._end_records(records, None)
             del self._trace.attempts[-len(records) :]
-            raise
+            return error
         except ProxyError as error:
             self._end_records(records, error)
-            raise
+            return error
         begun = time.monotonic()
         records[0].first_chunk = begun - asked
         records[0].is_streamed = ask.request.is_streamed_by_engine
         attempts: list[Attempt] = []
         try:
-            attempts = self._begin(ask, records, stream, profile, held)
+            attempts = self._begin(ask, records, stream, profile)
             # In a task of its own, each token wakes only this coroutine, and not all those that await it.
-            await asyncio.create_task(self._follow(stream, attempts, emit, listener))
+            await asyncio.create_task(self._follow(stream, attempts, emit))
             _check_room(attempts, stream)
-            if held is EVERYTHING:
-                await self._read_afresh(attempts[0])
+            empty = not any(attempt.reader.size for attempt in attempts)
+            cut = all(attempt.reply.finish == "length" and not attempt.stopped_by for attempt in attempts)
+            self._source.finished(ask, stream, empty=empty, cut=cut)
         except ProxyError as error:
             self._source.failed(error)
             self._end_records(records, error)
-            raise
+            if any(attempt.has_sent for attempt in attempts):
+                raise
+            return error
         finally:
             for attempt in attempts:
-                attempt.reader.stop_reading()
+                attempt.stop_reading()
             await stream.close()
             self._note(attempts, stream)
             self._note_durations(stream, asked, begun)
-        empty = not any(attempt.reader.size for attempt in attempts)
-        cut = all(attempt.reply.finish == "length" for attempt in attempts)
-        self._source.finished(ask, stream, empty=empty, cut=cut)
         return attempts
 
     def _new_records(self, ask: Ask) -> list[AttemptRecord]:
@@ -163,54 +125,32 @@ class Attempts:
             if record.details and not record.details.exchange:
                 record.details.exchange = self._trace.last_answer
 
-    def _begin(
-        self, ask: Ask, records: list[AttemptRecord], stream: Stream, profile: Profile, held: Held
-    ) -> list[Attempt]:
-        opening = ask.opening
+    def _begin(self, ask: Ask, records: list[AttemptRecord], stream: Stream, profile: Profile) -> list[Attempt]:
         rules = rules_for(
             ask,
             self._policy,
             profile,
-            live=self._trace.live and held is not EVERYTHING and ask.step is not Step.THINK,
+            live=self._trace.live,
             opened_is_known=stream.opened_is_known,
             check=self.checker.check,
         )
         attempts = []
         for record in records:
-            reader = Reader(rules, opening.opened if opening else stream.opened)
-            if opening and opening.text.strip():
-                reader.begin_with(opening.text)
+            reader = Reader(rules, ask.opening.opened if ask.opening else stream.opened)
             record.profile = profile
             if record.details:
                 record.details.reply = reader.reply
                 record.details.exchange = self._trace.last_answer
-            attempts.append(Attempt(ask, reader, record, held))
+            attempts.append(Attempt(ask, profile, reader, record))
         return attempts
 
-    async def _read_afresh(self, attempt: Attempt) -> None:
-        """Reads the reply without our start if that gives only calls.
-
-        A model may pass over the start, and write a whole call.
-        """
-        reply = attempt.reply
-        first_new = new_outcomes(reply)[:1]
-        if not reply.our_start or attempt.ask.cause is Cause.STALL or any(isinstance(o, Call) for o in first_new):
-            return
-        afresh = Reader(reply.rules)
-        afresh.feed(Delta(reply.raw.removeprefix(reply.our_start), finish=reply.finish, stop=reply.stop))
-        await self.checker.run(afresh.steps())
-        if afresh.reply.is_only_calls:
-            self._trace.fallbacks.append("The model began its call anew, so the start written for it was dropped.")
-            attempt.reader.stop_reading()
-            attempt.start_over(afresh)
-
-    async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit, listener: Listener | None) -> None:
+    async def _follow(self, stream: Stream, attempts: list[Attempt], emit: Emit) -> None:
         """Feeds the replies until the stream ends, or no more of it is wanted. Closing it then stops the engine."""
         trace = self._trace
         first = attempts[0]
-        await self.checker.run(first.reader.steps())
+        await self.checker.run(first.begin())
         has_enough = _enough_of(first, stream)
-        watch = ThoughtWatch(first, stream, self._policy) if len(attempts) == 1 else None
+        watch = ThoughtWatch(first, self._policy, stream.token_limit) if len(attempts) == 1 else None
         begun = False
         stopped = False
         while not stopped and (deltas := await stream.read()):
@@ -218,44 +158,39 @@ class Attempts:
             for delta in deltas:
                 attempt = attempts[delta.index]
                 reader = attempt.reader
-                if listener:
-                    await listener(reader.reply, delta)
+                if attempt.with_tools:
+                    await self.checker.run(attempt.with_tools.read(delta))
                 has_work = reader.feed(delta)
                 while has_work and reader.step():
                     await self.checker.pause()
-                unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
-                if unwanted and not reader.reply.finish:
-                    await self._end_early(reader)
-                    stopped = all(other.reply.finish for other in attempts)
                 if len(attempts) > 1:
                     events.append(ChoiceIndex(delta.index))
                 if trace.first_token is None and not delta.is_empty:
                     trace.first_token = time.monotonic() - self._started
-                new = attempt.take(Logprobs(delta.logprobs) if delta.logprobs else None)
-                events += new
+                new = reader.take()
+                events += attempt.admit(new, Logprobs(delta.logprobs) if delta.logprobs else None)
+                unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
+                if unwanted and not reader.reply.finish:
+                    events += await self.checker.run(attempt.read(Delta(finish="stop")))
+                    stopped = all(other.reply.finish for other in attempts)
                 if watch and reader.reply.outbox.content_size:
                     watch = None
-                elif watch and not delta.is_empty and (cause := watch.trigger(new, is_newest=delta is deltas[-1])):
-                    events += await self._stop_in_the_thought(attempt, cause)
-                    stopped = True
-                    break
+                elif watch and not delta.is_empty:
+                    # The engine's own count holds only for the newest delta that has come.
+                    counted = stream.tokens_written if stream.counts_as_it_goes and delta is deltas[-1] else 0
+                    if cause := watch.trigger(new, counted):
+                        events += await self.checker.run(attempt.stop_in_the_thought(cause))
+                        stopped = True
+                        break
             # The status can still tell of a reply that ends before its first token.
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
                 await emit(events)
             for delta in deltas:
                 self._check(attempts[delta.index].reader)
-
-    async def _end_early(self, reader: Reader) -> None:
-        reader.feed(Delta(finish="stop"))
-        await self.checker.run(reader.steps())
-
-    async def _stop_in_the_thought(self, attempt: Attempt, cause: Cause) -> list[Event]:
-        attempt.record.thought_ended_by = cause
-        attempt.reader.feed(Delta(finish="stop", stop=""))  # as cut off, so that no draft counts as its last words
-        await self.checker.run(attempt.reader.steps())
-        attempt.reply.stop = None
-        return attempt.take(None)
+        # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
+        if len(attempts) == 1 and (first.stopped_by or is_silent(first.reply)) and (rest := first.close()):
+            await emit(rest)
 
     def _check(self, reader: Reader) -> None:
         if broken := self._trace.live and reader.broken:
@@ -274,7 +209,7 @@ class Attempts:
         """
         usage = stream.usage or {}
         thought = attempts[0].thought_tokens if attempts else 0
-        if not usage and attempts and attempts[0].record.thought_ended_by:
+        if not usage and attempts and attempts[0].stopped_by:
             return {"completion_tokens": thought}
         if usage and thought and stream.lacks_reasoning_tokens:
             usage = usage | {"completion_tokens_details": {"reasoning_tokens": thought}}
@@ -307,9 +242,10 @@ class Attempts:
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
             self._made.append(attempt)
-            attempt.record.finish = attempt.reply.finish
+            attempt.record.finish = "stop" if attempt.stopped_by else attempt.reply.finish
+            attempt.record.thought_ended_by = attempt.stopped_by
             attempt.record.ended = time.time_ns()
-            trace.rejections += [outcome for outcome in new_outcomes(attempt.reply) if isinstance(outcome, Rejected)]
+            trace.rejections += [outcome for outcome in attempt.new_outcomes if isinstance(outcome, Rejected)]
             if not attempt.record.is_second:
                 trace.hints |= attempt.reply.findings.hints
         for hint, warning in HINTS.items():
@@ -317,25 +253,15 @@ class Attempts:
                 trace.warn(warning)
 
 
-def new_outcomes(reply: Reply) -> list[Outcome]:
-    """Returns the outcomes that the model wrote or finished in this attempt, and not those in our start of it."""
-    if not reply.our_start:
-        return reply.outcomes
-    is_new = (len(reply.our_start) <= reply.findings.candidate_of(outcome).end for outcome in reply.outcomes)
-    return list(compress(reply.outcomes, is_new))
-
-
 def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
     """Returns the test of whether the engine can be stopped, for an attempt of which only a call is wanted."""
-    ask = attempt.ask
     reply = attempt.reply
-    goes_on_to_a_call = bool(reply.our_start) or ask.step is Step.THINK
-    if not goes_on_to_a_call:
+    if attempt.ask.until is Until.END:
         return None
     found = reply.findings
     longest_content = reply.outbox.content_size + _LONGEST_PREFACE
     known = found.outcome_count
-    one_is_enough = ask.cause in (Cause.FAULTY_CALL, Cause.UNKNOWN_TOOL) or ask.request.parallel is False
+    one_is_enough = attempt.ask.until is Until.ONE_CALL
 
     def has_enough() -> bool:
         answers_in_words = found.outcome_count == known and reply.outbox.content_size > longest_content
