@@ -11,6 +11,9 @@ RUN python -m venv /opt/toolmend \
 FROM python:3.12-slim
 COPY --from=build /opt/toolmend /opt/toolmend
 ENV PATH=/opt/toolmend/bin:$PATH TOOLMEND_HOST=0.0.0.0 TOOLMEND_PORT=8787
+# A folder that toolmend may write to, as with `--record turns`.
+RUN install -d -o 65532 -g 65532 /data
+WORKDIR /data
 USER 65532:65532
 EXPOSE 8787
 HEALTHCHECK --interval=15s --timeout=3s --start-period=10s \

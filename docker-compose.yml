@@ -34,7 +34,13 @@ services:
       TOOLMEND_UPSTREAM: http://engine:8000
       TOOLMEND_API_KEY: ${TOOLMEND_API_KEY:-}
       TOOLMEND_STORE: ${TOOLMEND_STORE:-memory}
+      TOOLMEND_MODE: ${TOOLMEND_MODE:-mend}
+      TOOLMEND_RECORD: ${TOOLMEND_RECORD:-}
+      TOOLMEND_RECORD_ONLY: ${TOOLMEND_RECORD_ONLY:-all}
+      TOOLMEND_INSPECT: ${TOOLMEND_INSPECT:-false}
       OTEL_EXPORTER_OTLP_ENDPOINT: ${OTEL_EXPORTER_OTLP_ENDPOINT:-}
+    volumes:
+      - data:/data
     networks: [default, store]
     ports:
       - ${PUBLISH_ON:-127.0.0.1:8787}:8787
@@ -56,13 +62,13 @@ services:
     profiles: ["", vllm]
     image: vllm/vllm-openai:${VLLM_TAG:-v0.32.0}
     # The longest window that fits the GPU. The model's own 40,960 tokens do not fit 16 GB.
-    command: ["${MODEL:-Qwen/Qwen3-4B}", "--max-model-len", "${MAX_MODEL_LEN:-auto}", "--port", "8000"]
+    command: ${MODEL:-Qwen/Qwen3-4B} --max-model-len ${MAX_MODEL_LEN:-auto} --port 8000 ${ENGINE_FLAGS:-}
 
   llamacpp:
     <<: *engine
     profiles: [llamacpp]
-    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server-b9222}
-    command: ["-hf", "${MODEL:-Qwen/Qwen3-4B-GGUF}", "--jinja", "--host", "0.0.0.0", "--port", "8000"]
+    image: ghcr.io/ggml-org/llama.cpp:${LLAMACPP_TAG:-server-b9282}
+    command: -hf ${MODEL:-Qwen/Qwen3-4B-GGUF} --jinja --host 0.0.0.0 --port 8000 ${ENGINE_FLAGS:-}
     healthcheck:
       test: ["CMD", "curl", "-f", "http://127.0.0.1:8000/health"]
 
@@ -70,7 +76,7 @@ services:
     <<: [*engine, *gpu]
     profiles: [lmdeploy]
     image: openmmlab/lmdeploy:${LMDEPLOY_TAG:-v0.18.0-cu12.8}
-    command: ["lmdeploy", "serve", "api_server", "${MODEL:-Qwen/Qwen3-4B}", "--server-port", "8000"]
+    command: lmdeploy serve api_server ${MODEL:-Qwen/Qwen3-4B} --server-port 8000 ${ENGINE_FLAGS:-}
 
   # Stored responses then outlast a restart of toolmend. Only toolmend can reach it, and it writes nothing to disk.
   valkey:
@@ -85,4 +91,5 @@ networks:
     internal: true
 
 volumes:
+  data:
   models:

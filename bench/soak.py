@@ -15,7 +15,7 @@ from contextlib import closing
 from pathlib import Path
 
 from tests.support.engine import DONE, Refuse, Say, chunk, sse
-from tests.support.engines import Vllm
+from tests.support.engines import Vllm, tokens
 from tests.support.proxy import CITY, WEATHER, eventually, free_port, hermes, started
 
 # The real command, which also reports its asyncio tasks when it gets SIGUSR1.
@@ -54,10 +54,15 @@ KINDS = {
 
 
 class MixedEngine(Vllm):
+    @staticmethod
+    def encode(text):
+        """The middle of a large prompt has no tokens, so that the engine's own work stays small."""
+        return tokens(text if len(text) < 4000 else text[:2000] + text[-2000:])
+
     def next_reply(self, handler, prompt):
         self.requests.clear()
         kind = re.search(r"kind:(\w+)", prompt)
-        reply = Say(hermes()) if not kind or "corrected" in prompt else KINDS[kind[1]][0]
+        reply = Say(hermes()) if not kind or "was not run" in prompt else KINDS[kind[1]][0]
         if isinstance(reply, Refuse):
             raise Refuse(reply.message, reply.status)
         return reply

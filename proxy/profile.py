@@ -42,6 +42,10 @@ class Profile:
     """False if the engine says that it does not."""
     own_budget: str = ""
     """The request's field for a thinking budget that the engine itself keeps to, on every route that we take."""
+    default_limit: int | None = None
+    """The engine's own token limit for a request that has none."""
+    streams_token_ids: bool = False
+    takes_text_parts: bool = False
     one_call_a_turn: bool = False
     chat_route: str = ""
     """The route that is left if the engine, or a gateway before it, refuses the others."""

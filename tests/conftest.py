@@ -22,7 +22,8 @@ for name in [name for name in os.environ if name.startswith(("TOOLMEND_", "OTEL_
 
 HOW_TO_GET = {
     **dict.fromkeys(["llama-server", "ollama", "lmdeploy-0.6-python", "lmdeploy-0.18-python"], "scripts/engines"),
-    "vllm-router": "scripts/engines",
+    **dict.fromkeys(["vllm-0.36-python", "vllm-router"], "scripts/engines"),
+    "buildah": "apt-get install buildah debootstrap, and run the tests as root",
     "nginx": "micromamba create -p .cache/tools -c conda-forge nginx",
     "docker-compose": "micromamba install -p .cache/tools -c conda-forge docker-compose",
     "kubectl": "micromamba install -p .cache/tools -c conda-forge kubernetes-client",

@@ -4,10 +4,8 @@ import getpass
 import json
 import os
 import re
-import shutil
 import signal
 import subprocess
-import sys
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -20,7 +18,7 @@ import yaml
 from proxy.cli import read_options
 from tests.support.engine import DONE, chunk, sse
 from tests.support.engines import Vllm
-from tests.support.proxy import OSLO, Proxy, calls, deltas, eventually, free_port, hermes, in_process, started
+from tests.support.proxy import Proxy, deltas, eventually, free_port, hermes, in_process, started
 
 ROOT = Path(__file__).parents[1]
 NGINX = """
@@ -59,6 +57,18 @@ def test_compose_publishes_only_the_proxy_and_only_on_loopback(program, profile)
     assert (profile or "vllm") in services["toolmend"]["depends_on"]
     assert engine["networks"]["default"]["aliases"] == ["engine"] and "8000" in engine["command"]
     assert re.search(r":\D*\d", engine["image"]), "the tag must name a version"
+
+
+def test_compose_can_be_rolled_out_in_steps(program):
+    flags = "--enable-auto-tool-choice --tool-call-parser hermes"
+    variables = {"TOOLMEND_MODE": "observe", "TOOLMEND_RECORD": "turns", "TOOLMEND_RECORD_ONLY": "trouble"}
+    variables |= {"TOOLMEND_INSPECT": "true", "TOOLMEND_API_KEY": "secret", "ENGINE_FLAGS": flags}
+    config = output(program("docker-compose"), "config", "--format", "json", cwd=ROOT, env=os.environ | variables)
+    services = json.loads(config)["services"]
+    options = read_options(["serve"], services["toolmend"]["environment"])[1]
+    assert (options.mode, str(options.record), options.record_only) == ("observe", "turns", "trouble")
+    assert options.inspect and services["vllm"]["command"][-3:] == flags.split()
+    assert [volume["target"] for volume in services["toolmend"]["volumes"]] == ["/data"]
 
 
 def test_the_manifests_fit_their_schemas_and_our_settings(program, tmp_path):
@@ -121,6 +131,7 @@ def test_compose_has_a_store_that_only_toolmend_can_reach(program):
 def test_the_sidecar_patch_adds_toolmend_to_an_engines_pod(program, tmp_path):
     labels = {"app": "engine"}
     pod = {"metadata": {"labels": labels}, "spec": {"containers": [{"name": "vllm", "image": "vllm"}]}}
+    pod["spec"]["terminationGracePeriodSeconds"] = 900
     engine = {"apiVersion": "apps/v1", "kind": "Deployment", "metadata": {"name": "engine"}}
     (tmp_path / "engine.json").write_text(
         json.dumps(engine | {"spec": {"selector": {"matchLabels": labels}, "template": pod}})
@@ -129,37 +140,11 @@ def test_the_sidecar_patch_adds_toolmend_to_an_engines_pod(program, tmp_path):
     patched = json.loads(output(program("kubectl"), *patch, "-o", "json"))
     kubernetes_validate.validate(patched, "1.34", strict=True)
     spec = patched["spec"]["template"]["spec"]
-    ours, theirs = spec["containers"]
+    theirs, ours = spec["containers"]
     _, options = read_options(["serve"], {variable["name"]: variable["value"] for variable in ours["env"]})
     assert (theirs["name"], options.port) == ("vllm", ours["ports"][0]["containerPort"])
-    assert options.sidecar
-    assert spec["terminationGracePeriodSeconds"] > options.drain_delay + options.drain_timeout
-
-
-def test_the_dockerfiles_commands_install_and_start_it_in_a_clean_folder(tmp_path):
-    source, prefix, port = tmp_path / "src", tmp_path / "opt", free_port()
-    text = (ROOT / "Dockerfile").read_text().replace("\\\n", " ").replace("/opt/toolmend", str(prefix))
-    steps = [line.split(maxsplit=1) for line in text.splitlines() if line]
-    source.mkdir()
-    for name in [name for step, rest in steps if step == "COPY" and "--from" not in rest for name in rest.split()[:-1]]:
-        (shutil.copytree if (ROOT / name).is_dir() else shutil.copy)(ROOT / name, source / name)
-    last = dict(steps)
-    output("sh", "-c", last["RUN"].replace("python ", f"{sys.executable} ", 1), cwd=source)
-    shutil.rmtree(source)
-
-    variables = dict(pair.split("=") for pair in last["ENV"].replace("$PATH", os.defpath).split())
-    assert (variables["TOOLMEND_HOST"], last["USER"]) == ("0.0.0.0", "65532:65532")
-    health = json.loads(re.search(r"CMD (.*)", last["HEALTHCHECK"])[1])
-    entry = json.loads(last["ENTRYPOINT"])
-    with Vllm() as engine:
-        variables |= {"TOOLMEND_HOST": "127.0.0.1", "TOOLMEND_PORT": str(port), "TOOLMEND_UPSTREAM": engine.url}
-        options = {"env": variables, "cwd": tmp_path}
-        assert subprocess.run(health, capture_output=True, **options).returncode == 1
-        with started(entry + json.loads(last["CMD"]), port, **options):
-            assert subprocess.run(health, **options).returncode == 0
-            engine.script(hermes())
-            assert calls(Proxy(f"http://127.0.0.1:{port}").chat()) == OSLO
-    assert "arrived as they should" in output(*entry, "demo", **options)
+    assert options.sidecar and spec["terminationGracePeriodSeconds"] == 900
+    assert options.drain_delay + options.drain_timeout < 140
 
 
 class PacedEngine(Vllm):

@@ -109,6 +109,7 @@ def test_links_and_flags_lead_somewhere(path):
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
     flags = {flag(name) for model, _ in COMMANDS.values() for name in named_fields(model)}
     foreign = {"--special", "--models-max", "--reasoning", "--tool-strict-level", "--worker-urls"}
+    foreign |= {"--reasoning-budget-message", "--no-mode-header"}
     assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {
         *foreign,
         "--no-inspect",

@@ -2,7 +2,8 @@
 #
 #   kubectl patch deployment engine --patch-file deploy/sidecar/patch.yaml
 #
-# Then point the engine's Service at the port named toolmend.
+# Then point the engine's Service at the port named toolmend. The pod keeps its terminationGracePeriodSeconds, which
+# should be at least 140 for toolmend to drain.
 apiVersion: apps/v1
 kind: Deployment
 metadata:
@@ -10,8 +11,8 @@ metadata:
 spec:
   template:
     spec:
-      # Longer than the drain's delay and timeout together.
-      terminationGracePeriodSeconds: 140
+      # `kubectl logs` takes the first container. If the engine's has another name, put that before toolmend's.
+      $setElementOrder/containers: [{name: engine}, {name: vllm}, {name: sglang}, {name: server}, {name: toolmend}]
       containers:
         - name: toolmend
           image: toolmend:0.2.0

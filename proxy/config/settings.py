@@ -240,6 +240,7 @@ class ServeOptions(Configured, ModelOptions):
         [], description="An origin whose pages may call the API, or * for any."
     )
     sidecar: bool = Field(False, description="Pass every other route to the one engine, and include its metrics.")
+    mode_header: bool = Field(True, description="Let a client choose its request's mode with X-Toolmend-Mode.")
     client_idle_timeout: Seconds = Field(75, description="Seconds for which a client's idle connection is kept.")
     max_body: Size = Field(ByteSize(64 * MIB), description="The largest request body.")
     body_memory: Size = Field(

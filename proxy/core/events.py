@@ -7,6 +7,8 @@ from enum import Enum, StrEnum, auto
 from typing import Any
 
 Json = dict[str, Any]
+HANDOFFS = ("kv_transfer_params", "ec_transfer_params")
+"""The fields by which vLLM's prefill engine hands one prompt to its decode engine. Each holds for one generation."""
 PHASES = ("load", "prompt_eval", "eval")
 """The parts of a generation's time: loading the model, reading the prompt, and writing."""
 
@@ -173,6 +175,10 @@ class End:
     """The nanoseconds of all attempts in each of the `PHASES`."""
     report: Json = field(default_factory=dict)
     """What was changed in the turn, and what is still wrong."""
+
+    @property
+    def handoff(self) -> Json:
+        return {key: self.extras[key] for key in HANDOFFS if key in self.extras}
 
     @property
     def own_field(self) -> Json:

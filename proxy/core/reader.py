@@ -7,7 +7,7 @@ A server calls `feed`, `step` and `take` itself, so that other streams can run b
 """
 
 from collections import deque
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.core.delivery.output import Output
@@ -35,6 +35,8 @@ class Delta:
     stop: str | None = None
     """The stop string that ended the reply. It is empty if one may have, and the engine does not say."""
     index: int = 0
+    written: int = field(default=0, compare=False)
+    """The engine's count of the reply's tokens up to here, if it has told that."""
 
     @property
     def is_empty(self) -> bool:

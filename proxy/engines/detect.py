@@ -68,6 +68,8 @@ async def check_health(link: Link) -> None:
         if error.status >= 500:
             raise EngineError(502, f"The engine answers with HTTP {error.status}.", "engine_failed") from None
         wants_a_key = error.status in (401, 403, 429) and link.answered_in_json
+        if wants_a_key and await _status(link, "/ping") >= 500:  # vLLM's needs no key, and no engine's generates
+            raise EngineError(502, "The engine says that it is not healthy.", "engine_failed") from None
         if not wants_a_key and not await _has_api_without_models(link):
             raise EngineError(502, _NO_API, "engine_failed") from None
 

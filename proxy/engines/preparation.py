@@ -151,6 +151,7 @@ class Preparation:
         if request.media:
             self._keep_only(await engine.media(facts, request), request)
         profile = self._overrides.applied_to(await engine.profile(facts, self._changed or request))
+        profile = replace(profile, takes_text_parts=engine.takes_text_parts)
         setup = Setup(engine, for_request(profile, request), await engine.window(facts, request.model))
         trace.engine = engine.name
         trace.profile = setup.profile

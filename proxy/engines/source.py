@@ -1,6 +1,8 @@
 """The engine as the source of one turn's replies."""
 
+import asyncio
 from collections.abc import Awaitable, Callable
+from contextlib import suppress
 from typing import TypeVar
 
 from proxy.engines import misfits
@@ -19,6 +21,7 @@ from proxy.upstream.http import Link
 from proxy.upstream.stream import Generation, Stream
 
 T = TypeVar("T")
+_TIME_TO_COUNT = 1.0
 
 
 class EngineSource:
@@ -47,7 +50,18 @@ class EngineSource:
         ask = Ask(request, options={"max_tokens": 1})
         return (await self._until_accepted(ask, lambda engine, plan: engine.count(self._link, plan)))[0]
 
+    async def tokens_in(self, text: str) -> int | None:
+        assert self._last
+        setup, plan = self._last
+        with suppress(ProxyError, TimeoutError):
+            async with asyncio.timeout(_TIME_TO_COUNT):
+                return await setup.engine.tokens_of(plan.body.get("model"), text, self._link.aside())
+        return None
+
     async def ask(self, ask: Ask) -> Generation:
+        if ask.is_later and ask.request.has_one_generation:
+            self._trace.fall_back("The model was not asked again, since the request's prefill serves one generation.")
+            raise StepError(502, "The engine's prefill serves only one generation.", "engine_failed")
         stream, plan = await self._until_accepted(ask, self._window.open)
         self._preparation.trust()
         if self._trace.reply_headers is None:

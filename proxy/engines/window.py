@@ -51,7 +51,7 @@ class Window:
         stream = await self._open(engine, plan)
         prompt = (stream.usage or {}).get("prompt_tokens")
         room = self.size - prompt if self.size and isinstance(prompt, int) else None
-        stream.token_limit = min(filter(None, [_limit(plan), room]), default=None)
+        stream.token_limit = min(filter(None, [_limit(plan) or plan.profile.default_limit, room]), default=None)
         return stream
 
     async def _open(self, engine: Engine, plan: Plan) -> Stream:

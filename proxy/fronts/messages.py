@@ -54,7 +54,7 @@ class Messages(Front):
 
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
-        request = read_request(translate(fields, self.left_out), media_follows_results=True)
+        request = read_request(translate(fields, self.left_out), is_translated=True)
         request = replace(request, only_fills_cache=request.options.get("max_tokens") == 0)
         if (budget := fields.object("thinking").get("budget_tokens", int)) is not None and budget >= 0:
             request = replace(request, thinking_budget=budget)
@@ -152,7 +152,7 @@ class Messages(Front):
     def _end(self, end: End) -> None:
         prompt, cached, written = token_counts(end.usage)
         counts = {"input_tokens": prompt - cached, "cache_read_input_tokens": cached, "output_tokens": written}
-        self._message |= {"usage": counts} | end.own_field
+        self._message |= {"usage": counts} | end.handoff | end.own_field
         delta = {key: self._message[key] for key in ("stop_reason", "stop_sequence")}
         self._send("message_delta", delta=delta, usage=counts)
         self._send("message_stop", **end.own_field)

@@ -11,8 +11,16 @@ from proxy.request.fields import Fields
 from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
 
 _TRANSLATED = ("messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "n")
-_WITHOUT_EFFECT = ("service_tier", "context_management", "container", "inference_geo", "speed")
-_ANTHROPIC_ONLY = ("metadata", "cache_control", "output_format", "thread", *_WITHOUT_EFFECT)
+_WITHOUT_EFFECT = (
+    "service_tier",
+    "context_management",
+    "container",
+    "inference_geo",
+    "speed",
+    "diagnostics",
+    "fallbacks",
+)
+_ANTHROPIC_ONLY = ("metadata", "cache_control", "compaction", "output_format", "thread", *_WITHOUT_EFFECT)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # Claude Code's line changes within a conversation, and at the start of a prompt that would empty the prefix cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE | re.IGNORECASE)
@@ -25,6 +33,8 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
         raise BadRequestError("thread", problem, details={"details": {"error_code": "thread_unsupported_request"}})
     if fields.data.get("mcp_servers"):
         raise fields.wrong("mcp_servers", "is not supported. Declare the servers' tools in `tools`")
+    if fields.data.get("compaction"):
+        raise fields.wrong("compaction", "is not supported. Ask the model for a summary in an ordinary request")
     if not fields.need("messages", list):
         raise fields.wrong("messages", "must not be empty")
     left_out.without_effect(fields, *_WITHOUT_EFFECT)

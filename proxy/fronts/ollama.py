@@ -56,7 +56,7 @@ class OllamaChat(Front):
         self._finish = "stop"
         chat, own_fields = translate(fields)
         self.left_out.without_effect(fields, "shift")
-        request = read_request(chat, media_follows_results=True)
+        request = read_request(chat, is_translated=True)
         if request.messages[-1]["role"] == "assistant" and "tool_calls" not in request.messages[-1]:
             request.options.update(CONTINUED)
         return replace(request, ollama_fields=own_fields, truncates=fields.get("truncate", bool) is not False)

@@ -96,7 +96,7 @@ class Responses(Front):
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
         translation = ResponsesTranslation(fields, self.left_out)
-        request = read_request(translation.body, media_follows_results=True)
+        request = read_request(translation.body, is_translated=True)
         request = replace(request, truncates=translation.truncates)
         self._tools = translation.tools.declared
         self._response: Json = {
@@ -245,7 +245,7 @@ class Responses(Front):
         usage = end.usage
         prompt, cached, written = token_counts(usage)
         thought = ((usage or {}).get("completion_tokens_details") or {}).get("reasoning_tokens") or 0
-        self._finished = response = self._response | end.own_field
+        self._finished = response = self._response | end.handoff | end.own_field
         response["usage"] = {
             "input_tokens": prompt,
             "input_tokens_details": {"cached_tokens": cached, "cache_write_tokens": 0},

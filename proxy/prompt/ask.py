@@ -40,6 +40,8 @@ class Ask:
     n: int = 1
     choice: int = 0
     """The index of its choice, or of the first of its `n` choices."""
+    is_later: bool = False
+    """The engine has generated for this turn before."""
     options: Json = field(default_factory=dict)
     """These replace the request's own."""
     cause: Cause = Cause.REQUEST

@@ -5,28 +5,40 @@ from dataclasses import dataclass, field, replace
 
 from proxy import jsonio
 from proxy.core.dialects.table import Pair
-from proxy.core.events import Json
+from proxy.core.events import HANDOFFS, Json
 from proxy.core.guard import Guard, guard_for
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask
-from proxy.prompt.boundaries import guarded, guarded_messages
+from proxy.prompt.boundaries import guarded, guarded_messages, suspects
 from proxy.prompt.declarations import with_whole_schemas
 from proxy.prompt.efforts import with_effort
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.prefill import reasoning_text
 from proxy.prompt.remedies import Remedy
 from proxy.request.chat import ChatRequest, text_of
-from proxy.request.media import with_media_after_results
+from proxy.request.history import JoinedText
+from proxy.request.media import text_part, with_media_after_results
 
 CONTINUATION = ("continue_final_message", "add_generation_prompt")
+_NEVER_STREAMED = ("use_beam_search", "return_meta_info")
+_TOKEN_IDS = ("return_token_ids", "return_prompt_token_ids")
 _FORMAT_NOTE = "Unless you call a function, answer with nothing but JSON that fits this schema: {schema}"
 
 
 def for_request(profile: Profile, request: ChatRequest) -> Profile:
     """Returns the profile without what this request rules out."""
-    if request.has_own_grammar:
-        return replace(profile, constrains=False, continues=False, call_start=None, reasoning_block=None)
+    if request.has_own_grammar or request.has_one_generation:
+        constrains = profile.constrains and not request.has_own_grammar
+        return replace(profile, constrains=constrains, continues=False, call_start=None, reasoning_block=None)
     return replace(profile, call_start=None) if profile.tools_in_messages or request.continues else profile
+
+
+def is_streamed(request: ChatRequest, profile: Profile) -> bool:
+    """Returns False only for a request whose answer the engine would refuse to stream, or would stream in part."""
+    options = request.options
+    wants_ids = any(map(options.get, _TOKEN_IDS)) and not profile.streams_token_ids
+    needs_whole = options.get("prompt_logprobs") is not None or any(map(options.get, _NEVER_STREAMED))
+    return request.stream or not (wants_ids or needs_whole or request.only_prefills)
 
 
 @dataclass(frozen=True)
@@ -72,13 +84,15 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if profile.guarded:
         ask = _with_text_as_text(ask, guard_for(profile.guarded))
         request = ask.request
-    body = request.options | ask.options | {"stream": request.is_streamed_by_engine}
+    body = request.options | ask.options | {"stream": is_streamed(request, profile)}
     if request.continues and ask.added_messages:
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
         profile = replace(profile, opened=None, reasoning_block=None)
     if profile.effort is not None:
         body = with_effort(body, profile.effort)
+    if ask.is_later:
+        body = {key: value for key, value in body.items() if key not in HANDOFFS}
     if Remedy.NO_CACHE_KEY in remedies:
         body.pop("prompt_cache_key", None)
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
@@ -129,4 +143,14 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages
         more[0] = begun | more[0] | {"content": text_of(begun["content"]) + more[0]["content"]}
-    return styled([*messages, *more], request.declarations, style, note)
+    messages = styled([*messages, *more], request.declarations, style, note)
+    if not profile.takes_text_parts:
+        return messages
+    return [_in_parts(one, profile) if type(one["content"]) is JoinedText else one for one in messages]
+
+
+def _in_parts(message: Json, profile: Profile) -> Json:
+    """Returns a message with its text in the client's own parts, unless joining them could make a control token."""
+    parts = message["content"].parts
+    may_forge = suspects(profile).found_in("".join(part.strip() for part in parts))
+    return message if may_forge else message | {"content": list(map(text_part, parts))}

@@ -76,6 +76,9 @@ class RecordedSource:
         stream.token_limit = exchange.token_limit
         return Generation(await stream.begin(), self._profile)
 
+    async def tokens_in(self, text: str) -> int | None:
+        return None
+
     def failed(self, error: ProxyError) -> None:
         """Does nothing, since a recording has nothing to learn."""
 

@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 from functools import cached_property
 
-from proxy.core.events import Json
+from proxy.core.events import HANDOFFS, Json
 from proxy.core.tools.toolset import Tool, Toolset
 from proxy.errors import BadRequestError
 from proxy.request.fields import Fields
@@ -23,7 +23,6 @@ BUDGET_FIELDS = ("thinking_token_budget", "reasoning_budget_tokens", "thinking_b
 """vLLM's name for a thinking budget, and llama.cpp's two."""
 CONTINUED = {"continue_final_message": True, "add_generation_prompt": False}
 """The options that make a reply go on from the last message."""
-_NEVER_STREAMED = ("use_beam_search", "return_token_ids", "return_prompt_token_ids", "return_meta_info")
 _READ_HERE = ("messages", "tools", "tool_choice", "parallel_tool_calls", "stream", "stream_options", "n")
 
 
@@ -127,10 +126,19 @@ class ChatRequest:
         return bool(self.options.get("continue_final_message"))
 
     @property
-    def is_streamed_by_engine(self) -> bool:
-        """Returns False only for a request with a field that vLLM or SGLang refuses in a stream."""
-        options = self.options
-        return self.stream or (options.get("prompt_logprobs") is None and not any(map(options.get, _NEVER_STREAMED)))
+    def has_handoff(self) -> bool:
+        """Returns whether one engine reads the prompt and another goes on from it, so that both need the same one."""
+        return self.has_one_generation or any(map(self.options.get, HANDOFFS))
+
+    @property
+    def only_prefills(self) -> bool:
+        handoff = self.options.get(HANDOFFS[0])
+        return isinstance(handoff, dict) and bool(handoff.get("do_remote_decode"))
+
+    @property
+    def has_one_generation(self) -> bool:
+        """Returns True for SGLang's handoff. Its decode engine would wait for a second prefill that never comes."""
+        return self.options.get("bootstrap_room") is not None
 
     @property
     def stop_strings(self) -> list[str]:
@@ -154,7 +162,8 @@ def text_of(content: str | list[Json]) -> str:
     )
 
 
-def read_request(body: object, *, media_follows_results: bool = False) -> ChatRequest:
+def read_request(body: object, *, is_translated: bool = False) -> ChatRequest:
+    """Checks a chat body. Unless it `is_translated` from another API, the client has arranged its parts itself."""
     fields = Fields(body)
     fields.get("model", str)
     fields.object("stream_options").get("include_usage", bool)
@@ -175,7 +184,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
     budgets = [fields.get(name, int) for name in BUDGET_FIELDS]
     allowed, forced = _allowed(fields, [tool.name for tool in tools])
     return ChatRequest(
-        messages=read_messages(fields),
+        messages=read_messages(fields, keeps_parts=not is_translated),
         declarations=fields.data["tools"] if allowed else [],
         tools=Toolset(tools, allowed),
         choice=fields.data.get("tool_choice"),
@@ -186,7 +195,7 @@ def read_request(body: object, *, media_follows_results: bool = False) -> ChatRe
         stream=bool(fields.get("stream", bool)),
         stream_options=fields.object("stream_options").data,
         options=options,
-        media_follows_results=media_follows_results,
+        media_follows_results=is_translated,
         thinking_budget=next((budget for budget in budgets if budget is not None and budget >= 0), None),
     )
 

@@ -2,6 +2,7 @@
 
 from collections import deque
 from itertools import groupby
+from typing import Self
 
 from proxy import jsonio
 from proxy.core.events import Json, Repair
@@ -24,13 +25,24 @@ _NO_REPLY = {"role": "assistant", "content": ""}
 _NO_RESULT = "[This call has no result yet.]"
 
 
-def read_messages(request: Fields) -> list[Json]:
+class JoinedText(str):
+    """A content that came as several parts of text. An engine that takes parts can be given them again."""
+
+    parts: list[str]
+
+    def __new__(cls, parts: list[str]) -> Self:
+        text = super().__new__(cls, "\n".join(parts))
+        text.parts = parts
+        return text
+
+
+def read_messages(request: Fields, *, keeps_parts: bool) -> list[Json]:
     """Returns the messages in one plain form.
 
     Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text.
     """
     messages = [
-        message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"))
+        message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"), keeps_parts=keeps_parts)
         for at, message in enumerate(request.need("messages", list))
     ]
     # opencode ends a history so. A template would take it for a reply that is finished, or leave out its header.
@@ -82,10 +94,10 @@ def _is_plain(message: object) -> bool:
     return type(message.get("content")) is str and message.get("role") in ("user", "assistant", "system")
 
 
-def _message(fields: Fields) -> Json:
+def _message(fields: Fields, *, keeps_parts: bool) -> Json:
     role = fields.need("role", str)
     message = {key: value for key, value in fields.without(*_REWRITTEN).items() if value is not None}
-    message |= {"role": _ROLES.get(role, role), "content": _content(fields)}
+    message |= {"role": _ROLES.get(role, role), "content": _content(fields, keeps_parts=keeps_parts)}
     fields.get("tool_call_id", str)
     if reasoning := fields.get("reasoning_content", str) or fields.get("reasoning", str) or _thinking(fields):
         message["reasoning"] = reasoning
@@ -95,8 +107,10 @@ def _message(fields: Fields) -> Json:
     return message | {"tool_calls": calls} if calls else message
 
 
-def _content(message: Fields) -> str | list[Json]:
+def _content(message: Fields, *, keeps_parts: bool) -> str | list[Json]:
     parts = [_part(part) for part in message.parts("content") if part.data.get("type") != "thinking"]
+    if keeps_parts and len(parts) > 1 and all(part["type"] == "text" for part in parts):
+        return JoinedText([part["text"] for part in parts])
     return content_of(parts) or message.get("refusal", str) or ""
 
 

@@ -77,6 +77,9 @@ class Attempt:
         self.tokens = 0
         """What it has taken of the token limit. It is an estimate if the engine did not count this reply alone."""
         self.thought_tokens = 0
+        """How many tokens had come when it last thought."""
+        self.reasoning_tokens = 0
+        """The length of its reasoning, where the engine's route leaves that out of the usage."""
         self.stopped_by: Cause | None = None
         """Why we stopped the engine inside the thought."""
         self.has_sent = False

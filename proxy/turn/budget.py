@@ -58,6 +58,8 @@ class Budget:
     def fitted(self, ask: Ask, profile: Profile) -> Ask:
         """Returns the ask with what is left of the limits."""
         request = self._request
+        if self._is_untouched and "max_tokens" not in request.options:
+            self._tokens_left = profile.default_limit
         options: Json = {}
         if self._index and isinstance(seed := request.options.get("seed"), int):
             options["seed"] = seed + self._index

@@ -3,6 +3,7 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 from typing import Protocol
 
 from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Reason, Rejected
@@ -11,6 +12,7 @@ from proxy.core.reader import Delta, Reader
 from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Until
+from proxy.prompt.plan import is_streamed
 from proxy.request.chat import ChatRequest
 from proxy.trace import AttemptDetails, AttemptRecord, Trace
 from proxy.turn.attempt import Attempt, rules_for
@@ -18,7 +20,7 @@ from proxy.turn.checks.checker import Checker
 from proxy.turn.policy import Policy
 from proxy.turn.report import HINTS
 from proxy.turn.thought_watch import ThoughtWatch
-from proxy.upstream.stream import WRITTEN_IDS, Generation, Stream
+from proxy.upstream.stream import WHAT_STOPPED, WRITTEN_IDS, Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
 
@@ -32,6 +34,7 @@ class ReplySource(Protocol):
 
     async def profile(self, request: ChatRequest) -> Profile: ...
     async def ask(self, ask: Ask) -> Generation: ...
+    async def tokens_in(self, text: str) -> int | None: ...
     def failed(self, error: ProxyError) -> None: ...
     def finished(self, ask: Ask, stream: Stream, *, empty: bool, cut: bool) -> None: ...
 
@@ -73,7 +76,7 @@ class Generations:
         records = self._new_records(ask)
         asked = time.monotonic()
         try:
-            stream, profile = await self._source.ask(ask)
+            stream, profile = await self._source.ask(replace(ask, is_later=bool(self._made)))
         except StepError as error:
             self._end_records(records, None)
             del self._trace.attempts[-len(records) :]
@@ -83,7 +86,7 @@ class Generations:
             return error
         begun = time.monotonic()
         records[0].first_chunk = begun - asked
-        records[0].is_streamed = ask.request.is_streamed_by_engine
+        records[0].is_streamed = is_streamed(ask.request, profile)
         attempts: list[Attempt] = []
         try:
             attempts = self._begin(ask, records, stream, profile)
@@ -93,6 +96,9 @@ class Generations:
             empty = not any(attempt.reader.size for attempt in attempts)
             cut = all(attempt.reply.finish == "length" and not attempt.stopped_by for attempt in attempts)
             self._source.finished(ask, stream, empty=empty, cut=cut)
+            for attempt in attempts if stream.lacks_reasoning_tokens else ():
+                if thought := attempt.reply.reasoning:
+                    attempt.reasoning_tokens = await self._source.tokens_in(thought) or attempt.thought_tokens
         except ProxyError as error:
             self._source.failed(error)
             self._end_records(records, error)
@@ -175,13 +181,10 @@ class Generations:
                     stopped = all(other.reply.finish for other in attempts)
                 if watch and reader.reply.outbox.content_size:
                     watch = None
-                elif watch and not delta.is_empty:
-                    # The engine's own count holds only for the newest delta that has come.
-                    counted = stream.tokens_written if stream.counts_as_it_goes and delta is deltas[-1] else 0
-                    if cause := watch.trigger(new, counted):
-                        events += await self.checker.run(attempt.stop_in_the_thought(cause))
-                        stopped = True
-                        break
+                elif watch and not delta.is_empty and (cause := watch.trigger(new, stream.written_at(delta, deltas))):
+                    events += await self.checker.run(attempt.stop_in_the_thought(cause))
+                    stopped = True
+                    break
             # The status can still tell of a reply that ends before its first token.
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
@@ -208,10 +211,9 @@ class Generations:
         One that counts only at the end tells nothing of a thought that we stop, and then counts it as prompt.
         """
         usage = stream.usage or {}
-        thought = attempts[0].thought_tokens if attempts else 0
         if not usage and attempts and attempts[0].stopped_by:
-            return {"completion_tokens": thought}
-        if usage and thought and stream.lacks_reasoning_tokens:
+            return {"completion_tokens": attempts[0].thought_tokens}
+        if usage and (thought := sum(attempt.reasoning_tokens for attempt in attempts)):
             usage = usage | {"completion_tokens_details": {"reasoning_tokens": thought}}
         if usage and self._trace.usage and "prompt_tokens" not in self._trace.usage:
             before = _count(self._trace.usage, "completion_tokens")
@@ -230,7 +232,8 @@ class Generations:
         usage = self._usage_of(attempts, stream)
         if usage:
             trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
-        trace.extras |= stream.extras
+        of_the_prompt = {key: value for key, value in trace.extras.items() if key.startswith("prompt_")}
+        trace.extras |= stream.extras | of_the_prompt
         written = _count(usage, "completion_tokens")
         sizes = [attempt.reader.size - len(attempt.reply.our_start) for attempt in attempts]
         for index, (attempt, size) in enumerate(zip(attempts, sizes, strict=True)):
@@ -238,7 +241,7 @@ class Generations:
                 attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
                 attempt.record.completion_tokens = written
                 attempt.record.cached_tokens = _count(usage.get("prompt_tokens_details") or {}, "cached_tokens")
-            _add_choice_extras(trace.choice_extras.setdefault(attempt.record.choice, {}), stream, index)
+            _add_choice_extras(trace.choice_extras.setdefault(attempt.record.choice, {}), stream, index, attempt.ask)
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
             self._made.append(attempt)
@@ -283,10 +286,15 @@ def _check_room(attempts: list[Attempt], stream: Stream) -> None:
         raise ProxyError(400, message, OVERFLOW, param="messages")
 
 
-def _add_choice_extras(extras: Json, stream: Stream, index: int) -> None:
+def _add_choice_extras(extras: Json, stream: Stream, index: int, ask: Ask) -> None:
     """Adds what the engine has added to one choice. Token ids add up over the attempts, as their count does."""
+    for key in WHAT_STOPPED:
+        extras.pop(key, None)
     for key, value in stream.choice_extras.get(index, {}).items():
-        extras[key] = extras[key] + value if key in WRITTEN_IDS and key in extras else extras.get(key, value)
+        if key in WRITTEN_IDS:
+            extras[key] = extras.get(key, []) + value
+        elif key not in WHAT_STOPPED or value not in (ask.own_stop, *stream.own_stops):
+            extras.setdefault(key, value)
 
 
 def _count(usage: Json, key: str) -> int:

@@ -219,6 +219,10 @@ class Link:
             self.last_exchange.failure = error
 
     @property
+    def is_recorded(self) -> bool:
+        return self._exchanges is not None
+
+    @property
     def credentials(self) -> bytes:
         return dict(self.headers).get(b"authorization", b"")
 

@@ -16,7 +16,10 @@ _LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
 _FAILURES = ("abort", "aborted", "error", "cancelled")
 _OWN_FIELDS = {"id", "object", "created", "model", "choices", "usage", "prompt_text"}
 WRITTEN_IDS = ("token_ids", "output_ids", "response_token_ids")
-_OF_A_CHOICE = frozenset({*WRITTEN_IDS, "prompt_token_ids", "prompt_logprobs", "meta_info"})
+WHAT_STOPPED = ("stop_reason", "matched_stop")
+_OF_A_CHOICE = frozenset(
+    {*WRITTEN_IDS, *WHAT_STOPPED, "prompt_token_ids", "prompt_logprobs", "meta_info", "weight_versions"}
+)
 _GRACE = 1.0
 
 
@@ -83,6 +86,10 @@ class Stream:
     def tokens_written(self) -> int:
         count = (self.usage or {}).get("completion_tokens")
         return count if isinstance(count, int) else 0
+
+    def written_at(self, delta: Delta, read: list[Delta]) -> int:
+        """Returns the engine's count of tokens up to one delta of the latest read, or 0 if it has not told that."""
+        return delta.written or (self.tokens_written if self.counts_as_it_goes and delta is read[-1] else 0)
 
     def stop_at(self, strings: list[str]) -> None:
         self._stops = [Stops(strings) for _ in range(self._choices)] if strings else []
@@ -172,6 +179,7 @@ class Stream:
                 checked_text(part.get("reasoning_content") or part.get("reasoning")),
                 part.get("tool_calls"),
                 index=choice.get("index") or 0,
+                written=self.tokens_written if usage else 0,
             )
             if delta.index not in range(self._choices) or not isinstance(delta.calls, list | None):
                 raise ValueError

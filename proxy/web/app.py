@@ -19,7 +19,7 @@ from proxy.web.routes.ollama import load_model, ollama_routes
 from proxy.web.routes.operations import operations_routes
 from proxy.web.routes.side_route import Passthrough, Unserved
 from proxy.web.routes.stored import InputItems, StoredResponse
-from proxy.web.routes.turns import Serve, TurnRoute, route_of
+from proxy.web.routes.turns import INVOCATIONS, Serve, TurnRoute, route_of
 from proxy.web.service import Service
 from proxy.web.serving.relay import pass_on
 
@@ -42,8 +42,7 @@ def _turn_routes(service: Service) -> dict[str, TurnRoute]:
     fronts = FRONTS.values()
     routes = {front.path: TurnRoute(service, front, without_messages=loading.get(front)) for front in fronts}
     routes |= {front.counting_path: TurnRoute(service, front, counts=True) for front in fronts if front.counting_path}
-    # SageMaker sends every kind of request here.
-    routes["/invocations"] = TurnRoute(service, Chat, without_messages=pass_on if service.options.sidecar else None)
+    routes[INVOCATIONS] = TurnRoute(service, Chat, without_messages=pass_on if service.options.sidecar else None)
     return routes
 
 

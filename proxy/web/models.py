@@ -7,7 +7,7 @@ from fnmatch import fnmatchcase
 
 from proxy.config.files import UsageError
 from proxy.config.settings import ModelOptions, ServeOptions
-from proxy.errors import ProxyError
+from proxy.errors import BadRequestError, ProxyError
 from proxy.request.chat import ChatRequest
 from proxy.trace import Mode
 from proxy.turn.policy import Policy
@@ -51,6 +51,7 @@ class Models:
         # Brackets stand for themselves, as in Claude Code's `claude-opus[1m]`.
         self._patterns = [(alias.replace("[", "[[]"), model) for alias, model in aliases.items() if "*" in alias]
         self._is_sidecar = options.sidecar
+        self._has_mode_header = options.mode_header
         self._max_streams = options.max_streams
         self._open_streams = {model.options.upstream: 0 for model in self.all}
         """For each engine, however many tables name it."""
@@ -73,12 +74,21 @@ class Models:
         """Returns the model whose engine serves a route that is not ours. A sidecar's engine serves them all."""
         return (self._match(name) or self.all[0]) if self._is_sidecar else self.find(name)
 
-    def mode_for(self, client: Client, name: str | None) -> Mode:
-        """Returns a request's mode. One that leads to no model in particular is observed only if all of them are."""
+    def configured_mode(self, name: str | None) -> Mode:
+        """Returns the operator's mode. A request for no model in particular is observed only if all of them are."""
         model = self._match(name) if name else None
         are_observed = all(one.options.mode == "observe" for one in ([model] if model else self.all))
-        wanted = client.choice_in(MODE_HEADER, _MODES, " or ".join(Mode))
-        return wanted or (Mode.OBSERVE if are_observed else Mode.MEND)
+        return Mode.OBSERVE if are_observed else Mode.MEND
+
+    def mode_for(self, client: Client, name: str | None) -> Mode:
+        """Returns the mode of a turn, which its client may choose."""
+        if not self._has_mode_header and MODE_HEADER.encode() in client.headers:
+            raise BadRequestError(MODE_HEADER, "is turned off on this server (--no-mode-header)")
+        return client.choice_in(MODE_HEADER, _MODES, " or ".join(Mode)) or self.configured_mode(name)
+
+    def leaves_to_engine(self, client: Client, name: str | None) -> bool:
+        """Returns whether the engine serves a route that is no turn. A client's header cannot open one."""
+        return self.mode_for(client, name) is self.configured_mode(name) is Mode.OBSERVE
 
     def is_named(self, name: str | None) -> bool:
         """Returns whether the configuration has exactly this name, as opposed to a pattern or a default for it."""

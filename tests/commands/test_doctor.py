@@ -22,7 +22,12 @@ def test_an_engine_that_works_only_through_toolmend(capsys):
     lines = [" ".join(line.split()) for line in out.splitlines()]
     assert status == 0 and "forced call, direct" in err
     assert {
-        *("Engine vllm", "Route raw chat", "Tools in the prompt yes, by the template", "Special tokens arrive"),
+        *(
+            "Engine vllm",
+            "Route tokenize + completions",
+            "Tools in the prompt yes, by the template",
+            "Special tokens arrive",
+        ),
         *("Reasoning opened by the prompt <think>", "Dialect seen hermes"),
         *("Call FAILED ok", "Forced call FAILED ok", "Second turn FAILED ok"),
     } <= set(lines)

@@ -91,6 +91,7 @@ def test_where_the_prompt_cannot_be_seen_a_considered_call_is_still_not_sent(pai
     assert (calls(response), logged(response)["rejected"]) == ([], ["draft"])
 
 
+TURN = ["/tokenize", "/detokenize", "/v1/completions"]
 MISHAPS = {
     "queue full": Refuse("The queue is full.", 503),
     "rate limit": Refuse("Slow down.", 429),
@@ -107,7 +108,7 @@ def test_one_turns_failure_makes_no_knowledge_stale(pair, mishap):
     engine.requests.clear()
     assert proxy.chat().status_code != 200
     assert content(proxy.chat()) == "Three."
-    assert [seen.path for seen in engine.requests] == [CHAT, CHAT]
+    assert not [seen for seen in engine.requests if seen.method == "GET" or b"Hello." in seen.raw]
 
 
 def test_a_flood_of_model_names_causes_no_probes(pair):
@@ -117,7 +118,7 @@ def test_a_flood_of_model_names_causes_no_probes(pair):
     engine.requests.clear()
     for number in range(30):
         proxy.chat(model=f"model-{number}")
-    assert len(engine.requests) == 30
+    assert [seen.path for seen in engine.requests] == TURN * 30
 
 
 @pytest.mark.parametrize(
@@ -198,7 +199,7 @@ def test_the_request_id_goes_on_to_the_engine_but_not_with_probes(pair):
     engine, proxy = pair()
     engine.script("Hi.")
     proxy.chat({"x-request-id": "mine"})
-    assert [seen.path for seen in engine.requests if seen.headers.get("x-request-id") == "mine"] == [CHAT]
+    assert [seen.path for seen in engine.requests if seen.headers.get("x-request-id") == "mine"] == TURN
 
 
 def test_fields_that_the_engine_adds_come_back(engine, proxy):
@@ -212,7 +213,7 @@ def test_fields_that_the_engine_adds_come_back(engine, proxy):
 def test_a_bare_string_among_the_parts_of_a_message_is_text(engine, proxy):
     engine.script("Hi.")
     proxy.chat(messages=[QUESTION | {"content": ["a", {"type": "text", "text": "b"}]}])
-    assert engine.last.body["messages"][0]["content"] == "a\nb"
+    assert "a\nb" in engine.last.prompt
 
 
 def test_a_failed_probe_is_recorded_so_that_the_turn_replays(pair, tmp_path):

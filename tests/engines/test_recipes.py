@@ -11,17 +11,17 @@ from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, choice, content,
 CHAT = "/v1/chat/completions"
 HARMONY_END = "<|start|>system<|message|>Channels: analysis, final<|end|><|start|>assistant"
 ENGINES = {
-    "vllm": (Vllm, {}, "vllm", CHAT),
+    "vllm": (Vllm, {}, "vllm", "/v1/completions"),
     "vllm 0.6.3": (Vllm, {"version": (0, 6, 3)}, "vllm", CHAT),
     "vllm 0.6.3 with flags": (Vllm, {"version": (0, 6, 3), "parser": True}, "vllm", CHAT),
     "vllm 0.6.4": (Vllm, {"version": (0, 6, 4)}, "vllm", CHAT),
-    "vllm 0.9.1": (Vllm, {"version": (0, 9, 1)}, "vllm", CHAT),
-    "vllm 0.20 with flags": (Vllm, {"version": (0, 20, 1), "parser": True}, "vllm", CHAT),
+    "vllm 0.9.1": (Vllm, {"version": (0, 9, 1)}, "vllm", "/v1/completions"),
+    "vllm 0.20 with flags": (Vllm, {"version": (0, 20, 1), "parser": True}, "vllm", "/v1/completions"),
     "vllm with flags": (Vllm, {"parser": True}, "vllm", "/v1/completions"),
     "vllm 0.11 mistral": (Vllm, {"version": (0, 11, 0), "mistral": True}, "vllm", CHAT),
     "vllm mistral": (Vllm, {"mistral": True}, "vllm", CHAT),
     "vllm gpt-oss": (Vllm, {"model": "openai/gpt-oss-20b", "prompt_end": HARMONY_END}, "vllm", "/v1/completions"),
-    "vllm, template without tools": (Vllm, {"template_has_tools": False}, "vllm", CHAT),
+    "vllm, template without tools": (Vllm, {"template_has_tools": False}, "vllm", "/v1/completions"),
     "llama.cpp 6800": (LlamaCpp6800, {}, "llamacpp", "/completion"),
     "lmdeploy 0.9": (LmDeploy09, {}, "lmdeploy", CHAT),
     "lmdeploy, template without tools": (LmDeploy09, {"template_has_tools": False}, "lmdeploy", CHAT),
@@ -72,7 +72,7 @@ def test_the_engine_setting_overrides_detection(pair):
     engine, proxy = pair(Vllm(owner="a gateway"), engine="vllm")
     engine.script(hermes())
     assert calls(proxy.chat()) == OSLO
-    assert engine.last.body["chat_template_kwargs"] == {"tools": [WEATHER]}
+    assert engine.last.path == "/v1/completions"
 
 
 def test_an_unknown_engine_that_refuses_tools_gets_them_written_into_the_messages(pair):
@@ -106,10 +106,11 @@ def test_a_restart_with_parser_flags_is_picked_up_when_the_probe_is_old(pair, mo
     monkeypatch.setattr("proxy.engines.probes.FRESH_FOR", 0)
     engine, proxy = pair()
     engine.script(hermes(), hermes())
-    assert calls(proxy.chat()) == OSLO
+    with_image = [QUESTION | {"content": IMAGE}]
+    assert calls(proxy.chat(messages=with_image)) == OSLO
     engine.parser = True
-    assert calls(proxy.chat()) == OSLO
-    assert [seen.path for seen in engine.generations] == [CHAT, "/v1/completions"]
+    assert calls(proxy.chat(messages=with_image)) == OSLO
+    assert [seen.body.get("tool_choice") for seen in engine.generations] == ["none", None]
 
 
 def test_a_restart_with_another_model_is_picked_up_at_the_first_refusal(pair):
@@ -126,7 +127,7 @@ def test_probes_are_cached(pair):
     proxy.chat()
     engine.requests.clear()
     proxy.chat()
-    assert [seen.path for seen in engine.requests] == [CHAT]
+    assert [seen.path for seen in engine.requests] == ["/tokenize", "/detokenize", "/v1/completions"]
 
 
 def test_a_failed_probe_fails_no_request_and_is_not_repeated_at_once(pair):

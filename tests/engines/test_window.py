@@ -160,7 +160,7 @@ def test_one_upstream_model_serves_every_name_and_the_response_keeps_the_clients
         def route(self, handler, path, body):
             if body and body.get("model", "m") != "m":
                 raise Refuse("The model does not exist.", 404)
-            if path == "/v1/completions":
+            if path == "/v1/completions" and "prompt" not in body:
                 return handler.stream(b'data: {"mod', b'el": "m", "text": "\\"model\\": \\"m\\""}\n\n')
             return super().route(handler, path, body)
 

@@ -64,7 +64,8 @@ def test_the_stream_has_the_shape_that_every_client_takes(engine, proxy):
         {},
     ]
     assert len(set(ids)) == 2 and all(one[-9:].isalnum() for one in ids)
-    assert (chunks[-2]["choices"][0]["finish_reason"], chunks[-1]["usage"], done) == ("tool_calls", USAGE, "[DONE]")
+    usage = USAGE | {"completion_tokens_details": {"reasoning_tokens": 3}}
+    assert (chunks[-2]["choices"][0]["finish_reason"], chunks[-1]["usage"], done) == ("tool_calls", usage, "[DONE]")
 
 
 def test_a_whole_response_is_a_chat_completion(engine, proxy):

@@ -71,7 +71,8 @@ def test_options_think_format_and_images_reach_the_engine_in_its_own_words(pair,
     assert sent["messages"][0]["content"][0]["image_url"]["url"] == "data:image/jpeg;base64,/9j/AAAA"
     assert [warning.split()[1] for warning in logged(response)["warnings"]] == ["keep_alive", "num_ctx"]
     ask(proxy, think=False, options={"num_predict": -1})
-    assert engine.last.body["chat_template_kwargs"]["enable_thinking"] is False and "max_tokens" not in engine.last.body
+    assert engine.last.body["chat_template_kwargs"]["enable_thinking"] is False
+    assert engine.last.body["max_tokens"] > 30_000, "all the room there is"
 
 
 def test_the_oldest_turns_go_unless_the_client_forbids_it(pair):

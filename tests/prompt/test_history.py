@@ -33,7 +33,7 @@ def test_an_sdks_echo_becomes_plain_messages(engine, proxy):
         {"role": "system", "content": "One.\n\na\nb"},
         QUESTION,
         {"role": "assistant", "content": "", "tool_calls": [past_call()], "reasoning": "Hm."},
-        {"role": "tool", "tool_call_id": "call_1", "content": "a\nb", "mine": 1},
+        {"role": "tool", "tool_call_id": "call_1", "content": [parts[0], parts[0] | {"text": "b"}], "mine": 1},
     ]
 
 

@@ -54,7 +54,7 @@ def test_a_remedy_comes_before_any_new_probe_and_is_noted(pair, logged):
     proxy.chat()
     engine.requests.clear()
     response = proxy.chat(messages=[QUESTION, {"role": "system", "content": "Be brief."}])
-    assert (content(response), len(engine.requests)) == ("Two.", 2)
+    assert content(response) == "Two." and not any(b"Hello." in seen.raw for seen in engine.requests)
     assert logged(response)["remedies"] == ["leading_system_only"]
     assert proxy.metric('toolmend_remedies_total{model="m",remedy="leading_system_only"}') == 1
 

@@ -1,6 +1,10 @@
-"""The real engines: llama.cpp with a 2 MB model that is made here and with small real ones, LMDeploy and Ollama."""
+"""The real engines: llama.cpp with a 2 MB model that is made here and with small real ones,
+vLLM, LMDeploy and Ollama.
+"""
 
 import os
+from contextlib import ExitStack
+from functools import cache
 
 import pytest
 from huggingface_hub.errors import HfHubHTTPError, LocalEntryNotFoundError
@@ -10,6 +14,7 @@ from tests.support.lmdeploy import LLAMA, lmdeploy
 from tests.support.ollama import ollama_server
 from tests.support.parrot import write_parrot
 from tests.support.proxy import in_thread
+from tests.support.vllm import FAMILIES, Vllms
 
 
 @pytest.fixture(scope="session")
@@ -69,6 +74,25 @@ parsing_qwen = lmdeploy_fixture(
     "0.18", "--tool-call-parser", "qwen3coder", "--reasoning-parser", "default", template="qwen3_5_think"
 )
 quiet_qwen = lmdeploy_fixture("0.18", template="qwen3_5_nothink")
+
+
+@pytest.fixture(scope="session")
+def forks(program):
+    with Vllms(program("vllm-0.36-python")) as parent:
+        yield parent
+
+
+@pytest.fixture(scope="session")
+def vllms(forks):
+    """Gives the server for a family of models and its parser flags."""
+
+    @cache
+    def server(name, parsers, *more):
+        family = FAMILIES[name]
+        return stack.enter_context(forks.server(family.template, *family.model, *family.flags(parsers), *more))
+
+    with ExitStack() as stack:
+        yield server
 
 
 @pytest.fixture

@@ -34,6 +34,7 @@ class Seen:
     path: str
     headers: dict
     body: dict | None
+    """For a prompt of token ids, it also has the fields from which they were rendered."""
     raw: bytes
     prompt: str = ""
 
@@ -44,6 +45,11 @@ def chunk(delta=None, finish=None, index=0, **more):
 
 def sse(*events):
     return b"".join(b"data: %b\n\n" % json.dumps(event).encode() for event in events)
+
+
+def plain(content):
+    is_text = isinstance(content, list) and all(part["type"] == "text" for part in content)
+    return "\n".join(part["text"] for part in content) if is_text else content
 
 
 def in_no_dialect(calls):
@@ -175,7 +181,7 @@ class Engine(ThreadingHTTPServer):
         turns = [json.dumps(tools)] if tools and shown else []
         for message in body["messages"]:
             calls = self.write_calls(message["tool_calls"]) if shown and "tool_calls" in message else ""
-            turns.append(f"<|im_start|>{message['role']}\n{message['content']}{calls}<|im_end|>")
+            turns.append(f"<|im_start|>{message['role']}\n{plain(message['content'])}{calls}<|im_end|>")
         end = self.prompt_end(body) if callable(self.prompt_end) else self.prompt_end
         return "\n".join([*turns, end])
 
@@ -211,11 +217,13 @@ class Engine(ThreadingHTTPServer):
         events = [chunk({"role": "assistant"}), *map(chunk, deltas), chunk(finish=reply.finish, **reply.end)]
         if "prompt" in body:
             for choice in (event["choices"][0] for event in events):
-                choice["text"] = choice.pop("delta").get("content", "")
+                if choice["delta"].keys() <= {"role", "content"}:
+                    choice["text"] = choice.pop("delta").get("content", "")
         if body.get("return_prompt_text"):
             events[0]["prompt_text"] = prompt
         if not body.get("stream"):
             text = "".join(delta.get("content", "") for delta in deltas)
             message = {"index": 0, "message": {"content": text}, "finish_reason": reply.finish}
             return handler.json({"choices": [message], "usage": self.usage(prompt)})
-        return handler.stream(sse(*events, {"choices": [], "usage": self.usage(prompt)}), DONE)
+        wants_usage = (body.get("stream_options") or {}).get("include_usage") or "Hello." not in prompt
+        return handler.stream(sse(*events, *[{"choices": [], "usage": self.usage(prompt)}] * wants_usage), DONE)

@@ -2,6 +2,7 @@
 
 import json
 import re
+from collections import deque
 
 from tests.support.engine import Engine, Refuse, sse
 
@@ -42,9 +43,19 @@ class Tokenizing(Engine):
     encode = staticmethod(tokens)
     decode = staticmethod(text_of)
 
+    def __init__(self, *arguments, **traits):
+        super().__init__(*arguments, **traits)
+        self.rendered = deque(maxlen=64)
+
+    def rendered_to(self, ids):
+        """The request to /tokenize with whose tokens a prompt begins."""
+        return next((body for start, body in reversed(list(self.rendered)) if ids[: len(start)] == start), {})
+
     def route(self, handler, path, body):
         if path == "/tokenize":
             ids = self.encode(body["prompt"] if "prompt" in body else self.render(body, self.tools_to_tokenize(body)))
+            if "messages" in body:
+                self.rendered.append((ids, body))
             return {"tokens": ids, "count": len(ids), "max_model_len": 32768}
         if path == "/detokenize":
             return {self.prompt_key: self.decode(body["tokens"])}
@@ -59,16 +70,34 @@ class Vllm(Tokenizing):
     version = (0, 33, 0)
     parser = False
     mistral = False
+    default_limit = None
+    last_refusal = None
 
     def route(self, handler, path, body):
         if path == "/version":
             return {"version": ".".join(map(str, self.version))}
         if path == "/v1/completions":
             assert "max_tokens" in body, "without a limit this route stops after 16 tokens"
-            return self.generate(handler, body, self.decode(body["prompt"]), decoded(body))
+            handler.seen.body = self.rendered_to(body["prompt"]) | body
+            prompt = body["prompt"] if isinstance(body["prompt"], str) else self.decode(body["prompt"])
+            return self.generate(handler, body, prompt, decoded(body))
+        if path == "/v1/chat/completions" and body.get("min_tokens", 0) >= 32768:
+            room = 32768 - len(self.encode(self.render(body, None)))
+            raise Refuse(f"min_tokens must be less than or equal to max_tokens={self.default_limit or room}.")
         if self.mistral and body and "chat_template_kwargs" in body and self.version >= (0, 12):
             raise Refuse("chat_template is not supported for Mistral tokenizers")
         return super().route(handler, path, body)
+
+    def next_reply(self, handler, prompt):
+        """What it has refused as token ids, it refuses on the chat route too."""
+        refused, self.last_refusal = self.last_refusal, None
+        if refused and refused[0] == prompt and handler.path != "/v1/completions":
+            raise refused[1]
+        try:
+            return super().next_reply(handler, prompt)
+        except Refuse as refusal:
+            self.last_refusal = (prompt, refusal) if handler.path == "/v1/completions" else None
+            raise
 
     def tools_to_tokenize(self, body):
         options = body.get("chat_template_kwargs") or {}

@@ -89,7 +89,8 @@ class Scripted:
         reply = {"text": "Hello there."} if limit == 1 else self.next_reply()
         seen = {"prompt": self.plain.decode(input_ids), "tokens": len(input_ids), "max_tokens": limit}
         with (self.state / "seen.jsonl").open("a") as log:
-            print(json.dumps(seen | {"response_format": gen_config.response_format}), file=log)
+            shown = ("response_format", "temperature", "top_p", "top_k", "min_p", "repetition_penalty")
+            print(json.dumps(seen | {name: getattr(gen_config, name, None) for name in shown}), file=log)
         limit = min(limit, int(sys.argv[sys.argv.index("--session-len") + 1]) - len(input_ids))  # as a generator does
         bound = (gen_config.response_format or {}).get("type") == "json_schema" and reply.get("bound")
         ids = self.plain.encode(bound or reply["text"], add_special_tokens=False)

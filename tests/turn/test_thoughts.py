@@ -71,8 +71,8 @@ def test_the_operators_budget_holds_unless_the_client_has_one(thinker):
         assert reasoning(proxy.chat(**fields)) == expected
 
 
-def test_a_budget_that_vllm_keeps_is_left_to_it(pair):
-    engine, proxy = pair(Vllm(prompt_end=START + "<think>\n"))
+def test_where_we_cannot_go_on_vllms_own_budget_is_left_to_it(pair):
+    engine, proxy = pair(Vllm(prompt_end=START + "<think>\n", version=(0, 8, 5)))
     engine.script(Say([*WORDS[:9], "</think>", "Sunny."]))
     assert content(proxy.chat(thinking_token_budget=3)) == "Sunny."
     assert [one.body["thinking_token_budget"] for one in engine.generations] == [3]

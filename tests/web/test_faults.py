@@ -59,7 +59,7 @@ def test_a_reply_that_breaks_off_is_an_error_with_no_call_and_the_next_request_w
 
 
 def test_an_error_as_the_first_event_becomes_the_status(engine, proxy):
-    engine.script(lambda handler: handler.stream(sse({"error": {"message": "Bad value", "code": 400}}), DONE))
+    engine.script(*[lambda handler: handler.stream(sse({"error": {"message": "Bad value", "code": 400}}), DONE)] * 2)
     response = proxy.chat(stream=True)
     assert (response.status_code, response.json()["error"]["message"]) == (400, "Bad value")
 
@@ -76,7 +76,7 @@ def test_the_proxy_starts_before_the_engine_and_follows_it_through_loading():
             engine.down = False
             engine.script(hermes())
             assert calls(proxy.chat()) == OSLO
-            assert engine.last.body["tool_choice"] == "none"
+            assert engine.last.path == "/v1/completions"
             assert proxy.http.get("/readyz").status_code == 200
 
 

@@ -221,7 +221,7 @@ def test_token_ids_and_reasoning_tokens_are_kept_on_the_completions_route(pair):
     end = sse({"choices": [{"text": "", "finish_reason": "stop"}]}, {"choices": [], "usage": USAGE})
     engine.script(lambda handler: handler.stream(*map(sse, events), end, DONE))
     response = proxy.chat(stream=True, return_token_ids=True, stream_options={"include_usage": True})
-    assert '"token_ids":[2,2,2,8,3]' in response.text and '"reasoning_tokens":3' in response.text
+    assert '"token_ids":[2,2,2,8,3]' in response.text and '"reasoning_tokens":6' in response.text
 
 
 def test_a_stop_string_that_lmdeploy_ignores_is_applied(pair):
@@ -273,7 +273,7 @@ def test_vllms_tokenizer_gets_the_format_that_its_chat_route_would_show(pair):
     engine.script()
     body = {"input": "Hi.", "text": {"format": {"type": "json_object"}}}
     assert proxy.post("/v1/responses/input_tokens", body).status_code == 200
-    assert engine.requests[-1].body["response_format"] == {"type": "json_object"}
+    assert engine.rendered[-1][1]["response_format"] == {"type": "json_object"}
 
 
 def test_keys_that_are_listed_together_are_each_let_in_and_share_a_store(team, stack):

@@ -76,6 +76,8 @@ class Engine:
     """It names no window, but has no other reason to stop short of the token limit."""
     keep_end_token: ClassVar[Json | None] = None
     """The fields that make a reply keep the token that ends it, if the engine has any."""
+    takes_text_parts: ClassVar[bool] = False
+    """It gives a message's parts of text to a template that takes them, which then joins them in its own way."""
     speaks_ollama: ClassVar[bool] = False
     ollama_options: ClassVar[dict[str, str]] = {}
     """Its own field for each of Ollama's `options` that chat has none for."""
@@ -152,9 +154,11 @@ class Engine:
         if plan.body.get("continue_final_message"):
             prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
         opened = self.vocabulary_of(plan).opened_by(prompt.rstrip().removesuffix(_unfinished_thought(plan)))
-        block = (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
-        added = plan.added(opened, block)
+        added = plan.added(opened, self.block_of(plan, opened))
         return prompt + added, None if added else opened
+
+    def block_of(self, plan: Plan, opened: str | None) -> tuple[str, str] | None:
+        return (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
 
     def vocabulary_of(self, plan: Plan) -> Vocabulary:
         return with_row(self.vocabulary, plan.profile.learnt)
@@ -200,15 +204,12 @@ class Engine:
         chosen = {"tool_choice": choice, "parallel_tool_calls": ask.request.parallel}
         return body | {"tools": plan.tools} | {key: value for key, value in chosen.items() if value is not None}
 
-    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
-        """Opens a generation on a chat route.
-
-        If the prompt is `continued` past its reasoning, it no longer ends inside it.
-        """
+    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT) -> Stream:
+        """Opens a generation on a route whose events are those of Chat Completions."""
         download = await link.open(path, body)
         profile = plan.profile
         stream = Stream(download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings))
-        settled = continued or (profile.engine_reads_reasoning and path == CHAT)
+        settled = profile.engine_reads_reasoning
         stream.opened = None if settled else profile.opened
         stream.opened_is_known = settled or profile.opened_is_known
         stream.own_stops = profile.own_stops if "input_ids" in body else ()

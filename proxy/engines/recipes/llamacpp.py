@@ -36,6 +36,7 @@ class LlamaCpp(Engine):
 
     name = "llamacpp"
     has_health_route = True
+    takes_text_parts = True
     ollama_options: ClassVar = {name: name for name in ("repeat_penalty", "repeat_last_n", "typical_p")}
     own_streams: ClassVar = {"/completion": CompletionStream}
 

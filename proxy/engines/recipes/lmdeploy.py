@@ -60,6 +60,7 @@ class LmDeploy(Engine):
     """The recipe for `lmdeploy serve api_server`, from 0.6 on."""
 
     name = "lmdeploy"
+    has_health_route = True
     hides_window = True
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}

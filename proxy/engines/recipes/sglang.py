@@ -1,11 +1,10 @@
 """SGLang. It drops the tools under `none`, and parses a reply only with a parser flag and tools in the request."""
 
 from dataclasses import replace
-from functools import partial
 from typing import ClassVar
 
 from proxy.engines.probes import Facts, is_missing
-from proxy.engines.recipes.base import with_reasoning_as_message, without_thinking
+from proxy.engines.recipes.base import CHAT, with_reasoning_as_message, without_thinking
 from proxy.engines.recipes.tokenizing import TokenizingEngine
 from proxy.engines.template import learn
 from proxy.errors import RefusalError
@@ -28,6 +27,7 @@ class Sglang(TokenizingEngine):
     name = "sglang"
     keep_end_token: ClassVar = {"no_stop_trim": True}
     rendered_from = _THINKING_SWITCHES
+    keep_special_tokens: ClassVar = {"skip_special_tokens": False}
     continues_without_a_header = False
     _parser: str | None = None
 
@@ -36,7 +36,7 @@ class Sglang(TokenizingEngine):
         self._parser = await facts.get_or_none("sglang parser", _parser, patience=_QUICK)
         chat_route = PARSED_CHAT if self._parser != "" and request.declarations else RAW_CHAT
         profile = Profile(chat_route, ids=self.ids(request), constrains=True, chat_route=chat_route)
-        template = await learn(self, facts, request, partial(self.render, skip_special_tokens=False))
+        template = await learn(self, facts, request, self.render)
         if template is None:
             return profile
         profile = template.applied_to(profile, continues=not request.media)
@@ -55,7 +55,8 @@ class Sglang(TokenizingEngine):
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.extends_prompt and not plan.ask.request.media):
-            body = plan.body | _RAW | {"input_ids": (await self.prompt_ids(link, plan))["tokens"]}
+            prompt = await self.prompt_ids(link, plan)
+            body = plan.body | _RAW | {"input_ids": prompt["tokens"]}
             if plan.is_bound:
                 # Under a reasoning parser a grammar waits for `</think>`, even if the ids have closed the block.
                 body = {key: value for key, value in without_thinking(body).items() if key not in _THINKING_SWITCHES}
@@ -65,7 +66,7 @@ class Sglang(TokenizingEngine):
             if self._parser == "beam" and not plan.ask.request.has_own_grammar:
                 # Without `tools`, Beam's parser would apply a grammar that forbids calls, unless there is another.
                 body.setdefault("response_format", _ANY_TEXT)
-            return await self.chat(link, plan, body, continued=plan.extends_prompt)
+            return await self.generate_from(prompt, link, plan, body, CHAT)
         tools = {"tools": plan.tools, "tool_choice": "auto"} if plan.tools else {}
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 

@@ -10,6 +10,8 @@ from proxy.prompt.plan import Plan
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
+_ENDING = 48
+
 
 class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
@@ -18,16 +20,26 @@ class TokenizingEngine(Engine):
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
     rendered_from: ClassVar[tuple[str, ...]] = ()
     """Fields of a chat request that `/tokenize` takes as they are."""
+    keep_special_tokens: ClassVar[Json] = {}
+    """The fields with which `/detokenize` keeps them."""
     continues_without_a_header: ClassVar[bool] = True
     """`/tokenize` takes `add_generation_prompt: false` beside `continue_final_message`."""
 
-    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT, *, continued: bool = False) -> Stream:
+    async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT) -> Stream:
         request = plan.ask.request
         may_be_stopped = request.declarations or request.thinking_budget is not None or plan.profile.template_block
         if may_be_stopped and "stream_options" in body:
             # With counts in every chunk, a reply can be stopped early and its usage is still true.
             body = body | {"stream_options": body["stream_options"] | {"continuous_usage_stats": True}}
-        return await super().chat(link, plan, body, path, continued=continued)
+        return await super().chat(link, plan, body, path)
+
+    async def generate_from(self, prompt: Json, link: Link, plan: Plan, body: Json, path: str) -> Stream:
+        """Opens a generation whose body has the ids of `prompt`."""
+        stream = await self.chat(link, plan, body, path)
+        stream.prompt = prompt["text"]
+        stream.opened = prompt["opened"]
+        stream.opened_is_known = True
+        return stream
 
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
         fields = template_options(body) | {"messages": body["messages"]}
@@ -38,20 +50,35 @@ class TokenizingEngine(Engine):
             fields.pop("add_generation_prompt", None)
         return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
 
+    def to_render(self, plan: Plan) -> Json:
+        """Returns the plan's body without what `/tokenize` would refuse."""
+        return plan.body
+
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
-        """Returns the answer of `/tokenize`, with the ids of what we add to the prompt."""
+        """Returns the answer of `/tokenize`, with the ids of what we add, and the block that is then `opened`."""
         if plan.tokenized:
             return plan.tokenized
-        answer = await self.tokenize(link, plan.body, plan.tools)
-        if added := plan.added(plan.profile.opened, plan.profile.reasoning_block):
+        answer = await self.tokenize(link, self.to_render(plan), plan.tools)
+        is_shown = link.is_recorded or plan.body.get("return_prompt_text")
+        # Any message of a history may switch thinking, so only this prompt's own end tells whether a block is open.
+        text = await self.detokenize(link, plan.body, answer["tokens"] if is_shown else answer["tokens"][-_ENDING:])
+        opened = self.vocabulary_of(plan).opened_by(text)
+        added = plan.added(opened, self.block_of(plan, opened))
+        answer["text"] = text + added if is_shown else None
+        answer["opened"] = None if added else opened
+        if added:
             more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}
             answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
         plan.tokenized.update(answer)
         return answer
 
-    async def render(self, link: Link, body: Json, tools: list[Json], **options: object) -> str:
-        ids = (await self.tokenize(link, body, tools))["tokens"]
-        answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | options)
+    async def render(self, link: Link, body: Json, tools: list[Json]) -> str:
+        return await self.detokenize(link, body, (await self.tokenize(link, body, tools))["tokens"])
+
+    async def detokenize(self, link: Link, body: Json, ids: list[int]) -> str:
+        answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | self.keep_special_tokens)
+        if "prompt" not in answer and "text" not in answer:
+            raise OddAnswerError("/detokenize")
         return str(answer["prompt"] if "prompt" in answer else answer["text"])
 
     async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:

@@ -6,12 +6,13 @@ from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
 
+from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_model
 from proxy.core.events import Json
 from proxy.engines.probes import Facts, is_missing
 from proxy.engines.recipes.base import CHAT, RAW_TOKENS, with_reasoning_as_message, with_template_options
 from proxy.engines.recipes.tokenizing import TokenizingEngine
-from proxy.engines.template import PROBE_TOOLS, QUESTION, RequestKind, Template, learn
+from proxy.engines.template import PROBE_TOOLS, QUESTION, RequestKind, learn
 from proxy.errors import RefusalError
 from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
 from proxy.prompt.plan import Plan
@@ -26,12 +27,11 @@ MISTRAL_CHAT = "mistral chat"
 _CURRENT: Version = (0, 33, 0)
 _CHAT_ONLY = (
     *("messages", "chat_template", "chat_template_kwargs", "add_generation_prompt", "continue_final_message"),
-    *("documents", "reasoning_effort", "logprobs", "top_logprobs", "echo"),
+    *("documents", "reasoning_effort", "logprobs", "top_logprobs", "echo", "return_prompt_text"),
 )
+_BUDGET = "thinking_token_budget"
 _THINKING_SWITCHES = {"enable_thinking", "thinking"}
-# Under `none`, Kimi K3's encoder forbids calls in a system message, and Inkling's drops the tools.
-_HEEDS_NONE = re.compile(r"kimi.?k3|inkling", re.IGNORECASE)
-_THEIR_TOKENS = {"<|end_of_msg|>", "<|message_model|>"}
+_NAMED_LIMIT = re.compile(r"max_tokens=(\d{1,9})")
 _QUICK = 1.0
 """A probe that takes longer is in the engine's queue, and no request waits for that."""
 
@@ -50,7 +50,9 @@ class Vllm(TokenizingEngine):
     name = "vllm"
     has_health_route = True
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
-    rendered_from = ("reasoning_effort", "response_format")  # gpt-oss's prompt shows the one, Kimi K3's the other
+    takes_text_parts = True
+    # gpt-oss's prompt shows the effort, and Kimi K3's the format.
+    rendered_from = ("reasoning_effort", "response_format", "add_special_tokens")
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         version = await facts.get_if_offered("vllm version", _version) or _CURRENT
@@ -69,40 +71,48 @@ class Vllm(TokenizingEngine):
             reasoning_field="reasoning" if version >= (0, 12) else None,
             chat_route=chat_route,
             version=version,
-            own_budget="thinking_token_budget",
+            streams_token_ids=True,
         )
         template = await learn(self, facts, request, partial(self._render, flags, version))
-        continues = _takes_ids(version, request) and flags is not _Flags.MISTRAL
+        continues = template is not None and _takes_ids(version, request) and flags is not _Flags.MISTRAL
         profile = template.applied_to(profile, continues=continues) if template else profile
+        if continues:
+            probe = partial(self._default_limit, model)
+            limit = await facts.get_or_none(("vllm limit", model), probe, common=listed, patience=_QUICK)
+            profile = replace(profile, default_limit=limit)
+        if not continues or request.has_own_grammar:  # vLLM itself keeps to a budget only with a reasoning parser
+            profile = replace(profile, own_budget=_BUDGET)
         root = str(self.listing(request.model).get("root") or request.model)
         if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(root):
             return _for_harmony(profile, request)
-        if flags is _Flags.MISTRAL:
-            return profile
-        return await self._routed(facts, request, profile, template, root)
-
-    async def _routed(
-        self, facts: Facts, request: ChatRequest, profile: Profile, template: Template | None, root: str
-    ) -> Profile:
-        """Returns the profile with the route to take.
-
-        Token ids get past every parser and every rule for `none`, so they are right whatever the flags are.
-        """
-        has_tokens = template is not None and _takes_ids(profile.version, request)
-        heeds_none = _HEEDS_NONE.search(root) or (template and template.control_tokens & _THEIR_TOKENS)
-        if has_tokens and request.declarations and (profile.route == PARSED_CHAT or heeds_none):
+        if continues and not _needs_chat(request):
             return replace(profile, route=COMPLETIONS)
-        if template and template.opened is None:
+        if flags is _Flags.MISTRAL or (template and template.opened is None):
             return profile
+        # Without a reasoning parser a grammar binds at once, so the content is the answer with and without one.
+        starts_with_the_answer = _forbids_thinking(request, profile) or await self._reads_reasoning(facts, request)
+        return replace(profile, engine_reads_reasoning=starts_with_the_answer)
+
+    async def _reads_reasoning(self, facts: Facts, request: ChatRequest) -> bool:
         # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
-        model, _ = self.probed_model(request)
-        kind = RequestKind.of(request, model).plain
-        probe = partial(_reads_reasoning, kind)
-        reads = await facts.get_or_none(("vllm reasoning", kind.key), probe, common=False, patience=_QUICK)
-        if reads is None and has_tokens:
-            facts.fallbacks.append("Whether the engine has a reasoning parser is not known, so it was bypassed.")
-            return replace(profile, route=COMPLETIONS)
-        return replace(profile, engine_reads_reasoning=bool(reads))
+        kind = RequestKind.of(request, self.probed_model(request)[0]).plain
+        probe = partial(_first_token_is_reasoning, kind)
+        return bool(await facts.get_or_none(("vllm reasoning", kind.key), probe, common=False, patience=_QUICK))
+
+    async def _default_limit(self, model: str | None, link: Link) -> int | None:
+        """Returns the model's own token limit, which only the chat route applies.
+
+        No route tells it, but the refusal of a larger `min_tokens` names it.
+        """
+        body: Json = {"messages": [QUESTION]} | ({"model": model} if model else {})
+        prompt = await self.tokenize(link, body, [])
+        window = prompt["max_model_len"]
+        try:
+            await (await link.open(CHAT, body | {"min_tokens": window, "stream": True})).close()
+        except RefusalError as error:
+            if (named := _NAMED_LIMIT.search(error.message)) and int(named[1]) < window - len(prompt["tokens"]):
+                return int(named[1])
+        return None
 
     async def end_token_request(self, link: Link, profile: Profile, chat: Json) -> tuple[str, Json] | None:
         request = await super().end_token_request(link, profile, chat)
@@ -127,34 +137,68 @@ class Vllm(TokenizingEngine):
             body = self.parsed(plan) | RAW_TOKENS
         else:
             body = _raw(with_reasoning_as_message(plan), plan.tools)
+        if not profile.own_budget:
+            body.pop(_BUDGET, None)
         stream = await self.chat(
             link, plan, body | {"return_prompt_text": True} if profile.version >= (0, 24) else body
         )
         if stream.prompt is not None and not profile.engine_reads_reasoning:
             stream.opened = self.vocabulary_of(plan).opened_by(stream.prompt)
             stream.opened_is_known = True
+        if plan.body.get("return_prompt_text"):
+            stream.extras["prompt_text"] = stream.prompt
         return stream
+
+    def to_render(self, plan: Plan) -> Json:
+        if plan.profile.template_block != HARMONY_REASONING:
+            return plan.body
+        # For gpt-oss, /tokenize refuses every JSON Schema.
+        return {key: value for key, value in plan.body.items() if key != "response_format"}
 
     async def _complete(self, link: Link, plan: Plan) -> Stream:
         if plan.ask.request.media:
             raise RefusalError(400, "This model's route cannot carry an image or other media.", "invalid_request")
         answer = await self.prompt_ids(link, plan)
-        body: Json = {key: value for key, value in plan.body.items() if key not in _CHAT_ONLY} | RAW_TOKENS
+        body: Json = {key: value for key, value in plan.body.items() if key not in (*_CHAT_ONLY, _BUDGET)} | RAW_TOKENS
         body["prompt"] = answer["tokens"]
         # Without a limit this route stops after 16 tokens.
         window = answer.get("max_model_len") or self.listing(body.get("model")).get("max_model_len") or 0
         kept = body.get("truncate_prompt_tokens")
         length = min(len(body["prompt"]), kept) if isinstance(kept, int) and kept > 0 else len(body["prompt"])
-        body.setdefault("max_tokens", max(1, window - length))
+        room = max(1, window - length)
+        body.setdefault("max_tokens", min(room, plan.profile.default_limit or room))
         if plan.body.get("logprobs"):
             body["logprobs"] = plan.body.get("top_logprobs") or 0
-        stream = await self.chat(link, plan, body, "/v1/completions", continued=plan.extends_prompt)
+        stream = await self.generate_from(answer, link, plan, body, "/v1/completions")
         stream.lacks_reasoning_tokens = True
+        if plan.body.get("return_prompt_text"):
+            stream.extras["prompt_text"] = stream.prompt
         return stream
 
 
 def _takes_ids(version: Version, request: ChatRequest) -> bool:
     return version >= (0, 9) and not request.media
+
+
+def _is_bound(request: ChatRequest) -> bool:
+    return request.has_own_grammar or request.only_answers_in_format
+
+
+def _forbids_thinking(request: ChatRequest, profile: Profile) -> bool:
+    """Returns whether the request has a grammar that has no place for the end of a thought."""
+    if not _is_bound(request):
+        return False
+    fields = jsonio.text(request.options)
+    closer = profile.template_block[1] if profile.template_block else "</think>"
+    return request.only_answers_in_format or not (closer in fields or "structural_tag" in fields)
+
+
+def _needs_chat(request: ChatRequest) -> bool:
+    """Returns whether only the chat route does what the request asks. Token ids serve all else, whatever the flags.
+
+    Chat lets a model think before a grammar binds, and it can repeat a last message of the assistant's.
+    """
+    return _is_bound(request) or bool(request.options.get("echo") and request.messages[-1]["role"] == "assistant")
 
 
 def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) -> str:
@@ -169,6 +213,7 @@ def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
 
     Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds.
     """
+    profile = replace(profile, template_block=HARMONY_REASONING)
     if not request.declarations:
         return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
     profile = replace(
@@ -212,7 +257,7 @@ async def _is_mistral(link: Link, body: Json, version: Version) -> bool:
     return False
 
 
-async def _reads_reasoning(kind: RequestKind, link: Link) -> bool | None:
+async def _first_token_is_reasoning(kind: RequestKind, link: Link) -> bool | None:
     """Returns whether the engine takes reasoning off itself.
 
     The first token of a reply that starts inside a block shows it, unless some parser has swallowed that token.

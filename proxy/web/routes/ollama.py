@@ -12,7 +12,7 @@ from proxy.errors import BadRequestError, ProxyError
 from proxy.fronts.ollama import reply_line
 from proxy.request.chat import read_request
 from proxy.request.fields import Fields
-from proxy.trace import Mode, Trace
+from proxy.trace import Trace
 from proxy.upstream.http import Headers
 from proxy.web.http.client import Client
 from proxy.web.models import Model
@@ -127,7 +127,7 @@ class _Show(_AboutOneModel):
         if not isinstance(name, str) or not name:
             raise BadRequestError("model", "is required, and must be a string")
         model = models.find(name)
-        if models.mode_for(client, name) is Mode.OBSERVE:
+        if models.leaves_to_engine(client, name):
             await client.attend(relay(client, model, target_of(client), body, trace))
             return
         name = model.options.upstream_model or name
@@ -176,7 +176,7 @@ class _OnlyOllamas(_AboutOneModel):
 
 
 async def _goes_to_the_engine(service: Service, client: Client, body: Body) -> bool:
-    if service.models.mode_for(client, body.model) is Mode.OBSERVE:
+    if service.models.leaves_to_engine(client, body.model):
         return True
     engine, _ = await service.models.find(body.model).backend.engine(client.headers_for_own_requests())
     return engine.speaks_ollama
@@ -187,7 +187,7 @@ async def load_model(service: Service, client: Client, trace: Trace, body: Body)
     if await _goes_to_the_engine(service, client, body):
         await pass_on(service, client, trace, body)
         return
-    name = Fields(body.json).need("model", str)
-    if body.json.get("keep_alive") in _UNLOADING:
+    name = (fields := Fields(body.take_json())).need("model", str)
+    if fields.data.get("keep_alive") in _UNLOADING:
         raise ProxyError(501, "Only an Ollama unloads a model, and this model's engine is none.", "unsupported_route")
     await client.json(200, reply_line(name, {}, response="", done=True, done_reason="load"))

@@ -7,7 +7,7 @@ from starlette.types import Receive, Scope, Send
 
 from proxy.errors import ProxyError
 from proxy.fronts import front_for
-from proxy.trace import Mode, Trace
+from proxy.trace import Trace
 from proxy.web.http.client import Client, ClientLeftError
 from proxy.web.service import Service
 from proxy.web.serving.relay import pass_on
@@ -29,7 +29,7 @@ class SideRoute(ABC):
 
     def _is_the_engines(self, client: Client) -> bool:
         """Returns whether the engine answers in our place, as it does while toolmend only observes."""
-        return self._service.models.mode_for(client, None) is Mode.OBSERVE
+        return self._service.models.leaves_to_engine(client, None)
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service

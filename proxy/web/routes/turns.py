@@ -17,6 +17,10 @@ from proxy.web.serving.body import Body
 from proxy.web.serving.mending import Delivery
 from proxy.web.serving.observing import Observing
 
+INVOCATIONS = "/invocations"
+"""SageMaker sends every kind of request here."""
+_ADAPTER_HEADER = b"x-amzn-sagemaker-adapter-identifier"
+
 Serve = Callable[[Service, Client, Trace, Body], Awaitable[None]]
 
 
@@ -69,8 +73,11 @@ class TurnRoute:
         service = self._service
         body = await Body.of(client, service.bodies)
         trace.size = len(body.data)
+        is_turn = not self._without_messages or (isinstance(body.json, dict) and bool(body.json.get("messages")))
+        if is_turn and route_of(client.scope) == INVOCATIONS and (adapter := client.headers.get(_ADAPTER_HEADER)):
+            await body.ask_for(adapter.decode(errors="replace"))
         trace.mode = service.models.mode_for(client, body.model)
-        if self._without_messages and isinstance(body.json, dict) and not body.json.get("messages"):
+        if self._without_messages and not is_turn:
             trace.api = "passthrough"
             trace.sent = client.copy = None
             await self._without_messages(service, client, trace, body)

@@ -52,7 +52,9 @@ class Delivery:
     async def _run(self, request: ChatRequest, model: Model, *, counts: bool) -> None:
         client = self._client
         source = model.backend.source(client.headers_for_own_requests(), self._trace)
-        if model.options.keep_reasoning and (records := self._service.records_of(client)):
+        # The two toolmends of a handoff may know different reasoning, and must make the same prompt.
+        may_put_back = model.options.keep_reasoning and not request.has_handoff
+        if may_put_back and (records := self._service.records_of(client)):
             self._kept = KeptReasoning(records, request.model or "", self._trace)
             request = await self._kept.put_back(request)
         if counts:

@@ -3,6 +3,7 @@
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
+from copy import copy
 from functools import partial
 from itertools import groupby
 
@@ -16,7 +17,7 @@ from proxy.profile import Profile
 from proxy.request.chat import ChatRequest
 from proxy.trace import Exchange, Observation, Trace, Verdict, Would
 from proxy.web.http.bodies import in_thread_if_large
-from proxy.web.http.client import Client
+from proxy.web.http.client import MODE_HEADER, Client
 from proxy.web.models import Model
 from proxy.web.service import Service
 from proxy.web.serving.body import Body
@@ -57,6 +58,8 @@ class Observing:
         trace.known_model = model.known_name(body.model)
         target = target_of(client, self._front.counting_path if counts else self._front.path)
         self._room = model.options.max_held * _BYTES_PER_CHARACTER
+        if model.options.mode == "mend":
+            await in_thread_if_large(trace.size, partial(self._refuse_what_mending_would_not_reach, body))
         if not counts:
             with self._on_the_side():
                 await self._read_request(body)
@@ -69,6 +72,17 @@ class Observing:
         if not counts:
             with self._on_the_side():
                 await self._judge(model)
+
+    def _refuse_what_mending_would_not_reach(self, body: Body) -> None:
+        """Keeps a client's header from opening the engine's own store, or the tools that the engine runs."""
+        front = type(self._front)()
+        try:
+            front.parse(copy(body).take_json())
+        except BadRequestError as error:
+            error.message += f" With {MODE_HEADER}, a request must also be one that toolmend could mend."
+            raise
+        if front.left_out.tool_names:
+            raise BadRequestError("tools", f"has a hosted tool, which {MODE_HEADER} cannot let through to the engine")
 
     @contextmanager
     def _on_the_side(self) -> Iterator[None]:
@@ -111,8 +125,11 @@ class Observing:
     def _read_what_has_come(self) -> None:
         self._has_begun = True
         self._room -= self._unread_size
-        for data in self._unread if self._room >= 0 else ():
-            self._received.feed(data)
+        try:
+            for data in self._unread if self._room >= 0 else ():
+                self._received.feed(data)
+        except Exception:  # whatever the engine has sent, the client must still get it
+            self._room = -1
         self._unread = []
         self._unread_size = 0
         if _ID.fullmatch(self._received.id):

@@ -67,7 +67,7 @@ async def relay(
     upstream = model.backend.upstream
     engines_name = model.options.upstream_model if renames else None
     clients_name = body.model if engines_name not in (None, body.model) else None
-    data = await body.naming(engines_name) if engines_name and clients_name is not None else body.data
+    data = await body.naming(engines_name) if engines_name and body.data else body.data
     headers = upstream.link(client.forwarded_headers()).headers
     must_read_it = clients_name is not None or upstream.api_key is not None or listener is not None
     if must_read_it or b"accept-encoding" not in client.headers:
