@@ -18,8 +18,10 @@ from collections import Counter, defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+import toolmend
 from bench.recorded_runs import Repository
 from bench.rehearsing import rehearsed
+from proxy.core.mending.loops import Loops
 
 SQL = Repository("nlothian/llm-sql-benchmark", "a802b44", "none")
 DUCK = Repository("Tufalabs/duck-harness", "7652836", "MIT")
@@ -41,6 +43,8 @@ class Turn:
     cut: bool = False
     room: float | None = None
     """The token limit, as a multiple of the reply's length."""
+    prompt: str = ""
+    """The text of the request's messages, where the log has it."""
 
 
 def text_tool(name: str, key: str) -> dict:
@@ -78,7 +82,15 @@ def sql_turns() -> Iterator[Turn]:
             raw = put_together(reasoning, message.get("content") or "", calls, cut=cut)
             written = (payload.get("usage") or {}).get("completion_tokens") or 0
             room = request["max_tokens"] / written if written and request.get("max_tokens") else None
-            yield Turn(line["model"], raw, tools, not are_usable(calls, tools), cut, room)
+            yield Turn(
+                line["model"],
+                raw,
+                tools,
+                not are_usable(calls, tools),
+                cut,
+                room,
+                json.dumps(request.get("messages"), ensure_ascii=False).replace("\\n", " "),
+            )
 
 
 def duck_turns() -> Iterator[Turn]:
@@ -122,7 +134,9 @@ def harmony_turns() -> Iterator[Turn]:
 
 def verdict(turn: Turn) -> str | None:
     """Puts the turn's reply through the product's own decision of what to do next."""
-    rehearsal = rehearsed(turn.raw, turn.tools, finish="length" if turn.cut else "stop", room=turn.room)
+    rehearsal = rehearsed(
+        turn.raw, turn.tools, finish="length" if turn.cut else "stop", room=turn.room, prompt=turn.prompt
+    )
     if not turn.failed:
         return "stopped" if rehearsal.attempt.stopped_by else None
     if rehearsal.asks_again:
@@ -131,16 +145,32 @@ def verdict(turn: Turn) -> str | None:
     return "rescued" if calls and not any(call.problem for call in calls) else "missed"
 
 
+def count_loops(turn: Turn, loops: Counter) -> None:
+    """Counts a thought that ran into the token limit or that ended, and whether the rule for loops would cut it."""
+    thought = toolmend.parse(turn.raw, turn.tools, finish="length" if turn.cut else "stop", reasoning_open=False)
+    if not (text := thought.reasoning):
+        return
+    watch = Loops(lambda: turn.prompt)
+    cut_at = next((at for at in range(0, len(text), 50) if watch.add(text[at : at + 50])), None)
+    kind = "runaway" if turn.cut and not (thought.content or thought.calls) else "finished"
+    loops.update({kind: 1, f"{kind} cut": cut_at is not None, f"{kind} saved": len(text) - (cut_at or len(text))})
+
+
 def main() -> None:
     counts = defaultdict(Counter)
+    loops = Counter()
     for source, turns in ((DUCK, duck_turns()), (HARMONY, harmony_turns()), (SQL, sql_turns())):
         for turn in turns:
+            count_loops(turn, loops)
             columns = list(filter(None, ["turns", turn.failed and "failed", verdict(turn)]))
             for row in (turn.model, *(["All of the SQL agent"] if source is SQL else [])):
                 counts[row].update(columns)
     print("| Model |", " | ".join(COLUMNS), "|")
     for model, count in counts.items():
         print(f"| {model} |", " | ".join(f"{count[column]:,}" for column in COLUMNS), "|")
+    for kind in ("runaway", "finished"):
+        cut, saved = loops[f"{kind} cut"], loops[f"{kind} saved"]
+        print(f"The rule for loops cuts {cut} of {loops[kind]:,} {kind} thoughts, and {saved:,} of their characters.")
 
 
 if __name__ == "__main__":

@@ -13,12 +13,14 @@ PIECE = 64
 PROFILE = Profile(continues=True)
 
 
-def rehearsed(raw: str, functions: list[dict], *, finish: str = "stop", room: float | None = None) -> Rehearsal:
+def rehearsed(
+    raw: str, functions: list[dict], *, finish: str = "stop", room: float | None = None, prompt: str = ""
+) -> Rehearsal:
     """`room` is the token limit, as a multiple of the reply's length."""
     tools = [{"type": "function", "function": function} for function in functions]
-    request = read_request({"messages": [{"role": "user", "content": "Go."}], "tools": tools})
+    request = read_request({"messages": [{"role": "user", "content": prompt or "Go."}], "tools": tools})
     size = min(PIECE, max(4, len(raw) // 1000))
-    deltas = [Delta(raw[at : at + size]) for at in range(0, len(raw), size)]
+    deltas = [Delta(raw[at : at + size], written=at // size + 1) for at in range(0, len(raw), size)]
     limit = room and round(room * len(deltas))
     policy = Policy()
     return run_to_end(

@@ -8,6 +8,7 @@ python -m bench.second_attempts honest                    first replies that mus
 python -m bench.second_attempts meaning [--count 60]      real calls that break their schema are the first reply
 python -m bench.second_attempts strict [--count 30]       a strict tool at a high temperature, beside llama.cpp alone
 python -m bench.second_attempts thoughts --model smollm3 --limit 72     a thinking model, beside llama.cpp alone
+python -m bench.second_attempts repeating --model smollm3 --limit 2000     thoughts that must repeat
 
 With --other DIR, the toolmend in that checkout gets the same first replies. The questions are those of bench.berkeley.
 """
@@ -17,11 +18,12 @@ import json
 import random
 import shutil
 import subprocess
+import time
 from collections import Counter, defaultdict
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from functools import partial
-from itertools import product
+from itertools import cycle, islice, product
 
 import httpx
 import jsonschema_rs
@@ -31,6 +33,7 @@ from bench import berkeley
 from bench.recorded_runs import leaderboard_replies
 from bench.replies import RUNS, said
 from tests.support.cases import CASES, declare
+from tests.support.engine import sse
 from tests.support.llamacpp import granite, llama_server, smollm, smollm3
 from tests.support.proxy import hermes, in_process
 from tests.support.relay import Relay
@@ -40,6 +43,13 @@ OPENER = "<tool_call>"
 SAMPLES = 8
 FAULTS_PER_QUESTION = 4
 SLOTS = ("-np", SAMPLES, "--kv-unified", "--threads", 1)
+REPEATING = [
+    ("How often does apple stand in this list? Go through it one by one.\n{}", ["apple", "apple", "pear"]),
+    ("Count the lines with ERROR. Check each line.\n{}", ["INFO worker is ready\n"] * 3 + ["ERROR disk is full\n"]),
+    ("What is the sum? Add one number at a time.\n{}", ["1", "1", "2"]),
+    ("Translate each codon to its amino acid.\n{}", ["GCT", "GCT", "AAA"]),
+    ("You start at 0 on a line. Follow each step, and say where you end.\n{}", ["left", "right"]),
+]
 RESULTS = ("right", "wrong", "invalid", "lost", "502")
 
 
@@ -66,7 +76,7 @@ SLIPS = {
     "lost comma": lost_comma,
     "misspelt name": lambda name, arguments: written(f"do_{name}", arguments),
 }
-STALLS = {"lone opener": "<tool_call>", "empty": ""}
+STALLS = {"announced": "I will do that now.", "lone opener": "<tool_call>", "empty": ""}
 
 
 def questions(group):
@@ -280,12 +290,42 @@ def thoughts(bench, options):
             bench.run("only a thought", body, reply["content"].partition("</think>")[0])
 
 
+def again(reply, handler):
+    """Streams a reply of llama.cpp once more, slowly enough that it can be cut."""
+    handler.start()
+    with suppress(ConnectionError):
+        for at in range(0, len(reply["content"]), 16):
+            handler.send(sse({"content": reply["content"][at : at + 16], "stop": False}))
+            time.sleep(0.002)
+        handler.send(sse({"stop": True, "stop_type": reply["stop_type"]}))
+        handler.send(b"")
+
+
+def repeating(bench, options):
+    """Each thought has to go through something that repeats. `right` means that the answer is llama.cpp's own."""
+    draw = random.Random(options.seed)
+    chosen = islice(cycle(REPEATING), options.count)
+    texts = [question.format(" ".join(draw.choices(items, k=options.length))) for question, items in chosen]
+    bodies = [{"messages": [{"role": "user", "content": text}], "tools": [], "expected": []} for text in texts]
+    prompts = [first_request(bench, body) for body in bodies]
+    with ThreadPoolExecutor(len(prompts)) as pool:
+        replies = list(pool.map(partial(complete, bench, temperature=0, n_predict=options.limit), prompts))
+    for body, alone in zip(bodies, replies, strict=True):
+        own = toolmend.parse(alone["content"], [], finish="length" if alone["stop_type"] == "limit" else "stop")
+        bench.relay.script(partial(again, alone))  # so only a cut makes the model write anything more
+        answer = bench.proxies["this"].chat(messages=body["messages"], tools=None, temperature=0).json()
+        result = "right" if answer["choices"][0]["message"]["content"] == own.content else "wrong"
+        row = "finished thoughts" if own.content else "thoughts that reached the limit"
+        bench.count(row, (result, alone["tokens_predicted"], []), own.reasoning[-200:], len(bench.relay.generations))
+
+
 def ends_in_a_string(arguments):
     return isinstance(list(arguments.values())[-1], str)
 
 
 MEASURES = {
-    measure.__name__: measure for measure in (slips, own, forced, irrelevant, honest, meaning, strict, thoughts)
+    measure.__name__: measure
+    for measure in (slips, own, forced, irrelevant, honest, meaning, strict, thoughts, repeating)
 }
 
 
@@ -298,6 +338,7 @@ def main():
     parser.add_argument("--other", help="a checkout of another version of toolmend")
     parser.add_argument("--temperature", type=float, default=3, help="for the model's own faults")
     parser.add_argument("--limit", type=int, default=72, help="the token limit, for thoughts")
+    parser.add_argument("--length", type=int, default=30, help="items in each list, for repeating")
     parser.add_argument("--seed", default="1")
     options = parser.parse_args()
     berkeley.FOLDER.mkdir(parents=True, exist_ok=True)

@@ -21,6 +21,8 @@ class Rules:
     """JSON at the start is a call, and needs no marker."""
     may_start_in_reasoning: bool = False
     """It is not known whether the prompt has opened a reasoning block."""
+    closed_early: str = ""
+    """The closer of a thought that we have ended for the model. It may think on, and write that closer again."""
     only_dialects: bool = False
     """A call counts only in a dialect of the vocabulary, and not by its tool's name and parameters."""
     calls_are_unmarked: bool = False

@@ -130,7 +130,7 @@ class Preparation:
         request = self._changed or request
         if request.given_back:
             self._changed = without_given_back(request)
-            self._trace.fall_back("With the reasoning put back the prompt did not fit, so that was left out.")
+            self._trace.fall_back("With the reasoning put back the reply had too little room, so that was left out.")
         elif shorter := request.truncates and without_oldest_turns(request):
             self._changed = shorter
             self._trace.leave_out("turns", ["The oldest turns were left out, as `truncation` allows."])

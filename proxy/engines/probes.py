@@ -13,6 +13,7 @@ from typing import Any, TypeVar
 
 from cachetools import LRUCache
 
+from proxy.core.events import Json
 from proxy.errors import OddAnswerError, ProxyError, RefusalError
 from proxy.upstream.http import Link
 
@@ -170,6 +171,15 @@ class Facts:
             return await self.get(key, probe, common=common, patience=patience)
         except ProxyError:
             return None
+
+    async def offers(self, path: str, body: Json) -> bool:
+        """Returns whether the engine is known to take this tiny request. A gateway may hide its route."""
+
+        async def probe(link: Link) -> bool:
+            await (await link.open(path, body)).close()
+            return True
+
+        return bool(await self.get_or_none(("offers", path, body.get("model")), probe, common=False, patience=GRACE))
 
     async def _learn(self, entry: _Entry, probe: Probe[object], patience: float) -> None:
         probes = self._probes

@@ -121,7 +121,11 @@ class EngineSource:
         if self._last is None or self._last[0] is not setup:  # otherwise a refusal may have told the window better
             self._window.size = setup.window
         plan = await self._preparation.plan(ask, self._refusals.remedies)
+        is_first = self._last is None
         self._last = setup, plan
+        if is_first and ask.request.given_back and not await self._window.has_room_to_spare(setup.engine, plan):
+            self._preparation.shorten(ask.request)
+            return await self._next_plan(ask)
         if ask.opening and not plan.profile.continues:
             raise StepError(502, "The engine cannot go on from the start of a reply.", "engine_failed")
         return setup.engine, plan

@@ -131,7 +131,8 @@ class RequestKind:
     has_results: bool
     ends_in_result: bool
     has_tools: bool
-    forced: bool
+    needs_block: bool
+    """It must be known whether the model is going to open a think block itself."""
 
     @classmethod
     def of(cls, request: ChatRequest, model: str | None) -> "RequestKind":
@@ -149,7 +150,7 @@ class RequestKind:
             has_results=has_results,
             ends_in_result=last["role"] == "tool",
             has_tools=bool(request.declarations) or has_results,
-            forced=request.forced,
+            needs_block=request.forced or bool(request.stop_strings),
         )
 
     @property
@@ -162,7 +163,7 @@ class RequestKind:
     @property
     def plain(self) -> "RequestKind":
         """Returns this kind with only its options and switches."""
-        return replace(self, has_results=False, ends_in_result=False, has_tools=False, forced=False)
+        return replace(self, has_results=False, ends_in_result=False, has_tools=False, needs_block=False)
 
     def with_effort(self, effort: str) -> "RequestKind":
         return replace(self, options=jsonio.dumps(with_effort(jsonio.loads(self.options), effort)))
@@ -246,7 +247,7 @@ async def _probe(known: Vocabulary, lesson: Lesson, kind: RequestKind, render: R
         prompt = await render(link, kind.body(), tools)
     opened = vocabulary.opened_by(prompt)
     block = (opened, vocabulary.closer_of(opened)) if opened else None
-    if not opened and kind.forced and not _last_opener(vocabulary, prompt):
+    if not opened and kind.needs_block and not _last_opener(vocabulary, prompt):
         # A model that opens its own block shows it in the empty one that its template writes when thinking is off.
         closed = await _unless_refused(render(link, without_thinking(kind.body()), tools))
         opener = _last_opener(vocabulary, closed or "")

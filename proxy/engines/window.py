@@ -54,6 +54,22 @@ class Window:
         stream.token_limit = min(filter(None, [_limit(plan) or plan.profile.default_limit, room]), default=None)
         return stream
 
+    async def has_room_to_spare(self, engine: Engine, plan: Plan) -> bool:
+        """Returns whether a prompt leaves the reply all the room that it may want, up to half the context."""
+        if not self.size:
+            return True
+        limit = plan.ask.request.options.get("max_tokens") or plan.profile.default_limit or self.size
+        most = self.size - min(limit, self.size // 2)
+        request = plan.ask.request
+        put_back = "".join(request.messages[at]["reasoning"] for at in request.given_back)
+        size = self._trace.size + len(put_back.encode(errors="replace"))
+        if size + LEAST_ROOM <= most:  # no token is shorter than a byte, and a template adds little
+            return True
+        with suppress(RefusalError, OddAnswerError):
+            if engine.counts_without_generating:
+                return await engine.count(self._link, plan) <= most
+        return size // _BYTES_PER_TOKEN <= most
+
     async def _open(self, engine: Engine, plan: Plan) -> Stream:
         limit = _limit(plan)
         if limit is None:

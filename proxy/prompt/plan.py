@@ -15,6 +15,7 @@ from proxy.prompt.efforts import with_effort
 from proxy.prompt.messages import Style, styled
 from proxy.prompt.prefill import reasoning_text
 from proxy.prompt.remedies import Remedy
+from proxy.prompt.stops import engine_has_stops, kept_from_engine
 from proxy.request.chat import ChatRequest, text_of
 from proxy.request.history import JoinedText
 from proxy.request.media import text_part, with_media_after_results
@@ -58,6 +59,10 @@ class Plan:
         return "response_format" in self.body and (self.ask.constraint is not None or self.ask.answer_only)
 
     @property
+    def has_stop_strings(self) -> bool:
+        return engine_has_stops(self.ask, self.profile)
+
+    @property
     def extends_prompt(self) -> bool:
         return bool(self.added(self.profile.opened, self.profile.reasoning_block))
 
@@ -91,6 +96,8 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         profile = replace(profile, opened=None, reasoning_block=None)
     if profile.effort is not None:
         body = with_effort(body, profile.effort)
+    if kept := kept_from_engine(ask, profile):
+        body["stop"] = [string for string in ask.options.get("stop") or request.stop_strings if string not in kept]
     if ask.is_later:
         body = {key: value for key, value in body.items() if key not in HANDOFFS}
     if Remedy.NO_CACHE_KEY in remedies:

@@ -76,6 +76,7 @@ class RecordedProfile(_Part):
     turn_end: str | None = None
     template_thinking: tuple[str, str] | None = None
     own_budget: str | None = None
+    default_limit: int | None = None
     guarded: list[str] | None = None
     own_stops: list[str] | None = None
     ignores_stops: bool | None = None
@@ -97,6 +98,7 @@ class RecordedProfile(_Part):
             turn_end=profile.turn_end,
             template_thinking=profile.template_block,
             own_budget=profile.own_budget or None,
+            default_limit=profile.default_limit,
             guarded=sorted(profile.guarded) or None,
             own_stops=list(profile.own_stops) or None,
             ignores_stops=profile.ignores_stops or None,
@@ -118,6 +120,7 @@ class RecordedProfile(_Part):
             turn_end=self.turn_end or "",
             template_block=self.template_thinking,
             own_budget=self.own_budget or "",
+            default_limit=self.default_limit,
             guarded=frozenset(filter(None, self.guarded or ())),
             own_stops=tuple(self.own_stops or ()),
             ignores_stops=bool(self.ignores_stops),

@@ -11,6 +11,7 @@ from proxy.fronts import FRONTS
 from proxy.fronts.responses_request import is_reference
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask
+from proxy.prompt.stops import engine_has_stops
 from proxy.recording.format import RecordedChoice, RecordedExchange, RecordedProfile, Recording, Result
 from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest
@@ -66,13 +67,11 @@ class RecordedSource:
         if (exchange.status or 500) >= 300:
             raise _error(exchange) or RefusalError(exchange.status or 502, "The engine refused.")
         body = RecordedBody(exchange)
-        has_stop_strings = bool(ask.request.stop_strings)
+        has_stop_strings = engine_has_stops(ask, self._profile)
         stream = stream_for(exchange.path)(body, choices=ask.n, has_stop_strings=has_stop_strings)
         stream.opened = exchange.opened
         stream.opened_is_known = not exchange.opened_unknown
         stream.own_stops = self._profile.own_stops
-        if self._profile.ignores_stops:
-            stream.stop_at(ask.request.stop_strings)
         stream.token_limit = exchange.token_limit
         return Generation(await stream.begin(), self._profile)
 

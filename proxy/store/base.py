@@ -26,7 +26,7 @@ class Store(Protocol):
     async def read_spare(self, keys: list[str]) -> list[bytes | None]: ...
 
     async def keep_spare(self, entries: dict[str, bytes]) -> None:
-        """Stores entries that a turn can do without, for `SPARE_AGE` seconds. They push no other entry out."""
+        """Stores entries that a turn can do without, for `SPARE_AGE` seconds. They are the first to go."""
 
     async def delete(self, keys: list[str]) -> None: ...
 

@@ -37,6 +37,7 @@ class MemoryStore:
     async def delete(self, keys: list[str]) -> None:
         for key in keys:
             self._entries.pop(key, None)
+            self._spare.pop(key, None)
 
     async def close(self) -> None:
         self._entries.clear()

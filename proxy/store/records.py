@@ -2,7 +2,7 @@
 
     response:ID ─ `page` ▸ page:HASH ─ `page` ▸ page:HASH …      each with up to 64 `items` ▸ input:HASH
     output:ID                                                    each output item, for `item_reference`
-    reasoning:HASH                                               the reasoning before a call, by its model and its id
+    thought:CALL_ID                                              the reasoning before a reply's calls, by the first
 
 Input items and full pages are named by their content. All turns of a conversation therefore share them, whether the
 client sends `previous_response_id`, references or the whole history.
@@ -48,10 +48,6 @@ def _digest(data: bytes) -> str:
 def input_id(item: bytes, place: int) -> str:
     """Returns an id by which an `item_reference` finds a stored input item. Its place tells equal items apart."""
     return f"item_{_digest(item)}_{place}"
-
-
-def _reasoning_key(model: str, call_id: str) -> str:
-    return "reasoning:" + _digest(f"{call_id} {model}".encode(errors="replace"))
 
 
 def _key_of_item(item_id: str) -> str:
@@ -122,26 +118,27 @@ class Records:
             values += batch
         return values
 
-    async def keep_reasoning(self, model: str, by_call_id: dict[str, str]) -> None:
-        entries = {_reasoning_key(model, call_id): jsonio.dumps(text) for call_id, text in by_call_id.items()}
-        await self._store.keep_spare({self._prefix + key: value for key, value in entries.items()})
+    async def keep_thoughts(self, by_call_id: dict[str, Json]) -> None:
+        entries = {f"{self._prefix}thought:{call_id}": jsonio.dumps(one) for call_id, one in by_call_id.items()}
+        await self._store.keep_spare(entries)
 
-    async def reasoning(self, model: str, call_ids: list[str]) -> dict[str, str]:
-        """Returns the reasoning before those of the calls for which it is still kept."""
-        texts: dict[str, str] = {}
+    async def thoughts(self, call_ids: list[str]) -> dict[str, Json]:
+        """Returns the thought before those of the calls for which it is still kept."""
+        thoughts: dict[str, Json] = {}
         for start in range(0, len(call_ids), _PAGE):
-            ids = {_reasoning_key(model, call_id): call_id for call_id in call_ids[start : start + _PAGE]}
+            ids = {f"thought:{call_id}": call_id for call_id in call_ids[start : start + _PAGE]}
             found = await self._found(list(ids), self._store.read_spare)
             await self._make_room(sum(map(len, found.values())))
-            texts |= {ids[key]: jsonio.loads(value) for key, value in found.items()}
-        return texts
+            thoughts |= {ids[key]: jsonio.loads(value) for key, value in found.items()}
+        return thoughts
 
     async def delete(self, record: Record) -> None:
-        """Deletes a response and its output items.
+        """Deletes a response, its output items, and the thought before its calls.
 
         Its input items stay until they expire, since other responses may share them.
         """
         keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
+        keys += [f"thought:{item['call_id']}" for item in record.response["output"] if "call_id" in item]
         await self._store.delete([prefix + key for prefix in self._prefixes for key in keys])
 
     async def _object(self, key: str) -> Json:

@@ -18,7 +18,6 @@ T = TypeVar("T")
 
 PATIENCE = 2.0
 _SPARE_MILLISECONDS = round(SPARE_AGE * 1000)
-_FULL = 0.75
 _PREFIX = "toolmend:"
 _MAX_CONNECTIONS = 4096
 """More than there are requests in progress, so that none is refused for want of one."""
@@ -47,8 +46,6 @@ class SharedStore:
         await self._run(partial(self._keep, entries, self._milliseconds))
 
     async def keep_spare(self, entries: dict[str, bytes]) -> None:
-        if await self._run(self._is_nearly_full):
-            raise StoreError("is nearly full")
         await self._run(partial(self._keep, entries, _SPARE_MILLISECONDS))
 
     async def delete(self, keys: list[str]) -> None:
@@ -77,10 +74,6 @@ class SharedStore:
             for key in keys:  # a cluster refuses one command for several keys
                 commands.delete(_PREFIX + key)
             await commands.execute()
-
-    async def _is_nearly_full(self) -> bool:
-        memory = await self._redis.info("memory")
-        return bool(0 < memory.get("maxmemory", 0) * _FULL < memory.get("used_memory", 0))
 
     async def _run(self, commands: Callable[[], Awaitable[T]]) -> T:
         """Runs some commands, and turns a failure into words of our own, since the library's name the address."""

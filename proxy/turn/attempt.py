@@ -47,7 +47,8 @@ def rules_for(
         guard=guard_for(profile.guarded, owns_every_break=not holds_a_break(request)) if profile.guarded else NO_GUARD,
     )
     vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
-    may_be_replaced = ask.hold is Hold.EVERYTHING or ask.own_stop is not None
+    closed_early = ask.reasoning_block[1] if ask.reasoning_block and not expects_call else ""
+    may_be_replaced = ask.hold is Hold.EVERYTHING or ask.own_stop is not None or bool(closed_early)
     return Rules(
         unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
         judge,
@@ -55,6 +56,7 @@ def rules_for(
         constrained=expects_call or ask.answer_only or request.only_answers_in_format,
         expects_call=expects_call,
         may_start_in_reasoning=not opened_is_known,
+        closed_early=closed_early,
         calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
         turn_header=profile.turn_header,
         turn_end=profile.turn_end,

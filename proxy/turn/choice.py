@@ -17,13 +17,13 @@ from proxy.turn.follow_ups.base import FirstReply, FollowUp
 from proxy.turn.follow_ups.faulty_calls import AnswerTheCalls, GoOnInTheCall
 from proxy.turn.follow_ups.forbidden import AskForWords
 from proxy.turn.follow_ups.forced import BeginTheCall, ConstrainTheCall, DemandAgain, ThinkFirst
-from proxy.turn.follow_ups.stalls import GoOnAfterAnOpener, GoOnAfterNothing, SayItWasEmpty
+from proxy.turn.follow_ups.stalls import GoOnAfterAnAnnouncement, GoOnAfterNothing, SayItWasEmpty
 from proxy.turn.follow_ups.thoughts import EndTheThought
 from proxy.turn.policy import Policy
 from proxy.turn.replies import Replies
 from proxy.turn.result import Result, result_of
 
-_AFTER_A_STALL = (EndTheThought, GoOnAfterNothing, SayItWasEmpty, GoOnAfterAnOpener)
+_AFTER_A_STALL = (EndTheThought, GoOnAfterNothing, SayItWasEmpty, GoOnAfterAnAnnouncement)
 
 
 def follow_ups_for(request: ChatRequest) -> tuple[type[FollowUp], ...]:

@@ -4,6 +4,7 @@ import asyncio
 import time
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from itertools import dropwhile
 from typing import Protocol
 
 from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Reason, Rejected
@@ -13,6 +14,7 @@ from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Until
 from proxy.prompt.plan import is_streamed
+from proxy.prompt.stops import Stops, stops_for
 from proxy.request.chat import ChatRequest
 from proxy.trace import AttemptDetails, AttemptRecord, Trace
 from proxy.turn.attempt import Attempt, rules_for
@@ -27,6 +29,7 @@ Emit = Callable[[list[Event]], Awaitable[None]]
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
 _CHARACTERS_PER_TOKEN = 3
+_MOST_DROPPED = 256
 
 
 class ReplySource(Protocol):
@@ -157,6 +160,7 @@ class Generations:
         await self.checker.run(first.begin())
         has_enough = _enough_of(first, stream)
         watch = ThoughtWatch(first, self._policy, stream.token_limit) if len(attempts) == 1 else None
+        stops = [stops_for(first.ask, first.profile, stream.opened) for _ in attempts]
         begun = False
         stopped = False
         while not stopped and (deltas := await stream.read()):
@@ -164,6 +168,8 @@ class Generations:
             for delta in deltas:
                 attempt = attempts[delta.index]
                 reader = attempt.reader
+                if (stop := stops[delta.index]) and _stops_here(stop, delta, stream):
+                    stopped = all(other is attempt or other.reply.finish for other in attempts)
                 if attempt.with_tools:
                     await self.checker.run(attempt.with_tools.read(delta))
                 has_work = reader.feed(delta)
@@ -181,10 +187,14 @@ class Generations:
                     stopped = all(other.reply.finish for other in attempts)
                 if watch and reader.reply.outbox.content_size:
                     watch = None
-                elif watch and not delta.is_empty and (cause := watch.trigger(new, stream.written_at(delta, deltas))):
-                    events += await self.checker.run(attempt.stop_in_the_thought(cause))
-                    stopped = True
-                    break
+                elif watch and not delta.is_empty:
+                    cause = watch.trigger(new, stream.written_at(delta, deltas))
+                    if cause and _has_arrived(attempt, delta, deltas):
+                        watch = None
+                    elif cause:
+                        events += await self.checker.run(attempt.stop_in_the_thought(cause))
+                        stopped = True
+                        break
             # The status can still tell of a reply that ends before its first token.
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
@@ -244,6 +254,8 @@ class Generations:
             _add_choice_extras(trace.choice_extras.setdefault(attempt.record.choice, {}), stream, index, attempt.ask)
             share = written * size // sum(sizes) if any(sizes) else written
             attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
+            if attempt.stopped_by:  # the engine may have run ahead of the place where we cut
+                attempt.tokens = attempt.thought_tokens
             self._made.append(attempt)
             attempt.record.finish = "stop" if attempt.stopped_by else attempt.reply.finish
             attempt.record.thought_ended_by = attempt.stopped_by
@@ -273,6 +285,32 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
         return answers_in_words or has_gone_past_it
 
     return has_enough
+
+
+def _has_arrived(attempt: Attempt, delta: Delta, read: list[Delta]) -> bool:
+    """Returns whether the rest of one read holds all that follows the thought, so that a cut could only lose it."""
+    rest = list(dropwhile(lambda one: one is not delta, read))[1:]
+    if not attempt.thought_block or not any(one.finish == "stop" for one in rest):
+        return False
+    text = "".join(one.content for one in rest)
+    is_split_by_engine = bool(delta.reasoning) and (text.strip() or any(one.calls for one in rest))
+    has_call = attempt.reply.rules.vocabulary.call_openers.occurs(text)
+    return bool(is_split_by_engine or has_call or attempt.thought_block[1] in text)
+
+
+def _stops_here(stops: Stops, delta: Delta, stream: Stream) -> bool:
+    """Applies the stop strings to a delta, and returns whether we end the reply with it before the engine does.
+
+    An engine that counts its tokens only at the end may write on for a while, so that they are not lost.
+    """
+    stops.apply(delta)
+    if stops.found is None:
+        return False
+    stream.note_stop(delta.index, stops.found)
+    if delta.finish or not (stream.counts_as_it_goes or stops.dropped >= _MOST_DROPPED):
+        return False
+    delta.finish, delta.stop = "stop", stops.found
+    return True
 
 
 def _check_room(attempts: list[Attempt], stream: Stream) -> None:

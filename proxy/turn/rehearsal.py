@@ -43,7 +43,7 @@ def rehearse(
     live: bool = False,
     check: Check = check_here,
 ) -> Reading[Rehearsal]:
-    """Reads the reply to `ask`, whose last delta has the finish reason. Each delta counts as one token."""
+    """Reads the reply to `ask`, whose last delta has the finish reason."""
     request = ask.request
     ask = Budget(request, policy, 0).fitted(ask, profile)
     reader = Reader(rules_for(ask, policy, profile, live=live, check=check), profile.opened)
@@ -52,7 +52,7 @@ def rehearse(
     events: list[Event] = []
     for delta in deltas:
         events += (new := (yield from attempt.read(delta)))
-        if cause := watch.trigger(new):
+        if cause := watch.trigger(new, delta.written):
             events += yield from attempt.stop_in_the_thought(cause)
             break
     choice = Choice(request, policy, live=live)

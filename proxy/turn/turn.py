@@ -6,7 +6,7 @@ Text goes out as it comes. Calls go out last, once nothing can fail any more.
 from dataclasses import replace
 from functools import partial
 
-from proxy.core.events import ChoiceIndex, End, Event, Finished
+from proxy.core.events import Call, ChoiceIndex, End, Event, Finished
 from proxy.errors import ProxyError
 from proxy.prompt.ask import Ask
 from proxy.request.chat import ChatRequest
@@ -34,6 +34,7 @@ class Turn:
         self._trace = trace
         self._emit = partial(_emit_and_keep, trace, emit) if trace.detailed else emit
         self._generations = Generations(request, source, policy, trace)
+        self._results: list[Result] = []
 
     async def run(self) -> None:
         try:
@@ -43,7 +44,7 @@ class Turn:
 
     async def _run(self) -> None:
         firsts = await self._first_replies_at_once()
-        results = []
+        results = self._results
         for index in range(self._request.n):
             if index or firsts:
                 await self._emit([ChoiceIndex(index)])
@@ -106,9 +107,10 @@ class Turn:
             raise answer
         return answer
 
-    def reasoning_to_keep(self, choice: int) -> str:
-        """Returns the reasoning that the client got for a choice, if the template would show it in the next turn."""
-        return self._generations.reasoning_sent(choice) if self._trace.profile.shows_reasoning else ""
+    def reasoning_to_keep(self, choice: int) -> tuple[str, list[Call]] | None:
+        """Returns the reasoning and the calls of a choice, if the template would show that reasoning later."""
+        reasoning = self._generations.reasoning_sent(choice) if self._trace.profile.shows_reasoning else ""
+        return (reasoning, self._results[choice].calls) if reasoning else None
 
 
 async def discard(events: list[Event]) -> None:

@@ -9,7 +9,6 @@ from proxy.core.reader import Delta
 from proxy.errors import EngineError, ProxyError, refusal
 from proxy.profile import Profile
 from proxy.upstream.sse import EventSplitter, Repeats
-from proxy.upstream.stops import Stops
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
 _LIMITS = ("length", "limit", "max_tokens", "model_length", "repetition")
@@ -51,7 +50,8 @@ class Stream:
         """The engine's chat route would have counted them, and this route does not."""
         self.own_stops: tuple[str, ...] = ()
         """Stop strings that we have sent in the engine's place. One of them is the model's own ending."""
-        self._stops: list[Stops] = []
+        self._stop_key = ""
+        """The field of a choice in which this engine names the stop string."""
         self.top_logprobs = 0
         """How many were asked for. The completions route gives one even if none was."""
         self.counts_as_it_goes = False
@@ -91,8 +91,10 @@ class Stream:
         """Returns the engine's count of tokens up to one delta of the latest read, or 0 if it has not told that."""
         return delta.written or (self.tokens_written if self.counts_as_it_goes and delta is read[-1] else 0)
 
-    def stop_at(self, strings: list[str]) -> None:
-        self._stops = [Stops(strings) for _ in range(self._choices)] if strings else []
+    def note_stop(self, index: int, string: str) -> None:
+        """Notes a stop string that we have applied, as the engine would have."""
+        if self._stop_key:
+            self.choice_extras.setdefault(index, {})[self._stop_key] = string
 
     async def begin(self) -> "Stream":
         """Waits for the first event, since an engine may refuse in it, under HTTP 200."""
@@ -139,7 +141,7 @@ class Stream:
                     if event.get("error") or event.get("object") == "error":
                         raise refusal(200, event)
                     self._decode(event, deltas)
-                may_repeat = self._splitter.between_events and not self._stops and not self.choice_extras
+                may_repeat = self._splitter.between_events and not self.choice_extras
                 if may_repeat and deltas and deltas[-1] == Delta(deltas[-1].content):
                     self._repeats = Repeats.of(data, deltas[-1].content)
             except ProxyError as error:
@@ -193,12 +195,11 @@ class Stream:
                 self._finish(delta, reason, matched if is_clients else unknown)
             if not _OF_A_CHOICE.isdisjoint(choice):
                 self._keep_extras(choice, delta.index)
-            if self._stops:
-                self._stops[delta.index].apply(delta)
             deltas.append(delta)
 
     def _keep_extras(self, choice: Json, index: int) -> None:
         for key in _OF_A_CHOICE & choice.keys():
+            self._stop_key = key if key in WHAT_STOPPED else self._stop_key
             if choice[key] is None:
                 continue
             # vLLM's chat route has those of the prompt beside the choices.

@@ -61,8 +61,8 @@ DIFFERENCES = {
         PROMPT, "(Gemma|gpt-oss|Ollama).*: hidden schema", "vLLM, Gemma 4, both parsers: hidden schema"
     ),
     "`reasoning_tokens`": Difference({"reasoning_tokens"}, "vLLM", "vLLM, Qwen3, both parsers: answer"),
-    "A stop string of several tokens": Difference(
-        {"content"}, "(LMDeploy|gpt-oss).*: stop string", "LMDeploy 0.18: stop string"
+    "A stop string ends the answer": Difference(
+        {"content", "asked stop", "completion_tokens", "total_tokens"}, ": stop string", "LMDeploy 0.18: stop string"
     ),
     "On LMDeploy 0.6": Difference(PROMPT | {"status", "content"}, "LMDeploy 0.6", "LMDeploy 0.6: second turn"),
 }

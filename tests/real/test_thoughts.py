@@ -70,10 +70,37 @@ def test_the_budget_the_token_limit_and_a_reply_that_is_only_a_thought(thinker, 
 
 def test_a_loop(thinker, logged):
     _, proxy = thinker(THOUGHT + " ", loops=True)
-    response = proxy.chat(temperature=0, tools=None, max_tokens=900)
+    response = proxy.chat(temperature=0, tools=None, max_tokens=2500)
     reasoning, content = texts(response)
-    assert (800 <= len(reasoning) < 1300, content.startswith(THOUGHT)) == (True, True)
+    assert (4000 <= len(reasoning) < 4700, content.startswith(THOUGHT)) == (True, True)
     assert logged(response)["ended_thoughts"] == ["loop"]
+
+
+def test_a_copy_of_the_prompt_is_no_loop(thinker):
+    _, proxy = thinker(THOUGHT + " ", loops=True)
+    messages = [{"role": "user", "content": f"{THOUGHT} " * 20}]
+    response = proxy.chat(temperature=0, tools=None, max_tokens=1800, messages=messages)
+    assert len(texts(response)[0]) > 4700 and "toolmend" not in response.json()
+
+
+def test_a_stop_string_waits_for_the_answer(thinker):
+    _, proxy = thinker("The Task: is easy.</think>Quite wet. Task: none")
+    response = proxy.chat(temperature=0, stop=["Task:"])
+    assert (texts(response), choice(response)["finish_reason"]) == (("The Task: is easy.", "Quite wet. "), "stop")
+
+
+def test_a_call_that_is_only_weighed_after_the_cut_is_not_sent(thinker):
+    relay, proxy = thinker(f"Maybe {hermes()} No.</think>Shall I?")
+    relay.script(THOUGHT)
+    message = choice(proxy.chat(temperature=0))["message"]
+    assert "tool_calls" not in message and message["content"].endswith("No.Shall I?")
+
+
+def test_a_modelfiles_token_limit_counts_as_the_limit(ollama, before, logged):
+    ollama.script(THOUGHT + " ", f"{QWEN3_5}\nPARAMETER num_predict 120", loops=True)
+    response = before(ollama).chat(temperature=0)
+    assert logged(response)["ended_thoughts"] == ["token_limit"]
+    assert response.json()["usage"]["completion_tokens"] == 120
 
 
 def test_langchain_drops_reasoning_and_gets_the_prompt_of_a_client_that_keeps_it(thinker):

@@ -247,7 +247,7 @@ class LlamaCpp6800(Engine):
             reply = self.next_reply(handler, prompt if isinstance(prompt, str) else prompt["prompt_string"])
             if callable(reply):
                 return reply(handler)
-            text = reply.pieces
+            text = "".join(reply.pieces)
             text = SPECIAL.sub(lambda token: token[0] if token[0] in body["preserved_tokens"] else "", text)
             why = "limit" if reply.finish == "length" else "eos"
             end = {"content": "", "stop": True, "stop_type": why, "tokens_evaluated": 11, "tokens_predicted": 7}

@@ -18,14 +18,15 @@ class Relay(Engine):
         self.reads_to_the_end = False
         """Ollama can hang for good if its client leaves while tokens wait, as they do with a tiny model."""
         limits = httpx.Limits(max_keepalive_connections=0)  # llama.cpp closes a connection after a stream
-        self.http = httpx.Client(base_url=engine_url, timeout=900, trust_env=False, limits=limits)
+        self.http = httpx.Client(base_url=engine_url, timeout=3600, trust_env=False, limits=limits)
 
     def route(self, handler, path, body):
         is_probe = b"Hello." in handler.seen.raw or b'"n_predict":0,' in handler.seen.raw
         if path in GENERATING and not is_probe:
             self.generations.append(handler.seen)
             if self.replies:
-                return handler.stream(scripted(path, self.replies.popleft()))
+                reply = self.replies.popleft()
+                return reply(handler) if callable(reply) else handler.stream(scripted(path, reply))
         headers = {"content-type": "application/json"}
         with self.http.stream(handler.command, path, content=handler.seen.raw, headers=headers) as response:
             handler.send_response(response.status_code)

@@ -40,8 +40,8 @@ def invoke(prefix="", hint=""):
     return tags(f'<{prefix}invoke name="{{name}}">\n', parameter, f"</{prefix}invoke>")
 
 
-def pairs(tag="{}", after_name="", between=""):
-    key, value = tag.format("arg_key"), tag.format("arg_value")
+def pairs(tag="{}", after_name="", between="", word="arg"):
+    key, value = tag.format(f"{word}_key"), tag.format(f"{word}_value")
     return tags("{name}" + after_name, f"<{key}>{{key}}</{key}>{between}<{value}>{{value}}</{value}>{between}", "")
 
 
@@ -142,6 +142,9 @@ WRITERS = {
     "mimo": wrapped(xml(""), "tool_call", "\n"),
     "seed-oss": wrapped(xml("", repr), "seed:tool_call", "\n"),
     "minimax-m2": reply(invoke(), between="\n", around=("<minimax:tool_call>\n", "\n</minimax:tool_call>")),
+    "ergo": reply(envelope(), "<ctrl3>", "<ctrl4>"),
+    "ernie": reply(invoke(), between="\n", around=("<ernie:tool_call>\n", "\n</ernie:tool_call>")),
+    "xing": wrapped(pairs(word="param"), "tool_call", between=""),
     "dots": wrapped(invoke(), "dots_function_call", "\n"),
     "dsml": reply(invoke("｜DSML｜", ' string="{string}"'),
                   around=("<｜DSML｜tool_calls>\n", "\n</｜DSML｜tool_calls>")),

@@ -49,11 +49,19 @@ def test_after_a_lone_opener_the_model_goes_on_with_nothing_added(pair, kind, fi
     assert engine.last.prompt.endswith(goes_on_after) and engine.last.body["temperature"] == 0
 
 
-@pytest.mark.parametrize("words", [" But do not run it:\n", "Do not run it.\n", " I will look.\n"])
-def test_a_call_after_more_words_is_not_taken(engine, proxy, words):
-    engine.script(OPENER, words + hermes(), hermes())
+def test_after_its_own_next_step_the_model_goes_on_with_nothing_added(engine, proxy):
+    engine.script("Let me look it up.", "\n" + hermes())
     response = proxy.chat()
-    assert (content(response), calls(response), len(engine.generations)) == (OPENER, [], 2)
+    assert (content(response), calls(response)) == ("Let me look it up.", OSLO)
+    assert engine.last.prompt.endswith(START + "Let me look it up.")
+
+
+@pytest.mark.parametrize("first", [OPENER, "Let me look it up."])
+@pytest.mark.parametrize("words", [" But do not run it:\n", "No.\n", " I will look.\n"])
+def test_a_call_after_more_words_is_not_taken(engine, proxy, first, words):
+    engine.script(first, words + hermes(), hermes())
+    response = proxy.chat()
+    assert (content(response), calls(response), len(engine.generations)) == (first, [], 2)
 
 
 def test_an_engine_that_cannot_continue_is_never_reminded_to_call(pair, logged):
@@ -90,7 +98,7 @@ def test_a_stall_that_remains_is_a_warning_and_is_counted(pair, logged, first, l
 @pytest.mark.parametrize(
     ("first", "fields"),
     [
-        ("Let me look it up.", {}),
+        ("Let me know if you need more.", {}),
         ("This deletes it. Type YES to confirm:", {}),
         ("A call starts with this tag:\n<tool_call>", {}),
         ("I will look if that is fine.\n<tool_call>", {}),

@@ -42,7 +42,7 @@ def test_each_trigger_closes_the_block_and_the_model_goes_on(thinker, logged, tr
     engine.script(Say(thought), hermes())
     response = proxy.chat(**fields)
     assert (calls(response), len(engine.generations)) == (OSLO, 2)
-    assert reasoning(response) == "".join(thought[:kept]).strip() if kept else 800 <= len(reasoning(response)) < 1100
+    assert reasoning(response) == "".join(thought[:kept]).strip() if kept else 4000 <= len(reasoning(response)) < 4600
     assert engine.last.prompt == engine.generations[0].prompt + reasoning(response) + CLOSED
     assert logged(response)["ended_thoughts"] == [trigger]
     assert proxy.metric(f'toolmend_ended_thoughts_total{{model="m",trigger="{trigger}"}}') == 1
@@ -158,17 +158,21 @@ async def test_a_recording_of_an_ended_thought_replays_the_same(thinker, tmp_pat
 
 
 @pytest.mark.parametrize("seed", range(20))
-def test_a_loop_needs_four_rounds_word_for_word(seed):
+def test_a_loop_is_a_stretch_that_says_nothing_new_and_is_not_copied(seed):
     draw = random.Random(seed)
-    passage = " ".join(draw.choices(WORDS, k=draw.randint(50, 600)))
+    phrases = ["".join(draw.choices(WORDS, k=12)) + "." for _ in range(4)]
+    shuffled = "".join(draw.choices(phrases, k=200))
+    log = "".join(f"2027-01-01 worker {phrases[0]}\n" for _ in range(150))
+    counted = "".join(f"{at % 10}. {line}\n" for at, line in enumerate(log.splitlines()))
 
-    def is_found(text):
-        loops = Loops()
+    def is_found(text, prompt=""):
+        loops = Loops(lambda: prompt)
         return any(loops.add(text[at : at + 4]) for at in range(0, len(text), 4))
 
-    assert is_found("So. " + passage * 6)
-    assert not is_found(passage * 3 + "So. " * 60)
-    assert not is_found("".join(f"{passage} {at}" for at in range(9)))
+    assert is_found("So. " + phrases[0] * 200) and is_found(shuffled, " ".join(phrases)) and is_found(log)
+    assert not is_found("".join(draw.choices(WORDS, k=4000))) and not is_found(phrases[0] * 16)
+    assert not is_found(log, log) and not is_found(counted, log)
+    assert is_found(log * 5, log), "a copy that never ends is a loop too"
 
 
 def test_llamacpp_gets_the_tags_for_its_own_budget_also_if_the_template_shows_no_thought(pair):

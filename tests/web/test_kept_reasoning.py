@@ -58,7 +58,7 @@ def test_on_messages_and_responses(pair, stream):
 
     body = {"model": "m", "stream": stream, "tools": [{"type": "function", "name": "get_weather", "parameters": CITY}]}
     call_id = proxy.post("/v1/responses", body | {"input": "Oslo?"}).text.split('"call_id":"')[1][:29]
-    call = {"type": "function_call", "call_id": call_id, "name": "get_weather", "arguments": "{}"}
+    call = {"type": "function_call", "call_id": call_id, "name": "get_weather", "arguments": '{"city":"Oslo"}'}
     result = {"type": "function_call_output", "call_id": call_id, "output": "Sun"}
     proxy.post("/v1/responses", body | {"input": [QUESTION, call, result]})
     assert SHOWN in engine.last.prompt
@@ -92,3 +92,41 @@ def test_it_pushes_no_stored_response_out(pair):
         history = first_turn(engine, proxy)
     proxy.chat(messages=history)
     assert SHOWN in engine.last.prompt and proxy.http.get(f"/v1/responses/{stored}").status_code == 200
+
+
+@pytest.mark.parametrize(
+    ("name", "arguments", "is_shown"),
+    [
+        ("get_weather", '{"days":3.0,"city":"Oslo"}', True),
+        ("get_weather", '{"city": "[redacted]", "days": 3}', False),
+        ("get_weather", '{"city": "Oslo"}', False),
+        ("other", '{"city": "Oslo", "days": 3}', False),
+    ],
+)
+def test_it_is_put_back_only_for_the_very_call_which_then_has_the_models_order(pair, name, arguments, is_shown):
+    engine, proxy = pair(showing_reasoning(Vllm))
+    engine.script(THOUGHT + hermes(written := '{"city": "Oslo", "days": 3}'), "Sunny.")
+    call_id = choice(proxy.chat())["message"]["tool_calls"][0]["id"]
+    proxy.chat(messages=second_turn(past_call(call_id, arguments, name)))
+    assert (SHOWN in engine.last.prompt) == is_shown and (written if is_shown else arguments) in engine.last.prompt
+
+
+def test_it_is_forgotten_with_its_response(pair):
+    engine, proxy = pair(showing_reasoning(Vllm))
+    engine.script(THOUGHT + hermes(), "Sunny.")
+    body = {"model": "m", "input": "Oslo?", "tools": [{"type": "function", "name": "get_weather", "parameters": CITY}]}
+    made = proxy.post("/v1/responses", body).json()
+    assert proxy.http.delete(f"/v1/responses/{made['id']}").status_code == 200
+    proxy.chat(messages=second_turn(past_call(made["output"][-1]["call_id"])))
+    assert "Norway" not in engine.last.prompt
+
+
+@pytest.mark.parametrize(
+    ("length", "limit", "is_shown"), [(2300, None, False), (2300, 1500, False), (2300, 200, True), (900, 32000, True)]
+)
+def test_the_reply_keeps_the_room_that_it_would_have_had(pair, length, limit, is_shown):
+    engine, proxy = pair(showing_reasoning(Windowed))
+    thought = "".join(f"{at * at:x} " for at in range(999))[:length]
+    history = first_turn(engine, proxy, f"<think>{thought}</think>")
+    assert proxy.chat(messages=history, max_tokens=limit).status_code == 200
+    assert (thought.strip() in engine.last.prompt, len(engine.generations)) == (is_shown, 2)

@@ -102,6 +102,7 @@ def test_bytes_pass_and_get_a_verdict_on_every_api(pair, logged, path, text, arg
         (chat_reply(made=[past_call(name="other")]), {}, "invalid", "ask_again"),
         (chat_reply(made=[past_call()]), {"tool_choice": "none"}, "false_call", "ask_again"),
         (chat_reply("No."), {"tool_choice": "required"}, "missed", "ask_again"),
+        (chat_reply("I will now check the weather."), {}, "no_call", "ask_again"),
         (chat_reply(finish="length", reasoning_content=" ".join(map(str, range(200)))), {}, "missed", "ask_again"),
         (chat_reply(hermes()[:-20], finish="length"), {}, "in_content", "pass"),
         ({"error": {"message": "The parser failed."}}, {}, "error", "unknown"),

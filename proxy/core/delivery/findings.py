@@ -4,10 +4,9 @@ An entry never moves. One that is taken back leaves None in its place, so a mark
 """
 
 from collections.abc import Iterator
-from itertools import islice
 
 from proxy.core.delivery.entries import GAP, EmptyOpener, Entry, Failed, Finding, Gap, Mark, Note, Waiting
-from proxy.core.delivery.repeats import last_run
+from proxy.core.delivery.repeats import repeats_in
 from proxy.core.events import Call, Hint, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.values.tree import Candidate
 
@@ -198,10 +197,11 @@ class Findings:
         self._put(self._index.places[id(outcome)], None)
 
     def drop_repeats(self) -> None:
-        """Withholds the repeated calls in which the reply ends, since only the first round of a loop was meant."""
-        run = last_run(self.outcomes)
-        for at in list(islice(self._index.places.values(), run.start, run.stop)):
-            self._withhold(at, Reason.REPEATED, "the model wrote the same calls again and again")
+        """Withholds each call that was made before, if the reply ends in one."""
+        places = list(self._index.places.values())
+        for at in map(places.__getitem__, repeats_in(self.outcomes)):
+            if not self._finding_at(at).went_out_live:
+                self._withhold(at, Reason.REPEATED, "the model wrote the same calls again and again")
 
     def withhold_calls(self, reason: Reason, detail: str) -> list[Finding]:
         """Withholds every call so far, and returns their findings as they were."""

@@ -6,12 +6,14 @@ from collections.abc import Iterable, Iterator
 from proxy.core.delivery.entries import Finding
 from proxy.core.delivery.findings import Findings
 from proxy.core.delivery.outbox import Outbox
-from proxy.core.delivery.repeats import LONGEST_CYCLE
 from proxy.core.events import Call, Fragment, Outcome, Reason, Rejected, Started, rejection
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
 from proxy.core.values.writer import OddKey, write
+
+_MOST_COMPARED = 64
+"""A call waits while it may repeat one of so many before it."""
 
 
 class LiveCalls:
@@ -24,7 +26,7 @@ class LiveCalls:
         self._outbox = outbox
         self._first_only = first_only
         self._current: _LiveCall | None = None
-        self._latest: deque[Call] = deque(maxlen=LONGEST_CYCLE)
+        self._latest: deque[Call] = deque(maxlen=_MOST_COMPARED)
         self._passed_over: list[Finding] = []
         """Calls that could not go out live. They are sent whole before the next one that can."""
 

@@ -7,7 +7,7 @@ from proxy.core.delivery.entries import GAP, Failed, Finding, Mark
 from proxy.core.delivery.findings import Findings
 from proxy.core.delivery.live import LiveCalls
 from proxy.core.delivery.outbox import Outbox
-from proxy.core.delivery.repeats import Cycles
+from proxy.core.delivery.repeats import Repeats
 from proxy.core.events import Call, Outcome, Reason, Rejected, rejection
 from proxy.core.values.tree import Candidate
 
@@ -23,7 +23,7 @@ class Output:
         self.live = LiveCalls(findings, outbox, first_only=first_only) if live else None
         self._outbox = outbox
         self._first_only = first_only
-        self._cycles = Cycles()
+        self._repeats = Repeats()
         self.text_size = 0
         """How many characters have been read as content or reasoning."""
         self._is_holding = False
@@ -94,7 +94,7 @@ class Output:
         if self.live:
             self.live.decide(finding)
         self.findings.add(finding)
-        if not self._cycles.runs_away(finding.outcome):
+        if not self._repeats.runs_away(finding.outcome):
             return finding.outcome
         self.findings.drop_repeats()
         self._ran_away = True

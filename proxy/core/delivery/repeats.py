@@ -1,60 +1,47 @@
-"""Calls that a model writes again and again, until something stops it. It sees outcomes, and no text around them.
+"""A reply that keeps repeating calls which it has already made, in any order: A B C B A A C…
 
-A cycle is one call, or a few that take turns: A A A…, or A B A B A….
+It sees outcomes, and no text around them.
 """
-
-from collections import deque
 
 from proxy.core.events import Call, Outcome, Reason, Rejected
 
-MAX_REPEATS = 32
-LONGEST_CYCLE = 8
+MAX_REPEATS = 31
 
 
-class Cycles:
-    """Follows a reply's outcomes, and tells when the last `MAX_REPEATS` of them are one cycle."""
+class Repeats:
+    """Follows a reply's outcomes, and tells when the last `MAX_REPEATS` of them have brought nothing new."""
 
     def __init__(self) -> None:
-        self._latest: deque[Outcome] = deque(maxlen=LONGEST_CYCLE)
-        self._repeats = [0] * LONGEST_CYCLE
-        """For each length of a cycle: how many outcomes in a row were the same as one cycle earlier."""
+        self._made: set[tuple[str, str]] = set()
+        self._in_a_row = 0
 
     def runs_away(self, outcome: Outcome) -> bool:
-        for at, earlier in enumerate(self._latest):
-            self._repeats[at] = self._repeats[at] + 1 if _same_call(earlier, outcome) else 0
-        self._latest.appendleft(outcome)
-        return any(length + repeats >= MAX_REPEATS for length, repeats in enumerate(self._repeats, 1))
+        self._in_a_row = self._in_a_row + 1 if self.is_repeat(outcome) else 0
+        return self._in_a_row >= MAX_REPEATS
+
+    def is_repeat(self, outcome: Outcome) -> bool:
+        """Notes an outcome, and returns whether it is a call that was noted before."""
+        known = len(self._made)
+        if isinstance(outcome, Call):
+            self._made.add((outcome.name, outcome.arguments))
+        return isinstance(outcome, Call) and len(self._made) == known
 
 
-def _same_call(one: Outcome, other: Outcome) -> bool:
-    if isinstance(one, Call) and isinstance(other, Call):
-        return (one.name, one.arguments) == (other.name, other.arguments)
-    return False
+def repeats_in(outcomes: list[Outcome]) -> list[int]:
+    """Returns the place of every repeated call, if the outcomes end in one. A last call may have been cut off."""
+    seen = Repeats()
+    places = [at for at, outcome in enumerate(outcomes) if seen.is_repeat(outcome)]
+    if not places:
+        return []
+    last = outcomes[-1]
+    is_cut_off = isinstance(last, Rejected) and last.reason is Reason.CUT_OFF
+    ends_in_a_repeat = places[-1] == len(outcomes) - 1 - is_cut_off
+    return places if ends_in_a_repeat and not (is_cut_off and _is_new(last, outcomes[:-1])) else []
 
 
-def last_run(outcomes: list[Outcome]) -> range:
-    """Returns where the repeats stand in which the outcomes end, after the cycle's first round."""
-    runs = (_repeats_of(outcomes, length) for length in range(1, min(LONGEST_CYCLE, len(outcomes)) + 1))
-    return max(runs, key=len, default=range(0))
-
-
-def _repeats_of(outcomes: list[Outcome], length: int) -> range:
-    """Returns where the outcomes end in repeats of a cycle of this length.
-
-    The last repeat may have been cut off. Less than one whole round of repeats is no cycle.
-    """
-    end = len(outcomes)
-    if end > length and _is_cut_repeat(outcomes[-1], outcomes[-1 - length]):
-        end -= 1
-    start = end
-    while start > length and _same_call(outcomes[start - 1 - length], outcomes[start - 1]):
-        start -= 1
-    return range(start, end) if end - start >= length else range(0)
-
-
-def _is_cut_repeat(last: Outcome, before: Outcome) -> bool:
-    if not isinstance(last, Rejected) or last.reason is not Reason.CUT_OFF:
+def _is_new(cut: Outcome, earlier: list[Outcome]) -> bool:
+    """Returns whether a call that was cut off already differs from all those before it."""
+    if cut.name is None:
         return False
-    if last.name is None:
-        return True
-    return last.name == before.name and before.raw.partition(last.name)[2].startswith(last.raw.partition(last.name)[2])
+    begun = cut.raw.partition(cut.name)[2]
+    return not any(one.name == cut.name and one.raw.partition(cut.name)[2].startswith(begun) for one in earlier)

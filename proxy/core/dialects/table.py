@@ -74,9 +74,9 @@ def _invoke(row: Dialect, prefix: str = "") -> Dialect:
     return replace(row, call=_named(f"{prefix}invoke"), parameter=_named(f"{prefix}parameter"))
 
 
-def _pairs(row: Dialect, tag: str = "{}") -> Dialect:
-    key = _tag(tag.replace("{}", "arg_key"))
-    value = _tag(tag.replace("{}", "arg_value"))
+def _pairs(row: Dialect, tag: str = "{}", word: str = "arg") -> Dialect:
+    key = _tag(tag.replace("{}", f"{word}_key"))
+    value = _tag(tag.replace("{}", f"{word}_value"))
     return replace(row, parameter=(f"{key[0]}{{name}}{key[1]}", value[1]), value_opener=value[0])
 
 
@@ -140,6 +140,7 @@ DIALECTS = (
     Dialect("gigachat3", OBJECT, "GigaChat 3",
             wrappers=(("<|function_call|>", ""), ("<|message_sep|> function call<|role_sep|>", "")),
             ends=("<|message_sep|>",)),
+    Dialect("ergo", OBJECT, "Ergo", wrappers=(("<ctrl3>", "<ctrl4>"),), thinking=(("<ctrl1>", "<ctrl2>"),)),
     Dialect("llama3-function", NAMED_JSON, "Llama 3.1, Functionary", call=_FUNCTION),
     Dialect("llama3-function", NAMED_JSON, wrappers=((">>>", ""),), loose=True, bare=True),
     Dialect("mistral", NAMED_JSON, "Mistral Small 3.2 and later, Devstral, Ministral", wrappers=(("[TOOL_CALLS]", ""),),
@@ -155,12 +156,14 @@ DIALECTS = (
     Dialect("plamo3", NAMED_JSON, "PLaMo 3", wrappers=(_plamo("tool_requests"), _plamo("tool_request")),
             separators=(*_plamo("tool_name"), *_plamo("tool_arguments"), "<|plamo:constrain|>{word}", "<|plamo:msg|>"),
             thinking_frames=(_plamo("think"),), ends=("<|plamo:tag|>",)),
-    Dialect("qwen-xml", TAGS, "Qwen3-Coder, Qwen 3.5 and later, Nemotron 3, Step 3.5, Granite 4.2, ZAYA",
-            wrappers=(_TOOL_CALL, _tag("zyphra_tool_call")), call=_FUNCTION, parameter=_PARAMETER, framed=True),
+    Dialect("qwen-xml", TAGS, "Qwen3-Coder, Qwen 3.5 and later, Nemotron 3, Step 3.5, Granite 4.2, ZAYA, Agens",
+            wrappers=(_TOOL_CALL, _tag("zyphra_tool_call")), call=_FUNCTION, parameter=_PARAMETER, framed=True,
+            ends=("<|/call|>",)),
     Dialect("mimo", TAGS, "MiMo V2", wrappers=(_TOOL_CALL,), call=_FUNCTION, parameter=_PARAMETER),
     Dialect("seed-oss", TAGS, "Seed-OSS", wrappers=(_tag("seed:tool_call"),), call=_FUNCTION, parameter=_PARAMETER,
             framed=True, thinking=(_tag("seed:think"),), ends=("<seed:eos>",)),
     _invoke(Dialect("minimax-m2", TAGS, "MiniMax-M2", wrappers=(_tag("minimax:tool_call"),), ends=("[e~[",))),
+    _invoke(Dialect("ernie", TAGS, "ERNIE 5.5", wrappers=(_tag("ernie:tool_call"),), thinking=(_tag("ernie:think"),))),
     _invoke(Dialect("dots", TAGS, "Dots", OBJECT, (_tag("dots_function_call"),))),
     _dsml("｜DSML｜", "<｜end▁of▁sentence｜>"),
     _dsml("｜GCML｜"),
@@ -174,6 +177,7 @@ DIALECTS = (
     _pairs(Dialect("glm", KEY_VALUE, "GLM 4.5 and later, Ling 3, Laguna, IQuest-Q1",
                    wrappers=(_TOOL_CALL, _tag("iquest_tool_call")),
                    ends=("<|observation|>", "<|user|>", "<|role_end|>", "</assistant>"), results=("<|observation|>",))),
+    _pairs(Dialect("xing", KEY_VALUE, "Xing 4", wrappers=(_TOOL_CALL,)), word="param"),
     _pairs(Dialect("hy", KEY_VALUE, "Hunyuan 3, 4", wrappers=(_tag("tool_calls"), _TOOL_CALL),
                    separators=("<tool_sep>",), ends=("<｜hy_eos｜>",))),
     _pairs(Dialect("hy", KEY_VALUE, wrappers=(_tag("tool_calls:{word}"), _tag("tool_call:{word}")),

@@ -88,6 +88,9 @@ class Vocabulary:
         self.firm_openers = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | leads
         """Those that do not occur in ordinary text."""
         self.parameter_leads = {opener.partition(NAME)[0].rstrip() for opener in self.parameters}
+        self.parameter_closers = {row.parameter[1] for row in rows if row.parameter and not row.nested}
+        self.quotes = {row.quote: row for row in rows if row.quote}
+        """The tokens that some dialects have in the place of a quotation mark."""
         markup = " ".join({*self.wrappers, *self.heads, *self.parameters} | self.separators)
         self.marker_words = frozenset(re.findall(r"\w+", markup))
 
@@ -95,7 +98,7 @@ class Vocabulary:
         pairs = [(pair, False) for row in table for pair in row.thinking]
         pairs += [(pair, True) for row in table for pair in row.thinking_frames]
         self.reasoning_blocks = {
-            opener: ReasoningBlock(opener, frozenset({closer}), frame) for (opener, closer), frame in pairs
+            opener: ReasoningBlock(opener, _spellings(closer), frame) for (opener, closer), frame in pairs
         }
         self.reasoning_closers = {closer for (_, closer), frame in pairs if not frame}
         self.answers = dict(pair for row in table for pair in row.answer)
@@ -106,6 +109,7 @@ class Vocabulary:
         self.call_frames = {frame: row for row in table for frame in row.call_frames}
         self.frames = {frame for row in table for frame in row.frames}
         self.frames |= {marker for pair, frame in pairs if frame for marker in pair} - self.ends
+        self.frames |= {one for (_, closer), frame in pairs if frame for one in _spellings(closer)} - self.ends
         self.frames |= {*self.call_frames, *HEADER_OPENERS}
 
     def _compile(self, *, narrowed: bool) -> None:
@@ -127,7 +131,8 @@ class Vocabulary:
         self.in_plain_prose = Markers(plain)
         """For a reply in which no call is sought."""
         calls = self.openers | self.closers | self.parameter_leads | invented | {ENVELOPE_OPENER}
-        self.in_prose = Markers(plain | calls)
+        calls |= set(self.quotes)
+        self.in_prose = Markers(plain | calls | self.parameter_closers)
         self.in_prose_after_call = Markers(plain | calls | self.results)
         self.in_message_to_self = Markers(plain | calls | {NEXT_RECIPIENT})
         self.result_openers = Markers(self.results)
@@ -147,7 +152,7 @@ class Vocabulary:
     def closer_of(self, opener: str) -> str:
         kind = self.reasoning_block_of(opener)
         suffix = opener.rpartition(":")[2].rstrip(">")
-        return min(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
+        return max(kind.closers).replace("{word}", suffix) if kind.opener else "</think>"
 
     def dangling_opener(self, text: str) -> int:
         """Returns the start of the whole or half call opener in which a short text ends, or else the text's length."""
@@ -176,6 +181,12 @@ def ends_reply(cursor: Cursor, vocabulary: Vocabulary, closers: Markers | None =
         if not (closers and (yield from cursor.take(closers))) and not (yield from cursor.take(vocabulary.endings)):
             break
     return not (yield from cursor.peek())
+
+
+def _spellings(closer: str) -> frozenset[str]:
+    """Returns a closer, and if it is a word between two tokens, the same without the second: `<|close|>think`."""
+    short = re.fullmatch(r"(<\|\w+\|>\w+)<\|\w+\|>", closer)
+    return frozenset({closer, short[1]} if short else {closer})
 
 
 def _with(rows: tuple[Dialect, ...], field: str, value: object) -> tuple[Dialect, ...]:

@@ -5,7 +5,7 @@ from typing import Literal
 
 from proxy.core.events import Call, Outcome, Reason, Rejected
 from proxy.core.mending.doubts import doubts
-from proxy.core.mending.stalls import end_of_lone_opener, is_silent
+from proxy.core.mending.stalls import end_of_announcement, is_silent
 from proxy.core.reply import Reply
 
 ShortfallKind = Literal["schema", "unreadable", "unknown_tool", "in_doubt", "stall"]
@@ -33,7 +33,7 @@ def shortfalls(reply: Reply) -> list[Shortfall]:
             kind: ShortfallKind = "unreadable" if outcome.reason is Reason.UNREADABLE else "unknown_tool"
             found.append(Shortfall(kind, outcome.detail, outcome))
     found += [Shortfall("in_doubt", doubt.detail, doubt) for doubt in doubts(reply)]
-    if end_of_lone_opener(reply) is not None:
+    if end_of_announcement(reply) is not None:
         found.append(Shortfall("stall", "the reply ends where a call seems to be due"))
     elif is_silent(reply):
         found.append(Shortfall("stall", "the reply has neither an answer nor a call"))

@@ -6,7 +6,7 @@ It knows no shape of a call: that is for `markup/`.
 from dataclasses import dataclass, field, replace
 
 from proxy.core.delivery.output import Output
-from proxy.core.delivery.repeats import Cycles
+from proxy.core.delivery.repeats import Repeats
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
 from proxy.core.judge import Judge
@@ -63,13 +63,13 @@ class CallReader:
         """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
         found = JudgedBlock(block)
         self._certain = found if certain else None
-        cycles = Cycles()
+        repeats = Repeats()
         runs_away = False
         try:
             while not runs_away and (candidate := (yield from block.next(recipient))):
                 recipient = None
                 outcome = yield from self._verdict(candidate)
-                runs_away = cycles.runs_away(outcome)
+                runs_away = repeats.runs_away(outcome)
                 found.outcomes.append(outcome)
                 if self.output.live and self.output.live.is_current(candidate):
                     self._decide(found)

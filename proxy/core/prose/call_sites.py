@@ -27,13 +27,20 @@ from proxy.core.values.tree import Candidate, Object, String
 JSON_START = markers('{ "', '[ { "')
 _CONSTRAINED = Dialect("constrained", Shape.OBJECT)
 _LAST_WORD = re.compile(r"([\w.-]+)[\"'>\s]{0,8}\Z")
+_ARGUMENTS_OR_QUOTING = re.compile(
+    r"""[<"'`]|[\[(\s]*+\{\s*+(?:["'}]|\w++\s*+:\s*+["']|\Z)|[\[(]\s*+(?:["'].*["']\s*+)?[\])]\s*+\Z""", re.DOTALL
+)
+"""Code may begin with a bracket too, as `[k for k in keys]` does."""
+_BEGUN_CALL = re.compile(r"(?:\A|\n|[.:!] ?)([\w.-]+)\{[^\n{}]*\Z")
+_ANYTHING = re.compile(r".*", re.DOTALL)
 _MAX_EMPTY_MARKERS = 8
 _LOOK_BACK = 100
 
 
 def _is_bare_value(body: str, key: str) -> bool:
     """Returns whether a message's body is plain text, and no attempt at arguments or quoting in any syntax."""
-    return bool(body) and body[0] not in "{[(<\"'`" and not re.match(rf"{re.escape(key)}\W*[:=]", body)
+    names_the_key = re.match(rf"[\W\s]*{re.escape(key)}\W*[:=]", body)
+    return bool(body) and not names_the_key and not _ARGUMENTS_OR_QUOTING.match(body)
 
 
 class CallSites:
@@ -55,6 +62,8 @@ class CallSites:
         self._unmarked = UnmarkedSites(cursor, rules, self.reader, position)
         self._owed: set[str] = set()
         """Closers of wrappers that were left open. They are markup even after other text."""
+        self._owed_by_failed: set[str] = set()
+        """The same for markup that gave no call. They stay in its text, and are no prose."""
         self._searched_until = 0
         """No garbled call starts before here."""
 
@@ -95,11 +104,49 @@ class CallSites:
         if self._is_spare_closer(template, start):
             self._owed.discard(template)
             return self._position.remove(start)
+        if template in self._owed_by_failed:
+            self._owed_by_failed.discard(template)
+            return (yield from self._scrap(start))
         if template in vocabulary.openers or template in (ENVELOPE_OPENER, INVENTED_OPENER):
             return not (yield from self._position.in_indented_example(start)) and (yield from self._opener(hit, start))
         if template in vocabulary.parameter_leads:
             return (yield from self._parameter_alone(hit, start))
-        return template == ANY_TOKEN and (yield from self._scrap(start))
+        if template in vocabulary.parameter_closers:
+            return (yield from self._closers_alone(hit, start))
+        if template in vocabulary.quotes and (yield from self._quote_alone(start)):
+            return True
+        return (template == ANY_TOKEN or template in vocabulary.quotes) and (yield from self._scrap(start))
+
+    def _quote_alone(self, start: int) -> Reading[bool]:
+        """Reads the rest of a call that only its dialect's quotation token has given away: `tide{harbour:<|"|>`.
+
+        Its start has gone out as prose, so it can only be asked for again.
+        """
+        begun = _BEGUN_CALL.search(self._cursor.text(start - _LOOK_BACK, start))
+        if not begun or not self._rules.judge.tools.find(begun[1]):
+            return False
+        mark = self._cursor.at
+        self._cursor.rewind(start)
+        if (yield from self._garbled(start, begun[1])):
+            return True
+        self._cursor.rewind(mark)
+        return False
+
+    def _closers_alone(self, hit: Hit, start: int) -> Reading[bool]:
+        """Removes the closers of a value and of its call, if they end the reply and nothing has opened them."""
+        cursor = self._cursor
+        closers = self._vocabulary.call_closers
+        mark = cursor.at
+        yield from cursor.spaces()
+        starts_line = cursor.text(start - 1, start) == "\n"
+        ends_a_call = starts_line and (yield from cursor.sees(closers))
+        if ends_a_call and (yield from ends_reply(cursor, self._vocabulary, closers)):
+            opener = hit.text.replace("/", "", 1).rstrip(">")
+            if opener not in cursor.text(0, start):
+                self._findings.note(Hint.UNREAD_MARKUP)
+                return self._position.remove(start)
+        cursor.rewind(mark)
+        return False
 
     def _scrap(self, start: int) -> Reading[bool]:
         """Reads a stray token, or half an opener. Unless it is a word of a sentence, it is no prose."""
@@ -234,8 +281,14 @@ class CallSites:
         cursor = self._cursor
         block = self.reader.block()
         block.enter_frame(row)
-        if self._deliver((yield from self.reader.read(block, certain=True, recipient=recipient))) or not recipient:
-            return
+        tool = self._rules.judge.tools.find(recipient or "")
+        key = tool.only_text_parameter if tool and may_be_code else None
+        head = (yield from cursor.lookahead(cursor.run(_ANYTHING, _LOOK_BACK), optional=True)).lstrip() if key else ""
+        is_code_in_brackets = key and head.startswith(("(", "[", "{")) and _is_bare_value(head, key)
+        if not is_code_in_brackets:
+            found = yield from self.reader.read(block, certain=True, recipient=recipient)
+            if self._deliver(found) or not recipient:
+                return
         indent = yield from cursor.spaces()
         if (yield from cursor.sees(self._vocabulary.call_openers)):
             return  # Muse writes whole markup in the frame
@@ -244,8 +297,6 @@ class CallSites:
             cursor.unread(end)
         problem = "the message's body is not an object of arguments"
         candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
-        tool = self._rules.judge.tools.find(recipient)
-        key = tool.only_text_parameter if tool and may_be_code else None
         is_whole = end is None or end.template in row.message_ends
         if key and is_whole and _is_bare_value(cursor.text(start), key):
             value = String([indent + cursor.text(start)], done=True)
@@ -280,8 +331,7 @@ class CallSites:
         if not found.outcomes:
             return False
         removed = self.reader.accept(found, after_prose=position.after_prose)
-        if removed:
-            self._owed |= block.owed
+        (self._owed if removed else self._owed_by_failed).update(block.owed)
         position.after_prose |= not removed
         if removed or self._cursor.text(block.start, block.start + len(FENCE)) != FENCE:
             position.pass_over(removed=removed)

@@ -45,6 +45,7 @@ class Extractor:
         """False also within a message that is addressed to the user."""
         self._reasoning_until = -1
         self._follows_abandoned_header = False
+        self._awaited_closer = "" if rules.closed_early in rules.vocabulary.ends else rules.closed_early
         self._turn_headers = {*TURN_HEADERS, rules.turn_header} - {""} if self._has_tools else set()
         turn_end = {rules.turn_end} - {""}
         line_break = [_LINE_BREAK] if rules.calls_are_unmarked else []
@@ -132,6 +133,9 @@ class Extractor:
         """
         if (yield from self._cursor.sees(self._vocabulary.call_openers)):  # GigaChat's begins with its end token
             return False
+        if (yield from self._cursor.take(markers(*sorted(self._vocabulary.message_ends)))):
+            yield from self._cursor.spaces()  # Agens opens its calls with the token that ends gpt-oss's
+            return bool((yield from self._cursor.sees(self._vocabulary.call_openers)))
         token = yield from self._cursor.take(self._vocabulary.turn_ends)
         is_only_an_end = token is not None and token.template not in self._vocabulary.openers | self._turn_headers
         return is_only_an_end and (yield from self._cursor.peek()) != " "
@@ -142,6 +146,7 @@ class Extractor:
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
         if hit.template in vocabulary.reasoning_closers or hit.template in vocabulary.answer_leads:
+            self._awaited_closer = ""
             return self.position.remove(start)
         if start - len(blank) == self._reasoning_until:
             self._calls.answer_closer = vocabulary.answers[hit.template]
@@ -152,6 +157,8 @@ class Extractor:
         vocabulary = self._vocabulary
         position = self.position
         template = hit.template
+        if hit.text == self._awaited_closer and (yield from self._end_of_the_thought(start)):
+            return True
         if template != ENVELOPE_OPENER and self._leftovers.check(start, hit):
             position.pass_over()
             return True
@@ -172,6 +179,29 @@ class Extractor:
             yield from self._lone_closer(start)
         return (yield from self._calls.marker(hit, start))
 
+    def _end_of_the_thought(self, start: int) -> Reading[bool]:
+        """Reads the model's own closer of a thought that we had ended. All before it was still that thought.
+
+        The cut may have fallen inside Markdown, so only the characters beside the closer can quote it.
+        """
+        position = self.position
+        in_backticks = self._cursor.text(start - 1, start) == "`" and (yield from position.backtick_follows())
+        if in_backticks or (yield from position.between_quotes(start)):
+            return False
+        self._awaited_closer = ""
+        yield from self._withhold_drafts()
+        position.begin_message(in_messages=False)
+        position.after_prose = False
+        self._reasoning_until = self._cursor.at
+        return position.remove(start)
+
+    def _withhold_drafts(self) -> Reading[None]:
+        """Withholds the calls before the closer just read, unless the model ends its turn with them."""
+        is_last = yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))
+        if not is_last or not self._output.findings.trailing_outcomes:
+            self._leftovers.finish()
+            self._output.withhold_drafts()
+
     def _is_meant(self, start: int) -> Reading[bool]:
         """Returns whether the token just read is meant: not quoted, not a word of a sentence, and not in a string."""
         position = self.position
@@ -187,11 +217,10 @@ class Extractor:
     def _lone_closer(self, start: int) -> Reading[None]:
         """Notes a `</think>` that closes no block.
 
-        If the model has been thinking, or may have, the calls so far were only drafts. One with which it ends its
-        turn is meant all the same.
+        If the model has been thinking, or may have, the calls so far were only drafts.
         """
         findings = self._output.findings
-        has_thought = self._output.has_reasoning
+        has_thought = self._output.has_reasoning or bool(self._rules.closed_early)
         if not has_thought:
             findings.note(Hint.LONE_CLOSER)
         may_follow_drafts = (has_thought or self._rules.may_start_in_reasoning) and findings.call_count
@@ -199,10 +228,7 @@ class Extractor:
             return
         if (yield from self.position.mentioned(start)) or (yield from self.position.between_quotes(start)):
             return
-        is_last = yield from self._cursor.lookahead(ends_reply(self._cursor, self._vocabulary))
-        if not is_last or not findings.trailing_outcomes:
-            self._leftovers.finish()
-            self._output.withhold_drafts()
+        yield from self._withhold_drafts()
 
     def _empty_block_at_the_end(self, hit: Hit, start: int) -> Reading[bool]:
         """Removes an empty reasoning block in which the reply ends, as in `High water is at six.⏎<think>`."""

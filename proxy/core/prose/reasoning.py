@@ -35,6 +35,8 @@ class ReasoningReader:
     def read(self, start: int) -> Reading[None]:
         """Reads a block whose opener began at `start` and has been consumed."""
         position = self._position
+        if self._kind.opener:
+            yield from self._opener_again()
         position.remove(start)
         position.begin_message(in_messages=self._kind.frame)
         begin = self._cursor.at
@@ -42,6 +44,14 @@ class ReasoningReader:
         self._output.findings.note(Span("reasoning", begin, end))
         position.begin_message(in_messages=False)
         position.remove(closer_at)
+
+    def _opener_again(self) -> Reading[None]:
+        """Consumes the block's opener if the model writes it once more, after the prompt's or after its own."""
+        cursor = self._cursor
+        mark = cursor.at
+        yield from cursor.spaces()
+        if not (yield from cursor.take(markers(self._kind.opener))):
+            cursor.rewind(mark)
 
     def read_text(self) -> Reading[tuple[int, int]]:
         """Returns where the reasoning ends, and where the block's closer starts. Calls may stand between the two."""

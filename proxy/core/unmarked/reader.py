@@ -32,6 +32,7 @@ _KEY = re.compile(r"""(?<![\w-])([\w-]++)\\?["']?\s*+:""")
 _NAME = re.compile(rf"""\b(?:{"|".join(NAME_KEYS)})["']?\s*+:\s*+["']([^"']++)["']""")
 _FIRST_ARGUMENT = re.compile(r"""\s*+(?:[)}]|["']?([\w\\.-]++)["']?\s*+[:=])""")
 _UP_TO_A_VALUE = re.compile(r"[^:=(){}]*")
+_UP_TO_A_STRING = re.compile(r"""[^<"')\n]*""")
 _MAX_UNDECLARED = 16
 """Each undeclared name is compared with every tool."""
 
@@ -148,11 +149,20 @@ class RunReader:
         candidate = Candidate(self._dialect(Shape.EXPRESSION if is_expression else Shape.NAMED_JSON), start, 0, name)
         candidate.attach(arguments)
 
+        vocabulary = self._context.vocabulary
+        quote = yield from cursor.lookahead(self._first_quote(), optional=True)
+
         def body() -> Reading[None]:
-            yield from LiteralReader(cursor, candidate.repairs, self._context.vocabulary).object(arguments)
+            yield from LiteralReader(cursor, candidate.repairs, vocabulary, quote).object(arguments)
             yield from refuse_more_keys(cursor)
 
         return (yield from read_or_skip(self._context, candidate, body(), frozenset()))
+
+    def _first_quote(self) -> Reading[str]:
+        """Returns a dialect's own quotation token, if that opens the first string of the arguments."""
+        yield from self._cursor.run(_UP_TO_A_STRING, REACH)
+        hit = yield from self._cursor.take(markers(*self._context.vocabulary.quotes))
+        return hit.text if hit else ""
 
     def _keywords_follow(self) -> Reading[bool]:
         if not (yield from self._cursor.accept("(")):

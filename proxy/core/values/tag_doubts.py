@@ -66,13 +66,14 @@ class TagDoubts:
             return "a value lacks one of its tags, and holds what may be that tag, misspelt"
         return None
 
-    def about_any(self, text: str) -> str | None:
-        """Returns why any value is in doubt."""
+    def about_any(self, text: str, *, only_line_ends: bool = False) -> str | None:
+        """Returns why any value is in doubt. With `only_line_ends`, a closer in the middle of a line is no reason."""
         words = self._closer_words
         for prefix, name in set(_PREFIXED_CLOSER.findall(text)):
             if prefix in words and name not in words and get_close_matches(name, words, cutoff=0.8):
                 return "a value holds its own closing tag, misspelt"
-        return "a value holds a closing tag that it has not opened" if self.unopened_closer(text, 0)[0] else None
+        is_unopened, _ = self.unopened_closer(text, 0, only_line_ends=only_line_ends)
+        return "a value holds a closing tag that it has not opened" if is_unopened else None
 
     def swallowed_keys(self, text: str) -> set[str]:
         """Returns the keys that stand in a value as if its closer were missing: `ls<arg_key>days</arg_key>`."""
@@ -86,7 +87,7 @@ class TagDoubts:
                 keys.add(name_in(hit.name))
         return keys
 
-    def unopened_closer(self, text: str, depth: int) -> tuple[bool, int]:
+    def unopened_closer(self, text: str, depth: int, *, only_line_ends: bool = False) -> tuple[bool, int]:
         """Returns whether a value's closer stands like structure with no tag open, and how many tags stay open."""
         checked = 0
         for at, hit in self._closers.all_in(text):
@@ -94,14 +95,14 @@ class TagDoubts:
             checked = at + len(hit.text)
             if depth:
                 depth -= 1
-            elif self._structure_follows(text, checked):
+            elif _LINE_END.match(text, checked) or (not only_line_ends and self._tag_follows(text, checked)):
                 return True, 0
         return False, depth + len(self._opens.findall(text, checked))
 
-    def _structure_follows(self, text: str, at: int) -> bool:
-        """Returns whether the line ends here, or the next tag comes, whole or garbled."""
+    def _tag_follows(self, text: str, at: int) -> bool:
+        """Returns whether the next tag comes here, whole or garbled."""
         word = re.match(r"[ \t]*+[\w.-]*+", text[at : at + 64])
-        return bool(_LINE_END.match(text, at) or (word and self._garbled.match(text, at + word.end())))
+        return bool(word and self._garbled.match(text, at + word.end()))
 
 
 @lru_cache(maxsize=256)

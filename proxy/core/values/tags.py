@@ -21,6 +21,7 @@ _HINT = re.compile(r"""\s(string|type)\s?=\s?["']?(\w+)""")
 _CDATA_OPENER = markers("<![CDATA[")
 _CDATA_CLOSERS = markers("]]>", "]]><![CDATA[")
 _NEWLINE = markers("\n", "\r\n")
+_INDENT = re.compile(r"[ \t]*")
 _END_TAG = "</{word}>"
 _MAX_INDENT = 32
 
@@ -93,6 +94,8 @@ class TagReader:
         self._call_closers = markers(*closers)
         self._any_call_closers = markers(*closers, *INVENTED_CLOSERS)
         self._swallowed: set[str] = set()
+        self._next_tag_line = (-1, False)
+        self._has_inner_tags = False
         self._doubts = tag_doubts(*rows)
         self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
 
@@ -159,9 +162,10 @@ class TagReader:
         opened = not self._row.value_opener or (yield from self._value_opener(node))
         if self._row.cdata and (yield from cursor.take(_CDATA_OPENER)):
             return (yield from self._cdata(node))
+        self._has_inner_tags = False
         closed = yield from self._text(key, node, unseen)
         doubt = None if opened and closed else self._doubts.about_supplied(node.text)
-        if doubt := doubt or self._doubts.about_any(node.text):
+        if doubt := doubt or self._doubts.about_any(node.text, only_line_ends=self._has_inner_tags and closed):
             raise UnreadableError(doubt)
         self._swallowed |= self._doubts.swallowed_keys(node.text)
         return None
@@ -175,7 +179,10 @@ class TagReader:
         while hit := (yield from cursor.until(self._in_value, lines.add)):
             after = cursor.at
             own = self._closers.match(hit.text, 0)
-            if own or hit.text == f"</{key}>":
+            follows_text = frame and node.parts and not lines.tail
+            if follows_text and (yield from self._is_inside_a_line(unseen, is_closer=bool(own))):
+                self._has_inner_tags = True
+            elif own or hit.text == f"</{key}>":
                 # The key's name may close its value, unless the value is such an element itself.
                 if (yield from self._structure_follows()) and (own or f"<{key}" not in cursor.text(start, start + 999)):
                     lines.close(lines.tail.removesuffix(frame.text) if frame else lines.tail)
@@ -187,6 +194,36 @@ class TagReader:
             cursor.rewind(after)
             lines.add(hit.text)
         raise UnreadableError("a value is never closed")
+
+    def _is_inside_a_line(self, unseen: set[str], *, is_closer: bool) -> Reading[bool]:
+        """Returns whether the marker just read is text of a value that stands on lines of its own.
+
+        That is so if its line goes on, other than with a missing parameter, and the value's closer is still to come.
+        """
+        cursor = self._cursor
+        mark = cursor.at
+        yield from cursor.run(_INDENT, _MAX_INDENT)
+        following = yield from cursor.sees(self._openers)
+        goes_on = (yield from cursor.peek()) not in ("", "\r", "\n")
+        cursor.rewind(mark)
+        ends_a_line_of_tags = self._has_inner_tags and not is_closer
+        if not (goes_on or ends_a_line_of_tags) or (following and attribute(following, self._row) in unseen):
+            return False
+        if self._next_tag_line[0] < mark:
+            self._next_tag_line = yield from self._find_tag_line()
+            cursor.rewind(mark)
+        return self._next_tag_line[1]
+
+    def _find_tag_line(self) -> Reading[tuple[int, bool]]:
+        """Returns where the next tag on a line of its own ends, and whether it is a value's closer."""
+        cursor = self._cursor
+        while hit := (yield from cursor.until(self._in_value)):
+            start = cursor.at - len(hit.text)
+            if cursor.text(start - 1, start) == "\n" and (yield from cursor.peek()) in ("", "\r", "\n"):
+                is_closer = self._closers.match(hit.text, 0) is not None
+                if is_closer or hit.template != _END_TAG:
+                    return cursor.at, is_closer
+        return cursor.at, False
 
     def _close_for_the_model(self, lines: _Lines, *, framed: bool) -> None:
         if lines.tail and self._lines_apart and not framed:

@@ -72,6 +72,7 @@ class Engine:
     """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
     has_tokenizer: ClassVar[bool] = False
     """Whether it refuses a token limit that does not fit, and `count` tells the room without generating."""
+    counts_without_generating: ClassVar[bool] = False
     hides_window: ClassVar[bool] = False
     """It names no window, but has no other reason to stop short of the token limit."""
     keep_end_token: ClassVar[Json | None] = None
@@ -208,13 +209,11 @@ class Engine:
         """Opens a generation on a route whose events are those of Chat Completions."""
         download = await link.open(path, body)
         profile = plan.profile
-        stream = Stream(download, choices=plan.ask.n, has_stop_strings=bool(plan.ask.request.stop_strings))
+        stream = Stream(download, choices=plan.ask.n, has_stop_strings=plan.has_stop_strings)
         settled = profile.engine_reads_reasoning
         stream.opened = None if settled else profile.opened
         stream.opened_is_known = settled or profile.opened_is_known
         stream.own_stops = profile.own_stops if "input_ids" in body else ()
-        if profile.ignores_stops:
-            stream.stop_at(plan.ask.request.stop_strings)
         stream.top_logprobs = plan.body.get("top_logprobs") or 0
         return await stream.begin()
 

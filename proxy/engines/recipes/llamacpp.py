@@ -37,6 +37,7 @@ class LlamaCpp(Engine):
     name = "llamacpp"
     has_health_route = True
     takes_text_parts = True
+    counts_without_generating = True
     ollama_options: ClassVar = {name: name for name in ("repeat_penalty", "repeat_last_n", "typical_p")}
     own_streams: ClassVar = {"/completion": CompletionStream}
 
@@ -57,6 +58,7 @@ class LlamaCpp(Engine):
         self._build = server.get("build_info")
         self._slots.size = server.get("max_instances", 0)
         profile = Profile(_route(request), ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
+        profile = replace(profile, default_limit=(await self._model_props(facts, request.model)).get("n_predict"))
         if profile.route == PARSED_CHAT:
             profile = replace(profile, chat_route=PARSED_CHAT, engine_reads_reasoning=True)
         patience = TIME_TO_LOAD if self._is_router else PATIENCE
@@ -213,10 +215,13 @@ async def _props_if_loaded(model: str, link: Link) -> Json:
 async def _props(path: str, link: Link) -> Json:
     props = await link.json(path)
     modalities = props.get("modalities") or {}
+    defaults = props.get("default_generation_settings") or {}
+    limit = int((defaults.get("params") or {}).get("n_predict") or 0)
     return {
+        "n_predict": limit if limit > 0 else None,
         "build_info": props.get("build_info"),
         "max_instances": int(props.get("max_instances") or 0),
-        "n_ctx": int((props.get("default_generation_settings") or {}).get("n_ctx") or 0),
+        "n_ctx": int(defaults.get("n_ctx") or 0),
         "sees_images": modalities.get("vision"),
         "lacking": [IMAGE if name == "vision" else name for name, has in modalities.items() if not has],
     }

@@ -37,6 +37,7 @@ _RUNS_LLAMA_SERVER = (0, 30)
 _FIRST_TOKENS = ("〈|EOS|〉", "<|begin_of_text|>", "<BOS_TOKEN>", "<|startoftext|>")
 """What Ollama's renderers begin a prompt with. It takes `<bos>` off by itself."""
 _STOP = re.compile(r'^stop\s+(".*")$', re.MULTILINE)
+_NUMBER = re.compile(r"^(\w+) +([1-9]\d{0,9})$", re.MULTILINE)
 _RAW = {"raw": True, "think": False}
 """The prompt decides whether the model thinks. `think` would only set a parser on its reply."""
 _SAMPLING = ("temperature", "top_p", "top_k", "min_p", "seed", "frequency_penalty", "presence_penalty")
@@ -53,6 +54,8 @@ class _Shown:
     is_remote: bool
     stops: tuple[str, ...]
     adds_first_token: bool
+    numbers: dict[str, int]
+    """The Modelfile's parameters that are whole numbers above 0."""
 
 
 class Ollama(Engine):
@@ -89,6 +92,7 @@ class Ollama(Engine):
             model_thinks=shown is None or "thinking" in shown.capabilities,
             version=version,
             own_stops=shown.stops if shown else (),
+            default_limit=_limit((shown.numbers if shown else {}) | options),
         )
         if shown is None or version < _HAS_RAW_ROUTE or not all(map(inline_data, request.media)):
             return profile
@@ -105,6 +109,9 @@ class Ollama(Engine):
             return replace(
                 profile, shown_of_schemas=template.shown_of_schemas, shows_reasoning=template.shows_reasoning
             )
+        only_loads = {"model": request.model, "options": options}
+        if not needs_raw_route and not await facts.offers("/api/generate", only_loads):
+            return template.applied_to(profile, continues=False)
         adds_first_token = shown.adds_first_token and version >= _RUNS_LLAMA_SERVER
         profile = replace(template.applied_to(profile, continues=True), adds_first_token=adds_first_token)
         return replace(profile, route=GENERATE) if needs_raw_route else profile
@@ -152,7 +159,7 @@ class Ollama(Engine):
 
     async def _native(self, link: Link, plan: Plan, path: str, fields: Json) -> Stream:
         download = await link.open(path, fields | _generation(plan))
-        stream = OllamaStream(download, has_stop_strings=bool(plan.ask.request.stop_strings))
+        stream = OllamaStream(download, has_stop_strings=plan.has_stop_strings)
         stream.opened_is_known = True
         stream.extras["system_fingerprint"] = "fp_ollama"  # as its OpenAI route gives it
         return await stream.begin()
@@ -175,7 +182,13 @@ async def _show(model: str | None, link: Link) -> _Shown:
         is_remote=bool(shown.get("remote_host")),
         stops=tuple(jsonio.loads(quoted.encode()) for quoted in _STOP.findall(shown.get("parameters") or "")),
         adds_first_token=(shown.get("model_info") or {}).get("tokenizer.ggml.add_bos_token") is True,
+        numbers={name: int(number) for name, number in _NUMBER.findall(shown.get("parameters") or "")},
     )
+
+
+def _limit(options: Json) -> int | None:
+    limit = options.get("num_predict")
+    return limit if isinstance(limit, int) and limit > 0 else None
 
 
 def _writes_control_tokens(template: Template) -> bool:

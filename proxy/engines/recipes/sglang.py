@@ -3,6 +3,7 @@
 from dataclasses import replace
 from typing import ClassVar
 
+from proxy.core.tools.schema import listed
 from proxy.engines.probes import Facts, is_missing
 from proxy.engines.recipes.base import CHAT, with_reasoning_as_message, without_thinking
 from proxy.engines.recipes.tokenizing import TokenizingEngine
@@ -61,8 +62,8 @@ class Sglang(TokenizingEngine):
                 # Under a reasoning parser a grammar waits for `</think>`, even if the ids have closed the block.
                 body = {key: value for key, value in without_thinking(body).items() if key not in _THINKING_SWITCHES}
             if plan.profile.own_stops:
-                stops = plan.ask.options.get("stop") or plan.ask.request.stop_strings
-                body["stop"] = [*stops, *plan.profile.own_stops]
+                stop = body.get("stop")
+                body["stop"] = [*([stop] if isinstance(stop, str) else listed(stop)), *plan.profile.own_stops]
             if self._parser == "beam" and not plan.ask.request.has_own_grammar:
                 # Without `tools`, Beam's parser would apply a grammar that forbids calls, unless there is another.
                 body.setdefault("response_format", _ANY_TEXT)

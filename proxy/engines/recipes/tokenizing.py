@@ -17,6 +17,7 @@ class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
 
     has_tokenizer = True
+    counts_without_generating = True
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
     rendered_from: ClassVar[tuple[str, ...]] = ()
     """Fields of a chat request that `/tokenize` takes as they are."""
@@ -27,7 +28,8 @@ class TokenizingEngine(Engine):
 
     async def chat(self, link: Link, plan: Plan, body: Json, path: str = CHAT) -> Stream:
         request = plan.ask.request
-        may_be_stopped = request.declarations or request.thinking_budget is not None or plan.profile.template_block
+        may_think = plan.profile.template_block or plan.profile.reasoning_block
+        may_be_stopped = request.declarations or request.thinking_budget is not None or may_think
         if may_be_stopped and "stream_options" in body:
             # With counts in every chunk, a reply can be stopped early and its usage is still true.
             body = body | {"stream_options": body["stream_options"] | {"continuous_usage_stats": True}}

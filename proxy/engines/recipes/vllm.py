@@ -74,7 +74,13 @@ class Vllm(TokenizingEngine):
             streams_token_ids=True,
         )
         template = await learn(self, facts, request, partial(self._render, flags, version))
+        root = str(self.listing(request.model).get("root") or request.model)
+        is_harmony = is_harmony_model(root) or (template is not None and template.reasoning_block == HARMONY_REASONING)
         continues = template is not None and _takes_ids(version, request) and flags is not _Flags.MISTRAL
+        if continues and (_needs_chat(request) or (is_harmony and _is_harmony_chat(request, version))):
+            # The first generation will not show whether we can go on from it.
+            one_token = {"prompt": QUESTION["content"], "max_tokens": 1, "stream": True}
+            continues = await facts.offers("/v1/completions", one_token | ({"model": model} if model else {}))
         profile = template.applied_to(profile, continues=continues) if template else profile
         if continues:
             probe = partial(self._default_limit, model)
@@ -82,8 +88,7 @@ class Vllm(TokenizingEngine):
             profile = replace(profile, default_limit=limit)
         if not continues or request.has_own_grammar:  # vLLM itself keeps to a budget only with a reasoning parser
             profile = replace(profile, own_budget=_BUDGET)
-        root = str(self.listing(request.model).get("root") or request.model)
-        if profile.reasoning_block == HARMONY_REASONING or is_harmony_model(root):
+        if is_harmony:
             return _for_harmony(profile, request)
         if continues and not _needs_chat(request):
             return replace(profile, route=COMPLETIONS)
@@ -208,16 +213,21 @@ def _chat_route(request: ChatRequest, flags: _Flags | None, version: Version) ->
     return PARSED_CHAT if may_swallow_calls and request.declarations else RAW_CHAT
 
 
-def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
-    """Returns the profile for gpt-oss.
+def _is_harmony_chat(request: ChatRequest, version: Version) -> bool:
+    """Returns whether gpt-oss gets the chat route, which throws its calls away. Before 0.33 only that renders right."""
+    return not request.declarations and (_needs_chat(request) or version < (0, 33))
 
-    Chat throws gpt-oss's calls away. Without tools it does better: it lets the model think before a format binds.
-    """
+
+def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
     profile = replace(profile, template_block=HARMONY_REASONING)
-    if not request.declarations:
+    if _is_harmony_chat(request, profile.version):
         return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
     profile = replace(
-        profile, route=COMPLETIONS, chat_route="", reasoning_block=HARMONY_REASONING, opened_is_known=True
+        profile,
+        route=COMPLETIONS,
+        chat_route="" if request.declarations else RAW_CHAT,
+        reasoning_block=HARMONY_REASONING,
+        opened_is_known=True,
     )
     # Before 0.33 /tokenize uses the Jinja template, which shows one call of a turn and knows no `reasoning`.
     return replace(profile, one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile

@@ -1,8 +1,9 @@
 """Letting a model go on that has ended its turn before it did anything. The model decides whether a call follows."""
 
+import re
 from dataclasses import replace
 
-from proxy.core.mending.stalls import end_of_lone_opener, is_silent
+from proxy.core.mending.stalls import end_of_announcement, is_silent
 from proxy.core.scan.cursor import Reading
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Until
@@ -11,6 +12,7 @@ from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt
 from proxy.turn.follow_ups.base import FollowUp, with_complaint
 
+_WORD = re.compile(r"\w+")
 _WAS_SILENT = "It had written neither an answer nor a call."
 _COMPLAINT = "Your reply was empty. Go on: call a tool if you need one, or answer in words."
 
@@ -35,14 +37,14 @@ class SayItWasEmpty(FollowUp):
         return replace(ask, added_messages=with_complaint(latest, latest.thought, _COMPLAINT))
 
 
-class GoOnAfterAnOpener(FollowUp):
-    """Lets the model go on from a call's opener in which its text ends. Nothing is added to that text."""
+class GoOnAfterAnAnnouncement(FollowUp):
+    """Lets the model go on from its own next step, or a call's opener. Even a line break would push it to call."""
 
     def plain_ask(self, profile: Profile) -> Ask | None:
         latest = self.replies.latest
-        if (end := end_of_lone_opener(latest.reply)) is None:
+        if (end := end_of_announcement(latest.reply)) is None:
             return None
-        reason = "It had ended with the opener of a call."
+        reason = "It had announced a step, and made no call."
         return replace(
             latest.going_on_from(end), cause=Cause.STALL, step=Step.CONTINUE, reason=reason, until=Until.WORDS
         )
@@ -52,5 +54,8 @@ class GoOnAfterAnOpener(FollowUp):
         reply = answer.reply
         if not (outcomes := answer.new_outcomes):
             return False
+        new_content = reply.content.strip().removeprefix(self.replies.latest.reply.content.strip())
+        words = (word for word in _WORD.findall(new_content) if word not in reply.rules.vocabulary.marker_words)
         before_the_call = reply.raw[len(reply.our_start) : reply.findings.candidate_of(outcomes[0]).start]
-        return not before_the_call.strip() and (yield from super().accept(answer))
+        has_words_first = next(words, None) in _WORD.findall(before_the_call)
+        return not has_words_first and (yield from super().accept(answer))

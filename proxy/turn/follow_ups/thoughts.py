@@ -18,7 +18,7 @@ from proxy.turn.follow_ups.base import FollowUp
 _REASONS = {
     Cause.BUDGET: "It had thought for as many tokens as the budget allows.",
     Cause.TOKEN_LIMIT: "It was still thinking when the token limit came near.",
-    Cause.LOOP: "Its reasoning repeated one passage again and again.",
+    Cause.LOOP: "Its reasoning had said nothing new for a long time.",
     Cause.ONLY_THOUGHT: "It had written nothing but reasoning.",
 }
 

@@ -4,10 +4,13 @@ A turn can do without it, so no failure of the store fails a turn, or holds it u
 """
 
 import asyncio
+import json
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager
 from dataclasses import replace
+from decimal import Decimal
 
+from proxy.core.events import Call, Json
 from proxy.errors import ProxyError
 from proxy.fronts.base import OUR_CALL_ID
 from proxy.request.chat import ChatRequest
@@ -35,20 +38,31 @@ class KeptReasoning:
         }
         if not places:
             return request
-        found: dict[str, str] = {}
+        found: dict[str, Json] = {}
         async with self._optional("No reasoning was put back."):
-            found = await self._records.reasoning(self._model, list(places))
-        if not found:
-            return request
+            found = await self._records.thoughts(list(places))
         messages = list(request.messages)
-        for call_id, reasoning in found.items():
-            messages[places[call_id]] = messages[places[call_id]] | {"reasoning": reasoning}
-        self._trace.fallbacks.append("Reasoning that the client had dropped was put back.")
-        return replace(request, messages=messages, given_back=frozenset(map(places.__getitem__, found)))
+        given_back = set()
+        for call_id, kept in found.items():
+            at = places[call_id]
+            if kept["model"] == self._model and (calls := _as_made(messages[at]["tool_calls"], kept["calls"])):
+                messages[at] = messages[at] | {"reasoning": kept["reasoning"], "tool_calls": calls}
+                given_back.add(at)
+        if len(given_back) < len(found):
+            self._trace.fall_back("Some reasoning was not put back, since its calls or its model have changed.")
+        if not given_back:
+            return request
+        self._trace.fall_back("Reasoning that the client had dropped was put back.")
+        return replace(request, messages=messages, given_back=frozenset(given_back))
 
-    async def keep(self, by_call_id: dict[str, str]) -> None:
+    async def keep(self, by_call_id: dict[str, tuple[str, list[Call]]]) -> None:
+        """Keeps each reply's reasoning and its calls, by the id of the first."""
+        thoughts = {
+            call_id: {"model": self._model, "reasoning": text, "calls": [(one.name, one.arguments) for one in calls]}
+            for call_id, (text, calls) in by_call_id.items()
+        }
         async with self._optional("The reasoning was not kept."):
-            await self._records.keep_reasoning(self._model, by_call_id)
+            await self._records.keep_thoughts(thoughts)
 
     @asynccontextmanager
     async def _optional(self, note: str) -> AsyncIterator[None]:
@@ -59,3 +73,28 @@ class KeptReasoning:
             self._trace.fallbacks.append(f"{note} The store did not answer in time.")
         except ProxyError as error:
             self._trace.fallbacks.append(f"{note} {error.message}")
+
+
+def _as_made(calls: list[Json], made: list[tuple[str, str]]) -> list[Json] | None:
+    """Returns a message's calls with their arguments as the model wrote them, or None if they are not those calls.
+
+    A client that has changed a value may have redacted a secret, which the reasoning could hold too.
+    """
+    if len(calls) != len(made):
+        return None
+    restored = []
+    for call, (name, arguments) in zip(calls, made, strict=True):
+        sent = call["function"]
+        if sent["name"] != name or (sent["arguments"] != arguments and _value(sent["arguments"]) != _value(arguments)):
+            return None
+        restored.append(call | {"function": {"name": name, "arguments": arguments}})
+    return restored
+
+
+def _value(arguments: str) -> object:
+    return json.loads(arguments, parse_int=_number, parse_float=_number)
+
+
+def _number(digits: str) -> tuple[Decimal]:
+    """Returns what equals every spelling of this number. A bare 1 would also equal True."""
+    return (Decimal(digits),)

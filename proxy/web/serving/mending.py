@@ -116,7 +116,7 @@ class Delivery:
         """Keeps the reasoning before each choice's calls. The next request may come as soon as the response ends."""
         if self._kept and self._turn:
             ids = self._front.first_call_ids.items()
-            if found := {call_id: text for choice, call_id in ids if (text := self._turn.reasoning_to_keep(choice))}:
+            if found := {call_id: kept for choice, call_id in ids if (kept := self._turn.reasoning_to_keep(choice))}:
                 await self._kept.keep(found)
 
     async def _keep_alive(self) -> None:
