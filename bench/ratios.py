@@ -20,7 +20,6 @@ WORKLOADS = {
     "prose-64": "--workload prose",
     "prose-512": "--workload prose --streams 512 --tokens 60 --pace 8",
     "reasoning-64": "--workload reasoning",
-    "agent-64": "--workload agent",
     "tool-64": "--workload tool",
 }
 

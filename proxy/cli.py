@@ -54,7 +54,7 @@ def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) ->
     text = f"{field.description} Default: {default}." if default else field.description
     if name in _POSITIONAL:
         parser.add_argument(name, nargs=_POSITIONAL[name], metavar=placeholder(name), help=text)
-    elif field.annotation is bool:
+    elif field.annotation in (bool, bool | None):
         parser.add_argument(flag(name), action=argparse.BooleanOptionalAction, help=text)
     elif get_origin(field.annotation) is Literal:
         parser.add_argument(flag(name), choices=get_args(field.annotation), help=text)

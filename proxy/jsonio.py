@@ -5,6 +5,7 @@ those documents go through `json`. So do large ones: orjson reserves about ten t
 """
 
 import json
+import re
 from contextlib import suppress
 from itertools import chain
 from typing import Any
@@ -16,6 +17,9 @@ MAX_VALUES = 1_000_000
 """The most that a client may send. A parsed value takes up to forty times the room of its text."""
 LARGE = 4 << 20
 SLICE = 1 << 18
+_TOKENS = re.compile(rb'"tokens"\s*:\s*\[')
+_SPARSE = 20
+_FOR_READING = json.JSONEncoder(ensure_ascii=False)
 
 
 class _NotFinite(float):
@@ -28,13 +32,51 @@ class _NotFinite(float):
 class Verbatim:
     """JSON text that goes into a document as it is, so that its numbers keep their digits."""
 
-    def __init__(self, text: str) -> None:
+    def __init__(self, text: str | bytes) -> None:
         self.text = text
+
+
+class TokenIds(Verbatim):
+    """A prompt's token ids, as the engine wrote them. They only go back to it, and parsing them would cost the most."""
+
+    text: bytes
+
+    def __len__(self) -> int:
+        return self.text.count(b",") + bool(self.text[1:-1].strip())
+
+    def followed_by(self, more: "TokenIds") -> "TokenIds":
+        return TokenIds(b"%b,%b" % (self.text[:-1], more.text[1:])) if self and more else self or more
+
+    def __bool__(self) -> bool:
+        return bool(self.text[1:32].strip(b" \n]"))
+
+    def last(self, count: int) -> list[int]:
+        end = self.text[1:-1] if len(self.text) < 32 * count else self.text[-32 * count : -1].partition(b",")[2]
+        return list(orjson.loads(b"[%b]" % end)[-count:])
+
+
+def loads_with_ids(data: bytes) -> Any:
+    """Returns the answer of a tokenizer's route, in which the list `tokens` stays text."""
+    if (found := _TOKENS.search(data)) is None:
+        return loads(data)
+    start = found.end() - 1
+    end = data.find(b"]", start) + 1
+    return loads(data[:start] + b"[]" + data[end:]) | {"tokens": TokenIds(data[start:end])}
 
 
 def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
     """Returns the value of a JSON document. It raises ValueError for what is not JSON, or is nested too deeply."""
     return loads_counted(data, nesting)[0]
+
+
+def is_object(text: str) -> bool:
+    """Returns True if a text is plainly a JSON object, with too few brackets to be nested too deeply."""
+    if len(text) > SLICE or text.count("{") + text.count("[") > MAX_NESTING:
+        return False
+    try:
+        return type(orjson.loads(text)) is dict
+    except orjson.JSONDecodeError:
+        return False
 
 
 def loads_counted(data: bytes, nesting: int = MAX_NESTING) -> tuple[Any, int]:
@@ -70,6 +112,9 @@ class Structure:
 
 def count_values(data: bytes) -> int:
     """Returns about how many values JSON text holds, without parsing it. It stops counting past `MAX_VALUES`."""
+    at_most = sum(map(data.count, (b",", b"[", b"{")))
+    if at_most < min(len(data) // _SPARSE, MAX_VALUES):  # as in prose and code: telling strings apart would not pay
+        return at_most
     count = 0
     structure = Structure()
     for start in range(0, len(data), SLICE):
@@ -116,4 +161,4 @@ def _fragment(verbatim: Verbatim) -> orjson.Fragment:
 
 def text(value: object) -> str:
     """Returns JSON for a model or a person to read."""
-    return json.dumps(value, ensure_ascii=False)
+    return _FOR_READING.encode(value)

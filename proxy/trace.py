@@ -6,6 +6,7 @@ from typing import Protocol
 
 from proxy.core.events import Call, Event, Hint, Json, Rejected
 from proxy.core.reply import Reply
+from proxy.core.rules import Live
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 
@@ -214,7 +215,7 @@ class Trace:
     spans: Spans | None = None
     size: int = 0
     """Bytes of the request's body."""
-    live: bool = False
+    live: Live = Live.NONE
     model: str | None = None
     response_id: str = ""
     known_model: str = ""

@@ -14,6 +14,7 @@ from proxy.core.events import Finished, Json, Reasoning, Rejected, Text
 from proxy.core.mending.shortfalls import shortfalls
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
+from proxy.core.rules import Live
 from proxy.core.scan.cursor import run_to_end
 from proxy.core.tools.validation import unchecked_part
 from proxy.errors import ProxyError
@@ -45,7 +46,7 @@ def run(options: ParseOptions) -> int:
         raise UsageError("the reply and the tools cannot both come from standard input")
     policy = options.policy()
     request = _request(options.tools)
-    rules = rules_for(under_constraint(request) if request.forced else Ask(request), policy, Profile(), live=False)
+    rules = rules_for(under_constraint(request) if request.forced else Ask(request), policy, Profile(), live=Live.NONE)
     whole = Delta(read_text(options.file), finish=options.finish)
     reply = run_to_end(read_reply(rules, whole, "" if options.reasoning_open == "yes" else None))
     error = broken_promise(request, reply, is_cut_off=reply.cut)

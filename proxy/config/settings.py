@@ -199,7 +199,9 @@ class ModelOptions(EngineOptions):
         None, ge=0, description="The most tokens for which a model may think, unless the request has a budget."
     )
     keep_reasoning: bool = Field(True, description="Keep the reasoning before a call, for clients that drop it.")
-    stream_arguments: bool = Field(False, description="Stream a call's arguments as they are written.")
+    stream_arguments: bool | None = Field(
+        None, description="Stream every call's arguments as they are written, or none. If unset, only a long call's."
+    )
     max_held: Size = Field(ByteSize(16 * MIB), description="The most characters of one reply that may be held back.")
 
     def policy(self) -> Policy:

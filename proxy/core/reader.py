@@ -134,8 +134,13 @@ class Reader:
     def take(self) -> list[Event]:
         """Returns the events that are ready. Calls are among them only in live mode."""
         if self._output.live:
-            self._output.live.follow()
+            self._output.live.follow(self._cursor.at)
         return self.reply.outbox.take()
+
+    def finish_live_call(self) -> None:
+        """Sends the end of a long call that has waited for the turn to end well."""
+        if self._output.live:
+            self._output.live.finish()
 
     def close(self) -> list[Event]:
         """Returns the events of the text that still waits. Failed markup becomes content here."""

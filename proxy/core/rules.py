@@ -1,10 +1,20 @@
 """What a request changes about how its reply is read. It holds nothing of the reply itself."""
 
 from dataclasses import dataclass
+from enum import IntEnum
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.judge import Judge
 from proxy.core.tools.schema import Schema
+
+
+class Live(IntEnum):
+    """Which calls go out while they are written."""
+
+    NONE = 0
+    ALL = 1
+    LONG = 2
+    """Only a reply's first call, once it is long, and where little can still go wrong with it."""
 
 
 @dataclass(frozen=True)
@@ -32,4 +42,4 @@ class Rules:
     turn_end: str = ""
     """The token with which that template ends the model's turn. An engine stops at it only if it is not spelt out."""
     first_only: bool = False
-    live: bool = False
+    live: Live = Live.NONE

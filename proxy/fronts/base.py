@@ -8,6 +8,7 @@ from typing import ClassVar
 
 from proxy import jsonio
 from proxy.core.events import Event, Json
+from proxy.core.rules import Live
 from proxy.errors import RATE_LIMIT, ProxyError
 from proxy.fronts.received import Received
 from proxy.fronts.tools import LeftOut
@@ -27,6 +28,8 @@ class Front(ABC):
     stream_type: ClassVar[bytes] = b"text/event-stream; charset=utf-8"
     streams_arguments: ClassVar[bool] = True
     """The API can send a call's arguments in pieces."""
+    streams_long_calls: ClassVar[bool] = True
+    """An error after half a call keeps this API's clients from running it, and loses them nothing."""
     calls_need_ids: ClassVar[bool] = True
 
     def __init__(self) -> None:
@@ -74,6 +77,12 @@ class Front(ABC):
     @abstractmethod
     def complete(self, events: Sequence[Event]) -> Json:
         """Returns the response that is not streamed: the same events, folded."""
+
+    def live(self, streams_arguments: bool | None) -> Live:
+        """Returns which calls of a stream go out as they are written, under a setting that may be unset."""
+        if streams_arguments is None:
+            return Live.LONG if self.streams_arguments and self.streams_long_calls else Live.NONE
+        return Live.ALL if streams_arguments and self.streams_arguments else Live.NONE
 
     def tool_called(self, name: str) -> str:
         """Returns the model's name for a tool that the client knows by this one."""

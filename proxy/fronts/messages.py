@@ -29,6 +29,7 @@ _SIGNATURE = "toolmend"
 class Messages(Front):
     api = "messages"
     path = "/v1/messages"
+    streams_long_calls = False
     counting_path = "/v1/messages/count_tokens"
 
     @classmethod

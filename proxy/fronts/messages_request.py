@@ -6,9 +6,10 @@ from proxy.core.events import Json
 from proxy.errors import BadRequestError
 from proxy.fronts.messages_tools import CHANGES, MessagesTools
 from proxy.fronts.tools import LeftOut, named_choice
-from proxy.request.chat import CONTINUED
+from proxy.request.chat import CONTINUED, text_of
 from proxy.request.fields import Fields
-from proxy.request.media import newest_user, plain_word, stand_in, text_in, text_part
+from proxy.request.history import past_call
+from proxy.request.media import content_of, newest_user, plain_word, stand_in, text_in, text_part
 
 _TRANSLATED = ("messages", "system", "tools", "tool_choice", "stop_sequences", "thinking", "output_config", "n")
 _WITHOUT_EFFECT = (
@@ -118,12 +119,16 @@ class _History:
         parts = []
         for block in message.parts("content"):
             if block.data.get("type") == "tool_result":
-                content = [text_part("Error:")] if block.get("is_error", bool) else []
-                content += self._parts(block, "content")
+                content = self._result(block)
                 results.append({"role": "tool", "tool_call_id": block.need("tool_use_id", str), "content": content})
             else:
                 parts += self._block(block, own=own)
         return [*results, {"role": "user", "content": parts}] if parts or not results else results
+
+    def _result(self, block: Fields) -> str | list[Json]:
+        heading = [text_part("Error:")] if block.get("is_error", bool) else []
+        text = block.data.get("content")
+        return text if type(text) is str and not heading else content_of(heading + self._parts(block, "content"))
 
     def _assistant(self, message: Fields) -> Json:
         parts = []
@@ -136,11 +141,11 @@ class _History:
                 case "redacted_thinking":
                     pass  # only Anthropic can read it
                 case "tool_use":
-                    function = {"name": block.need("name", str), "arguments": block.data.get("input")}
-                    calls.append({"id": block.need("id", str), "function": function})
+                    calls.append(past_call(block.need("id", str), block.need("name", str), block.data.get("input")))
                 case _:
                     parts += self._block(block)
-        return {"role": "assistant", "content": parts, "reasoning": "\n".join(thoughts), "tool_calls": calls}
+        made = {"role": "assistant", "content": content_of(parts) if parts else "", "tool_calls": calls}
+        return made | {"reasoning": "\n".join(thoughts)} if thoughts else made
 
     def _parts(self, holder: Fields, key: str, *, own: bool = False) -> list[Json]:
         """Returns some content as chat's parts. A hosted tool's result holds one block in the place of a list."""
@@ -194,7 +199,7 @@ def _holds_one_block(holder: Fields, key: str) -> bool:
 
 
 def _has_text(message: Json) -> bool:
-    return any(part.get("text") for part in message["content"])
+    return bool(text_of(message["content"]).strip("\n"))
 
 
 def _without_billing(part: Json) -> Json | None:

@@ -4,6 +4,7 @@ from collections import deque
 
 from proxy.core.events import Json
 from proxy.request.fields import Fields
+from proxy.request.history import past_call
 from proxy.request.media import text_part
 
 _SAME_IN_CHAT = ("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "stop")
@@ -57,7 +58,8 @@ def _messages(fields: Fields) -> list[Json]:
         message: Json = {"role": given.need("role", str).lower(), "content": _content(given)}
         if thought := given.get("thinking", str):
             message["reasoning"] = thought
-        if calls := [_call(call, f"call_{at}_{place}") for place, call in enumerate(given.objects("tool_calls"))]:
+        if given.get("tool_calls", list):
+            calls = [_call(call, f"call_{at}_{place}") for place, call in enumerate(given.objects("tool_calls"))]
             message["tool_calls"] = calls
             waiting = _Waiting(calls)
         if message["role"] == "tool":
@@ -90,8 +92,7 @@ class _Waiting:
 
 def _call(call: Fields, own_id: str) -> Json:
     function = call.object("function")
-    called = {"name": function.need("name", str), "arguments": function.data.get("arguments")}
-    return {"id": call.get("id", str) or own_id, "function": called}
+    return past_call(call.get("id", str) or own_id, function.need("name", str), function.data.get("arguments"))
 
 
 def _content(message: Fields) -> str | list[Json]:

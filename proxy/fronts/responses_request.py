@@ -5,7 +5,8 @@ from proxy.core.events import Json
 from proxy.fronts.responses_tools import SEARCH, ResponsesTools, flat_name, tool_choice
 from proxy.fronts.tools import LeftOut
 from proxy.request.fields import Fields
-from proxy.request.media import newest_user, plain_word, stand_in, text_of_file, text_part
+from proxy.request.history import past_call
+from proxy.request.media import content_of, newest_user, plain_word, stand_in, text_of_file, text_part
 
 _NO_STORE = "needs a store, and toolmend runs with --store off. Set `store: false` and send the whole conversation"
 _UNSUPPORTED = {
@@ -88,14 +89,18 @@ class ResponsesTranslation:
             self._messages.append({"role": "user", "content": text})
             return
         items = list(fields.parts("input"))
-        own = newest_user(["tool" if _kind(item).endswith("_output") else item.data.get("role") for item in items])
-        for at, item in enumerate(items):
-            if _kind(item) == "message":
+        kinds = list(zip(items, map(_kind, items), strict=True))
+        own = newest_user(["tool" if kind.endswith("_output") else item.data.get("role") for item, kind in kinds])
+        for at, (item, kind) in enumerate(kinds):
+            if kind == "message":
                 self._message(item, own=at == own)
-            elif _kind(item) == "compaction_trigger" and item is items[-1]:
+            elif kind == "compaction_trigger" and item is items[-1]:
                 raise item.wrong("type", "asks for a compaction on the server. Ask the model for a summary instead")
             else:
-                self._item(item)
+                self._item(item, kind)
+        for message in self._messages:
+            if message["role"] == "assistant":
+                message["content"] = content_of(message["content"]) if message["content"] else ""
 
     def _assistant(self, *, new_after: tuple[str, ...] = ()) -> Json:
         """Returns the assistant message to which the next item belongs.
@@ -103,7 +108,7 @@ class ResponsesTranslation:
         Reasoning, text and calls are items of their own here, and one message in a chat.
         """
         last = self._messages[-1] if self._messages else {}
-        if last.get("role") != "assistant" or any(last.get(key) for key in new_after):
+        if last.get("role") != "assistant" or any(map(last.get, new_after)):
             self._messages.append(last := {"role": "assistant", "content": []})
             self._unanswered = 0
         return last
@@ -116,8 +121,8 @@ class ResponsesTranslation:
         else:
             self._messages.append({"role": role, "content": content})
 
-    def _item(self, item: Fields) -> None:
-        match kind := _kind(item):
+    def _item(self, item: Fields, kind: str) -> None:
+        match kind:
             case "reasoning":
                 parts = list(item.objects("content")) or list(item.objects("summary"))
                 if text := "\n".join(part.need("text", str) for part in parts):
@@ -128,7 +133,8 @@ class ResponsesTranslation:
                 arguments = jsonio.text({"input": item.need("input", str)})
                 self._call(item, flat_name(item, item.get("namespace", str)), arguments)
             case "function_call_output" | "custom_tool_call_output":
-                self._result(item, self._content(item, "output"))
+                output = item.data.get("output")
+                self._result(item, output if type(output) is str else self._content(item, "output"))
             case "tool_search_call" | "tool_search_output":
                 self._search(item)
             case "additional_tools":
@@ -146,18 +152,19 @@ class ResponsesTranslation:
                 self._messages.append({"role": "user", "content": [stand_in(kind, self._left_out.omissions)]})
 
     def _call(self, item: Fields, name: str, arguments: object) -> None:
-        call = {"id": item.need("call_id", str), "function": {"name": name, "arguments": arguments}}
+        call = past_call(item.need("call_id", str), name, arguments)
         self._assistant().setdefault("tool_calls", []).append(call)
         self._unanswered += 1
 
-    def _result(self, item: Fields, content: list[Json]) -> None:
+    def _result(self, item: Fields, content: str | list[Json]) -> None:
         call_id = item.get("call_id", str)
         if call_id or self._unanswered > 0:
             self._unanswered -= 1
             self._messages.append({"role": "tool", "tool_call_id": call_id, "content": content})
         else:  # many templates refuse a result that follows no call
             heading = text_part(f"Output of {item.get('name', str) or 'a tool'}:")
-            self._messages.append({"role": "user", "content": [heading, *content]})
+            parts = [text_part(content)] if isinstance(content, str) else content
+            self._messages.append({"role": "user", "content": [heading, *parts]})
 
     def _search(self, item: Fields) -> None:
         """Adds a tool search to the history.

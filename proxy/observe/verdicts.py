@@ -10,6 +10,7 @@ from proxy import jsonio
 from proxy.core.events import Call, Hint, Reason, Rejected
 from proxy.core.mending.doubts import doubts
 from proxy.core.reader import Delta, read_reply
+from proxy.core.rules import Live
 from proxy.core.tools.schema import Schema
 from proxy.fronts import Front
 from proxy.fronts.received import Part
@@ -70,7 +71,7 @@ class Examiner:
         tools = self._request.tools
         request = replace(self._request, tools=tools.only(tools.by_name), answer_schema=None)
         policy = Policy(extra_dialects=self._policy.extra_dialects)
-        rules = rules_for(Ask(request), policy, self._profile, live=False, check=self._checker.check)
+        rules = rules_for(Ask(request), policy, self._profile, live=Live.NONE, check=self._checker.check)
         reply = await self._checker.run(read_reply(rules, _whole(replace(answer, calls=[]))))
         outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
         holds_a_call = bool(outcomes or doubts(reply)) or Hint.UNREAD_MARKUP in reply.findings.hints

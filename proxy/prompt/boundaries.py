@@ -48,10 +48,14 @@ def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:
     for message in _history(request):
         if message["role"] == "system":
             continue
-        if len(message) == 2 and type(message["content"]) is str:  # as most of a long history is
-            texts.append(message["content"])
-        else:
-            _in_message(message, collect)
+        for key, value in message.items():
+            if isinstance(value, str):
+                texts.append(value)
+            elif key == "tool_calls":
+                for call in value:
+                    texts += call["id"], call["function"]["name"], _plain_json(call["function"]["arguments"])
+            else:
+                _changed([part for part in value if part["type"] == "text"] if key == "content" else value, collect)
     # No token holds a line break. A large history is not joined, since that would be one more copy of it.
     batches = texts if sum(map(len, texts)) > _LARGE else ["\n".join(texts)]
     return {token for text in batches for token in guard.found_in(text)}

@@ -1,10 +1,14 @@
 """Tools as one model's template needs them, so that the model sees each schema whole. Calls are checked elsewhere."""
 
+from collections.abc import Callable
+from functools import lru_cache
+
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.core.learning.schemas import Features, hidden_part
 from proxy.core.tools.schema import resolve
 from proxy.core.tools.subschemas import ROOT_ONLY, with_subschemas
+from proxy.core.tools.validation import cached_by_text
 
 _NOTE = "Parameters in full, as JSON Schema: {schema}"
 _MOST_INLINED = 200
@@ -13,7 +17,13 @@ _DEEPEST_INLINED = 8
 
 def with_whole_schemas(tools: list[Json], shown: Features | None) -> list[Json]:
     """Returns the tools with what the template would hide added to their descriptions, which every template shows."""
-    return tools if shown is None else [_with_whole_schema(tool, shown) for tool in tools]
+    return tools if shown is None or not tools else _for_features(shown)(jsonio.dumps(tools))
+
+
+@lru_cache(maxsize=16)
+def _for_features(shown: Features) -> Callable[[bytes], list[Json]]:
+    """Returns what rewrites tools for one kind of template. An agent sends the same tools in every turn."""
+    return cached_by_text(lambda text: [_with_whole_schema(tool, shown) for tool in jsonio.loads(text)])
 
 
 def _with_whole_schema(tool: Json, shown: Features) -> Json:

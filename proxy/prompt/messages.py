@@ -11,6 +11,7 @@ from dataclasses import dataclass
 from proxy import jsonio
 from proxy.core.events import Json
 from proxy.profile import Ids
+from proxy.request.history import is_in_call_order
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
 _TOOL_PROMPT = """\
@@ -56,7 +57,7 @@ def styled(messages: list[Json], tools: list[Json], style: Style, instruction: s
     elif not style.shows_calls:
         messages = list(map(_calls_as_text, messages))
     else:
-        messages = _with_ids(messages, style.ids)
+        messages = messages if style.ids == "any" and is_in_call_order(messages) else _with_ids(messages, style.ids)
         messages = list(_split(messages)) if style.one_call_a_turn else messages
     head = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
     system = [*messages[:head], *({"role": "system", "content": note} for note in notes if note)]

@@ -20,6 +20,7 @@ from proxy.core.dialects.table import Dialect
 from proxy.core.dialects.well_formed import DialectError
 from proxy.core.events import Json, fold
 from proxy.core.learning.call_start import CallStart
+from proxy.core.rules import Live
 from proxy.errors import ProxyError
 from proxy.fronts import FRONTS
 from proxy.profile import Profile
@@ -41,6 +42,12 @@ class Settings(_Part):
     on_cut_off: Literal["length", "error"] = "length"
     max_held: int = Policy.max_held
     stream_arguments: bool = False
+    stream_long_calls: bool | None = None
+
+    @property
+    def live(self) -> Live:
+        return Live.ALL if self.stream_arguments else Live.LONG if self.stream_long_calls else Live.NONE
+
     reasoning_budget: int | None = None
 
     def policy(self) -> Policy:
@@ -289,7 +296,8 @@ def recording_of(trace: Trace, policy: Policy) -> Recording:
         reask=policy.reask,
         on_cut_off="error" if policy.cut_off_is_error else "length",
         max_held=int(policy.max_held),
-        stream_arguments=trace.live,
+        stream_arguments=trace.live == Live.ALL,
+        stream_long_calls=trace.live == Live.LONG or None,
         reasoning_budget=policy.reasoning_budget,
     )
     recipe = RecordedProfile.of(trace.profile, trace.engine)

@@ -41,6 +41,9 @@ class RecordedBody:
             raise self._failure
         return data
 
+    async def nap(self, seconds: float) -> None:
+        """Does nothing, since all of it has come."""
+
     async def close(self) -> None:
         """Does nothing, since there is nothing to release."""
 
@@ -96,7 +99,7 @@ def _without_references(recording: Recording) -> Json:
 async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
     header = recording.header
     request = None
-    trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.stream_arguments)
+    trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.live)
     try:
         request = FRONTS[recording.request.api]().parse(_without_references(recording))
         await Turn(

@@ -35,10 +35,10 @@ class Fields:
         raise self.wrong(key, f"must be {_NAMES[kind]}")
 
     def need(self, key: str, kind: type[T]) -> T:
-        value = self.get(key, kind)
-        if value is None:
-            raise self.wrong(key, f"is required, and must be {_NAMES[kind]}")
-        return value
+        value = self.data.get(key)
+        if type(value) is kind:
+            return value
+        raise self.wrong(key, f"{'is required, and ' if value is None else ''}must be {_NAMES[kind]}")
 
     def choice(self, key: str, *choices: str) -> str:
         value = self.data.get(key)

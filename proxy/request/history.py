@@ -2,7 +2,7 @@
 
 from collections import deque
 from itertools import groupby
-from typing import Self
+from typing import Any, Self
 
 from proxy import jsonio
 from proxy.core.events import Json, Repair
@@ -48,7 +48,21 @@ def read_messages(request: Fields, *, keeps_parts: bool) -> list[Json]:
     # opencode ends a history so. A template would take it for a reply that is finished, or leave out its header.
     if messages[1:] and messages[-1] == _NO_REPLY and not request.data.get("continue_final_message"):
         messages.pop()
-    return _in_call_order(messages) if any("tool_calls" in message for message in messages) else messages
+    return messages if is_in_call_order(messages) else _in_call_order(messages)
+
+
+def is_in_call_order(messages: list[Json]) -> bool:
+    """Returns whether each call has an id, and is answered at once and in turn, as agents nearly always send them."""
+    awaited: list[str] = []
+    for message in messages:
+        if message["role"] == "tool":
+            if not awaited or not (call_id := awaited.pop()) or message.get("tool_call_id") != call_id:
+                return False
+        elif awaited:
+            return False
+        elif "tool_calls" in message:
+            awaited = [call["id"] for call in reversed(message["tool_calls"])]
+    return not awaited
 
 
 def _in_call_order(messages: list[Json]) -> list[Json]:
@@ -89,9 +103,27 @@ def _answers(calls: list[Json], results: list[Json]) -> list[Json]:
 
 def _is_plain(message: object) -> bool:
     """Returns whether a message is already in plain form, as most of a long history is."""
-    if type(message) is not dict or len(message) != 2:
+    if type(message) is not dict or type(message.get("content")) is not str:
         return False
-    return type(message.get("content")) is str and message.get("role") in ("user", "assistant", "system")
+    role = message.get("role")
+    if len(message) == 2:
+        return role in ("user", "assistant", "system")
+    if role == "tool":
+        return len(message) == 3 and type(message.get("tool_call_id")) is str
+    calls = message.get("tool_calls")
+    has_calls = role == "assistant" and type(calls) is list and len(calls) > 0
+    has_a_thought = type(thought := message.get("reasoning")) is str and thought != ""
+    return has_calls and len(message) == 3 + has_a_thought and all(map(_is_plain_call, calls or ()))
+
+
+def _is_plain_call(call: Any) -> bool:
+    try:
+        function = call["function"]
+        has_its_keys = len(call) == 3 and call["type"] == "function" and len(function) == 2
+        are_strings = type(call["id"]) is type(function["name"]) is type(function["arguments"]) is str
+    except (KeyError, TypeError):
+        return False
+    return has_its_keys and are_strings and jsonio.is_object(function["arguments"])
 
 
 def _message(fields: Fields, *, keeps_parts: bool) -> Json:
@@ -108,6 +140,8 @@ def _message(fields: Fields, *, keeps_parts: bool) -> Json:
 
 
 def _content(message: Fields, *, keeps_parts: bool) -> str | list[Json]:
+    if type(content := message.data.get("content")) is str and content:
+        return content
     parts = [_part(part) for part in message.parts("content") if part.data.get("type") != "thinking"]
     if keeps_parts and len(parts) > 1 and all(part["type"] == "text" for part in parts):
         return JoinedText([part["text"] for part in parts])
@@ -131,6 +165,8 @@ def _thinking(message: Fields) -> str:
 
     Mistral's clients keep reasoning among the content, as a string or as parts of text.
     """
+    if type(message.data.get("content")) is not list:
+        return ""
     thoughts = (part for part in message.parts("content") if part.data.get("type") == "thinking")
     return "\n".join(piece.need("text", str) for thought in thoughts for piece in thought.parts("thinking"))
 
@@ -144,8 +180,13 @@ def _function(call: Fields) -> Fields:
 
 
 def _call(identifier: str | None, function: Fields) -> Json:
-    called = {"name": function.need("name", str), "arguments": _arguments(function.data.get("arguments"))}
-    return {"id": identifier or "", "type": "function", "function": called}
+    return past_call(identifier or "", function.need("name", str), _arguments(function.data.get("arguments")))
+
+
+def past_call(identifier: str, name: str, arguments: object) -> Json:
+    """Returns a call in the form that `read_messages` has least to do for."""
+    written = jsonio.text(arguments) if type(arguments) is dict else arguments
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": written}}
 
 
 def _arguments(arguments: object) -> str:
@@ -154,6 +195,8 @@ def _arguments(arguments: object) -> str:
     text = arguments if isinstance(arguments, str) else jsonio.text(arguments)
     if text.strip() in ("", "null"):
         return "{}"
+    if jsonio.is_object(text):
+        return text
     data = text.encode(errors="surrogatepass")
     if len(data) > jsonio.MAX_VALUES and jsonio.count_values(data) > jsonio.MAX_VALUES:
         raise BadRequestError("messages", f"has a call with more than {jsonio.MAX_VALUES:,} values in its arguments")

@@ -129,7 +129,7 @@ class Records:
             ids = {f"thought:{call_id}": call_id for call_id in call_ids[start : start + _PAGE]}
             found = await self._found(list(ids), self._store.read_spare)
             await self._make_room(sum(map(len, found.values())))
-            thoughts |= {ids[key]: jsonio.loads(value) for key, value in found.items()}
+            thoughts |= zip(map(ids.__getitem__, found), jsonio.loads(b"[%b]" % b",".join(found.values())), strict=True)
         return thoughts
 
     async def delete(self, record: Record) -> None:

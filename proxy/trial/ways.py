@@ -8,6 +8,7 @@ from typing import TypeVar
 
 from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import fold
+from proxy.core.rules import Live
 from proxy.engines.recipes.base import CHAT, Engine
 from proxy.errors import ProxyError
 from proxy.fronts import Chat
@@ -41,7 +42,7 @@ class BothWays:
         self.policy = options.policy()
         self.backend = options.backend(self.policy)
         self._timeout = timeout
-        self._streams_arguments = isinstance(options, ModelOptions) and options.stream_arguments
+        self._streams_arguments = options.stream_arguments if isinstance(options, ModelOptions) else None
         self._learnt = Profile()
 
     async def close(self) -> None:
@@ -89,7 +90,7 @@ class BothWays:
         return await examiner.answer_in(Chat.received(b"".join(trace.exchanges[-1].response)).parts, Chat())
 
     async def _through_toolmend(self, case: Case, trace: Trace, examiner: Examiner) -> Answer:
-        trace.live = self._streams_arguments and case.request.stream
+        trace.live = Chat().live(self._streams_arguments) if case.request.stream else Live.NONE
         await Turn(case.request, self.backend.source((), trace), self.policy, trace, discard).run()
         (choice,) = fold(trace.events)
         answer = Answer("".join(choice.content), "".join(choice.reasoning), choice.calls, choice.finish)

@@ -9,7 +9,7 @@ from proxy.core.guard import NO_GUARD, guard_for
 from proxy.core.judge import Judge
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
-from proxy.core.rules import Rules
+from proxy.core.rules import Live, Rules
 from proxy.core.scan.cursor import Reading
 from proxy.core.scan.markers import markers
 from proxy.core.tools.schema import Schema
@@ -33,7 +33,7 @@ _PARTS: dict[type, str] = {Text: "content", Reasoning: "reasoning"}
 
 
 def rules_for(
-    ask: Ask, policy: Policy, profile: Profile, *, live: bool, opened_is_known: bool = True, check: Check = check_here
+    ask: Ask, policy: Policy, profile: Profile, *, live: Live, opened_is_known: bool = True, check: Check = check_here
 ) -> Rules:
     request = ask.request
     tools = request.tools.only(()) if ask.answer_only else request.tools
@@ -49,6 +49,7 @@ def rules_for(
     vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
     closed_early = ask.reasoning_block[1] if ask.reasoning_block and not expects_call else ""
     may_be_replaced = ask.hold is Hold.EVERYTHING or ask.own_stop is not None or bool(closed_early)
+    may_be_replaced |= live == Live.LONG and (ask.hold is not Hold.NOTHING or request.forced)
     return Rules(
         unnarrowed(vocabulary) if expects_call and ask.opening else vocabulary,
         judge,
@@ -62,7 +63,7 @@ def rules_for(
         turn_end=profile.turn_end,
         first_only=request.parallel is False,
         # A guarded token is restored in the whole call.
-        live=live and request.n == 1 and not may_be_replaced and not profile.guarded,
+        live=live if request.n == 1 and not (may_be_replaced or profile.guarded) else Live.NONE,
     )
 
 
@@ -256,4 +257,4 @@ class Attempt:
 def _reader_with_tools(reply: Reply) -> Reader:
     judge = reply.rules.judge
     with_tools = replace(judge, tools=judge.tools.only(judge.tools.by_name))
-    return Reader(replace(reply.rules, judge=with_tools, live=False), reply.opened)
+    return Reader(replace(reply.rules, judge=with_tools, live=Live.NONE), reply.opened)

@@ -5,6 +5,7 @@ toolmend mends how a call is written, and never what it says. The calls that it 
 
 from collections import deque
 
+from proxy.core.rules import Live
 from proxy.core.scan.cursor import Reading
 from proxy.errors import ProxyError, StepError
 from proxy.profile import Profile
@@ -42,7 +43,7 @@ class Choice:
     A first reply that was got without asking can be handed to `receive` at once.
     """
 
-    def __init__(self, request: ChatRequest, policy: Policy, index: int = 0, *, live: bool = False) -> None:
+    def __init__(self, request: ChatRequest, policy: Policy, index: int = 0, *, live: Live = Live.NONE) -> None:
         self._policy = policy
         self._replies = Replies(request, live)
         self._budget = Budget(request, policy, index)

@@ -7,9 +7,10 @@ from dataclasses import replace
 from itertools import dropwhile
 from typing import Protocol
 
-from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Json, Logprobs, Reason, Rejected
+from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Fragment, Json, Logprobs, Reason, Rejected
 from proxy.core.mending.stalls import is_silent
 from proxy.core.reader import Delta, Reader
+from proxy.core.rules import Live
 from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Until
@@ -30,6 +31,10 @@ _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
 _CHARACTERS_PER_TOKEN = 3
 _MOST_DROPPED = 256
+_QUIET_READS = 3
+"""Prose is never held for so many tokens, once it has begun."""
+_NAP = 0.006
+_LONGEST_NAP = 0.06
 
 
 class ReplySource(Protocol):
@@ -163,6 +168,7 @@ class Generations:
         stops = [stops_for(first.ask, first.profile, stream.opened) for _ in attempts]
         begun = False
         stopped = False
+        quiet_reads = 0
         while not stopped and (deltas := await stream.read()):
             events: list[Event] = []
             for delta in deltas:
@@ -201,12 +207,20 @@ class Generations:
                 await emit(events)
             for delta in deltas:
                 self._check(attempts[delta.index].reader)
+            quiet_reads = quiet_reads + 1 if self._nobody_waits(reader, events) else 0
+            if quiet_reads > _QUIET_READS and not stopped:
+                await stream.nap(min(quiet_reads * _NAP, _LONGEST_NAP))
         # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
         if len(attempts) == 1 and (first.stopped_by or is_silent(first.reply)) and (rest := first.close()):
             await emit(rest)
 
+    def _nobody_waits(self, reader: Reader, events: list[Event]) -> bool:
+        """Returns whether the next token can wait a moment, as it can in a call. Reading costs less in batches."""
+        is_in_a_call = all(type(event) is Fragment for event in events)
+        return is_in_a_call and reader.reply.finish is None and self._trace.live != Live.ALL
+
     def _check(self, reader: Reader) -> None:
-        if broken := self._trace.live and reader.broken:
+        if broken := reader.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
             raise ProxyError(
                 400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"

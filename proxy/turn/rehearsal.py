@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from proxy.core.events import Event
 from proxy.core.reader import Delta, Reader
+from proxy.core.rules import Live
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.validation import Check, check_here
 from proxy.profile import Profile
@@ -40,7 +41,7 @@ def rehearse(
     deltas: Iterable[Delta],
     *,
     token_limit: int | None = None,
-    live: bool = False,
+    live: Live = Live.NONE,
     check: Check = check_here,
 ) -> Reading[Rehearsal]:
     """Reads the reply to `ask`, whose last delta has the finish reason."""

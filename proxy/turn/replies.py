@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from proxy.core.events import Outcome
 from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
 from proxy.core.reply import Reply
+from proxy.core.rules import Live
 from proxy.prompt.ask import Hold
 from proxy.request.chat import ChatRequest
 from proxy.turn.attempt import Attempt
@@ -15,7 +16,7 @@ class Replies:
     """Each attempt here goes on from the one before it, or answers what we said to that one."""
 
     request: ChatRequest
-    live: bool = False
+    live: Live = Live.NONE
     attempts: list[Attempt] = field(default_factory=list)
     called_answer: str | None = None
     """The arguments of a call that is named after the client's format, which are the answer."""

@@ -45,6 +45,8 @@ def result_of(replies: Replies, policy: Policy, *, is_out_of_tokens: bool) -> Re
     if policy.cut_off_is_error and not calls and any(one.reason is Reason.CUT_OFF for one in withheld):
         message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
         error = error or ProxyError(400, message, "tool_call_cut_off")
+    if error is None:
+        standing.reader.finish_live_call()
     words, has_withheld_words = _words(replies, standing, finish)
     finished = Finished(finish_reason(finish, has_calls=bool(calls)), standing.stop or None)
     return Result(words, calls, len(reply.findings.live_calls), finished, faults, withheld, has_withheld_words, error)

@@ -2,7 +2,7 @@
 
 import asyncio
 import ssl
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from functools import lru_cache
 from pathlib import Path
 from time import monotonic
@@ -15,7 +15,7 @@ from proxy.core.events import Json
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError, TlsError, refusal
 from proxy.trace import Exchange, Trace
 from proxy.upstream.keys import KeyMask
-from proxy.upstream.transport import Transport
+from proxy.upstream.transport import Response, Transport
 
 Headers = list[tuple[bytes, bytes]]
 
@@ -161,14 +161,19 @@ class Download:
             self.exchange.response.append(self._mask.masked(data))
         return data
 
+    async def nap(self, seconds: float) -> None:
+        if isinstance(self._stream, Response):
+            await self._stream.nap(seconds)
+
     async def whole(self, limit: int) -> bytes:
-        body = bytearray()
+        pieces = []
         try:
-            while len(body) < limit and (data := await self.read()):
-                body += data
+            while limit > 0 and (data := await self.read()):
+                pieces.append(data)
+                limit -= len(data)
         finally:
             await self.close()
-        return bytes(body)
+        return b"".join(pieces)
 
     async def close(self) -> None:
         self._timer.cancel()
@@ -251,7 +256,7 @@ class Link:
             await asyncio.sleep(0.001)  # encoding cannot be interrupted, so other requests get their turn first
         return jsonio.dumps(body, is_large=self._is_large)
 
-    async def json(self, path: str, body: Json | None = None) -> Json:
+    async def json(self, path: str, body: Json | None = None, loads: Callable[[bytes], Any] = jsonio.loads) -> Json:
         """Returns the answer of a route that changes nothing, and so can be asked again if the connection closes."""
         try:
             download = await self.open(path, body)
@@ -261,8 +266,8 @@ class Link:
             download = await self.open(path, body)
         data = await download.whole(_MAX_JSON_BODY)
         try:
-            answer: Any = jsonio.loads(data)
-        except ValueError:
+            answer: Any = loads(data)
+        except (ValueError, TypeError):
             answer = None
         if not isinstance(answer, dict):
             raise OddAnswerError(path)

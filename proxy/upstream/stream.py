@@ -20,12 +20,14 @@ _OF_A_CHOICE = frozenset(
     {*WRITTEN_IDS, *WHAT_STOPPED, "prompt_token_ids", "prompt_logprobs", "meta_info", "weight_versions"}
 )
 _GRACE = 1.0
+_AHEAD = 16 << 10
 
 
 class Body(Protocol):
     """A response's bytes, from an engine or from a recording."""
 
     async def read(self) -> bytes: ...
+    async def nap(self, seconds: float) -> None: ...
     async def close(self) -> None: ...
 
 
@@ -73,6 +75,7 @@ class Stream:
         self._ahead: list[Delta] | None = None
         self._failure: ProxyError | None = None
         self._over = False
+        self._last_size = 0
         self._repeats: Repeats | None = None
         self._may_end_unannounced = False
         """The engine ends a reply that repeats one token by closing its stream in good order, with no last event."""
@@ -105,6 +108,11 @@ class Stream:
             raise
         return self
 
+    async def nap(self, seconds: float) -> None:
+        """Lets tokens gather for a moment, unless the engine is ahead of us as it is."""
+        if self._last_size < _AHEAD:
+            await self._body.nap(seconds)
+
     async def close(self) -> None:
         await self._body.close()
 
@@ -127,6 +135,7 @@ class Stream:
             data = b""
             try:
                 data = await (self._last_bytes() if self._splitter.done else self._body.read())
+                self._last_size = len(data)
                 if self._repeats and (text := self._repeats.text_in(data)):
                     return [Delta(text)]
                 self._usage = self.usage

@@ -25,7 +25,7 @@ _MAX_UNREAD = 64 << 10
 _MAX_HEAD = 1 << 20
 
 
-class _Response(httpx.AsyncByteStream):
+class Response(httpx.AsyncByteStream):
     """One response as it arrives. httptools calls the `on_` methods."""
 
     def __init__(self, connection: "_Connection", *, has_body: bool) -> None:
@@ -127,6 +127,15 @@ class _Response(httpx.AsyncByteStream):
         """Returns a copy to raise. Its traceback would otherwise tie this response to itself."""
         return self._failure and type(self._failure)(str(self._failure))
 
+    async def nap(self, seconds: float) -> None:
+        """Leaves what arrives in the socket for a while, so that it wakes nothing."""
+        if self._parser is None or self._pieces:
+            return
+        self._connection.transport.pause_reading()
+        await asyncio.sleep(seconds)
+        if self._parser:
+            self._connection.transport.resume_reading()
+
     def __aiter__(self) -> Self:
         return self
 
@@ -155,13 +164,13 @@ class _Connection(asyncio.Protocol):
     def __init__(self, idle: dict["_Connection", asyncio.TimerHandle]) -> None:
         self._idle = idle
         self._too_old_at = time.monotonic() + MAX_AGE
-        self._response: _Response | None = None
+        self._response: Response | None = None
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         self.transport = cast(asyncio.Transport, transport)
 
-    def send(self, request: httpx.Request) -> _Response:
-        self._response = response = _Response(self, has_body=request.method != "HEAD")
+    def send(self, request: httpx.Request) -> Response:
+        self._response = response = Response(self, has_body=request.method != "HEAD")
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
         lines += [b"%b: %b" % header for header in request.headers.raw]
         self.transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", request.content])

@@ -16,7 +16,7 @@ UNKNOWN = hermes('{"size": "large"}', "order_pizza")
 @pytest.mark.parametrize("first", [[""], [UNKNOWN]], ids=["empty", "unknown tool"])
 def test_the_thinking_budget_holds_for_a_later_reply(pair, budget, first):
     engine, proxy = pair(Vllm(write_calls=as_hermes))
-    engine.script(*first, Say(["<think>", *WORDS, "</think>", "Too late."]), hermes())
+    engine.script(*first, Say(["<think>", *WORDS]), hermes())
     response = proxy.chat(thinking_budget_tokens=budget)
     assert calls(response) == OSLO and len(choice(response)["message"]["reasoning_content"].split()) <= budget
 

@@ -12,6 +12,7 @@ from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
 from proxy.core.values.writer import OddKey, write
 
+LONG_CALL = 1000
 _MOST_COMPARED = 64
 """A call waits while it may repeat one of so many before it."""
 
@@ -52,8 +53,8 @@ class LiveCalls:
         self._passed_over.clear()
         current.is_announced = True
 
-    def follow(self) -> None:
-        """Sends what has become certain of the current call's arguments."""
+    def follow(self, at: int) -> None:
+        """Sends what has become certain of the current call's arguments, which are read up to `at`."""
         if current := self._current:
             current.follow()
             self._announce_if_new(current)
@@ -88,6 +89,9 @@ class LiveCalls:
             self._outbox.add_call_events(Fragment(current.rest_of(current.verdict)), current.verdict)
             self._outbox.resume_text()
 
+    def finish(self) -> None:
+        """Notes that the turn has ended well."""
+
     def take_back(self, findings: list[Finding], rejected: Rejected) -> None:
         """Notes that the latest findings have proved to be no calls. One that has gone out breaks the reply."""
         if any(finding.went_out_live for finding in findings):
@@ -101,6 +105,44 @@ class LiveCalls:
     def _break_off(self, rejected: Rejected) -> None:
         self.broken = self.broken or rejected
         self._current = None
+
+
+class LongCalls(LiveCalls):
+    """Sends a reply's first call as it is written, once it is long. It becomes valid JSON only with `finish`.
+
+    Values between tags stand verbatim, so no later character can show that an earlier one was misread.
+    """
+
+    _short: tuple[Candidate, Tool] | None = None
+    """The call that is being read, while it may still become a long one."""
+
+    def start(self, candidate: Candidate, tool: Tool) -> None:
+        self._short = (candidate, tool) if not self._findings.outcome_count and not tool.strict else None
+
+    def follow(self, at: int) -> None:
+        self._start_if_long(at)
+        super().follow(at)
+
+    def is_current(self, candidate: Candidate) -> bool:
+        return super().is_current(candidate) or (self._short is not None and self._short[0] is candidate)
+
+    def decide(self, finding: Finding) -> None:
+        self._start_if_long(finding.candidate.end)  # so that the chunks make no difference
+        self._short = None
+        super().decide(finding)
+
+    def _start_if_long(self, at: int) -> None:
+        if self._short is None or at - self._short[0].start < LONG_CALL:
+            return
+        (candidate, tool), self._short = self._short, None
+        if candidate.tags and not any(row.nested for row in candidate.tags):
+            super().start(candidate, tool)
+
+    def confirm(self) -> None:
+        """Leaves the call open, since a client may run it before an error that is still to come."""
+
+    def finish(self) -> None:
+        super().confirm()
 
 
 class _LiveCall:

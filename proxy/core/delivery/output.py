@@ -5,10 +5,11 @@ It is told what each stretch of the reply is, and reads none of it.
 
 from proxy.core.delivery.entries import GAP, Failed, Finding, Mark
 from proxy.core.delivery.findings import Findings
-from proxy.core.delivery.live import LiveCalls
+from proxy.core.delivery.live import LiveCalls, LongCalls
 from proxy.core.delivery.outbox import Outbox
 from proxy.core.delivery.repeats import Repeats
 from proxy.core.events import Call, Outcome, Reason, Rejected, rejection
+from proxy.core.rules import Live
 from proxy.core.values.tree import Candidate
 
 
@@ -18,9 +19,10 @@ class Output:
     With `live`, calls go out as they are written. With `first_only`, every call after the first is withheld.
     """
 
-    def __init__(self, findings: Findings, outbox: Outbox, *, live: bool, first_only: bool) -> None:
+    def __init__(self, findings: Findings, outbox: Outbox, *, live: Live, first_only: bool) -> None:
         self.findings = findings
-        self.live = LiveCalls(findings, outbox, first_only=first_only) if live else None
+        kind = LongCalls if live == Live.LONG else LiveCalls
+        self.live = kind(findings, outbox, first_only=first_only) if live else None
         self._outbox = outbox
         self._first_only = first_only
         self._repeats = Repeats()

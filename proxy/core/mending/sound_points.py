@@ -14,6 +14,7 @@ from proxy.core.events import Reason, Rejected, Repair
 from proxy.core.mending.names import JOINS_THE_NAME, meant_tool
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
+from proxy.core.rules import Live
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.markdown import has_a_backslash
@@ -129,7 +130,7 @@ def _at_a_lost_comma(reply: Reply, point: SoundPoint, lead: str, text: str) -> R
 
 def _is_readable(reply: Reply, text: str, point: SoundPoint) -> Reading[bool]:
     """Returns whether, in a changed text, the call at this point has one reading."""
-    changed = yield from read_reply(replace(reply.rules, live=False), Delta(text, finish="stop"), reply.opened)
+    changed = yield from read_reply(replace(reply.rules, live=Live.NONE), Delta(text, finish="stop"), reply.opened)
     for call in changed.calls:
         candidate = changed.findings.candidate_of(call)
         if candidate.start <= point.offset < candidate.end:

@@ -6,6 +6,7 @@ from proxy.core.events import Json
 from proxy.engines.recipes.base import CHAT, Engine
 from proxy.engines.template import template_options
 from proxy.errors import OddAnswerError
+from proxy.jsonio import TokenIds, loads_with_ids
 from proxy.prompt.plan import Plan
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -50,7 +51,7 @@ class TokenizingEngine(Engine):
         fields |= {key: body[key] for key in self.rendered_from if body.get(key) is not None}
         if fields.get("continue_final_message") and not self.continues_without_a_header:
             fields.pop("add_generation_prompt", None)
-        return _with_tokens(await link.json("/tokenize", fields | {"tools": tools} if tools else fields))
+        return await _tokenized(link, fields | {"tools": tools} if tools else fields)
 
     def to_render(self, plan: Plan) -> Json:
         """Returns the plan's body without what `/tokenize` would refuse."""
@@ -63,21 +64,23 @@ class TokenizingEngine(Engine):
         answer = await self.tokenize(link, self.to_render(plan), plan.tools)
         is_shown = link.is_recorded or plan.body.get("return_prompt_text")
         # Any message of a history may switch thinking, so only this prompt's own end tells whether a block is open.
-        text = await self.detokenize(link, plan.body, answer["tokens"] if is_shown else answer["tokens"][-_ENDING:])
+        text = await self.detokenize(link, plan.body, answer["tokens"] if is_shown else answer["tokens"].last(_ENDING))
         opened = self.vocabulary_of(plan).opened_by(text)
         added = plan.added(opened, self.block_of(plan, opened))
         answer["text"] = text + added if is_shown else None
         answer["opened"] = None if added else opened
+        answer["length"] = answer.get("count") or len(answer["tokens"])
         if added:
             more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}
-            answer["tokens"] += _with_tokens(await link.json("/tokenize", more))["tokens"]
+            answer["tokens"] = answer["tokens"].followed_by((await _tokenized(link, more))["tokens"])
+            answer["length"] = len(answer["tokens"])
         plan.tokenized.update(answer)
         return answer
 
     async def render(self, link: Link, body: Json, tools: list[Json]) -> str:
         return await self.detokenize(link, body, (await self.tokenize(link, body, tools))["tokens"])
 
-    async def detokenize(self, link: Link, body: Json, ids: list[int]) -> str:
+    async def detokenize(self, link: Link, body: Json, ids: TokenIds | list[int]) -> str:
         answer = await link.json("/detokenize", _model(body) | {"tokens": ids} | self.keep_special_tokens)
         if "prompt" not in answer and "text" not in answer:
             raise OddAnswerError("/detokenize")
@@ -85,17 +88,18 @@ class TokenizingEngine(Engine):
 
     async def tokens_of(self, model: str | None, text: str, link: Link) -> int | None:
         body = _model({"model": model}) | {"prompt": text, "add_special_tokens": False}
-        return len(_with_tokens(await link.json("/tokenize", body))["tokens"])
+        return len((await _tokenized(link, body))["tokens"])
 
     async def count(self, link: Link, plan: Plan) -> int:
-        return len((await self.prompt_ids(link, plan))["tokens"])
+        return int((await self.prompt_ids(link, plan))["length"])
 
 
 def _model(body: Json) -> Json:
     return {"model": body["model"]} if body.get("model") else {}
 
 
-def _with_tokens(answer: Json) -> Json:
-    if not isinstance(answer.get("tokens"), list):
+async def _tokenized(link: Link, body: Json) -> Json:
+    answer = await link.json("/tokenize", body, loads_with_ids)
+    if not isinstance(answer.get("tokens"), TokenIds):
         raise OddAnswerError("/tokenize")
     return answer

@@ -169,7 +169,8 @@ class Vllm(TokenizingEngine):
         # Without a limit this route stops after 16 tokens.
         window = answer.get("max_model_len") or self.listing(body.get("model")).get("max_model_len") or 0
         kept = body.get("truncate_prompt_tokens")
-        length = min(len(body["prompt"]), kept) if isinstance(kept, int) and kept > 0 else len(body["prompt"])
+        length = answer["length"]
+        length = min(length, kept) if isinstance(kept, int) and kept > 0 else length
         room = max(1, window - length)
         body.setdefault("max_tokens", min(room, plan.profile.default_limit or room))
         if plan.body.get("logprobs"):

@@ -7,6 +7,7 @@ from dataclasses import replace
 
 from proxy.core.events import Reason
 from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
+from proxy.core.rules import Live
 from proxy.core.scan.cursor import Reading
 from proxy.errors import ProxyError, StepError
 from proxy.profile import Profile
@@ -66,7 +67,8 @@ class BeginTheCall(_Forcing):
 
     def plain_ask(self, profile: Profile) -> Ask | None:
         has_only_thought = all(one.ask.step is Step.THINK and not one.reply.calls for one in self.replies.attempts)
-        if not profile.call_start or self.replies.live or not has_only_thought or self.is_cut_off_in_the_thought:
+        is_live = self.replies.live == Live.ALL
+        if not profile.call_start or is_live or not has_only_thought or self.is_cut_off_in_the_thought:
             return None
         ask = replace(under_constraint(self.request), step=Step.BEGIN, reasoning=self.thought, constraint=None)
         opening = call_opening(profile.call_start, ask.expected)

@@ -85,9 +85,12 @@ def _as_made(calls: list[Json], made: list[tuple[str, str]]) -> list[Json] | Non
     restored = []
     for call, (name, arguments) in zip(calls, made, strict=True):
         sent = call["function"]
-        if sent["name"] != name or (sent["arguments"] != arguments and _value(sent["arguments"]) != _value(arguments)):
+        if sent["name"] == name and sent["arguments"] == arguments:
+            restored.append(call)
+        elif sent["name"] == name and _value(sent["arguments"]) == _value(arguments):
+            restored.append(call | {"function": {"name": name, "arguments": arguments}})
+        else:
             return None
-        restored.append(call | {"function": {"name": name, "arguments": arguments}})
     return restored
 
 

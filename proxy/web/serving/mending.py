@@ -3,6 +3,7 @@
 from functools import partial
 
 from proxy.core.events import End, Event
+from proxy.core.rules import Live
 from proxy.engines.source import EngineSource
 from proxy.errors import ProxyError
 from proxy.fronts import Front, Responses
@@ -44,7 +45,7 @@ class Delivery:
         trace.notice(self._front.left_out.notices)
         model = models.find(request.model)
         trace.known_model = model.name
-        trace.live = request.stream and self._live(model)
+        trace.live = self._live(model) if request.stream else Live.NONE
         self._front.reasoning_fields = model.options.reasoning_fields
         with models.using(model):
             await self._run(model.addressed(request), model, counts=counts)
@@ -83,9 +84,9 @@ class Delivery:
             self._trace.body = body
         return self._front.parse(body)
 
-    def _live(self, model: Model) -> bool:
+    def _live(self, model: Model) -> Live:
         wanted = self._client.choice_in(LIVE_HEADER, _SWITCH, "true or false")
-        return self._front.streams_arguments and (model.options.stream_arguments if wanted is None else wanted)
+        return self._front.live(model.options.stream_arguments if wanted is None else wanted)
 
     async def _count(self, source: EngineSource, request: ChatRequest) -> None:
         await self._client.json(200, self._front.count(await source.count(request)))
