@@ -5,30 +5,33 @@ import io
 import os
 import sys
 from collections.abc import Iterable, Mapping, Sequence
+from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
-from typing import Any, Literal, get_args, get_origin
+from types import ModuleType
+from typing import Literal, get_args, get_origin
 
 from pydantic import ByteSize, ValidationError
 from pydantic.fields import FieldInfo
 
-from proxy.commands import compare, demo, doctor, parse, replay, serve
-from proxy.commands.help_texts import USAGE, epilog, placeholder
+from proxy.commands.help_texts import COMMANDS, USAGE, epilog, placeholder
 from proxy.config.config_file import ConfigFile, Values
 from proxy.config.files import UsageError
 from proxy.config.settings import Configured, EngineOptions, Options, ServeOptions, problems_of
 
-COMMANDS: dict[str, tuple[type[Options], Any]] = {
-    "serve": (ServeOptions, serve.run),
-    "demo": (demo.DemoOptions, demo.run),
-    "doctor": (doctor.DoctorOptions, doctor.run),
-    "compare": (compare.CompareOptions, compare.run),
-    "parse": (parse.ParseOptions, parse.run),
-    "replay": (replay.ReplayOptions, replay.run),
-}
 _PURPOSE = "Makes open models' tool calls arrive right."
 _FIRST = ("upstream", "config", "files", "requests")
 _POSITIONAL = {"file": "?", "files": "+", "requests": "*"}
+
+
+def _module(command: str) -> ModuleType:
+    """Imports a command only when it is used, since the server's libraries take most of a second to load."""
+    return import_module(f"proxy.commands.{command}")
+
+
+def options_of(command: str) -> type[Options]:
+    model: type[Options] = getattr(_module(command), f"{command.title()}Options")
+    return model
 
 
 def flag(name: str) -> str:
@@ -63,13 +66,13 @@ def _add_option(parser: argparse.ArgumentParser, name: str, field: FieldInfo) ->
         parser.add_argument(flag(name), action=action, metavar=placeholder(name), help=text)
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parser(arguments: Sequence[str]) -> argparse.ArgumentParser:
     style: Values = {"formatter_class": argparse.RawDescriptionHelpFormatter}
     parser = argparse.ArgumentParser("toolmend", description=_PURPOSE, epilog=epilog(""), **style)
     parser.add_argument("--version", action="version", version=f"toolmend {version('toolmend')}")
     commands = parser.add_subparsers(dest="command", required=True, title="commands", metavar="COMMAND")
-    for command, (model, run) in COMMANDS.items():
-        texts = {"help": run.__doc__, "description": run.__doc__, "epilog": epilog(command)}
+    for command, purpose in COMMANDS.items():
+        texts: Values = {"help": purpose, "description": purpose, "epilog": epilog(command)}
         own = commands.add_parser(
             command,
             usage=f"toolmend {command} {USAGE[command]}",
@@ -78,13 +81,14 @@ def _parser() -> argparse.ArgumentParser:
             **texts,
             **style,
         )
-        for name, field in sorted(named_fields(model).items(), key=lambda item: item[0] not in _FIRST):
+        fields = named_fields(options_of(command)) if command in arguments[:1] else {}
+        for name, field in sorted(fields.items(), key=lambda item: item[0] not in _FIRST):
             _add_option(own, name, field)
     return parser
 
 
 def _flags(arguments: Sequence[str]) -> Values:
-    parser = _parser()
+    parser = _parser(arguments)
     if not arguments:
         parser.exit(2, parser.format_help())
     given = {name: value for name, value in vars(parser.parse_args(arguments)).items() if value is not None}
@@ -106,7 +110,7 @@ def _variables(names: Iterable[str], environment: Mapping[str, str]) -> Values:
 def read_options(arguments: Sequence[str], environment: Mapping[str, str]) -> tuple[str, Options]:
     flags = _flags(arguments)
     command = flags.pop("command")
-    model = COMMANDS[command][0]
+    model = options_of(command)
     names = named_fields(model).keys()
     variables = _variables(names - _POSITIONAL.keys() - flags.keys(), environment)
     given = variables | flags
@@ -138,7 +142,7 @@ def main(arguments: Sequence[str] | None = None) -> int:
             stream.reconfigure(encoding="utf-8", errors="backslashreplace")  # JSON must not depend on the locale
     try:
         command, options = read_options(sys.argv[1:] if arguments is None else arguments, os.environ)
-        return int(COMMANDS[command][1](options))
+        return int(_module(command).run(options))
     except UsageError as error:
         print(f"toolmend: {error}", file=sys.stderr)
         return 2

@@ -7,7 +7,7 @@ from typing import Literal, get_args, get_origin
 
 import pytest
 
-from proxy.cli import COMMANDS, flag, main, named_fields, read_options, shown_default
+from proxy.cli import COMMANDS, flag, main, named_fields, options_of, read_options, shown_default
 from proxy.commands.help_texts import placeholder
 from proxy.config.dialect_file import load_dialects
 from proxy.core.dialects.table import DIALECTS, Dialect
@@ -43,9 +43,9 @@ def dialect_table():
 
 def settings_table(command):
     """Options that `serve` has too are listed only there."""
-    serve, lines = named_fields(COMMANDS["serve"][0]), ["| Flag | Default | Meaning |", "| --- | --- | --- |"]
+    serve, lines = named_fields(options_of("serve")), ["| Flag | Default | Meaning |", "| --- | --- | --- |"]
     options = sorted(
-        named_fields(COMMANDS[command][0]).items(),
+        named_fields(options_of(command)).items(),
         key=lambda item: item[0] not in ("upstream", "config", "files", "requests"),
     )
     shared = [
@@ -107,7 +107,7 @@ def test_links_and_flags_lead_somewhere(path):
         assert linked.exists()
         headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
         assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
-    flags = {flag(name) for model, _ in COMMANDS.values() for name in named_fields(model)}
+    flags = {flag(name) for command in COMMANDS for name in named_fields(options_of(command))}
     foreign = {"--special", "--models-max", "--reasoning", "--tool-strict-level", "--worker-urls"}
     foreign |= {"--reasoning-budget-message", "--no-mode-header"}
     assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {

@@ -183,7 +183,6 @@ def _print(report: Json) -> None:
 
 
 def run(options: CompareOptions) -> int:
-    """Send the same requests to an engine directly and through toolmend, and say what changed."""
     skipped: list[str] = []
 
     def skip(why: str) -> None:

@@ -115,7 +115,6 @@ def _unmendable(recordings: dict[str, Recording]) -> int:
 
 
 def run(options: DemoOptions) -> int:
-    """Show the proxy at work on recorded replies. It needs no model."""
     log.configure("error", as_json=False)
     recordings = _recordings()
     with Server(demo_engine(recordings), listen(_LOOPBACK, 0)).in_background() as engine:

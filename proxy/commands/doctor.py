@@ -87,7 +87,6 @@ def _report(diagnosis: Diagnosis) -> Json:
 
 
 def run(options: DoctorOptions) -> int:
-    """Try an engine, directly and through toolmend, and say what to change."""
     if options.models:
         reports = {name: _report(_examine(*target, options, name)) for name, target in _chosen(options).items()}
         failed = [name for name, report in reports.items() if not report["ok"]]

@@ -1,5 +1,13 @@
 """What `--help` shows besides each option's own description."""
 
+COMMANDS = {
+    "serve": "Run the proxy in front of one engine or several.",
+    "demo": "Show the proxy at work on recorded replies. It needs no model.",
+    "doctor": "Try an engine, directly and through toolmend, and say what to change.",
+    "compare": "Send the same requests to an engine directly and through toolmend, and say what changed.",
+    "parse": "Read one raw reply, and print the message and the repairs made.",
+    "replay": "Run recordings through today's code, with no engine, and show what differs.",
+}
 USAGE = {
     "serve": "(--upstream URL | --config FILE) [options]",
     "demo": "[options]",

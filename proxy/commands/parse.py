@@ -41,7 +41,6 @@ class ParseOptions(ReadingOptions):
 
 
 def run(options: ParseOptions) -> int:
-    """Read one raw reply, and print the message and the repairs made."""
     if options.tools == options.file == Path("-"):
         raise UsageError("the reply and the tools cannot both come from standard input")
     policy = options.policy()

@@ -55,7 +55,6 @@ def _replay_file(path: Path, *, redact: bool) -> bool:
 
 
 def run(options: ReplayOptions) -> int:
-    """Run recordings through today's code, with no engine, and show what differs."""
     status = 0
     for given in options.files:
         paths = sorted(given.rglob("*.jsonl")) if given.is_dir() else [given]

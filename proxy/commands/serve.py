@@ -36,7 +36,6 @@ def _tune_process() -> None:
 
 
 def run(options: ServeOptions) -> int:
-    """Run the proxy in front of one engine or several."""
     log.configure(options.log_level, as_json=options.log_format == "json")
     room = make_room(options.max_streams)
     lacks_room = room is not None and room.streams < options.max_streams

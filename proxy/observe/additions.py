@@ -9,7 +9,7 @@ from proxy.trace import AttemptRecord, Exchange, Trace
 
 _MOST_MESSAGES = 20
 _START = 50
-_PROMPTS = ("prompt", "input_ids")
+_PROMPTS = ("prompt", "input_ids", "tokens")
 
 
 def additions(trace: Trace, attempt: AttemptRecord) -> list[tuple[str, str]]:

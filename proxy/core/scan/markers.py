@@ -8,7 +8,7 @@ holds little text.
 
 import re
 from collections.abc import Iterable, Iterator
-from functools import lru_cache
+from functools import cached_property, lru_cache
 from typing import NamedTuple
 
 NAME = "{name}"
@@ -96,15 +96,31 @@ class Markers:
 
     def __init__(self, templates: Iterable[str]) -> None:
         self._templates = sorted(set(templates), key=_precedence)
-        plain = [template for template in self._templates if _PARTS.keys().isdisjoint(atoms(template))]
-        patterned = [template for template in self._templates if template not in plain]
-        self._prefixes = frozenset(template[:size] for template in plain for size in range(1, len(template)))
-        self._unfinished = re.compile(rf"(?:{'|'.join(map(_unfinished, patterned)) or '(?!)'})\Z")
-        self._whole = re.compile("|".join(map(_whole, self._templates)) or "(?!)")
-        starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
-        self._start = re.compile("|".join(starts) or "(?!)")
         self.starts = frozenset(template[0] for template in self._templates) | {"", "|"}
         """The characters with which a marker may start. The empty one stands for text that has not come yet."""
+
+    # Most sets are never searched in a given process, and compiling them all would double the time of a first parse.
+    @cached_property
+    def _plain(self) -> list[str]:
+        return [template for template in self._templates if _PARTS.keys().isdisjoint(atoms(template))]
+
+    @cached_property
+    def _prefixes(self) -> frozenset[str]:
+        return frozenset(template[:size] for template in self._plain for size in range(1, len(template)))
+
+    @cached_property
+    def _unfinished(self) -> re.Pattern[str]:
+        patterned = [template for template in self._templates if template not in self._plain]
+        return re.compile(rf"(?:{'|'.join(map(_unfinished, patterned)) or '(?!)'})\Z")
+
+    @cached_property
+    def _whole(self) -> re.Pattern[str]:
+        return re.compile("|".join(map(_whole, self._templates)) or "(?!)")
+
+    @cached_property
+    def _start(self) -> re.Pattern[str]:
+        starts = sorted({_boundary(template) + re.escape(template[0]) for template in self._templates})
+        return re.compile("|".join(starts) or "(?!)")
 
     def with_more(self, *templates: str) -> "Markers":
         return _with_more(self, frozenset(templates))
