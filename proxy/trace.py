@@ -244,6 +244,7 @@ class Trace:
     """What was left out of the request. It recurs on every later turn, so it is a warning in the log but no trouble."""
     left_out: list[str] = field(default_factory=list)
     """Whether that is `turns`, or `parts` of them such as images."""
+    grown_context: int | None = None
     notices: list[str] = field(default_factory=list)
     """What was left out of that which a client declares on every turn. Each is logged once."""
     finish: str | None = None

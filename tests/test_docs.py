@@ -106,10 +106,10 @@ def test_links_and_flags_lead_somewhere(path):
         linked = path.parent / target if target else path
         assert linked.exists()
         headings = re.findall(r"^#+ (.*)", linked.read_text("utf-8"), re.MULTILINE) if anchor else [""]
-        assert anchor in [heading.lower().replace(" ", "-") for heading in headings]
+        assert anchor in [re.sub(r"[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings]
     flags = {flag(name) for command in COMMANDS for name in named_fields(options_of(command))}
     foreign = {"--special", "--models-max", "--reasoning", "--tool-strict-level", "--worker-urls"}
-    foreign |= {"--reasoning-budget-message", "--no-mode-header"}
+    foreign |= {"--reasoning-budget-message", "--no-mode-header", "--no-stream-arguments"}
     assert set(re.findall(r"`(--[a-z-]+)", text)) - flags <= {
         *foreign,
         "--no-inspect",

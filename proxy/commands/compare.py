@@ -98,7 +98,7 @@ class _Run:
             raise UsageError(harmless(f"{check.detail} {check.advice}")) from None
         listed = [str(entry["id"]) for entry in engine.models if "id" in entry]
         _tell(f"Sending {len(self._cases)} requests to {engine.name}, directly and through toolmend.")
-        named = {case.request.model or "" for case in self._cases} - {"", *listed}
+        named = {name for case in self._cases if (name := case.request.model) and engine.lacks(name)}
         if named and listed and not self._model:
             _tell(f"The engine lists {listed[0]!r} but not {min(named)!r}. --model sets the name in every request.")
         cases = []

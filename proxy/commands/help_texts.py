@@ -55,7 +55,7 @@ _PLACEHOLDERS = {
     "ORIGIN": ("cors_origin",),
     "NUMBER": ("temperature",),
     "SIZE": ("max_body", "body_memory", "store_memory", "max_held", "record_limit"),
-    "N": ("reask", "reasoning_budget", "max_streams", "concurrency", "repeats", "tolerate"),
+    "N": ("reask", "max_context", "reasoning_budget", "max_streams", "concurrency", "repeats", "tolerate"),
 }
 
 

@@ -166,6 +166,9 @@ class EngineOptions(ReadingOptions):
     )
     upstream_model: Name | None = Field(None, description="The engine's model that serves every request.")
     write_tools: bool = Field(False, description="Write the tools into the messages, whatever the template can do.")
+    max_context: int = Field(
+        32768, ge=0, description="The most tokens to which Ollama's context is grown; 0 for never."
+    )
     connect_timeout: Seconds = Field(5, description="Seconds to wait for a connection to the engine.")
     idle_timeout: Seconds = Field(600, description="Seconds for which the engine may send nothing.")
 
@@ -178,7 +181,7 @@ class EngineOptions(ReadingOptions):
             connect_timeout=self.connect_timeout,
             idle_timeout=self.idle_timeout,
         )
-        overrides = Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools)
+        overrides = Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools, self.max_context)
         return Backend(upstream, policy.vocabulary(), self.engine, overrides)
 
 

@@ -163,7 +163,7 @@ class ParsedCalls:
                 continue
             if in_content[_identity(outcome)] > 0:
                 in_content[_identity(outcome)] -= 1
-                if not (output.live and output.live.is_current(call.candidate)):
+                if not (output.live and output.live.has_begun(call.candidate)):
                     continue
                 doubles = (seen for seen in output.findings.outcomes if _identity(seen) == _identity(outcome))
                 output.findings.forget(next(doubles))

@@ -31,6 +31,7 @@ class Overrides:
 
     reasoning_open: bool | None = None
     write_tools: bool = False
+    max_context: int = 0
 
     def applied_to(self, profile: Profile) -> Profile:
         if self.write_tools:
@@ -79,7 +80,7 @@ class Preparation:
             ask = replace(ask, request=self._changed)
         if (fields := ask.request.ollama_fields) is not None:
             notices: list[str] = []
-            ask = replace(ask, options=setup.engine.in_own_words(fields, notices) | ask.options)
+            ask = replace(ask, options=setup.engine.in_own_words(fields, setup.window, notices) | ask.options)
             self._trace.notice(notices)
         if guarded := await self._control_tokens_in(ask, setup):
             profile = replace(profile, guarded=guarded)
@@ -125,16 +126,24 @@ class Preparation:
         self._setup = now = await self._look_up(request, recheck=True)
         return (now.engine.name, now.profile) != (before.engine.name, before.profile)
 
-    def shorten(self, request: ChatRequest) -> bool:
+    def shorten(self, request: ChatRequest, cure: str = "") -> bool:
         """Takes something out of a history that does not fit the context. Returns False if nothing may go."""
         request = self._changed or request
         if request.given_back:
             self._changed = without_given_back(request)
             self._trace.fall_back("With the reasoning put back the reply had too little room, so that was left out.")
-        elif shorter := request.truncates and without_oldest_turns(request):
+        elif shorter := request.truncates and self._shorter(request):
             self._changed = shorter
-            self._trace.leave_out("turns", ["The oldest turns were left out, as `truncation` allows."])
+            self._trace.leave_out(
+                "turns", [f"The oldest turns did not fit the context, and were left out. {cure}".strip()]
+            )
         return self._changed is not None and self._changed is not request
+
+    def _shorter(self, request: ChatRequest) -> ChatRequest | None:
+        fields = request.ollama_fields
+        if fields is None or not (self._setup and self._setup.engine.speaks_ollama):
+            return without_oldest_turns(request, as_few_as_may_be=fields is not None)
+        return None if fields.get("truncate") else replace(request, ollama_fields=fields | {"truncate": True})
 
     def leave_out_more_media(self, request: ChatRequest) -> bool:
         """Leaves out the next class of media, and returns False if there is none left to leave out."""

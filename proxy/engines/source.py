@@ -1,6 +1,7 @@
 """The engine as the source of one turn's replies."""
 
 import asyncio
+import math
 from collections.abc import Awaitable, Callable
 from contextlib import suppress
 from typing import TypeVar
@@ -8,6 +9,7 @@ from typing import TypeVar
 from proxy.engines import misfits
 from proxy.engines.detect import Detector
 from proxy.engines.preparation import Overrides, Preparation, Setup
+from proxy.engines.probes import Facts
 from proxy.engines.recipes.base import Engine
 from proxy.engines.refusals import Refusals, blame_own_media
 from proxy.engines.window import Window
@@ -35,6 +37,7 @@ class EngineSource:
         self._preparation = Preparation(detector, link, overrides, trace)
         self._refusals = Refusals(self._preparation, trace)
         self._window = Window(link, trace)
+        self._cure = ""
         self._last: tuple[Setup, Plan] | None = None
         """What the latest request was sent under."""
 
@@ -75,6 +78,8 @@ class EngineSource:
         return Generation(stream, plan.profile)
 
     def failed(self, error: ProxyError) -> None:
+        if error.is_overflow and self._cure not in error.message:
+            error.message = f"{error.message.rstrip('.')}. {self._cure}"
         self._link.note_failure(error)
         if error.code == "engine_unreachable":  # it may come back with other flags
             self._probes.doubt()
@@ -86,6 +91,8 @@ class EngineSource:
         if overflow := self._window.finished(setup.engine, plan, stream, cut=cut):
             raise overflow
         usage = stream.usage or {}
+        if plan.body.get("shift") and usage.get("total_tokens", 0) > (self._window.size or math.inf):
+            self._trace.leave_out("turns", [f"The reply filled the context, so Ollama dropped its start. {self._cure}"])
         if warning := setup.engine.warning(plan.profile):
             self._trace.omit([warning])
         if misfits.is_too_short_for_the_tools(setup.engine, plan, usage):
@@ -100,9 +107,11 @@ class EngineSource:
             while True:
                 engine, plan = await self._next_plan(ask)
                 try:
+                    await self._make_room(engine, plan)
                     return await send(engine, plan), plan
                 except ProxyError as error:
-                    if error.is_overflow and self._preparation.shorten(ask.request):
+                    if error.is_overflow and self._preparation.shorten(ask.request, self._cure):
+                        self._window.has_lost_turns = True
                         continue
                     if not isinstance(error, RefusalError | OddAnswerError):
                         raise
@@ -115,6 +124,14 @@ class EngineSource:
             self.failed(error)
             self._mark_exchange(ask)
             raise
+
+    async def _make_room(self, engine: Engine, plan: Plan) -> None:
+        facts = Facts(self._probes, self._link)
+        room = await engine.make_room(facts, self._link.aside(), plan, self._trace.size, self._overrides.max_context)
+        self._window.size = room.size or self._window.size
+        self._cure = room.cure
+        if room.has_grown:
+            self._trace.grown_context = room.size
 
     async def _next_plan(self, ask: Ask) -> tuple[Engine, Plan]:
         setup = await self._preparation.setup(ask.request)

@@ -12,6 +12,8 @@ from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
 LEAST_ROOM = 1024
+_LEAST_ROOM_ON_OLLAMAS_API = 256
+"""Ollama keeps every turn that fits, so its clients lose none for as long as a short reply has room."""
 _BYTES_PER_TOKEN = 3
 """Only decides whether the prompt is counted before it is sent. A wrong estimate costs one refusal."""
 _SLACK = 8
@@ -43,9 +45,11 @@ class Window:
 
     def __init__(self, link: Link, trace: Trace) -> None:
         self.size: int | None = None
+        self.has_lost_turns = False
         self._link = link
         self._trace = trace
         self._needed = LEAST_ROOM
+        self._has_replied = False
 
     async def open(self, engine: Engine, plan: Plan) -> Stream:
         stream = await self._open(engine, plan)
@@ -71,10 +75,13 @@ class Window:
         return size // _BYTES_PER_TOKEN <= most
 
     async def _open(self, engine: Engine, plan: Plan) -> Stream:
-        limit = _limit(plan)
+        request = plan.ask.request
+        drops_turns = request.truncates and request.ollama_fields is not None and not engine.speaks_ollama
+        limit = _limit(plan) or (self.size if drops_turns else None)
         if limit is None:
             return await engine.open(self._link, plan)
-        self._needed = min(self._needed, limit)
+        least = _LEAST_ROOM_ON_OLLAMAS_API if drops_turns and not self.has_lost_turns else LEAST_ROOM
+        self._needed = min(1 if self._has_replied else least, limit)
         if limit > self._needed and self.size and limit + self._trace.size // _BYTES_PER_TOKEN > self.size:
             plan = self._fitted(plan, await self._count(engine, plan))
         try:
@@ -119,7 +126,7 @@ class Window:
 
     def _fitted(self, plan: Plan, prompt: int | None, engines_words: str = "") -> Plan:
         self._check_room(prompt, engines_words)
-        if prompt is None or self.size is None or plan.body["max_tokens"] <= self.size - prompt:
+        if prompt is None or self.size is None or (_limit(plan) or 0) <= self.size - prompt:
             return plan
         self._trace.fallbacks.append("The token limit was lowered to the room that the prompt leaves.")
         return replace(plan, body=plan.body | {"max_tokens": self.size - prompt})
@@ -135,12 +142,19 @@ class Window:
         written = usage.get("completion_tokens")
         # With neither a limit nor tools, half an answer is still of use.
         cannot_use_half = _limit(plan) is not None or bool(plan.ask.request.declarations)
-        if cut and cannot_use_half and isinstance(prompt, int) and isinstance(written, int):
+        if (
+            cut
+            and cannot_use_half
+            and not plan.body.get("shift")
+            and isinstance(prompt, int)
+            and isinstance(written, int)
+        ):
             stopped_short = prompt > LEAST_ROOM and written + _SLACK < (_limit(plan) or 0)
             size = self.size or (prompt + written if engine.hides_window and stopped_short else None)
             if size and prompt + written >= size - _SLACK and written < self._needed:
                 return self._overflow(prompt, size)
         self._needed = 1
+        self._has_replied = True
         return None
 
     def _overflow(self, prompt: int, size: int, engines_words: str = "") -> ProxyError:

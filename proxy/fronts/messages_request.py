@@ -6,7 +6,7 @@ from proxy.core.events import Json
 from proxy.errors import BadRequestError
 from proxy.fronts.messages_tools import CHANGES, MessagesTools
 from proxy.fronts.tools import LeftOut, named_choice
-from proxy.request.chat import CONTINUED, text_of
+from proxy.request.chat import CONTINUED, text_of, thinking_switches
 from proxy.request.fields import Fields
 from proxy.request.history import past_call
 from proxy.request.media import content_of, newest_user, plain_word, stand_in, text_in, text_part
@@ -57,7 +57,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
             raise fields.wrong("stop_sequences", "must be an array of strings")
         body["stop"] = stops
     if thinking := fields.object("thinking").get("type", str):
-        switch = {"enable_thinking": thinking != "disabled"}
+        switch = thinking_switches(is_on=thinking != "disabled")
         body["chat_template_kwargs"] = switch | (fields.get("chat_template_kwargs", dict) or {})
     if effort := history.effort or fields.object("output_config").get("effort", str):
         body["reasoning_effort"] = effort

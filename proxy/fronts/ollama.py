@@ -1,9 +1,10 @@
-"""Ollama's own API: `/api/chat`, streamed as JSON lines."""
+"""Ollama's own API: `/api/chat` and `/api/generate`, streamed as JSON lines."""
 
 import time
 from collections.abc import Sequence
 from dataclasses import replace
 from datetime import UTC, datetime
+from typing import Any
 
 from proxy import jsonio
 from proxy.core.events import PHASES, Call, End, Event, Finished, Json, Logprobs, Reasoning, Text, fold
@@ -15,10 +16,13 @@ from proxy.request.chat import CONTINUED, ChatRequest, read_request
 from proxy.request.fields import Fields
 
 
-def reply_line(model: str, message: Json, **more: object) -> Json:
+def reply_line(model: str, message: Json, *, generates: bool = False, **more: Any) -> Json:
     moment = datetime.now(UTC).isoformat().replace("+00:00", "Z")
-    line = {"model": model, "created_at": moment, "message": {"role": "assistant", "content": ""} | message}
-    return line | {"done": False} | more
+    if generates:
+        said = {"response": message.get("content", "")} | {key: message[key] for key in message.keys() & {"thinking"}}
+    else:
+        said = {"message": {"role": "assistant", "content": ""} | message}
+    return {"model": model, "created_at": moment} | said | {"done": False} | more
 
 
 class OllamaChat(Front):
@@ -36,7 +40,7 @@ class OllamaChat(Front):
 
     @staticmethod
     def read_back(event: Json, received: Received) -> None:
-        message = event.get("message") or {}
+        message = event.get("message") or {"content": event.get("response"), "thinking": event.get("thinking")}
         for kind, key in (("reasoning", "thinking"), ("content", "content")):
             if message.get(key):
                 received.part(kind, kind).add(message[key])
@@ -55,7 +59,7 @@ class OllamaChat(Front):
         self._calls = 0
         self._finish = "stop"
         chat, own_fields = translate(fields)
-        self.left_out.without_effect(fields, "shift")
+        self._generates = "messages" not in fields.data
         request = read_request(chat, is_translated=True)
         if request.messages[-1]["role"] == "assistant" and "tool_calls" not in request.messages[-1]:
             request.options.update(CONTINUED)
@@ -67,8 +71,8 @@ class OllamaChat(Front):
     def keep_alive(self) -> bytes:
         return self._line({})
 
-    def _line(self, message: Json, **more: object) -> bytes:
-        return jsonio.dumps(reply_line(self._model, message, **more)) + b"\n"
+    def _line(self, message: Json, **more: Any) -> bytes:
+        return jsonio.dumps(reply_line(self._model, message, generates=self._generates, **more)) + b"\n"
 
     def stream(self, events: Sequence[Event]) -> bytes:
         return b"".join(map(self._event, events))
@@ -120,7 +124,7 @@ class OllamaChat(Front):
         more = {"thinking": "".join(choice.reasoning), "tool_calls": list(map(self._call, choice.calls))}
         message = {"content": "".join(choice.content)} | {key: value for key, value in more.items() if value}
         logprobs = {"logprobs": choice.logprobs} if choice.logprobs else {}
-        return reply_line(self._model, message, **logprobs, **self._ending(end))
+        return reply_line(self._model, message, generates=self._generates, **logprobs, **self._ending(end))
 
 
 def _on_one_line(arguments: str) -> str:

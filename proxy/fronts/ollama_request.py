@@ -1,14 +1,21 @@
-"""A request to Ollama's `/api/chat`, as Chat Completions."""
+"""A request to Ollama's `/api/chat` or `/api/generate`, as Chat Completions."""
 
 from collections import deque
 
 from proxy.core.events import Json
+from proxy.request.chat import thinking_switches
 from proxy.request.fields import Fields
 from proxy.request.history import past_call
 from proxy.request.media import text_part
 
 _SAME_IN_CHAT = ("temperature", "top_p", "top_k", "min_p", "seed", "presence_penalty", "frequency_penalty", "stop")
-_EFFORTS = ("low", "medium", "high", "max")
+_WHOLE_NUMBERS = ("top_k", "seed", "repeat_last_n")
+_ONLY_FOR_OLLAMA = {
+    "raw": "Send a prompt without a template to /v1/completions.",
+    "suffix": "Send text with a gap to /v1/completions.",
+    "template": "The engine applies the model's own.",
+    "context": "Send the earlier turns to /api/chat.",
+}
 _MEDIA_TYPES = {"/9j/": "jpeg", "R0lG": "gif", "UklG": "webp"}
 """Ollama's images are bare Base64, whose start tells their type."""
 
@@ -17,27 +24,51 @@ def translate(fields: Fields) -> tuple[Json, Json]:
     """Returns the chat request, and the fields that only an Ollama takes as they are."""
     options = {key: value for key, value in fields.object("options").data.items() if value is not None}
     body = {key: fields.data[key] for key in ("model", "logprobs", "top_logprobs") if fields.data.get(key)}
-    body |= {key: options.pop(key) for key in _SAME_IN_CHAT if key in options}
+    body |= _sampling(options)
     limit = options.pop("num_predict", None)
     if not isinstance(limit, int | float | None):
         raise fields.object("options").wrong("num_predict", "must be a number")
     if limit and 0 < limit < float("inf"):  # any other means no limit
         body["max_tokens"] = int(limit)
-    body |= {"messages": _messages(fields), "stream": fields.get("stream", bool) is not False}
+    messages = _messages(fields) if "messages" in fields.data else _one_question(fields)
+    body |= {"messages": messages, "stream": fields.get("stream", bool) is not False}
     if tools := [{"type": "function", "function": tool.need("function", dict)} for tool in fields.objects("tools")]:
         body["tools"] = tools
+    shifts = fields.get("shift", bool) is not False
     kept = {"keep_alive": fields.data["keep_alive"]} if fields.data.get("keep_alive") is not None else {}
-    return body | _thinking(fields) | _format(fields), kept | {"options": options}
+    return body | _thinking(fields) | _format(fields), kept | {"options": options, "shift": shifts}
+
+
+def _sampling(options: Json) -> Json:
+    """Takes out the options that chat has a field for, with values that every engine takes."""
+    for name in _WHOLE_NUMBERS:
+        if isinstance(number := options.get(name), float) and number.is_integer():
+            options[name] = int(number)
+    if isinstance(seed := options.get("seed"), int) and seed < 0:  # Ollama's word for a random one
+        del options["seed"]
+    if options.get("top_p") == 0:
+        options["top_p"] = 1e-6
+    keeps_all_tokens = isinstance(options.get("top_k"), int) and options["top_k"] <= 0  # each engine has its own word
+    names = [name for name in _SAME_IN_CHAT if name in options and not (name == "top_k" and keeps_all_tokens)]
+    return {name: options.pop(name) for name in names}
+
+
+def _one_question(fields: Fields) -> list[Json]:
+    for name, instead in _ONLY_FOR_OLLAMA.items():
+        if fields.data.get(name):
+            raise fields.wrong(name, f"works only if the engine is Ollama. {instead}")
+    system = [{"role": "system", "content": text}] if (text := fields.get("system", str)) else []
+    return [*system, {"role": "user", "content": _content(fields, "prompt")}]
 
 
 def _thinking(fields: Fields) -> Json:
     think = fields.data.get("think")
-    if think is None:
+    if think in (None, ""):
         return {}
-    if not isinstance(think, bool) and think not in _EFFORTS:
-        raise fields.wrong("think", f"must be true, false, or one of: {', '.join(_EFFORTS)}")
+    if not isinstance(think, bool | str):
+        raise fields.wrong("think", 'must be true, false, or a level such as "high"')
     effort = {} if isinstance(think, bool) else {"reasoning_effort": think}
-    return effort | {"chat_template_kwargs": {"enable_thinking": bool(think)}}
+    return effort | {"chat_template_kwargs": thinking_switches(is_on=think not in (False, "none"))}
 
 
 def _format(fields: Fields) -> Json:
@@ -95,8 +126,8 @@ def _call(call: Fields, own_id: str) -> Json:
     return past_call(call.get("id", str) or own_id, function.need("name", str), function.data.get("arguments"))
 
 
-def _content(message: Fields) -> str | list[Json]:
-    text = message.get("content", str) or ""
+def _content(message: Fields, key: str = "content") -> str | list[Json]:
+    text = message.get(key, str) or ""
     images = message.get("images", list)
     if not images:
         return text

@@ -164,6 +164,7 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "reasks": len(trace.second_attempts),
         "attempts": [_attempt(attempt) for attempt in trace.attempts] if has_more_attempts_than_choices else None,
         "ended_thoughts": trace.ended_thoughts,
+        "context": trace.grown_context,
         "stalls": trace.stalls,
         "remedies": trace.remedies,
         "fallbacks": trace.fallbacks,

@@ -156,6 +156,11 @@ class ChatRequest:
         return [part for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
 
 
+def thinking_switches(*, is_on: bool) -> Json:
+    """Returns the template options that switch thinking. Qwen reads the first, and Kimi and DeepSeek the second."""
+    return {"enable_thinking": is_on, "thinking": is_on}
+
+
 def text_of(content: str | list[Json]) -> str:
     return (
         content if isinstance(content, str) else "\n".join(part["text"] for part in content if part["type"] == "text")

@@ -16,8 +16,8 @@ def without_given_back(request: ChatRequest) -> ChatRequest:
     return replace(request, messages=messages, given_back=frozenset())
 
 
-def without_oldest_turns(request: ChatRequest) -> ChatRequest | None:
-    """Returns the request without a quarter to a half of its history, or None if nothing more may go.
+def without_oldest_turns(request: ChatRequest, *, as_few_as_may_be: bool) -> ChatRequest | None:
+    """Returns the request without a quarter to a half of its history, or a sixteenth, or None if nothing more may go.
 
     System messages, the newest question and the newest turn stay, and a call is never parted from its results.
     """
@@ -28,7 +28,8 @@ def without_oldest_turns(request: ChatRequest) -> ChatRequest | None:
     if not old:
         return None
     # A power of two stays the same while the history grows, so the prompt's start does too, and the cache hits.
-    to_drop = 1 << (sum(_size(messages[at]) for at in old) // 4).bit_length()
+    size = sum(_size(messages[at]) for at in old)
+    to_drop = size // 16 if as_few_as_may_be else 1 << (size // 4).bit_length()
     dropped = set()
     for at in old:
         may_come_first = messages[at]["role"] == ("user" if at < question else "assistant")

@@ -67,6 +67,7 @@ def report_on(results: list[Result], trace: Trace) -> Json:
         "faults": faults,
         "withheld": _distinct(withheld),
         "left_out": trace.left_out,
+        "context": trace.grown_context,
     }
     return {key: value for key, value in report.items() if value}
 

@@ -13,14 +13,17 @@ from starlette.types import ASGIApp, Receive, Scope, Send
 from proxy.errors import ProxyError
 from proxy.fronts import FRONTS, Chat, OllamaChat, front_for
 from proxy.web.health import log_engines
+from proxy.web.http.client import Client
 from proxy.web.routes.inspector import inspector_routes
 from proxy.web.routes.model_list import ModelList
-from proxy.web.routes.ollama import load_model, ollama_routes
+from proxy.web.routes.ollama import ollama_routes
+from proxy.web.routes.ollama_requests import unless_a_chat, unless_ours_to_generate
 from proxy.web.routes.operations import operations_routes
 from proxy.web.routes.side_route import Passthrough, Unserved
 from proxy.web.routes.stored import InputItems, StoredResponse
 from proxy.web.routes.turns import INVOCATIONS, Serve, TurnRoute, route_of
 from proxy.web.service import Service
+from proxy.web.serving.body import Body
 from proxy.web.serving.relay import pass_on
 
 _HINT = (
@@ -37,12 +40,17 @@ async def _error_response(request: Request, error: Exception) -> Response:
     return JSONResponse(front().error(error), error.status, error.headers)
 
 
+async def _unless_a_chat(service: Service, client: Client, body: Body) -> Serve | None:
+    return None if body.has("messages") else pass_on
+
+
 def _turn_routes(service: Service) -> dict[str, TurnRoute]:
-    loading: dict[object, Serve] = {OllamaChat: load_model}
     fronts = FRONTS.values()
-    routes = {front.path: TurnRoute(service, front, without_messages=loading.get(front)) for front in fronts}
+    routes = {front.path: TurnRoute(service, front) for front in fronts}
+    routes[OllamaChat.path] = TurnRoute(service, OllamaChat, diversion=unless_a_chat)
+    routes["/api/generate"] = TurnRoute(service, OllamaChat, diversion=unless_ours_to_generate)
     routes |= {front.counting_path: TurnRoute(service, front, counts=True) for front in fronts if front.counting_path}
-    routes[INVOCATIONS] = TurnRoute(service, Chat, without_messages=pass_on if service.options.sidecar else None)
+    routes[INVOCATIONS] = TurnRoute(service, Chat, diversion=_unless_a_chat if service.options.sidecar else None)
     return routes
 
 

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from functools import partial
 
-from proxy.config.settings import ServeOptions
+from proxy.config.settings import ServeOptions, is_loopback
 from proxy.errors import ProxyError
 from proxy.observe.inspector import Inspector
 from proxy.observe.log import TurnLog, logger
@@ -30,7 +30,7 @@ class Service:
     def __init__(self, options: ServeOptions) -> None:
         self.options = options
         self.models = Models(options)
-        self.cors = Cors(options.cors_origin)
+        self.cors = Cors(options.cors_origin, is_on_loopback=is_loopback(options.host))
         self.bodies = Bodies(options.max_body, options.body_memory)
         self._store = options.opened_store()
         self._key_digests = [hashlib.sha256(key.encode()).digest() for key in options.api_key]

@@ -86,7 +86,7 @@ def test_the_oldest_turns_go_unless_the_client_forbids_it(pair):
 @pytest.mark.parametrize(
     "wrong",
     [
-        {"think": "hard"},
+        {"think": 3},
         {"format": "xml"},
         {"options": []},
         {"options": {"num_predict": "9"}},
@@ -126,6 +126,7 @@ def test_what_apps_ask_before_they_chat(proxy):
     assert [(model.model, model.context_length) for model in client.ps().models] == [("m", 32768)]
     shown = client.show("m")
     assert (shown.capabilities, shown.modelinfo["unknown.context_length"]) == (["completion", "tools"], 32768)
+    assert (shown.parameters, "tools" in shown.template) == ("num_ctx 32768", True)  # for Continue and LiteLLM
     assert client.chat("m", []).done_reason == client.generate("m").done_reason == "load"
     with pytest.raises(ollama.ResponseError, match="not found"):
         client.show("other")
@@ -138,13 +139,79 @@ def test_configured_names_are_listed_although_one_engine_is_away(team, stack):
     assert "tools" in ollama.Client(proxy.url).show("a").capabilities
 
 
-@pytest.mark.parametrize(
-    ("path", "body"),
-    [("/api/generate", {"prompt": "Hi"}), ("/api/embed", {"input": "Hi"}), ("/api/generate", {"keep_alive": 0})],
-)
-def test_what_only_an_ollama_can_do_gets_a_clear_error(proxy, path, body):
-    response = proxy.post(path, {"model": "m"} | body)
-    assert response.status_code == 501 and response.json()["error"].startswith("Only an Ollama")
+@pytest.mark.parametrize("stream", [False, True])
+def test_generate_is_a_chat_of_one_question(engine, proxy, stream):
+    engine.script(Say(["<think>Hm.</think>", "It ", "rains."]))
+    answer = ollama.Client(proxy.url).generate("m", "Weather?", system="Be brief.", template="", stream=stream)
+    parts = list(answer) if stream else [answer]
+    assert ["".join(part[key] or "" for part in parts if key in part) for key in ("thinking", "response")] == [
+        "Hm.",
+        "It rains.",
+    ]
+    assert (parts[-1].done_reason, parts[-1].eval_count) == ("stop", 7)
+    assert [message["content"] for message in engine.last.body["messages"]] == ["Be brief.", "Weather?"]
+
+
+@pytest.mark.parametrize("field", [{"raw": True}, {"suffix": "end"}, {"template": "{{ .Prompt }}"}, {"context": [1]}])
+def test_what_only_an_ollama_can_generate_is_refused_by_name(engine, proxy, field):
+    response = proxy.post("/api/generate", {"model": "m", "prompt": "Hi"} | field)
+    assert response.status_code == 400 and response.json()["error"].startswith(f"`{next(iter(field))}` works only")
+    assert not engine.generations
+
+
+def test_another_engine_does_not_pretend_to_unload(proxy):
+    response = proxy.post("/api/generate", {"model": "m", "keep_alive": 0})
+    assert response.status_code == 501 and "cannot unload" in response.json()["error"]
+
+
+class Embedder(Vllm):
+    def route(self, handler, path, body):
+        if path == "/v1/embeddings":
+            return {"data": [{"index": at, "embedding": [len(text)]} for at, text in enumerate(body["input"])][::-1]}
+        return super().route(handler, path, body)
+
+
+def test_vectors_keep_their_order_and_are_never_another_models(pair):
+    engine, proxy = pair(Embedder(), upstream_model="m")
+    client = ollama.Client(proxy.url)
+    assert client.embed("m", ["a", "bb", "ccc"]).embeddings == [[1], [2], [3]]
+    assert client.embed("m", []).embeddings == []
+    with pytest.raises(ollama.ResponseError, match="not found"):
+        client.embed("nomic-embed-text", "a")
+    assert [seen.body["model"] for seen in engine.requests if seen.path == "/v1/embeddings"] == ["m"]
+
+
+@pytest.mark.parametrize(("think", "is_on"), [("xhigh", True), (True, True), (False, False), ("none", False)])
+def test_think_takes_any_level_and_sets_both_switches(engine, proxy, think, is_on):
+    engine.script("Fine.")
+    assert ask(proxy, think=think).status_code == 200
+    switches = engine.last.body["chat_template_kwargs"]
+    assert (switches["enable_thinking"], switches["thinking"]) == (is_on, is_on)
+
+
+def test_ollamas_words_for_off_become_the_engines(engine, proxy):
+    engine.script("Fine.")
+    ask(proxy, options={"top_k": 0.0, "repeat_penalty": 0, "seed": -1})
+    assert [engine.last.body.get(name) for name in ("top_k", "repetition_penalty", "seed")] == [-1, 1, None]
+
+
+@pytest.mark.parametrize("limit", [{}, {"num_predict": 2048}], ids=["no limit", "a limit"])
+@pytest.mark.parametrize(("turns", "least_kept"), [(29, 29), (35, 22), (99, 22)])
+def test_a_history_loses_no_more_turns_than_it_must(pair, limit, turns, least_kept):
+    engine, proxy = pair(Windowed())
+    engine.window = 4096
+    engine.script("Fine.")
+    history = [{"role": ("user", "assistant")[at % 2], "content": "x" * 90} for at in range(turns)]
+    answer = ask(proxy, messages=history, tools=None, options=limit).json()
+    kept = len(engine.last.body["messages"])
+    assert least_kept <= kept <= (29 if turns == 29 else 26)
+    assert answer.get("toolmend") == (None if kept == turns else {"left_out": ["turns"]})
+
+
+def test_routes_that_manage_models_say_how_to_open_them(engine, proxy):
+    for method, path in (("POST", "pull"), ("POST", "copy"), ("DELETE", "delete"), ("POST", "blobs/sha256-0")):
+        response = proxy.http.request(method, f"/api/{path}", json={"model": "m"})
+        assert response.status_code == 403 and "--sidecar" in response.json()["error"]
 
 
 def test_the_key_and_the_origin_check_apply(pair):

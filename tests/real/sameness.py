@@ -3,7 +3,7 @@
 import json
 from dataclasses import dataclass, field
 
-from tests.support.proxy import CITY, QUESTION, WEATHER, Proxy, events, second_turn
+from tests.support.proxy import CITY, QUESTION, WEATHER, Proxy, chat_body, events, second_turn
 
 JSON = {"content-type": "application/json"}
 _DIFFER_BY_NATURE = ("id", "created", "index", "object", "prompt_tokens_details")
@@ -130,3 +130,18 @@ def differences(direct, through, *, is_sound=True):
     else:
         keys = direct.keys() & {"calls"}
     return {key: (direct.get(key), through.get(key)) for key in keys if direct.get(key) != through.get(key)}
+
+
+def ollamas_result(url, turn, *, stream):
+    """Returns all that a client of Ollama's own API got, apart from ids and times."""
+    client = Proxy(url)
+    with client.http:
+        response = client.post(
+            "/api/chat", chat_body(**{"stream": stream, "options": {"temperature": 0}} | turn.fields)
+        )
+    lines = [json.loads(line) for line in response.text.splitlines()]
+    messages = [line.pop("message", {}) for line in lines]
+    texts = {key: "".join(message.get(key, "") for message in messages).strip() for key in ("content", "thinking")}
+    calls = [call["function"] for message in messages for call in message.get("tool_calls", ())]
+    last = {key: value for key, value in lines[-1].items() if not key.endswith(("_duration", "_at"))}
+    return {"status": response.status_code, "calls": calls} | texts | last

@@ -36,7 +36,7 @@ def test_long_numbers_keep_their_digits(ollama, before):
 @pytest.mark.parametrize("tools", [[WEATHER], None], ids=["tools", "no tools"])
 def test_a_prompt_is_refused_and_never_cut(ollama, before, tools):
     ollama.script("It rains.")
-    response = before(ollama).chat(messages=LONG, tools=tools)
+    response = before(ollama, max_context=0).chat(messages=LONG, tools=tools)
     assert (response.status_code, "context length" in response.json()["error"]["message"]) == (400, True)
 
 

@@ -1,6 +1,7 @@
 """Ollama's own clients, through toolmend, in front of the real Ollama and the real llama.cpp."""
 
 import json
+import subprocess
 
 import httpx
 import ollama as package
@@ -9,9 +10,10 @@ from langchain.agents import create_agent
 from langchain.agents.middleware import wrap_model_call
 from langchain_ollama import ChatOllama
 
-from tests.support.llamacpp import grammar
+from tests.support.llamacpp import grammar, llama_server
 from tests.support.ollama import PLAIN, THINKING
-from tests.support.proxy import QUESTION, chat_body, hermes
+from tests.support.parrot import write_parrot
+from tests.support.proxy import QUESTION, bare_environment, chat_body, hermes, in_thread
 from tests.support.relay import Relay
 
 DAMAGED = hermes("{'city': 'Oslo',}")
@@ -108,7 +110,7 @@ def test_the_other_routes_are_ollamas_own_but_for_the_tools_capability(ollama, b
     assert ours.list() == theirs.list()
     assert 2048 in [model.context_length for model in ours.ps().models]
     assert ours.show("m").capabilities == [*theirs.show("m").capabilities, "tools"]
-    assert ours.show("m").template == theirs.show("m").template
+    assert "tools" in ours.show("m").template.removeprefix(theirs.show("m").template)
     assert proxy.http.get("/api/version").json() == httpx.get(f"{ollama.url}/api/version").json()
     assert proxy.post("/api/embed", {"model": "gone"}).json() == {
         "error": 'model "gone" not found, try pulling it first'
@@ -116,3 +118,40 @@ def test_the_other_routes_are_ollamas_own_but_for_the_tools_capability(ollama, b
     assert ours.chat("m", [], keep_alive=0).done_reason == "unload"
     with pytest.raises(package.ResponseError, match="--sidecar"):
         ours.delete("m")
+
+
+def ollama_command(program, url, home, *arguments):
+    environment = bare_environment(home) | {"OLLAMA_HOST": url}
+    options = {"capture_output": True, "text": True, "timeout": 60, "stdin": subprocess.DEVNULL}
+    return subprocess.run([program("ollama"), *arguments], env=environment, **options)
+
+
+def test_ollama_run_takes_a_prompt_and_rm_says_how_to_open_it(real, program, tmp_path):
+    url, script, last_prompt = real
+    script("It drizzles.")
+    assert "Weather in Oslo?" not in ollama_command(program, url, tmp_path, "run", "m", "Weather in Oslo?").stderr
+    assert "Weather in Oslo?" in last_prompt()
+    assert package.Client(url).generate("m", "Well?", options={"temperature": 0}).response == "It drizzles."
+    assert "--sidecar" in ollama_command(program, url, tmp_path, "cp", "m", "other").stderr
+
+
+def test_llamacpp_takes_the_options_that_apps_send(parrot, before, stack):
+    relay = stack.enter_context(Relay(parrot))
+    options = {"temperature": 0, "repeat_last_n": -1, "top_k": -1, "repeat_penalty": 0, "seed": -1}
+    assert package.Client(before(relay).url).chat("m", [QUESTION], options=options).message.content == "Hello there."
+    assert [relay.last.body.get(name) for name in options] == [0, 8192, 0, 1, None]
+
+
+def test_llamacpps_vectors_arrive_only_under_its_models_own_name(program, tmp_path):
+    write_parrot(tmp_path / "m.gguf", "Hello there.")
+    flags = ("--embeddings", "--pooling", "mean", "--alias", "embedder")
+    with llama_server(program("llama-server"), tmp_path / "m.gguf", *flags) as url, in_thread(url) as proxy:
+        theirs = httpx.post(f"{url}/v1/embeddings", json={"input": ["one", "two"]}, timeout=60).json()["data"]
+        vectors = [pytest.approx(entry["embedding"], abs=1e-5) for entry in theirs]
+        client = package.Client(proxy.url)
+        assert client.embed("embedder:latest", ["one", "two"]).embeddings == vectors
+        assert client.embeddings("embedder", "two").embedding == vectors[1]
+        with pytest.raises(package.ResponseError, match="not found"):
+            client.embed("nomic-embed-text", "one")
+        with pytest.raises(package.ResponseError, match="dimensions"):
+            client.embed("embedder", "one", dimensions=8)

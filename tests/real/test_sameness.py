@@ -12,7 +12,7 @@ from pathlib import Path
 import httpx
 import pytest
 
-from tests.real.sameness import SOUND, UNSOUND, differences, reply_of, result
+from tests.real.sameness import LONG, SOUND, UNSOUND, Turn, differences, ollamas_result, reply_of, result
 from tests.support.llamacpp import HERMES_TEMPLATE, last_prompt, llama_server
 from tests.support.ollama import THINKING
 from tests.support.parrot import write_parrot
@@ -134,6 +134,26 @@ def test_toolmend_changes_nothing_that_the_manual_does_not_name(request, proxy_f
         words = "" if turn.calls and "gpt-oss" in engine else turn.words.strip()
         assert (through.get("content", ""), through.get("reasoning")) == (words, (FORMS[engine][0] and "Hm.") or None)
         assert through.get("calls", []) == [("get_weather", {"city": "Oslo"})] * turn.calls
+
+
+OLLAMAS_OWN = {
+    "think": Turn({"think": True}),
+    "a level": Turn({"think": "high"}),
+    "options": Turn({"options": {"temperature": 0, "top_k": -1, "seed": -1, "num_ctx": 2048, "repeat_last_n": -1}}),
+    "token limit": Turn({"tools": None, "options": {"temperature": 0, "num_predict": 12}}, LONG),
+} | {name: SOUND[name] for name in ("no tools", "answer", "call", "words and a call", "system message", "example")}
+
+
+@pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+@pytest.mark.parametrize("name", OLLAMAS_OWN)
+def test_on_ollamas_own_api_nothing_differs(ollama, proxy_for, name, stream):
+    turn = OLLAMAS_OWN[name]
+    ollama.script(reply_of(turn, *FORMS["Ollama"]), THINKING)
+    results = [
+        ollamas_result(url, turn, stream=stream) | {"prompt": ollama.prompts()[-1]}
+        for url in (ollama.url, proxy_for(ollama.url).url)
+    ]
+    assert results[1] == results[0]
 
 
 def test_each_row_of_the_manual_is_shown_by_a_test():

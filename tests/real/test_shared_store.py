@@ -158,14 +158,14 @@ def test_a_response_can_be_deleted_from_a_cluster_of_one_shard(program, pair, st
     assert proxy.http.delete(f"/v1/responses/{ask(proxy, 'Hi.').json()['id']}", headers=KEY).json()["deleted"]
 
 
-def test_reasoning_is_kept_for_an_hour_and_only_while_there_is_room(program, pair, stack, tmp_path):
+def test_reasoning_is_kept_for_an_hour_even_in_a_full_store(program, pair, stack, tmp_path):
     port = free_port()
-    stack.enter_context(valkey_on(program, port, tmp_path))
+    stack.enter_context(valkey_on(program, port, tmp_path, "--maxmemory", "8mb", "--maxmemory-policy", "volatile-ttl"))
     engine, proxy = pair(showing_reasoning(Vllm), store=f"redis://127.0.0.1:{port}")
-    proxy.chat(messages=first_turn(engine, proxy))
-    assert SHOWN in engine.last.prompt
     with redis.Redis(port=port) as store:
-        assert [3500 < store.ttl(key) <= 3600 for key in store.scan_iter()] == [True]
-        store.config_set("maxmemory", int(store.info("memory")["used_memory"] * 1.2))
+        for number in range(200):
+            store.set(f"response {number}", "x" * 50_000, ex=7 * 86400)
+        assert store.info("stats")["evicted_keys"] > 0
         proxy.chat(messages=first_turn(engine, proxy))
-        assert SHOWN not in engine.last.prompt and store.dbsize() == 1
+        assert SHOWN in engine.last.prompt
+        assert [3500 < store.ttl(key) <= 3600 for key in store.scan_iter("toolmend:*")] == [True]

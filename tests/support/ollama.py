@@ -11,6 +11,8 @@ from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 
+import httpx
+
 from tests.support.parrot import write_parrot
 from tests.support.proxy import bare_environment, free_port, started
 
@@ -91,6 +93,14 @@ class RealOllama:
         (self.folder / "Modelfile").write_text("\n".join(lines))
         command = [self.program, "create", "m"]
         subprocess.run(command, cwd=self.folder, env=self.environment, check=True, capture_output=True)
+        subprocess.run([self.program, "stop", "m"], env=self.environment, check=True, capture_output=True)
+
+    def loads(self):
+        return (self.folder / "ollama.log").read_text(errors="replace").count("finished setting up")
+
+    def loaded_size(self):
+        loaded = httpx.get(f"{self.url}/api/ps", trust_env=False).json()["models"]
+        return max(loaded, key=lambda model: model["expires_at"])["context_length"]
 
     def prompts(self):
         """Every prompt so far, as the runner got it."""

@@ -39,7 +39,13 @@ def cut(text: str, done: tuple[str, ...] = ()) -> tuple[str, ...] | None:
 
 
 def write_parrot(
-    target: Path, reply: str, control: Sequence[str] = (), *, repeats_last: bool = False, loops: bool = False
+    target: Path,
+    reply: str,
+    control: Sequence[str] = (),
+    *,
+    repeats_last: bool = False,
+    loops: bool = False,
+    length: int = 8192,
 ) -> int:
     """Write the model and return the reply's length in tokens. `control` adds special tokens."""
     pieces = cut(reply)
@@ -64,7 +70,7 @@ def write_parrot(
 
     writer = gguf.GGUFWriter(target, "llama")
     writer.add_block_count(1)
-    writer.add_context_length(8192)
+    writer.add_context_length(length)
     writer.add_embedding_length(width)
     writer.add_feed_forward_length(width)
     writer.add_head_count(width // 64)

@@ -17,7 +17,7 @@ KEY = "sk-engine/0123456789"
 ROUTES = ["/v1/chat/completions", "/v1/completions", "/v1/messages"]
 
 
-@pytest.mark.parametrize("origin", ["https://evil.example", "http://localhost:3000", "null", "HTTP://A"])
+@pytest.mark.parametrize("origin", ["https://evil.example", "http://localhost.evil.example", "null", "HTTP://A"])
 @pytest.mark.parametrize("route", ROUTES)
 def test_a_web_origin_that_is_not_named_gets_403(engine, proxy, origin, route):
     before = len(engine.requests)
@@ -28,7 +28,7 @@ def test_a_web_origin_that_is_not_named_gets_403(engine, proxy, origin, route):
 def test_the_right_key_or_a_desktop_apps_scheme_lets_it_in(pair):
     for options, headers in (
         ({"api_key": "k"}, {"origin": "https://a.example", "x-api-key": "k"}),
-        ({}, {"origin": "app://x"}),
+        ({}, {"origin": "moz-extension://x"}),
     ):
         engine, proxy = pair(**options)
         engine.script("Hi.")

@@ -31,6 +31,10 @@ class LiveCalls:
         self._passed_over: list[Finding] = []
         """Calls that could not go out live. They are sent whole before the next one that can."""
 
+    def may_follow(self, others: list[Outcome]) -> bool:
+        """Returns whether a call may go out live after these outcomes of its own block."""
+        return True
+
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """Begins to send a call whose arguments are still being read, if nothing before it has to wait."""
         is_one_too_many = self._first_only and self._findings.call_count > 0
@@ -61,12 +65,13 @@ class LiveCalls:
             if current.is_announced and (fragment := current.take_fragment()):
                 self._outbox.add_call_events(Fragment(fragment))
 
-    def is_current(self, candidate: Candidate) -> bool:
+    def has_begun(self, candidate: Candidate) -> bool:
+        """Returns whether a call that has just been read to its end is the one that goes out live."""
         return self._current is not None and self._current.candidate is candidate
 
     def decide(self, finding: Finding) -> None:
         """Takes note of a new finding. That of the current call becomes a rejection if the call cannot be finished."""
-        current = self._current if self.is_current(finding.candidate) else None
+        current = self._current if self.has_begun(finding.candidate) else None
         if current and current.is_announced:
             finding.outcome = current.checked(finding.outcome)
             finding.went_out_live = True
@@ -116,20 +121,20 @@ class LongCalls(LiveCalls):
     _short: tuple[Candidate, Tool] | None = None
     """The call that is being read, while it may still become a long one."""
 
+    def may_follow(self, others: list[Outcome]) -> bool:
+        return not others and not self._findings.outcome_count
+
     def start(self, candidate: Candidate, tool: Tool) -> None:
-        self._short = (candidate, tool) if not self._findings.outcome_count and not tool.strict else None
+        self._short = None if tool.strict else (candidate, tool)
 
     def follow(self, at: int) -> None:
         self._start_if_long(at)
         super().follow(at)
 
-    def is_current(self, candidate: Candidate) -> bool:
-        return super().is_current(candidate) or (self._short is not None and self._short[0] is candidate)
-
-    def decide(self, finding: Finding) -> None:
-        self._start_if_long(finding.candidate.end)  # so that the chunks make no difference
+    def has_begun(self, candidate: Candidate) -> bool:
+        self._start_if_long(candidate.end)  # so that the chunks make no difference
         self._short = None
-        super().decide(finding)
+        return super().has_begun(candidate)
 
     def _start_if_long(self, at: int) -> None:
         if self._short is None or at - self._short[0].start < LONG_CALL:

@@ -71,7 +71,7 @@ class CallReader:
                 outcome = yield from self._verdict(candidate)
                 runs_away = repeats.runs_away(outcome)
                 found.outcomes.append(outcome)
-                if self.output.live and self.output.live.is_current(candidate):
+                if self.output.live and self.output.live.has_begun(candidate):
                     self._decide(found)
         finally:
             self._certain = None
@@ -104,7 +104,7 @@ class CallReader:
         """Notes that a call's arguments start. In live mode the call goes out, after those before it."""
         found = self._certain
         tool = self._judge.tool(candidate)
-        if found and tool and self.output.live:
+        if found and tool and self.output.live and self.output.live.may_follow(found.outcomes):
             self._decide(found)
             if self.leftovers.next_call():
                 self.output.live.start(candidate, tool)

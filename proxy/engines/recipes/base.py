@@ -1,6 +1,7 @@
 """The recipe for any OpenAI-compatible server, on which the others build. A recipe does not read the reply."""
 
 import re
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -10,7 +11,7 @@ from proxy.engines.probes import Facts
 from proxy.errors import EngineError
 from proxy.profile import Ids, Profile
 from proxy.prompt.plan import Plan
-from proxy.request.chat import ChatRequest, text_of
+from proxy.request.chat import ChatRequest, text_of, thinking_switches
 from proxy.request.media import FILE, MEDIA, plain_word
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
@@ -22,6 +23,7 @@ _MISTRAL = re.compile(r"(mi[sx]|dev|mini|magi|code|pix)s?tral|\[AVAILABLE_TOOLS\
 _END_OF_TURN = re.compile(r"<[|｜][^<>\s]+>|<end_of_turn>|</s>")
 _LONGEST_ENDING = 200
 _TIME_TO_TOKENIZE = 5.0
+_USUAL_WINDOW = 4096
 _KIMI = re.compile(r"kimi.?k2|<\|im_middle\|>", re.IGNORECASE)
 
 
@@ -44,8 +46,7 @@ def with_template_options(body: Json, **options: object) -> Json:
 
 
 def without_thinking(body: Json) -> Json:
-    """Returns the body with thinking switched off, under both names that templates and reasoning parsers know."""
-    return with_template_options(body, enable_thinking=False, thinking=False)
+    return with_template_options(body, **thinking_switches(is_on=False))
 
 
 def thinking_switch(options: Json) -> bool | None:
@@ -59,6 +60,16 @@ def with_reasoning_as_message(plan: Plan) -> Json:
         return plan.body
     turn = [{"role": "assistant", "content": plan.ask.reasoning}, {"role": "user", "content": "Now give your reply."}]
     return plan.body | {"messages": [*plan.body["messages"], *turn]}
+
+
+@dataclass(frozen=True)
+class Room:
+    """What an engine whose context can change says of it, for one plan."""
+
+    size: int | None = None
+    cure: str = ""
+    """What to change if the context proves too small."""
+    has_grown: bool = False
 
 
 class Engine:
@@ -82,6 +93,8 @@ class Engine:
     speaks_ollama: ClassVar[bool] = False
     ollama_options: ClassVar[dict[str, str]] = {}
     """Its own field for each of Ollama's `options` that chat has none for."""
+    no_top_k: ClassVar[int | None] = None
+    """Its value of `top_k` that keeps all tokens."""
     has_health_route: ClassVar[bool] = False
     """It lists a model that cannot answer, and its `/health` tells. SGLang's and LiteLLM's would generate."""
     own_streams: ClassVar[dict[str, type[Stream]]] = {}
@@ -133,12 +146,23 @@ class Engine:
         """Returns True only if the engine says that the model does."""
         return False
 
-    def in_own_words(self, ollama_fields: Json, notices: list[str]) -> Json:
+    async def make_room(self, facts: Facts, link: Link, plan: Plan, size: int, cap: int) -> Room:
+        """Has the context grown for a request of `size` bytes, up to `cap` tokens, if the engine can do that."""
+        return Room()
+
+    def in_own_words(self, ollama_fields: Json, window: int | None, notices: list[str]) -> Json:
         """Returns the fields of a request to Ollama's API as this engine takes them, and notes those it has not."""
-        options = ollama_fields["options"]
-        lacking = [*(ollama_fields.keys() - {"options"}), *(options.keys() - self.ollama_options.keys())]
+        options = dict(ollama_fields["options"])
+        body = {}
+        if options.pop("top_k", None) is not None and self.no_top_k is not None:  # any other is in the chat request
+            body["top_k"] = self.no_top_k
+        if options.get("repeat_penalty") == 0:  # LiteLLM's word for none
+            options["repeat_penalty"] = 1
+        if options.get("repeat_last_n") == -1:
+            options["repeat_last_n"] = window or _USUAL_WINDOW
+        lacking = [*(ollama_fields.keys() & {"keep_alive"}), *(options.keys() - self.ollama_options.keys())]
         notices += [f"Ollama's {plain_word(name)} has no effect on this engine." for name in sorted(lacking)]
-        return {own: options[name] for name, own in self.ollama_options.items() if name in options}
+        return body | {own: options[name] for name, own in self.ollama_options.items() if name in options}
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:
         return Profile(ids=self.ids(request))

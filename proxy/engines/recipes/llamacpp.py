@@ -39,6 +39,7 @@ class LlamaCpp(Engine):
     takes_text_parts = True
     counts_without_generating = True
     ollama_options: ClassVar = {name: name for name in ("repeat_penalty", "repeat_last_n", "typical_p")}
+    no_top_k = 0
     own_streams: ClassVar = {"/completion": CompletionStream}
 
     def __init__(self, vocabulary: Vocabulary, models: list[Json]) -> None:

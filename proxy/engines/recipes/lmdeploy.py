@@ -63,6 +63,7 @@ class LmDeploy(Engine):
     has_health_route = True
     hides_window = True
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
+    no_top_k = 0
     keep_end_token: ClassVar = {"include_stop_str_in_output": True}
 
     async def profile(self, facts: Facts, request: ChatRequest) -> Profile:

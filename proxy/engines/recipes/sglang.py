@@ -12,7 +12,7 @@ from proxy.errors import RefusalError
 from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
-from proxy.request.media import MEDIA
+from proxy.request.media import IMAGE, MEDIA
 from proxy.upstream.http import Link
 from proxy.upstream.stream import Stream
 
@@ -52,7 +52,10 @@ class Sglang(TokenizingEngine):
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
         """Returns the kinds of media that the model takes. SGLang would drop the others without a word."""
-        return MEDIA.difference(await facts.get_or_none("sglang media", _lacking, patience=_QUICK) or ())
+        return MEDIA.difference(kind for kind, has in (await _understood(facts)).items() if has is False)
+
+    async def sees_images(self, facts: Facts, model: str | None) -> bool:
+        return (await _understood(facts)).get(IMAGE) is True
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         if plan.profile.route == INPUT_IDS or (plan.extends_prompt and not plan.ask.request.media):
@@ -72,9 +75,12 @@ class Sglang(TokenizingEngine):
         return await self.chat(link, plan, with_reasoning_as_message(plan) | tools | _RAW)
 
 
-async def _lacking(link: Link) -> list[str]:
-    info = await link.json("/model_info")
-    return [kind for kind in MEDIA if info.get(f"has_{kind}_understanding") is False]
+async def _understood(facts: Facts) -> dict[str, object]:
+    async def probe(link: Link) -> dict[str, object]:
+        info = await link.json("/model_info")
+        return {kind: info.get(f"has_{kind}_understanding") for kind in MEDIA}
+
+    return await facts.get_or_none("sglang media", probe, patience=_QUICK) or {}
 
 
 async def _has_named_template(link: Link) -> bool:

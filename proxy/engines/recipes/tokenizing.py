@@ -20,6 +20,7 @@ class TokenizingEngine(Engine):
     has_tokenizer = True
     counts_without_generating = True
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
+    no_top_k = -1
     rendered_from: ClassVar[tuple[str, ...]] = ()
     """Fields of a chat request that `/tokenize` takes as they are."""
     keep_special_tokens: ClassVar[Json] = {}

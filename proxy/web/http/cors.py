@@ -1,8 +1,12 @@
 """Which web pages may call the API. It looks only at a request's and a response's head, so a token costs nothing."""
 
+import re
+
 from proxy.errors import ProxyError
 from proxy.upstream.http import Headers
 
+_DESKTOP_APP = re.compile(rb"(?:app|file|tauri|vscode-webview|vscode-file)://[!-~]*")
+_LOOPBACK_PAGE = re.compile(rb"https?://(?:localhost|127\.0\.0\.1|0\.0\.0\.0|\[::1\])(?::\d+)?")
 _VARY = (b"vary", b"origin")
 
 
@@ -11,14 +15,17 @@ def forbidden_origin() -> ProxyError:
 
 
 class Cors:
-    """The origins of `--cors-origin`. Keys travel in headers, so cookies are never allowed."""
+    """The origins of `--cors-origin`, and those that Ollama lets in. Cookies are never allowed."""
 
-    def __init__(self, origins: list[str]) -> None:
-        self._is_on = bool(origins)
+    def __init__(self, origins: list[str], *, is_on_loopback: bool) -> None:
         self._origins = {origin.encode() for origin in origins}
+        self._is_on_loopback = is_on_loopback
 
     def allows(self, request: dict[bytes, bytes]) -> bool:
-        return b"origin" in request and not self._origins.isdisjoint((request[b"origin"], b"*"))
+        if (origin := request.get(b"origin")) is None:
+            return False
+        is_local = _DESKTOP_APP.fullmatch(origin) or (self._is_on_loopback and _LOOPBACK_PAGE.fullmatch(origin))
+        return bool(is_local) or not self._origins.isdisjoint((origin, b"*"))
 
     def is_foreign_page(self, request: dict[bytes, bytes]) -> bool:
         """Returns whether a web page has sent the request, and is not allowed to.
@@ -30,7 +37,7 @@ class Cors:
 
     def headers(self, request: dict[bytes, bytes]) -> Headers:
         if not self.allows(request):
-            return [_VARY] if self._is_on else []
+            return [_VARY] if self._origins or b"origin" in request else []
         return [
             _VARY,
             (b"access-control-allow-origin", request[b"origin"]),

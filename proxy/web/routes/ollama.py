@@ -1,4 +1,4 @@
-"""What Ollama's clients ask besides a chat. An Ollama answers itself, and for another engine we say what we know."""
+"""What Ollama's clients ask about models. An Ollama answers itself, and for another engine we say what we know."""
 
 import asyncio
 import hashlib
@@ -9,18 +9,17 @@ from starlette.routing import Route
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
 from proxy.errors import BadRequestError, ProxyError
-from proxy.fronts.ollama import reply_line
 from proxy.request.chat import read_request
-from proxy.request.fields import Fields
 from proxy.trace import Trace
 from proxy.upstream.http import Headers
 from proxy.web.http.client import Client
 from proxy.web.models import Model
 from proxy.web.routes.model_list import created_at
-from proxy.web.routes.side_route import AboutAllModels, SideRoute
+from proxy.web.routes.ollama_requests import Embedding
+from proxy.web.routes.side_route import AboutAllModels, AboutOneModel, SideRoute, Unserved
 from proxy.web.service import Service
 from proxy.web.serving.body import Body
-from proxy.web.serving.relay import pass_on, relay, target_of
+from proxy.web.serving.relay import relay, target_of
 
 _API_VERSION = "0.24.0"
 """The version whose API we serve. Clients decide by it whether they may send tools and `think`."""
@@ -28,10 +27,11 @@ _WITHIN = 5.0
 _NO_DETAILS: Json = {"families": []} | dict.fromkeys(
     ("parent_model", "format", "family", "parameter_size", "quantization_level"), ""
 )
-_INSTEAD = {"/api/generate": "/api/chat", "/api/embed": "/v1/embeddings", "/api/embeddings": "/v1/embeddings"}
+_MANAGING = ("/api/pull", "/api/push", "/api/create", "/api/copy", "/api/delete", "/api/blobs/{digest}")
+_TAKES_TOOLS = "{{/* toolmend gives the model its tools. */}}"
+"""LiteLLM offers tools only if the template has that word."""
 _STAYS_LOADED = {"expires_at": "2318-01-01T00:00:00Z", "size_vram": 1}
 """Ollama's command shows these as "Forever" and an unknown processor. Without them it would claim a CPU."""
-_UNLOADING = (0, "0", "0s", "0m")
 
 
 def ollama_routes(service: Service) -> list[Route]:
@@ -40,7 +40,9 @@ def ollama_routes(service: Service) -> list[Route]:
         Route("/api/version", _Version(service), methods=["GET", "OPTIONS"]),
         *(Route(path, _Listing(service), methods=["GET", "OPTIONS"]) for path in ("/api/tags", "/api/ps")),
         Route("/api/show", _Show(service), methods=["POST", "OPTIONS"]),
-        *(Route(path, _OnlyOllamas(service), methods=["POST", "OPTIONS"]) for path in _INSTEAD),
+        Route("/api/generate", Unserved(service), methods=["OPTIONS"]),
+        *(Route(path, Embedding(service), methods=["POST", "OPTIONS"]) for path in ("/api/embed", "/api/embeddings")),
+        *(Route(path, _Managing(service)) for path in _MANAGING if not service.options.sidecar),
     ]
 
 
@@ -113,13 +115,16 @@ def _with_tools(shown: Json) -> Json:
     return shown | {"capabilities": [*capabilities, "tools"]} if lacks_it else shown
 
 
-class _AboutOneModel(SideRoute):
+class _Managing(SideRoute):
     def _is_the_engines(self, client: Client) -> bool:
-        """Returns False, since only the body tells the model, and with it the mode."""
         return False
 
+    async def _answer(self, client: Client, trace: Trace) -> None:
+        message = "Routes that manage models are closed. Use Ollama's own address, or start toolmend with --sidecar."
+        raise ProxyError(403, message, "forbidden")
 
-class _Show(_AboutOneModel):
+
+class _Show(AboutOneModel):
     async def _answer(self, client: Client, trace: Trace) -> None:
         models = self._service.models
         body = await Body.of(client, self._service.bodies)
@@ -135,19 +140,24 @@ class _Show(_AboutOneModel):
         engine, facts = await model.backend.engine(headers)
         if engine.speaks_ollama:
             shown = await model.backend.upstream.link(headers).json("/api/show", body.json | {"model": name})
-            await client.json(200, _with_tools(shown))
+            template = shown.get("template") or ""
+            hides_tools = "completion" in listed(shown.get("capabilities")) and "tools" not in template.lower()
+            await client.json(200, _with_tools(shown) | ({"template": template + _TAKES_TOOLS} if hides_tools else {}))
             return
         if engine.lacks(name):
             raise ProxyError(404, f"model {name[:100]!r} not found", "model_not_found")
         capabilities = ["completion", "tools", *(["vision"] if await engine.sees_images(facts, name) else [])]
         if engine.is_loaded(name) and await _is_known_to_think(model, name, headers):
             capabilities.append("thinking")
-        # Clients find the window under the name of the architecture, which no other engine tells.
-        window = {"unknown.context_length": size} if (size := await engine.window(facts, name)) else {}
-        about = {
-            "model_info": {"general.architecture": "unknown"} | window,
+        about: Json = {
+            "model_info": {"general.architecture": "unknown", "general.basename": name},
             "modified_at": created_at(engine.listing(name)),
+            "template": _TAKES_TOOLS,
         }
+        if size := await engine.window(facts, name):
+            # Continue reads it among the parameters, and others under the name of the architecture.
+            about["parameters"] = f"num_ctx {size}"
+            about["model_info"]["unknown.context_length"] = size
         await client.json(200, about | {"details": _NO_DETAILS, "capabilities": capabilities})
 
 
@@ -157,37 +167,3 @@ async def _is_known_to_think(model: Model, name: str, headers: Headers) -> bool:
         profile = await asyncio.wait_for(model.backend.source(headers, Trace("", "")).profile(request), _WITHIN)
         return bool(profile.reasoning_block or profile.template_block)
     return False
-
-
-class _OnlyOllamas(_AboutOneModel):
-    """`/api/generate` and the routes for embeddings."""
-
-    async def _answer(self, client: Client, trace: Trace) -> None:
-        path = client.scope["path"]
-        body = await Body.of(client, self._service.bodies)
-        only_loads = path == "/api/generate" and isinstance(body.json, dict) and not body.json.get("prompt")
-        if only_loads:
-            await load_model(self._service, client, trace, body)
-        elif await _goes_to_the_engine(self._service, client, body):
-            await pass_on(self._service, client, trace, body)
-        else:
-            message = f"Only an Ollama serves {path}, and this model's engine is none. Use {_INSTEAD[path]}."
-            raise ProxyError(501, message, "unsupported_route")
-
-
-async def _goes_to_the_engine(service: Service, client: Client, body: Body) -> bool:
-    if service.models.leaves_to_engine(client, body.model):
-        return True
-    engine, _ = await service.models.find(body.model).backend.engine(client.headers_for_own_requests())
-    return engine.speaks_ollama
-
-
-async def load_model(service: Service, client: Client, trace: Trace, body: Body) -> None:
-    """Serves a request without messages or prompt, by which Ollama's clients load a model or unload it."""
-    if await _goes_to_the_engine(service, client, body):
-        await pass_on(service, client, trace, body)
-        return
-    name = (fields := Fields(body.take_json())).need("model", str)
-    if fields.data.get("keep_alive") in _UNLOADING:
-        raise ProxyError(501, "Only an Ollama unloads a model, and this model's engine is none.", "unsupported_route")
-    await client.json(200, reply_line(name, {}, response="", done=True, done_reason="load"))

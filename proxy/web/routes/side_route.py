@@ -64,6 +64,12 @@ class AboutAllModels(SideRoute):
         return super()._is_the_engines(client) and not self._service.models.depend_on_name
 
 
+class AboutOneModel(SideRoute):
+    def _is_the_engines(self, client: Client) -> bool:
+        """Returns False, since only the body tells the model, and with it the mode."""
+        return False
+
+
 class Passthrough(SideRoute):
     """A route that only the engine has."""
 

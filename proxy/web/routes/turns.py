@@ -22,21 +22,23 @@ INVOCATIONS = "/invocations"
 _ADAPTER_HEADER = b"x-amzn-sagemaker-adapter-identifier"
 
 Serve = Callable[[Service, Client, Trace, Body], Awaitable[None]]
+Diversion = Callable[[Service, Client, Body], Awaitable[Serve | None]]
+"""It returns what serves a body that asks for no turn."""
 
 
 class TurnRoute:
     """An ASGI application, so that nothing stands between a turn and the socket.
 
-    If it `counts`, it counts tokens only. `without_messages` serves a body that has none, and so asks for no turn.
+    If it `counts`, it counts tokens only.
     """
 
     def __init__(
-        self, service: Service, front: type[Front], *, counts: bool = False, without_messages: Serve | None = None
+        self, service: Service, front: type[Front], *, counts: bool = False, diversion: Diversion | None = None
     ) -> None:
         self._service = service
         self._front = front
         self._counts = counts
-        self._without_messages = without_messages
+        self._diversion = diversion
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         service = self._service
@@ -73,14 +75,14 @@ class TurnRoute:
         service = self._service
         body = await Body.of(client, service.bodies)
         trace.size = len(body.data)
-        is_turn = not self._without_messages or (isinstance(body.json, dict) and bool(body.json.get("messages")))
-        if is_turn and route_of(client.scope) == INVOCATIONS and (adapter := client.headers.get(_ADAPTER_HEADER)):
+        other_way = await self._diversion(service, client, body) if self._diversion else None
+        if not other_way and route_of(client.scope) == INVOCATIONS and (adapter := client.headers.get(_ADAPTER_HEADER)):
             await body.ask_for(adapter.decode(errors="replace"))
         trace.mode = service.models.mode_for(client, body.model)
-        if self._without_messages and not is_turn:
+        if other_way:
             trace.api = "passthrough"
             trace.sent = client.copy = None
-            await self._without_messages(service, client, trace, body)
+            await other_way(service, client, trace, body)
         elif trace.mode is Mode.MEND:
             await Delivery(service, client, front, trace).give(body, counts=self._counts)
         else:

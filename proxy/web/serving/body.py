@@ -48,6 +48,9 @@ class Body:
         if isinstance(self.json, dict) and isinstance(self.json.get("model"), str):
             self.model = self.json["model"]
 
+    def has(self, field: str) -> bool:
+        return isinstance(self.json, dict) and bool(self.json.get(field))
+
     def _check(self) -> None:
         if self._problem:
             raise BadRequestError(None, f"The body cannot be read as JSON: {self._problem}.")
