@@ -15,12 +15,12 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from tests.support.engines import Vllm
+from tests.support.hostile_schemas import DEEP, GOOD_ID, HOSTILE, UUID, tools
+from tests.support.large_bodies import ROUTE, body_of
 from tests.support.proxy import hermes, in_process
-from tests.web.test_memory import ROUTE, body_of
-from tests.web.test_schema_checks import DEEP, GOOD_ID, HOSTILE, UUID, tools
 
 # This engine runs in a process of its own, so that its parsing does not delay the timing of /healthz.
-SINK = "from tests.web.test_memory import Sink; engine = Sink(); print(engine.url, flush=True); engine.serve_forever()"
+SINK = "from tests.support.large_bodies import Sink; sink = Sink(); print(sink.url, flush=True); sink.serve_forever()"
 
 
 def cap():

@@ -10,10 +10,10 @@ from itertools import pairwise
 from multiprocessing import Process
 from socketserver import ForkingMixIn
 
-from bench.linear import HOSTILE, TOOLS
 from tests.support.cases import declare
 from tests.support.engine import Say, chunk, sse
 from tests.support.engines import Vllm
+from tests.support.hostile_replies import HOSTILE, TOOLS
 from tests.support.proxy import Proxy, accepts, chat_body, eventually, free_port, in_process
 
 PACE = 0.01

@@ -1,12 +1,11 @@
 """What is known of one model on one engine. Probes fill it, prompts follow it, and each attempt's record keeps it."""
 
 from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
-from proxy.core.dialects.table import Dialect
 from proxy.core.learning.call_start import CallStart
 from proxy.core.learning.schemas import Features
-from proxy.core.learning.turns import USUAL_GAPS, Gaps
+from proxy.core.learning.template_facts import TemplateFacts
 
 RAW_CHAT = "raw chat"
 PARSED_CHAT = "parsed chat"
@@ -15,27 +14,36 @@ Ids = Literal["any", "mistral", "kimi"]
 """The form of call ids that a model needs."""
 
 
+class PromptEnd(NamedTuple):
+    """Whether a prompt ends inside a reasoning block. `opener` is that block's, or empty if its marker is not known."""
+
+    opener: str | None = None
+    is_known: bool = True
+
+
+NO_THOUGHT = PromptEnd()
+NOT_KNOWN = PromptEnd(is_known=False)
+
+
 @dataclass(frozen=True)
 class Profile:
     """What is known of one model on one engine, for one kind of request."""
 
     route: str = PARSED_CHAT
     tools_in_messages: bool = False
-    opened: str | None = None
-    """The reasoning opener in which the prompt ends."""
+    template: TemplateFacts = TemplateFacts()  # noqa: RUF009 (it is frozen)
+    prompt_end: PromptEnd = NOT_KNOWN
     reasoning_block: tuple[str, str] | None = None
     """The model's reasoning block, whoever opens it, if it is known to have one."""
     template_block: tuple[str, str] | None = None
     """The block in which the template writes reasoning, whether or not the model is going to think."""
     shows_reasoning: bool = False
     """The template is known to show the reasoning before an earlier call."""
-    reasoning_gaps: Gaps = USUAL_GAPS
     ids: Ids = "any"
     constrains: bool = False
     """A call can be forced by a JSON Schema."""
     has_n: bool = True
     reasoning_field: str | None = "reasoning_content"
-    opened_is_known: bool = False
     engine_reads_reasoning: bool = False
     """On its chat route the engine takes reasoning off itself, so content never starts inside a block."""
     model_thinks: bool = True
@@ -50,18 +58,10 @@ class Profile:
     chat_route: str = ""
     """The route that is left if the engine, or a gateway before it, refuses the others."""
     version: tuple[int, ...] = ()
-    learnt: Dialect | None = None
-    """The row that the template taught, if no other reads it."""
     continues: bool = False
     """The engine can go on from text that we add to the prompt."""
     call_start: CallStart | None = None
     """Set only if the prompt can be continued, and shows the tools as the template does."""
-    calls_are_unmarked: bool = False
-    """The template writes calls with no marker."""
-    turn_header: str = ""
-    """The marker with which the template begins the user's turn."""
-    turn_end: str = ""
-    """The token with which the template ends the model's turn."""
     own_stops: tuple[str, ...] = ()
     """The engine's stop strings for this model, if they apply on our route only when we send them."""
     ignores_stops: bool = False
@@ -70,8 +70,6 @@ class Profile:
     """The engine puts the tokenizer's first token before a raw prompt, even if the prompt has it."""
     shown_of_schemas: Features | None = None
     """What the template shows of a tool's schema. None if it shows all, or if that is not known."""
-    boundary_tokens: frozenset[str] = frozenset()
-    """The control tokens that the template writes between two turns."""
     guarded: frozenset[str] = frozenset()
     """The control tokens that are broken in this prompt, so that a copy of one in the reply must be restored."""
     effort: str | None = None

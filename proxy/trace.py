@@ -1,16 +1,45 @@
-"""What happened in one turn. The turn fills it, and it is all that logs, metrics, recordings and the inspector see."""
+"""What happened in one turn. It is all that logs, metrics, spans, recordings and the inspector see.
+
+The turn writes to it, and decides nothing by it.
+"""
 
 from dataclasses import dataclass, field
-from enum import StrEnum
-from typing import Protocol
+from enum import Enum, StrEnum, auto
+from typing import NamedTuple, Protocol
 
-from proxy.core.events import Call, Event, Hint, Json, Rejected
+from proxy.core.events import Call, Event, FaultKind, Json, Rejected
+from proxy.core.mending.faults import Fault
 from proxy.core.reply import Reply
 from proxy.core.rules import Live
 from proxy.errors import ProxyError, RefusalError
-from proxy.profile import Profile
+from proxy.profile import NO_THOUGHT, Profile, PromptEnd
 
-_MAX_NOTES = 10
+_MAX_NOTES_OF_A_KIND = 20
+SCHEMA_ADDED = "A JSON Schema for the reply"
+"""The heading of that addition to a request."""
+
+
+class NoteKind(Enum):
+    WARNING = auto()
+    """Something has failed."""
+    OMISSION = auto()
+    """Something is missing on every turn of this conversation, so it is a warning in the log but no trouble."""
+    TURNS_LEFT_OUT = auto()
+    PARTS_LEFT_OUT = auto()
+    """These two are omissions of which the client is told too."""
+    NOTICE = auto()
+    """Something that a client sends on every turn has no effect. Each is logged once."""
+    FALLBACK = auto()
+    """Something was not known or did not fit, and the turn went another way."""
+    REMEDY = auto()
+    """A refused request was changed. The text is the name of the change."""
+
+
+class Note(NamedTuple):
+    """Something that toolmend did or left undone in a turn. The text holds no words of a prompt or a reply."""
+
+    kind: NoteKind
+    text: str
 
 
 class Cause(StrEnum):
@@ -100,8 +129,8 @@ class Observation:
     verdict: Verdict
     would: Would
     answer: Answer = field(default_factory=Answer)
-    tools: list[str] = field(default_factory=list)
-    """The tools that the model tried to call, also in the content."""
+    tools: dict[str, Verdict] = field(default_factory=dict)
+    """Each tool that the model tried to call, also in the content, with the verdict on its own calls."""
 
     @property
     def is_trouble(self) -> bool:
@@ -120,14 +149,14 @@ class Exchange:
     failure: ProxyError | None = None
     answers: bool = False
     """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
-    is_probe: bool = False
-    opened: str | None = None
-    opened_unknown: bool = False
+    prompt_end: PromptEnd = NO_THOUGHT
     echoed_prompt: str | None = None
     token_limit: int | None = None
     step: Step | None = None
     profile: Profile | None = None
-    """These two are those of the attempt that it answers."""
+    """The step and the profile of the attempt that sent this request."""
+    additions: list[tuple[str, object]] = field(default_factory=list)
+    """What toolmend added to the client's request, each under a heading for people."""
 
 
 @dataclass
@@ -136,8 +165,6 @@ class AttemptDetails:
 
     reason: str
     """What was wrong with the reply before it."""
-    first_exchange: int
-    """The index of its first request to the engine among the turn's exchanges."""
     exchange: Exchange | None = None
     """The one that answered or ended it."""
     reply: Reply | None = None
@@ -168,6 +195,8 @@ class AttemptRecord:
     """For example `reasoning`, `content` or `2 calls`."""
     calls: list[Call] = field(default_factory=list)
     """Those of its calls that the client got."""
+    refused_because: str = ""
+    """Why its reply did not take the place of the one before."""
     details: AttemptDetails | None = None
     """Kept only in a detailed trace."""
 
@@ -198,8 +227,8 @@ class Spans(Protocol):
 class Trace:
     """The record of one turn. It keeps prompts and replies only if it is `detailed`."""
 
-    id: str
-    api: str
+    id: str = ""
+    api: str = ""
     detailed: bool = False
     mode: Mode = Mode.MEND
     body: Json | None = None
@@ -228,38 +257,16 @@ class Trace:
     events: list[Event] = field(default_factory=list)
     calls: list[Call] = field(default_factory=list)
     rejections: list[Rejected] = field(default_factory=list)
-    lost: list[str | None] = field(default_factory=list)
-    """The tool, if it is known, of each call that the model began and that did not arrive in a usable form."""
+    """All markup that gave no call, in any attempt."""
+    faults: list[Fault] = field(default_factory=list)
+    """What is still wrong with the replies that the client got."""
     observations: list[Observation] = field(default_factory=list)
-    hints: set[Hint] = field(default_factory=set)
-    """What the first replies showed that is no outcome."""
-    stalls: int = 0
-    """How many choices ended with neither an answer nor the call that they announced."""
-    remedies: list[str] = field(default_factory=list)
-    """What was changed in the request after a refusal."""
-    fallbacks: list[str] = field(default_factory=list)
-    """What was not known of the engine, and what was done without it."""
-    warnings: list[str] = field(default_factory=list)
-    omissions: list[str] = field(default_factory=list)
-    """What was left out of the request. It recurs on every later turn, so it is a warning in the log but no trouble."""
-    left_out: list[str] = field(default_factory=list)
-    """Whether that is `turns`, or `parts` of them such as images."""
+    notes: list[Note] = field(default_factory=list)
     grown_context: int | None = None
-    notices: list[str] = field(default_factory=list)
-    """What was left out of that which a client declares on every turn. Each is logged once."""
     finish: str | None = None
     usage: Json | None = None
     """As the client is told it: the first attempt's prompt, and the output of all."""
-    extras: Json = field(default_factory=dict)
-    """Fields that the engine added to its response."""
-    durations: dict[str, int] = field(default_factory=dict)
     error: ProxyError | None = None
-    choice_extras: dict[int, Json] = field(default_factory=dict)
-    """Fields that it added to each choice, such as `token_ids`."""
-    engine_headers: list[tuple[bytes, bytes]] = field(default_factory=list)
-    """The headers of the engine's latest response to a request of the turn itself."""
-    reply_headers: list[tuple[bytes, bytes]] | None = None
-    """Those of the first generation, which a response that is no error passes on."""
     engine_url: str = ""
     client_left: bool = False
     first_token: float | None = None
@@ -313,22 +320,29 @@ class Trace:
             attempt.used = []
             attempt.calls = []
 
-    def omit(self, omissions: list[str]) -> None:
-        self.omissions = list(dict.fromkeys([*self.omissions, *omissions]))[:_MAX_NOTES]
+    def note(self, kind: NoteKind, *texts: str) -> None:
+        for text in texts:
+            if text not in (noted := self.noted(kind)) and len(noted) < _MAX_NOTES_OF_A_KIND:
+                self.notes.append(Note(kind, text))
 
-    def leave_out(self, what: str, omissions: list[str]) -> None:
-        """Notes that the model does not see some of the conversation, which the client is told too."""
-        if omissions and what not in self.left_out:
-            self.left_out.append(what)
-        self.omit(omissions)
+    def warn(self, text: str) -> None:
+        self.note(NoteKind.WARNING, text)
 
-    def notice(self, notices: list[str]) -> None:
-        self.notices = list(dict.fromkeys([*self.notices, *notices]))[:_MAX_NOTES]
+    def fall_back(self, text: str) -> None:
+        self.note(NoteKind.FALLBACK, text)
 
-    def fall_back(self, note: str) -> None:
-        if note not in self.fallbacks:
-            self.fallbacks.append(note)
+    def noted(self, *kinds: NoteKind) -> list[str]:
+        return [note.text for note in self.notes if note.kind in kinds]
 
-    def warn(self, warning: str) -> None:
-        if warning not in self.warnings:
-            self.warnings.append(warning)
+    def count(self, kind: FaultKind) -> int:
+        return sum(fault.kind is kind for fault in self.faults)
+
+    @property
+    def warnings(self) -> list[str]:
+        """Returns a sentence for each thing that has failed, in toolmend or in a reply."""
+        of_faults = filter(None, (fault.warning for fault in self.faults))
+        return list(dict.fromkeys([*self.noted(NoteKind.WARNING), *of_faults]))
+
+    @property
+    def omissions(self) -> list[str]:
+        return self.noted(NoteKind.OMISSION, NoteKind.TURNS_LEFT_OUT, NoteKind.PARTS_LEFT_OUT)

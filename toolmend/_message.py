@@ -4,23 +4,24 @@ import json
 from collections.abc import Iterator
 from dataclasses import replace
 from decimal import Decimal
-from typing import cast
+from typing import Any, cast
 
 from proxy.core import events as core
-from proxy.core.mending.shortfalls import Shortfall, ShortfallKind, shortfalls
+from proxy.core.mending.faults import Fault as CoreFault
+from proxy.core.mending.faults import faults_of
 from proxy.core.mending.sound_points import damaged_key
 from proxy.core.reply import Reply
 from proxy.core.tools.validation import unchecked_part, violations_in
 from toolmend._types import Call, Fault, Message
 
 _HINTS = {
-    core.Hint.LONE_CLOSER: "A think block ends but never began. If the prompt opens it, pass reasoning_open=True.",
-    core.Hint.UNREAD_MARKUP: "Call markup was seen but not understood, so it stays in the content.",
+    core.FaultKind.LONE_CLOSER: "A think block ends but never began. If the prompt opens it, pass reasoning_open=True.",
+    core.FaultKind.UNREAD_MARKUP: "Call markup was seen but not understood, so it stays in the content.",
 }
 
 
 def message_of(reply: Reply, notes_on_tools: tuple[str, ...]) -> Message:
-    found = shortfalls(reply)
+    found = [fault for fault in faults_of(reply) if not fault.is_withheld and fault.kind not in _HINTS]
     indexes = {id(call): at for at, call in enumerate(reply.calls)}
     return Message(
         content=reply.content,
@@ -45,23 +46,23 @@ def _call(call: core.Call) -> Call:
     return Call(call.name, _DECODER.decode(call.arguments), call.arguments, tuple(map(str, call.repairs)))
 
 
-def _faults(reply: Reply, shortfall: Shortfall, indexes: dict[int, int]) -> list[Fault]:
-    """Returns a fault for each place at which a call breaks its schema, or else one for the whole shortfall."""
-    outcome = shortfall.outcome
-    kind = cast(ShortfallKind, shortfall.kind)
+def _faults(reply: Reply, found: CoreFault, indexes: dict[int, int]) -> list[Fault]:
+    """Returns a fault for each place at which a call breaks its schema, or else one for the whole call."""
+    outcome = found.outcome
+    kind = cast(Any, found.kind.value)
     if outcome is None:
-        return [Fault(kind, shortfall.reason)]
+        return [Fault(kind, found.reason)]
     name = outcome.name or reply.findings.candidate_of(outcome).name
-    fault = Fault(kind, shortfall.reason, indexes.get(id(outcome)), name, (), outcome.raw)
+    fault = Fault(kind, found.reason, indexes.get(id(outcome)), name, (), outcome.raw)
     if isinstance(outcome, core.Call):
         violations = violations_in(outcome.arguments, reply.rules.judge.tools.by_name[outcome.name].schema.text)
         return [replace(fault, reason=one.reason, path=one.path) for one in violations] or [fault]
-    key = damaged_key(reply, outcome) if shortfall.kind == "unreadable" else None
+    key = damaged_key(reply, outcome) if found.kind is core.FaultKind.UNREADABLE else None
     return [fault if key is None else replace(fault, path=(key,))]
 
 
-def _notes(reply: Reply, found: list[Shortfall]) -> Iterator[str]:
-    with_a_fault = {id(shortfall.outcome) for shortfall in found}
+def _notes(reply: Reply, found: list[CoreFault]) -> Iterator[str]:
+    with_a_fault = {id(fault.outcome) for fault in found}
     for outcome in reply.outcomes:
         if id(outcome) in with_a_fault:
             continue

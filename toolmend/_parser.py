@@ -16,7 +16,7 @@ from toolmend._types import Event, Message, Reasoning, Text
 Finish = Literal["stop", "length", "content_filter"]
 
 _FINISHES = get_args(Finish)
-_DIALECTS = frozenset(row.name for row in DIALECTS)
+_DIALECTS = frozenset(dialect.name for dialect in DIALECTS)
 
 
 def parse(

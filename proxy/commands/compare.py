@@ -24,8 +24,8 @@ from proxy.trial.built_in import CASES
 from proxy.trial.case import Case
 from proxy.trial.case_files import read_cases
 from proxy.trial.comparison import Comparison
+from proxy.trial.runner import DIRECT, TOOLMEND, Runner
 from proxy.trial.scoring import Change
-from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
 
 _ROWS = {
     "replies": "Replies",
@@ -79,20 +79,20 @@ class _Run:
         self._options = options
         self._cases = cases
         self._engine, self._model = _engine(options)
-        self._ways = BothWays(self._engine, options.timeout)
+        self._runner = Runner(self._engine, options.timeout)
         self._done = 0
-        self.comparison = Comparison(self._ways, options.repeats, self._finished)
+        self.comparison = Comparison(self._runner, options.repeats, self._finished)
 
     async def run(self) -> None:
         try:
             await self.comparison.run(await self._addressed(), self._options.concurrency)
         finally:
-            await self._ways.close()
+            await self._runner.close()
 
     async def _addressed(self) -> list[Case]:
         """Returns the cases with the model's name and the temperature that are to be sent."""
         try:
-            engine = await self._ways.detect()
+            engine = await self._runner.detect()
         except ProxyError as error:
             check = Adviser(self._engine).on_error(error)
             raise UsageError(harmless(f"{check.detail} {check.advice}")) from None

@@ -18,7 +18,7 @@ from proxy.commands.serve import server_for
 from proxy.config.settings import Options, Port, ServeOptions
 from proxy.engines.recipes import stream_for
 from proxy.observe import log
-from proxy.observe.explanations import State, explain, notes_on, state_of
+from proxy.observe.explanations import State, explain, remarks_on, state_of
 from proxy.recording.format import RecordedCall, RecordedChoice, Recording, load
 from proxy.recording.replay import RecordedBody, replay
 from proxy.web.http.server import Server, listen
@@ -111,7 +111,7 @@ def _run_all(url: str, recordings: dict[str, Recording], *, show_all: bool) -> i
 def _unmendable(recordings: dict[str, Recording]) -> int:
     """Returns how many recordings are of a turn that fails whatever a proxy does."""
     traces = (asyncio.run(replay(recording))[1] for recording in recordings.values())
-    return sum(state_of(notes_on(trace)) is State.FAILED for trace in traces)
+    return sum(state_of(remarks_on(trace)) is State.FAILED for trace in traces)
 
 
 def run(options: DemoOptions) -> int:

@@ -11,7 +11,7 @@ from proxy.commands.display import harmless
 from proxy.config.files import UsageError, not_json, read_text
 from proxy.config.settings import ReadingOptions
 from proxy.core.events import Finished, Json, Reasoning, Rejected, Text
-from proxy.core.mending.shortfalls import shortfalls
+from proxy.core.mending.faults import faults_of
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
 from proxy.core.rules import Live
@@ -28,7 +28,6 @@ from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
 from proxy.turn.attempt import rules_for
 from proxy.turn.follow_ups.forced import under_constraint
-from proxy.turn.report import HINTS, warning_for
 from proxy.turn.result import broken_promise, finish_reason
 
 _QUESTION = [{"role": "user", "content": ""}]
@@ -103,10 +102,7 @@ def _report(reply: Reply) -> Json:
 
 def _warnings(reply: Reply) -> list[str]:
     tools = reply.rules.judge.tools.by_name
-    applies = {
-        "Without --tools, no calls are looked for.": not tools,
-        **{warning: hint in reply.findings.hints for hint, warning in HINTS.items()},
-    }
     called = (tools[name] for name in dict.fromkeys(call.name for call in reply.calls) if name in tools)
-    left = dict.fromkeys(map(warning_for, shortfalls(reply)))
-    return [*filter(applies.get, applies), *filter(None, [*left, *map(unchecked_part, called)])]
+    warnings = [] if tools else ["Without --tools, no calls are looked for."]
+    of_faults = dict.fromkeys(fault.warning for fault in faults_of(reply))
+    return [*warnings, *filter(None, [*of_faults, *map(unchecked_part, called)])]

@@ -11,7 +11,8 @@ from proxy.config.files import UsageError
 from proxy.config.settings import Options
 from proxy.observe.explanations import explain
 from proxy.observe.recorder import write_private
-from proxy.recording.format import load, result_of
+from proxy.recording.capture import result_of
+from proxy.recording.format import load
 from proxy.recording.redaction import redacted
 from proxy.recording.replay import differences, replay
 

@@ -6,14 +6,13 @@ from importlib.metadata import version
 
 from proxy.config.settings import ServeOptions, is_loopback
 from proxy.observe import log
-from proxy.turn.checks.pool import POOL
 from proxy.web.app import create_app
-from proxy.web.http.open_files import make_room
+from proxy.web.http.open_files import streams_with_room
 from proxy.web.http.server import Server, listen
 from proxy.web.service import Service
 
 
-def server_for(service: Service, max_connections: int | None = None, *, logs_engines: bool = False) -> Server:
+def server_for(service: Service, *, logs_engines: bool = False) -> Server:
     options = service.options
 
     def drain() -> None:
@@ -21,9 +20,7 @@ def server_for(service: Service, max_connections: int | None = None, *, logs_eng
 
     listener = listen(options.host, options.port)
     app = create_app(service, logs_engines=logs_engines)
-    return Server(
-        app, listener, drain, options.drain_delay, options.drain_timeout, max_connections, options.client_idle_timeout
-    )
+    return Server(app, listener, drain, options.drain_delay, options.drain_timeout, options.client_idle_timeout)
 
 
 def _tune_process() -> None:
@@ -37,21 +34,16 @@ def _tune_process() -> None:
 
 def run(options: ServeOptions) -> int:
     log.configure(options.log_level, as_json=options.log_format == "json")
-    room = make_room(options.max_streams)
-    lacks_room = room is not None and room.streams < options.max_streams
-    if room and lacks_room:
-        options = options.model_copy(update={"max_streams": room.streams})
-    server = server_for(Service(options), room.connections if room else None, logs_engines=True)
+    streams = streams_with_room(options.max_streams)
+    server = server_for(Service(options.model_copy(update={"max_streams": streams})), logs_engines=True)
     fields = {"base_url": f"{server.url}/v1", "version": version("toolmend"), "mode": options.mode}
     log.logger.info("listening", extra={"fields": fields})
-    if lacks_room:
-        lowered = {"max_streams": options.max_streams}
-        log.logger.warning("the limit on open files lowers --max-streams", extra={"fields": lowered})
+    if streams < options.max_streams:
+        log.logger.warning("the limit on open files lowers --max-streams", extra={"fields": {"max_streams": streams}})
     if options.inspect:
         log.logger.info("inspecting", extra={"fields": {"url": f"{server.url}/inspect"}})
     if not options.api_key and not is_loopback(options.host):
         log.logger.warning("there is no --api-key, so whoever reaches this port can use the engine")
-    POOL.warm_up()
     _tune_process()
     server.serve_until_stopped()
     return 0

@@ -1,4 +1,4 @@
-"""Users' own rows for the dialect table, in TOML. docs/dialects.md describes the format."""
+"""Users' own dialects, in TOML. docs/dialects.md describes the format."""
 
 import json
 from dataclasses import asdict, fields
@@ -13,7 +13,7 @@ from proxy.core.dialects.table import Dialect
 from proxy.core.dialects.well_formed import NAMED_KEYS, DialectError, check_dialect
 from proxy.core.events import Json
 
-_ROW = TypeAdapter(Dialect)
+_DIALECT = TypeAdapter(Dialect)
 _KEYS = [field.name for field in fields(Dialect)]
 
 
@@ -21,13 +21,13 @@ def load_dialects(path: Path) -> tuple[Dialect, ...]:
     document = read_toml(path)
     if stray := sorted(document.keys() - {"dialect"}):
         raise UsageError(f"{path}: `{stray[0]}` is not expected here. Each dialect starts with a line [[dialect]].")
-    rows = document.get("dialect")
-    if not rows:
+    tables = document.get("dialect")
+    if not tables:
         raise UsageError(f"{path}: `dialect` is missing. Each dialect starts with a line [[dialect]].")
     dialects = []
-    for number, row in enumerate(rows if isinstance(rows, list) else [rows], 1):
+    for number, table in enumerate(tables if isinstance(tables, list) else [tables], 1):
         try:
-            dialects.append(read_dialect(row))
+            dialects.append(read_dialect(table))
         except DialectError as error:
             raise UsageError(f"{path}: dialect {number}: {error}") from None
     return tuple(dialects)
@@ -43,14 +43,14 @@ def dialect_file_text(dialect: Dialect) -> str:
     return "\n".join(["[[dialect]]", *lines])
 
 
-def read_dialect(row: Any) -> Dialect:
-    if not isinstance(row, dict):
+def read_dialect(table: Any) -> Dialect:
+    if not isinstance(table, dict):
         raise DialectError("dialect", "must be a table")
-    for key in row.keys() - _KEYS:
+    for key in table.keys() - _KEYS:
         close = get_close_matches(key, _KEYS, 1)
         raise DialectError(key, f"is not a key of a dialect.{f' Did you mean `{close[0]}`?' if close else ''}")
     try:
-        dialect = _ROW.validate_python(row)
+        dialect = _DIALECT.validate_python(table)
     except ValidationError as error:
         first = error.errors()[0]
         key = str(first["loc"][0])

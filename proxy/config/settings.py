@@ -22,9 +22,8 @@ from pydantic import (
 from proxy.config.dialect_file import load_dialects
 from proxy.config.files import UsageError
 from proxy.core.dialects.table import DIALECTS
-from proxy.core.learning.rows import LEARNT
-from proxy.engines.backend import Backend
-from proxy.engines.preparation import Overrides
+from proxy.core.learning.dialects import LEARNT
+from proxy.engines.backend import Backend, Overrides
 from proxy.engines.recipes import ENGINES
 from proxy.store.base import Store
 from proxy.store.memory import MemoryStore
@@ -147,7 +146,7 @@ class ReadingOptions(Options):
 
     def policy(self) -> Policy:
         extra = load_dialects(self.dialect_file) if self.dialect_file else ()
-        known = sorted({row.name for row in (*DIALECTS, *extra)})
+        known = sorted({dialect.name for dialect in (*DIALECTS, *extra)})
         if unknown := [name for name in self.dialect if name not in (*known, LEARNT)]:
             raise UsageError(f"--dialect: {unknown[0]!r} is not a dialect. Choose from: {', '.join(known)}")
         return Policy(frozenset(self.dialect), extra, self.unknown_tools == "call")
@@ -181,8 +180,9 @@ class EngineOptions(ReadingOptions):
             connect_timeout=self.connect_timeout,
             idle_timeout=self.idle_timeout,
         )
-        overrides = Overrides({"yes": True, "no": False}.get(self.reasoning_open), self.write_tools, self.max_context)
-        return Backend(upstream, policy.vocabulary(), self.engine, overrides)
+        reasoning_open = {"yes": True, "no": False}.get(self.reasoning_open)
+        overrides = Overrides(self.engine, reasoning_open, self.write_tools, self.max_context)
+        return Backend(upstream, policy.vocabulary(), overrides)
 
 
 class ModelOptions(EngineOptions):

@@ -12,23 +12,24 @@ from typing import Any
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import without_control_token
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.events import Outcome, Rejected, Repair
+from proxy.core.events import Outcome, ParsedCall, Rejected, Repair
 from proxy.core.judge import Judge
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.values.literals import LiteralReader, read_whole
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError, Value
 
-DIALECT = "engine"
+PARSED_BY_THE_ENGINE = "engine"
 
 
 class _Assembly:
     """One call's fragments, read as they come."""
 
     def __init__(self, vocabulary: Vocabulary, *, echo: bool) -> None:
-        self.candidate = Candidate(DIALECT, 0, name="")
+        self.candidate = Candidate(PARSED_BY_THE_ENGINE, 0, name="")
         self.cursor = Cursor()
         self.echo = echo
         """It began as the repeated name of a finished call, and is nothing unless arguments follow."""
+        self.has_id = False
         self.last_fragment = ""
         self._vocabulary = vocabulary
         self.reading = self._read()
@@ -115,6 +116,7 @@ class ParsedCalls:
             call = _Assembly(self._vocabulary, echo=call is not None and call.candidate.name == name)
             self._by_index[index] = call
             self._calls.append(call)
+        call.has_id |= bool(fragment.get("id"))
         known = call.candidate.name or ""
         if name and name != known:
             call.candidate.name = name if name.startswith(known) else known + name
@@ -146,9 +148,9 @@ class ParsedCalls:
             self._output.live.start(candidate, tool)
 
     @property
-    def as_sent(self) -> list[tuple[str, str]]:
-        """Returns each call's name and arguments, before any repair."""
-        return [(call.candidate.name or "", call.text) for call in self._calls if call.text or not call.echo]
+    def as_sent(self) -> list[ParsedCall]:
+        calls = (call for call in self._calls if call.text or not call.echo)
+        return [ParsedCall(call.candidate.name or "", call.text, call.has_id) for call in calls]
 
     def stop_reading(self) -> None:
         for call in self._calls:

@@ -3,7 +3,7 @@
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from enum import Enum, StrEnum, auto
+from enum import StrEnum, auto
 from typing import Any
 
 Json = dict[str, Any]
@@ -81,27 +81,48 @@ class Call:
         return list(dict.fromkeys(name for made, name in self.repaired if made == repair))
 
 
-class Reason(StrEnum):
-    """Why markup gave no call. The values reach recordings and metrics."""
+@dataclass(frozen=True, slots=True)
+class ParsedCall:
+    """A call as the engine itself parsed it, before any repair."""
 
-    UNKNOWN_TOOL = "unknown_tool"
-    NOT_ALLOWED = "not_allowed"
-    UNREADABLE = "unreadable"
-    COPIED = "copied"
-    CUT_OFF = "cut_off"
-    NOT_FIRST = "not_first"
-    SCHEMA = "schema"
-    INVENTED_RESULT = "invented_result"
-    REPEATED = "repeated"
-    DRAFT = "draft"
-    IN_DOUBT = "in_doubt"
+    name: str
+    arguments: str
+    has_id: bool
+
+
+class FaultKind(StrEnum):
+    """What went wrong in a reply. The values reach responses, logs, metrics, spans, recordings and the library."""
+
+    # Why markup gave no call.
+    UNKNOWN_TOOL = auto()
+    NOT_ALLOWED = auto()
+    UNREADABLE = auto()
+    COPIED = auto()
+    CUT_OFF = auto()
+    NOT_FIRST = auto()
+    SCHEMA = auto()
+    INVENTED_RESULT = auto()
+    REPEATED = auto()
+    DRAFT = auto()
+    IN_DOUBT = auto()
+    # What is wrong with the reply as a whole.
+    STALL = auto()
+    LONE_CLOSER = auto()
+    UNREAD_MARKUP = auto()
+    # What goes against the request's `tool_choice` or `response_format`.
+    FORBIDDEN_CALL = auto()
+    NO_CALL = auto()
+    FORMAT = auto()
+
+
+_WITHHELD = (FaultKind.CUT_OFF, FaultKind.NOT_FIRST, FaultKind.INVENTED_RESULT, FaultKind.REPEATED, FaultKind.DRAFT)
 
 
 @dataclass(frozen=True, slots=True)
 class Rejected:
     """Markup that is no call. `name` is the declared tool that it names, if there is one."""
 
-    reason: Reason
+    reason: FaultKind
     name: str | None
     detail: str
     dialect: str
@@ -110,18 +131,18 @@ class Rejected:
     @property
     def withheld(self) -> bool:
         """Returns whether its markup is kept from the client. Otherwise it becomes content."""
-        return self.reason in (Reason.CUT_OFF, Reason.NOT_FIRST, Reason.INVENTED_RESULT, Reason.REPEATED, Reason.DRAFT)
+        return self.reason in _WITHHELD
 
     @property
     def is_failed_call(self) -> bool:
         """Returns whether the model tried to call, so that asking it again may help."""
-        return self.reason in (Reason.UNREADABLE, Reason.UNKNOWN_TOOL, Reason.NOT_ALLOWED)
+        return self.reason in (FaultKind.UNREADABLE, FaultKind.UNKNOWN_TOOL, FaultKind.NOT_ALLOWED)
 
 
 Outcome = Call | Rejected
 
 
-def rejection(call: Outcome, reason: Reason, detail: str) -> Rejected:
+def rejection(call: Outcome, reason: FaultKind, detail: str) -> Rejected:
     return Rejected(reason, call.name, detail, call.dialect, call.raw)
 
 
@@ -133,13 +154,6 @@ class Span:
     start: int
     end: int
     call: Call | None = None
-
-
-class Hint(Enum):
-    """Something in a reply that is no outcome, and that its operator should hear of."""
-
-    LONE_CLOSER = auto()
-    UNREAD_MARKUP = auto()
 
 
 @dataclass(frozen=True, slots=True)

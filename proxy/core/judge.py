@@ -6,7 +6,7 @@ It does not know where in the reply the candidate stood.
 import json
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Outcome, Reason, Rejected, Repair
+from proxy.core.events import Call, FaultKind, Outcome, Rejected, Repair
 from proxy.core.guard import NO_GUARD, Guard
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.schema import Schema
@@ -60,17 +60,17 @@ class Judge:
         declared = self.tools.find(unescaped(candidate.name or "", candidate.repairs))
         tool = self.tool(candidate)
 
-        def rejected(reason: Reason, detail: str) -> Rejected:
+        def rejected(reason: FaultKind, detail: str) -> Rejected:
             return Rejected(reason, declared.name if declared else None, detail, candidate.dialect, raw)
 
         if candidate.cut and (tool or candidate.name is None):
-            return rejected(Reason.CUT_OFF, "the reply was cut off inside the call")
+            return rejected(FaultKind.CUT_OFF, "the reply was cut off inside the call")
         if tool is None and declared:
-            return rejected(Reason.NOT_ALLOWED, f"tool_choice does not allow {declared.name}")
+            return rejected(FaultKind.NOT_ALLOWED, f"tool_choice does not allow {declared.name}")
         if tool is None and candidate.name is not None:
-            return rejected(Reason.UNKNOWN_TOOL, f"no tool is called {candidate.name[:100]!r}")
+            return rejected(FaultKind.UNKNOWN_TOOL, f"no tool is called {candidate.name[:100]!r}")
         if tool is None or candidate.problem:
-            return rejected(Reason.UNREADABLE, candidate.problem or "the call has no name")
+            return rejected(FaultKind.UNREADABLE, candidate.problem or "the call has no name")
         try:
             arguments = yield from _arguments(candidate, tool)
             text, has_odd_key = yield from self._json(arguments, candidate, tool)
@@ -80,7 +80,7 @@ class Judge:
                 text, _ = yield from self._json(arguments, candidate, tool)
                 problem = yield from self.check(text, tool.schema)
         except UnreadableError as error:
-            return rejected(Reason.UNREADABLE, str(error))
+            return rejected(FaultKind.UNREADABLE, str(error))
         if undecorated(candidate.name or "") != tool.name:
             candidate.repairs.add(Repair.NAME)
         repairs = tuple(sorted(candidate.repairs))

@@ -12,7 +12,7 @@ from typing import Any
 
 from proxy.core.delivery.output import Output
 from proxy.core.engine_calls import ParsedCalls
-from proxy.core.events import Event, Json, Reason, Rejected
+from proxy.core.events import Event, FaultKind, Json, Rejected
 from proxy.core.prose.engine_reasoning import EngineReasoning
 from proxy.core.prose.extractor import Extractor
 from proxy.core.reply import Reply
@@ -223,7 +223,7 @@ def read_reply(rules: Rules, whole: Delta, opened: str | None = None) -> Reading
 
 
 def _is_invented(outcome: object) -> bool:
-    return isinstance(outcome, Rejected) and outcome.reason is Reason.INVENTED_RESULT
+    return isinstance(outcome, Rejected) and outcome.reason is FaultKind.INVENTED_RESULT
 
 
 def _advance(work: deque[Reading[None]]) -> None:

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 
 from proxy.core.delivery.findings import Findings
 from proxy.core.delivery.outbox import Outbox
-from proxy.core.events import Call, Outcome
+from proxy.core.events import Call, Outcome, ParsedCall
 from proxy.core.rules import Rules
 from proxy.core.scan.cursor import Cursor
 
@@ -23,8 +23,7 @@ class Reply:
     """The text with which the prompt began this reply."""
     parsed_reasoning: list[str] = field(default_factory=list)
     """What the engine itself sent as reasoning."""
-    parsed_calls: list[tuple[str, str]] = field(default_factory=list)
-    """The name and the arguments of each call that the engine itself parsed, before any repair."""
+    parsed_calls: list[ParsedCall] = field(default_factory=list)
     finish: str | None = None
     stop: str | None = None
 

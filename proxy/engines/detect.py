@@ -1,9 +1,8 @@
 """Telling which engine is upstream, and whether it is ready. Each recipe says what marks its engine."""
 
-from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Json
 from proxy.core.tools.schema import listed
-from proxy.engines.probes import Facts, Probes, is_missing
+from proxy.engines.probes import is_missing
 from proxy.engines.recipes import ENGINES
 from proxy.engines.recipes.base import CHAT, Engine
 from proxy.errors import EngineError, OddAnswerError, ProxyError, RefusalError
@@ -12,45 +11,13 @@ from proxy.upstream.http import Link
 _NO_API = "Something answers at the engine's URL, but it has no OpenAI API there. Check the port and the path."
 
 
-class Detector:
-    """Finds out which engine answers, unless it was named, and keeps what is learnt about it."""
-
-    def __init__(self, vocabulary: Vocabulary, name: str = "auto", probes: Probes | None = None) -> None:
-        self.probes = probes or Probes()
-        self._vocabulary = vocabulary
-        self._named = ENGINES.get(name)
-        self.latest: Engine | None = None
-        self._last_listed: tuple[bytes, Engine] | None = None
-
-    async def engine(self, facts: Facts) -> Engine:
-        """Returns the recipe for the engine.
-
-        A gateway may show each key other models, or none, so each key finds out for itself.
-        """
-        key = facts.clients_key
-        engine = await facts.get_if_offered(("engine", key), self.detect, common=not key)
-        if engine and engine.models:
-            self._last_listed = key, engine
-        elif self._last_listed and self._last_listed[0] != key and (engine is None or type(engine) is Engine):
-            facts.fallbacks.append("The engine lists no models for this key, so it was told by another key's list.")
-            return self._last_listed[1]
-        if engine is None:
-            facts.fallbacks.append("The engine refused to list its models, so it could not be told by them.")
-        return engine or (self._named or Engine)(self._vocabulary, [])
-
-    async def detect(self, link: Link) -> Engine:
-        models: list[Json] = []
-        try:
-            models = [entry for entry in listed((await link.json("/v1/models")).get("data")) if isinstance(entry, dict)]
-        except RefusalError as error:
-            if error.status not in (400, 404, 405):
-                raise
-        kind = self._named or await _kind(link, models)
-        engine = kind(self._vocabulary, models)
-        if self.latest:
-            engine.take_over(self.latest)
-        self.latest = engine
-        return engine
+async def listed_models(link: Link) -> list[Json]:
+    try:
+        return [entry for entry in listed((await link.json("/v1/models")).get("data")) if isinstance(entry, dict)]
+    except RefusalError as error:
+        if error.status not in (400, 404, 405):
+            raise
+        return []
 
 
 async def check_health(link: Link) -> None:
@@ -92,7 +59,7 @@ async def _status(link: Link, path: str, *, fails_from: int = 600) -> int:
     return 200
 
 
-async def _kind(link: Link, models: list[Json]) -> type[Engine]:
+async def kind_of_engine(link: Link, models: list[Json]) -> type[Engine]:
     for kind in ENGINES.values():
         try:
             if await kind.answers_at(link, models):

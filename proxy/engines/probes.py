@@ -26,7 +26,7 @@ RETRY_AFTER = 5.0
 GRACE = 0.5
 """How long a request waits for the check of a fact that may be out of date, before it goes on with the old one."""
 PATIENCE = 30.0
-_GRACE_IN_DOUBT = 5.0
+_GRACE_WHEN_INVALID = 5.0
 _RECHECK_EVERY = 1.0
 _LONGEST_PROBE = 60.0
 _MAX_ENTRIES = 512
@@ -72,7 +72,7 @@ class Probes:
         self._rare: LRUCache[Hashable, _Entry] = LRUCache(_MAX_ENTRIES)
         self._running: set[asyncio.Task[ProxyError | None]] = set()
 
-    def doubt(self) -> None:
+    def invalidate(self) -> None:
         """Has every fact checked before its next use, since the engine may have been restarted.
 
         Each is kept until then.
@@ -80,7 +80,7 @@ class Probes:
         for entry in (*self._common.values(), *self._rare.values()):
             entry.check_after = float("-inf")
             entry.trusted_until = float("-inf")
-            entry.grace = _GRACE_IN_DOUBT
+            entry.grace = _GRACE_WHEN_INVALID
 
     async def close(self) -> None:
         for task in self._running:

@@ -5,14 +5,16 @@ one client's mistake changes nothing for another.
 """
 
 import re
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
 
-from proxy.engines.preparation import OWN_MEDIA, Preparation
 from proxy.engines.probes import is_missing
-from proxy.errors import ProxyError, without_echo
-from proxy.prompt.ask import Ask
+from proxy.errors import BadRequestError, ProxyError, without_echo
+from proxy.prompt.efforts import effort_of, nearest_efforts
 from proxy.prompt.plan import Plan
 from proxy.prompt.remedies import (
     ABOUT_THE_EFFORT,
+    MEDIA_STEPS,
     Remedy,
     last_resorts,
     names_an_option,
@@ -21,9 +23,11 @@ from proxy.prompt.remedies import (
     remedies_for_history,
 )
 from proxy.request.chat import ChatRequest
-from proxy.request.media import own_kinds, plain_word
-from proxy.trace import Trace
+from proxy.request.media import MediaPlace, own_kinds, plain_word, without_media
+from proxy.request.shortening import without_given_back, without_oldest_turns
+from proxy.trace import Note, NoteKind
 
+_OWN_MEDIA = "ends in a user message with content of type {kind}, which the model {verb} take. Send it as text."
 _ABOUT_LENGTH = re.compile(r"context size|too long|max_(completion_)?tokens", re.IGNORECASE)
 _ABOUT_THE_REQUEST = (400, 422, 500)
 _GIVEN_UP = {
@@ -32,86 +36,91 @@ _GIVEN_UP = {
 }
 
 
-class Refusals:
-    """Answers each refusal with one more remedy, as long as there is one. `remedies` are those in force."""
+@dataclass(frozen=True)
+class Adjustments:
+    """What one turn has changed in its request so that the engine takes it. `notes` tell of each change."""
 
-    def __init__(self, preparation: Preparation, trace: Trace) -> None:
-        self.remedies: set[Remedy] = set()
-        self._preparation = preparation
-        self._trace = trace
+    request: ChatRequest
+    """The request without what the model cannot take: some media, or the part of a history that does not fit."""
+    remedies: frozenset[Remedy] = frozenset()
+    efforts: tuple[str, ...] = ()
+    """The reasoning efforts that were tried in the place of the request's. The last is in force."""
+    notes: tuple[Note, ...] = ()
 
-    async def find_another_way(self, error: ProxyError, ask: Ask, refused: Plan) -> bool:
-        """Returns whether the next plan will differ from the refused one.
+    def noting(self, kind: NoteKind, *texts: str) -> "Adjustments":
+        return replace(self, notes=(*self.notes, *(Note(kind, text) for text in texts)))
 
-        It tries what the engine asks for, then what it may mean, and at last asks it as the client would have.
-        """
-        request = ask.request
-        words = without_echo(error.message, refused.body)
-        if not is_missing(error) or error.is_overflow or _ABOUT_LENGTH.search(words):
-            return False
-        about_the_request = error.status in _ABOUT_THE_REQUEST
-        if about_the_request and refuses_media(error.status, words) and self._less_media(request):
-            return True
-        if about_the_request and ABOUT_THE_EFFORT.search(words) and self._preparation.try_another_effort(request):
-            self._note(Remedy.COMMON_EFFORT)
-            return True
-        if about_the_request and await self._adopt(remedies_for(words), ask, refused):
-            return True
-        unexplained = about_the_request and not names_an_option(f"{error.param} {words}", request.options)
-        if unexplained and await self._adopt(remedies_for_history(request.messages), ask, refused):
-            return True
-        if unexplained and await self._engine_has_changed(request):
-            return True
-        # A template for text alone fails on a list of parts, in words that name no media.
-        if unexplained and error.status < 500 and last_resorts(words) and self._less_media(request):
-            return True
-        # The chat route renders the same template, and would fail in the same way.
-        if unexplained and await self._adopt(last_resorts(words), ask, refused):
-            return True
-        return self._fall_back_to_chat(refused)
+    def with_each(self, remedies: list[Remedy]) -> Iterator["Adjustments"]:
+        for remedy in (one for one in remedies if one not in self.remedies):
+            adjusted = replace(self, remedies=self.remedies | {remedy}).noting(NoteKind.REMEDY, remedy)
+            yield adjusted.noting(NoteKind.WARNING, _GIVEN_UP[remedy]) if remedy in _GIVEN_UP else adjusted
 
-    def _less_media(self, request: ChatRequest) -> bool:
-        if not self._preparation.leave_out_more_media(request):
-            return False
-        self.remedies.clear()  # they may have been needed only for the media
-        self._note(Remedy.NO_MEDIA)
-        return True
+    def with_next_effort(self) -> Iterator["Adjustments"]:
+        efforts = nearest_efforts(effort_of(self.request.options))
+        if len(efforts) > len(self.efforts):
+            tried = tuple(efforts[: len(self.efforts) + 1])
+            yield replace(self, efforts=tried).noting(NoteKind.REMEDY, Remedy.COMMON_EFFORT)
 
-    async def _adopt(self, remedies: list[Remedy], ask: Ask, refused: Plan) -> bool:
-        """Adopts the first of these remedies that changes the request, and returns False if none does."""
-        for remedy in remedies:
-            if remedy in self.remedies:
-                continue
-            plan = await self._preparation.plan(ask, self.remedies | {remedy})
-            if _as_sent(plan) != _as_sent(refused):
-                self.remedies.add(remedy)
-                self._note(remedy)
-                return True
-        return False
+    def with_less_media(self) -> Iterator["Adjustments"]:
+        for adjusted in map(self._without_media, MEDIA_STEPS):
+            if adjusted is not self:  # the remedies may have been needed only for the media
+                yield replace(adjusted, remedies=frozenset()).noting(NoteKind.REMEDY, Remedy.NO_MEDIA)
 
-    async def _engine_has_changed(self, request: ChatRequest) -> bool:
-        if not await self._preparation.has_changed(request):
-            return False
-        self.remedies.clear()
-        return True
+    def with_only_media(self, kinds: frozenset[str]) -> "Adjustments":
+        """Leaves out other kinds of media. It raises if the newest user message has one."""
+        if untaken := [kind for kind in own_kinds(self.request.messages) if kind not in kinds]:
+            raise BadRequestError("messages", _OWN_MEDIA.format(kind=plain_word(untaken[0]), verb="cannot"))
+        return self._without_media(lambda kind, place: kind not in kinds)
 
-    def _fall_back_to_chat(self, refused: Plan) -> bool:
-        profile = refused.profile
-        off_chat = profile.route != profile.chat_route or refused.extends_prompt
-        if not profile.chat_route or not off_chat:
-            return False
-        self.remedies = {Remedy.CHAT_ROUTE}  # the others were meant for a route that may never have been reached
-        self._note(Remedy.CHAT_ROUTE)
-        return True
+    def _without_media(self, unwanted: Callable[[str, MediaPlace], bool]) -> "Adjustments":
+        omissions: list[str] = []
+        request = replace(self.request, messages=without_media(self.request.messages, unwanted, omissions))
+        return replace(self, request=request).noting(NoteKind.PARTS_LEFT_OUT, *omissions) if omissions else self
 
-    def _note(self, remedy: Remedy) -> None:
-        self._trace.remedies.append(remedy)
-        if remedy in _GIVEN_UP:
-            self._trace.warn(_GIVEN_UP[remedy])
+    def shortened(self, cure: str = "", *, by_ollama: bool = False) -> "Adjustments | None":
+        """Takes something out of a history that does not fit the context. Returns None if nothing may go."""
+        request = self.request
+        fields = request.ollama_fields
+        if request.given_back:
+            note = "With the reasoning put back the reply had too little room, so that was left out."
+            return replace(self, request=without_given_back(request)).noting(NoteKind.FALLBACK, note)
+        if not request.truncates:
+            return None
+        if fields is None or not by_ollama:
+            shorter = without_oldest_turns(request, as_few_as_may_be=fields is not None)
+        else:
+            shorter = None if fields.get("truncate") else replace(request, ollama_fields=fields | {"truncate": True})
+        note = f"The oldest turns did not fit the context, and were left out. {cure}".strip()
+        return replace(self, request=shorter).noting(NoteKind.TURNS_LEFT_OUT, note) if shorter else None
 
 
-def _as_sent(plan: Plan) -> tuple[object, ...]:
-    return plan.body, plan.tools, plan.ask.request.choice
+def after_refusal(error: ProxyError, refused: Plan, adjusted: Adjustments) -> Iterator[Adjustments | None]:
+    """Yields what to try, best first: what the engine asks for, what it may mean, and the chat route.
+
+    None stands for new probes, since the engine may have been restarted with other flags or another model.
+    """
+    request = adjusted.request
+    words = without_echo(error.message, refused.body)
+    if not is_missing(error) or error.is_overflow or _ABOUT_LENGTH.search(words):
+        return
+    if error.status in _ABOUT_THE_REQUEST:
+        if refuses_media(error.status, words):
+            yield from adjusted.with_less_media()
+        if ABOUT_THE_EFFORT.search(words):
+            yield from adjusted.with_next_effort()
+        yield from adjusted.with_each(remedies_for(words))
+        if not names_an_option(f"{error.param} {words}", request.options):
+            yield from adjusted.with_each(remedies_for_history(request.messages))
+            yield None
+            # A template for text alone fails on a list of parts, in words that name no media.
+            if error.status < 500 and last_resorts(words):
+                yield from adjusted.with_less_media()
+            # The chat route renders the same template, and would fail in the same way.
+            yield from adjusted.with_each(last_resorts(words))
+    profile = refused.profile
+    if profile.chat_route and (profile.route != profile.chat_route or refused.extends_prompt):
+        # The other remedies were meant for a route that may never have been reached.
+        yield from replace(adjusted, remedies=frozenset()).with_each([Remedy.CHAT_ROUTE])
 
 
 def blame_own_media(error: ProxyError, request: ChatRequest) -> None:
@@ -121,7 +130,7 @@ def blame_own_media(error: ProxyError, request: ChatRequest) -> None:
         return
     words = without_echo(error.message)
     if refuses_media(error.status, words) or last_resorts(words):
-        cause = OWN_MEDIA.format(kind=plain_word(kinds[0]), verb="did not")
+        cause = _OWN_MEDIA.format(kind=plain_word(kinds[0]), verb="did not")
         error.message = f"`messages` {cause} The engine says: {error.message}"
         error.status = 400
         error.param = "messages"

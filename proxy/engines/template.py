@@ -10,19 +10,19 @@ from functools import partial
 from proxy import jsonio
 from proxy.core.dialects.harmony import HARMONY_REASONING, is_harmony_prompt
 from proxy.core.dialects.table import Pair
-from proxy.core.dialects.vocabulary import Vocabulary, unnarrowed, with_row
+from proxy.core.dialects.vocabulary import Vocabulary, unnarrowed, with_dialect
 from proxy.core.events import Json
 from proxy.core.learning import schemas
-from proxy.core.learning.lesson import Lesson, lesson_of
 from proxy.core.learning.renderings import CONVERSATIONS, TOOLS, Renderings
 from proxy.core.learning.schemas import Features
+from proxy.core.learning.template_facts import TemplateFacts, facts_of
 from proxy.core.scan.markers import markers
 from proxy.engines.probes import PATIENCE, Facts
 from proxy.engines.recipes.base import Engine, ids_for, thinking_switch, without_thinking
 from proxy.errors import RefusalError
-from proxy.profile import Ids, Profile
+from proxy.profile import Ids, Profile, PromptEnd
 from proxy.prompt.efforts import effort_of, nearest_efforts, with_effort
-from proxy.prompt.messages import Style, styled
+from proxy.prompt.messages import styled
 from proxy.prompt.plan import CONTINUATION
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
@@ -80,14 +80,14 @@ class Template:
     ids: Ids
     control_tokens: frozenset[str]
     """Those that its prompt holds, by which some families of models are told."""
-    lesson: Lesson
+    learnt: TemplateFacts
     shown_of_schemas: Features | None
     effort: str | None = None
 
     @property
     def shows_reasoning(self) -> bool:
         # gpt-oss's Jinja template knows reasoning under a name of its own, which the renderings do not have.
-        return self.lesson.shows_reasoning or self.reasoning_block == HARMONY_REASONING
+        return self.learnt.shows_reasoning or self.reasoning_block == HARMONY_REASONING
 
     def applied_to(self, profile: Profile, *, continues: bool) -> Profile:
         """Returns the profile with what the template has shown.
@@ -100,20 +100,14 @@ class Template:
             knows_tools=self.shows_tools,
             shows_calls=self.shows_calls,
             shows_results=self.shows_results,
-            learnt=self.lesson.row,
+            template=self.learnt,
             continues=continues,
-            call_start=self.lesson.call_start if continues else None,
-            calls_are_unmarked=bool(self.lesson.call_start and self.lesson.call_start.is_unmarked),
-            reasoning_gaps=self.lesson.reasoning_gaps,
+            call_start=self.learnt.call_start if continues else None,
             shown_of_schemas=self.shown_of_schemas,
-            turn_header=self.lesson.turn_header,
-            turn_end=self.lesson.turn_end,
-            boundary_tokens=self.lesson.boundary_tokens,
             effort=self.effort,
-            opened=self.opened,
-            opened_is_known=True,
+            prompt_end=PromptEnd(self.opened),
             reasoning_block=self.reasoning_block,
-            template_block=self.reasoning_block or self.lesson.reasoning_block,
+            template_block=self.reasoning_block or self.learnt.reasoning_block,
             shows_reasoning=self.shows_reasoning,
             ids=profile.ids if profile.ids != "any" else self.ids,
         )
@@ -192,13 +186,13 @@ async def learn(
         facts.fallbacks.append(f"The template refuses the request's reasoning effort, and got {effort or 'none'}.")
         kind = kind.with_effort(effort)
     study = partial(_study, engine.vocabulary, kind.plain, render)
-    lesson = await facts.get_if_offered(
-        (engine.name, "lesson", kind.plain.key), study, common=common, patience=patience
+    learnt = await facts.get_if_offered(
+        (engine.name, "learnt", kind.plain.key), study, common=common, patience=patience
     )
     template = None
-    if lesson is not None:
-        probe = partial(_probe, engine.vocabulary, lesson, kind, render)
-        template = await facts.get_if_offered((engine.name, kind.key, lesson), probe, common=common, patience=patience)
+    if learnt is not None:
+        probe = partial(_probe, engine.vocabulary, learnt, kind, render)
+        template = await facts.get_if_offered((engine.name, kind.key, learnt), probe, common=common, patience=patience)
     if template is None:
         facts.fallbacks.append("The engine would not render a prompt, so its template is not known.")
     return template and replace(template, effort=effort)
@@ -213,7 +207,7 @@ async def _effort(kind: RequestKind, render: Render, link: Link) -> str | None:
     return None
 
 
-async def _study(known: Vocabulary, kind: RequestKind, render: Render, link: Link) -> Lesson:
+async def _study(known: Vocabulary, kind: RequestKind, render: Render, link: Link) -> TemplateFacts:
     """Has the sentinel conversations rendered, and returns what they teach."""
     body = kind.body()
     system = body["messages"][:-1]
@@ -225,16 +219,16 @@ async def _study(known: Vocabulary, kind: RequestKind, render: Render, link: Lin
     prompts = {"question": question}
     for name in sorted(CONVERSATIONS.keys() - {"question"}):
         messages = styled(
-            system + CONVERSATIONS[name], tools, Style(ids=ids_for(question), reasoning_field="reasoning")
+            system + CONVERSATIONS[name], tools, Profile(ids=ids_for(question), reasoning_field="reasoning")
         )
         # Engines know past reasoning under one of these two names.
         messages = [m | {"reasoning_content": m["reasoning"]} if "reasoning" in m else m for m in messages]
         prompts[name] = await _unless_refused(render(link, body | {"messages": messages}, tools)) or ""
-    return await asyncio.to_thread(lesson_of, Renderings.of(prompts), unnarrowed(known))
+    return await asyncio.to_thread(facts_of, Renderings.of(prompts), unnarrowed(known))
 
 
-async def _probe(known: Vocabulary, lesson: Lesson, kind: RequestKind, render: Render, link: Link) -> Template:
-    vocabulary = with_row(known, lesson.row)
+async def _probe(known: Vocabulary, learnt: TemplateFacts, kind: RequestKind, render: Render, link: Link) -> Template:
+    vocabulary = with_dialect(known, learnt.dialect)
     tools = PROBE_TOOLS if kind.has_tools else []
     history = None
     if kind.has_results:
@@ -251,7 +245,7 @@ async def _probe(known: Vocabulary, lesson: Lesson, kind: RequestKind, render: R
         # A model that opens its own block shows it in the empty one that its template writes when thinking is off.
         closed = await _unless_refused(render(link, without_thinking(kind.body()), tools))
         opener = _last_opener(vocabulary, closed or "")
-        block = (opener, vocabulary.closer_of(opener)) if opener else _block_of(lesson, kind, prompt)
+        block = (opener, vocabulary.closer_of(opener)) if opener else _block_of(learnt, kind, prompt)
     return Template(
         shows_tools=not kind.has_tools or _NAME in prompt,
         shows_calls=not kind.has_results or _PAST_CALL in (history or ""),
@@ -260,7 +254,7 @@ async def _probe(known: Vocabulary, lesson: Lesson, kind: RequestKind, render: R
         reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
         ids=ids_for(prompt),
         control_tokens=frozenset(CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
-        lesson=lesson,
+        learnt=learnt,
         shown_of_schemas=await _shown_of_schemas(kind, render, link) if tools and _NAME in prompt else None,
     )
 
@@ -270,9 +264,9 @@ async def _shown_of_schemas(kind: RequestKind, render: Render, link: Link) -> Fe
     return schemas.PLAINEST if prompt is None else schemas.shown_features(prompt)
 
 
-def _block_of(lesson: Lesson, kind: RequestKind, prompt: str) -> Pair | None:
+def _block_of(learnt: TemplateFacts, kind: RequestKind, prompt: str) -> Pair | None:
     """Returns the block in which the template shows past reasoning, unless the model is not to think now."""
-    block = lesson.reasoning_block
+    block = learnt.reasoning_block
     switched_off = thinking_switch(kind.body()) is False or _OFF.search(kind.system + kind.user)
     return None if block is None or switched_off or prompt.rstrip().endswith(block[1]) else block
 

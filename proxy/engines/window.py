@@ -66,7 +66,7 @@ class Window:
         most = self.size - min(limit, self.size // 2)
         request = plan.ask.request
         put_back = "".join(request.messages[at]["reasoning"] for at in request.given_back)
-        size = self._trace.size + len(put_back.encode(errors="replace"))
+        size = request.size + len(put_back.encode(errors="replace"))
         if size + LEAST_ROOM <= most:  # no token is shorter than a byte, and a template adds little
             return True
         with suppress(RefusalError, OddAnswerError):
@@ -82,7 +82,7 @@ class Window:
             return await engine.open(self._link, plan)
         least = _LEAST_ROOM_ON_OLLAMAS_API if drops_turns and not self.has_lost_turns else LEAST_ROOM
         self._needed = min(1 if self._has_replied else least, limit)
-        if limit > self._needed and self.size and limit + self._trace.size // _BYTES_PER_TOKEN > self.size:
+        if limit > self._needed and self.size and limit + request.size // _BYTES_PER_TOKEN > self.size:
             plan = self._fitted(plan, await self._count(engine, plan))
         try:
             stream = await engine.open(self._link, plan)
@@ -112,7 +112,7 @@ class Window:
             except RefusalError as again:
                 if not again.is_overflow:
                     raise
-        self._trace.fallbacks.append("The token limit did not fit the context, so the engine chose one.")
+        self._trace.fall_back("The token limit did not fit the context, so the engine chose one.")
         return await engine.open(self._link, _without_limit(refused))
 
     async def _count(self, engine: Engine, plan: Plan) -> int | None:
@@ -128,7 +128,7 @@ class Window:
         self._check_room(prompt, engines_words)
         if prompt is None or self.size is None or (_limit(plan) or 0) <= self.size - prompt:
             return plan
-        self._trace.fallbacks.append("The token limit was lowered to the room that the prompt leaves.")
+        self._trace.fall_back("The token limit was lowered to the room that the prompt leaves.")
         return replace(plan, body=plan.body | {"max_tokens": self.size - prompt})
 
     def _check_room(self, prompt: object, engines_words: str = "") -> None:

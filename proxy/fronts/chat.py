@@ -65,7 +65,7 @@ class Chat(Front):
         self._head = {"id": new_id("chatcmpl-"), "created": int(time.time()), "model": request.model or ""}
         self.response_id = str(self._head["id"])
         self._prefix = b"data: " + jsonio.dumps(self._head | {"object": "chat.completion.chunk"})[:-1]
-        self._shows_reasoning = request.options.get("include_reasoning") is not False
+        self._shows_reasoning = request.shows_reasoning
         self._index = 0
         self._calls = [0] * request.n
         self._live = False

@@ -4,8 +4,9 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from enum import StrEnum
 
-from proxy.core.events import Call, Folded, Reason, Rejected, Repair, fold
-from proxy.trace import AttemptRecord, Cause, Mode, Step, Trace, Verdict, Would
+from proxy.core.engine_calls import PARSED_BY_THE_ENGINE
+from proxy.core.events import Call, FaultKind, Folded, Rejected, Repair, fold
+from proxy.trace import SCHEMA_ADDED, AttemptRecord, Cause, Exchange, Mode, NoteKind, Step, Trace, Verdict, Would
 
 REPAIRS = {
     Repair.BARE_VALUE: "The message to the tool was plain text, and became the value of its only parameter.",
@@ -47,20 +48,19 @@ REMEDIES = {
     "chat_route": "The engine's chat route was used, where its own parser may run.",
 }
 _REJECTIONS = {
-    Reason.UNKNOWN_TOOL: "Not a call",
-    Reason.NOT_ALLOWED: "Not a call",
-    Reason.UNREADABLE: "Could not be read",
-    Reason.COPIED: "Not a call",
-    Reason.CUT_OFF: "Withheld",
-    Reason.NOT_FIRST: "Withheld",
-    Reason.INVENTED_RESULT: "Withheld",
-    Reason.REPEATED: "Withheld",
-    Reason.DRAFT: "Withheld",
-    Reason.IN_DOUBT: "In doubt",
-    Reason.SCHEMA: "Broke its schema",
+    FaultKind.UNKNOWN_TOOL: "Not a call",
+    FaultKind.NOT_ALLOWED: "Not a call",
+    FaultKind.UNREADABLE: "Could not be read",
+    FaultKind.COPIED: "Not a call",
+    FaultKind.CUT_OFF: "Withheld",
+    FaultKind.NOT_FIRST: "Withheld",
+    FaultKind.INVENTED_RESULT: "Withheld",
+    FaultKind.REPEATED: "Withheld",
+    FaultKind.DRAFT: "Withheld",
+    FaultKind.IN_DOUBT: "In doubt",
+    FaultKind.SCHEMA: "Broke its schema",
 }
 _CAUSES = {
-    Cause.REQUEST: "",
     Cause.FORCED_CALL: "A call was demanded",
     Cause.FAULTY_CALL: "A call could not be read, or broke a schema that it had to fit",
     Cause.UNKNOWN_TOOL: "A call named no tool that may be called",
@@ -73,13 +73,17 @@ _CAUSES = {
     Cause.ONLY_THOUGHT: "The reply ended with its reasoning",
 }
 _STEPS = {
-    Step.ASK: "",
     Step.THINK: "the model first thought freely",
     Step.BEGIN: "toolmend wrote its start for the model",
-    Step.CONTINUE: "the model went on from the last sound point of its reply",
-    Step.COMPLAIN: "the model was told so, and could answer freely",
-    Step.CONSTRAIN: "the model was held to a JSON Schema",
+    Step.COMPLAIN: "the model was told so",
+    Step.CONSTRAIN: "the model was asked for it",
 }
+_GOING_ON = {
+    Cause.FAULTY_CALL: "the model went on from the last sound point of its reply",
+    Cause.UNKNOWN_TOOL: "the model went on from the last sound point of its reply",
+    Cause.STALL: "the model went on from the end of its reply",
+}
+_AFTER_THE_THOUGHT = "toolmend closed the thought, and the model went on after it"
 _VERDICTS = {
     Verdict.VALID: "Every call can be used.",
     Verdict.NO_CALL: "The reply is an answer in words.",
@@ -108,7 +112,7 @@ class State(StrEnum):
 
 
 @dataclass(frozen=True)
-class Note:
+class Remark:
     """One sentence about a turn."""
 
     state: State
@@ -116,73 +120,108 @@ class Note:
 
 
 def explain(trace: Trace) -> list[str]:
-    return [note.text for note in notes_on(trace)]
+    return [note.text for note in remarks_on(trace)]
 
 
 def why(attempt: AttemptRecord) -> str:
     """Returns why and how an attempt was made, or nothing if it is the client's own request."""
-    return "" if attempt.cause is Cause.REQUEST else f"{_CAUSES[attempt.cause]}, so {_STEPS[attempt.step]}."
+    if attempt.cause is Cause.REQUEST:
+        return ""
+    how = _STEPS.get(attempt.step) or _GOING_ON.get(attempt.cause, _AFTER_THE_THOUGHT)
+    if attempt.step is Step.CONSTRAIN and attempt.is_second:
+        how = "the model was asked to write it again"
+    exchange = attempt.details and attempt.details.exchange
+    has_schema = exchange and any(heading == SCHEMA_ADDED for heading, _ in exchange.additions)
+    return f"{_CAUSES[attempt.cause]}, so {how}." + (
+        " The engine was given a JSON Schema for it." if has_schema else ""
+    )
 
 
-def state_of(notes: list[Note]) -> State:
+def rescue(attempt: AttemptRecord, call: Call) -> str:
+    """Returns how the engine's own parser had failed a call that the client got, if it had."""
+    details = attempt.details
+    if not (details and details.reply and details.exchange and engine_could_parse(details.exchange)):
+        return ""
+    if call.dialect not in (PARSED_BY_THE_ENGINE, "constrained"):
+        return "The engine had left it in the content or the reasoning."
+    lacks_an_id = any(
+        parsed.name == call.name and not parsed.has_id for parsed in details.reply.parsed_calls[:_MOST_REJECTIONS]
+    )
+    return "The engine had given it no id." if lacks_an_id else ""
+
+
+def engine_could_parse(exchange: Exchange) -> bool:
+    """Returns whether a request let the engine look for calls itself, as the client's own would have."""
+    request = exchange.request or {}
+    return bool(request.get("tools")) and request.get("tool_choice") != "none"
+
+
+def state_of(notes: list[Remark]) -> State:
     return max((note.state for note in notes), key=list(State).index, default=State.OK)
 
 
-def notes_on(trace: Trace) -> list[Note]:
+def remarks_on(trace: Trace) -> list[Remark]:
     if trace.mode is Mode.OBSERVE:
         return list(dict.fromkeys(_on_an_observed_turn(trace)))
     choices = fold(trace.events)
     content = "".join(text for choice in choices for text in choice.content)
     notes = [note for call in trace.calls for note in _on_call(call)]
+    rescues = ((call, rescue(attempt, call)) for attempt in trace.attempts for call in attempt.calls)
+    notes += [Remark(State.MENDED, f"Rescued the call to {call.name}: {how}") for call, how in rescues if how]
     notes += _on_rejections(trace.rejections, content)
     helped_choices = {attempt.choice for attempt in trace.second_attempts if attempt.used and not trace.error}
     for attempt in trace.second_attempts:
         has_helped = attempt.choice in helped_choices
-        result = f"Used: {', '.join(attempt.used)}." if attempt.used else "No better reply came."
-        notes.append(Note(State.MENDED if has_helped else State.FAILED, f"Asked again. {why(attempt)} {result}"))
+        result = (
+            f"Used: {', '.join(attempt.used)}." if attempt.used else attempt.refused_because or "No better reply came."
+        )
+        notes.append(Remark(State.MENDED if has_helped else State.FAILED, f"Asked again. {why(attempt)} {result}"))
     failures = (attempt.error for attempt in trace.attempts if attempt.error and not trace.error)
     facts = [f"A later attempt failed: {failure.message}" for failure in failures]
-    facts += [f"The thought was ended for the model. {_CAUSES[cause]}." for cause in trace.ended_thoughts]
-    facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.remedies]
-    notes += [Note(State.OK, text) for text in facts + trace.fallbacks + trace.omissions + trace.notices]
-    notes += [Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, choices))]
+    for cause in trace.ended_thoughts:  # a budget is what the client has asked for
+        state = State.OK if cause is Cause.BUDGET else State.MENDED
+        notes.append(Remark(state, f"The thought was ended for the model. {_CAUSES[cause]}."))
+    facts += [f"After a refusal: {REMEDIES[remedy]}" for remedy in trace.noted(NoteKind.REMEDY)]
+    facts += trace.omissions + trace.noted(NoteKind.FALLBACK, NoteKind.NOTICE)
+    notes += [Remark(State.OK, text) for text in facts]
+    notes += [Remark(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, choices))]
     return list(dict.fromkeys(notes))
 
 
-def _on_an_observed_turn(trace: Trace) -> Iterator[Note]:
+def _on_an_observed_turn(trace: Trace) -> Iterator[Remark]:
     if not trace.error:
-        yield Note(State.OK, "This turn was only observed, and passed unchanged.")
+        yield Remark(State.OK, "This turn was only observed, and passed unchanged.")
     for one in trace.observations:
         would = _WOULD[one.would] if one.is_trouble else ""
         text = f"Verdict: {one.verdict}. {_VERDICTS[one.verdict]} {would}".strip()
-        yield Note(State.FAILED if one.is_trouble else State.OK, text)
+        yield Remark(State.FAILED if one.is_trouble else State.OK, text)
         faulty = (call for call in one.answer.calls[:_MOST_REJECTIONS] if call.problem)
-        yield from (Note(State.FAILED, f"The call to {call.name[:100]}: {call.problem}.") for call in faulty)
-    yield from (Note(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, [])))
+        yield from (Remark(State.FAILED, f"The call to {call.name[:100]}: {call.problem}.") for call in faulty)
+    yield from (Remark(State.FAILED, text) for text in (*trace.warnings, *_on_the_end(trace, [])))
 
 
-def _on_call(call: Call) -> Iterator[Note]:
+def _on_call(call: Call) -> Iterator[Remark]:
     for repair in call.repairs:
         names = [f"`{name[:100]}`" for name in call.arguments_with(repair)]
         listed = ", ".join(names[:_MOST_NAMED]) + (" and more" if names[_MOST_NAMED:] else "")
         place = f"{listed} of {call.name}" if names else f"the call to {call.name}"
-        yield Note(State.MENDED, f"Repaired in {place}: {REPAIRS[repair]}")
+        yield Remark(State.MENDED, f"Repaired in {place}: {REPAIRS[repair]}")
     if call.problem:
-        yield Note(State.FAILED, f"Sent although it breaks its schema: {call.name}: {call.problem}.")
+        yield Remark(State.FAILED, f"Sent although it breaks its schema: {call.name}: {call.problem}.")
 
 
-def _on_rejections(rejections: list[Rejected], content: str) -> Iterator[Note]:
+def _on_rejections(rejections: list[Rejected], content: str) -> Iterator[Remark]:
     """Yields a note for each distinct rejection.
 
     A call has failed if it was cut off, or if its markup has reached the client as text.
     """
     distinct = list({(rejected.reason, rejected.detail): rejected for rejected in rejections}.values())
     for rejected in distinct[:_MOST_REJECTIONS]:
-        is_text = rejected.reason is not Reason.COPIED and not rejected.withheld and rejected.raw.strip() in content
-        state = State.FAILED if is_text or rejected.reason is Reason.CUT_OFF else State.MENDED
-        yield Note(state, f"{_REJECTIONS[rejected.reason]}: {rejected.detail}.")
+        is_text = rejected.reason is not FaultKind.COPIED and not rejected.withheld and rejected.raw.strip() in content
+        state = State.FAILED if is_text or rejected.reason is FaultKind.CUT_OFF else State.MENDED
+        yield Remark(state, f"{_REJECTIONS[rejected.reason]}: {rejected.detail}.")
     if more := len(distinct[_MOST_REJECTIONS:]):
-        yield Note(State.FAILED, f"There were {more} more rejections.")
+        yield Remark(State.FAILED, f"There were {more} more rejections.")
 
 
 def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
@@ -194,10 +233,9 @@ def _on_the_end(trace: Trace, choices: list[Folded]) -> Iterator[str]:
         yield "The client left before the reply was complete. Its own timeout may be too short."
         return
     for choice in choices:
-        was_asked_for = trace.asks_for_json or trace.second_attempts
-        if was_asked_for and choice.finish == "length" and not choice.calls and "".join(choice.content).strip():
+        if choice.finish == "length" and not choice.calls and "".join(choice.content).strip():
             yield "The answer was cut off at the token limit, so the client got only its start."
-        if choice.calls or "".join(choice.content).strip() or trace.rejections or trace.stalls:
+        if choice.calls or "".join(choice.content).strip() or trace.rejections or trace.count(FaultKind.STALL):
             continue
         if choice.reasoning and choice.finish == "length":
             yield "The reply was cut off in its reasoning. Raise the token limit, or let the model think less."

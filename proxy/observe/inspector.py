@@ -10,10 +10,10 @@ from operator import itemgetter
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.observe.explanations import Note, State, notes_on, state_of
+from proxy.observe.explanations import Remark, State, remarks_on, state_of
 from proxy.observe.totals import Figure, Totals
 from proxy.observe.turn_view import request_view, view_of
-from proxy.recording.format import recording_of
+from proxy.recording.capture import recording_of
 from proxy.trace import Trace
 from proxy.turn.policy import PolicyFor
 
@@ -23,9 +23,9 @@ MAX_BYTES = 32 << 20
 MAX_UNREAD = 20
 """Requests that were refused unread, as for a wrong key. Anyone can send them, so they have a small shelf."""
 _LONGEST_REASON = 200
-_TOO_LARGE = Note(State.OK, "This turn is too large to keep. Use --record.")
-_SEARCHED = ("id", "trace_id", "ids", "model", "outcome", "notes", "received", "attempts", "messages", "tools", "body")
-_NOT_TEXT = ("kind", "state", "role", "used", "ending", "title")
+_TOO_LARGE = Remark(State.OK, "This turn is too large to keep. Use --record.")
+_SEARCHED = ("id", "trace_id", "ids", "model", "outcome", "notes", "received", "attempts", "messages", "body")
+_NOT_TEXT = ("kind", "state", "role", "used", "ending", "title", "additions")
 _RUNNING = "running"
 
 
@@ -100,12 +100,13 @@ class _Begun:
         return _words(self.summary(_RUNNING) | (request_view(self.trace) if _is_small(self.trace) else {}))
 
     def has(self, word: bytes) -> bool:
-        """Returns whether a turn in progress has a word. Its response's id may come later than its request."""
-        return word in self.request_words or word in _folded(self.trace.response_id)
+        """Returns whether a turn in progress has a word. That may be an id which the client has just had."""
+        sent = b"".join(self.trace.sent or ()) if _is_small(self.trace) else b""
+        return word in self.request_words or word in _folded(self.trace.response_id) or word in sent.lower()
 
     def detail_so_far(self) -> bytes:
         seconds = (datetime.now(UTC) - self.time).total_seconds()
-        note = Note(State.OK, f"This turn has been in progress for {seconds:.0f} s.")
+        note = Remark(State.OK, f"This turn has been in progress for {seconds:.0f} s.")
         view = view_of(self.trace) if _is_small(self.trace) else {}
         return jsonio.dumps(self.summary(_RUNNING) | view | {"notes": [asdict(note)], "has_recording": False})
 
@@ -154,14 +155,14 @@ class Inspector:
 
     def _kept(self, begun: _Begun) -> Kept:
         trace = begun.trace
-        notes = notes_on(trace)
+        notes = remarks_on(trace)
         state = state_of(notes)
         failures = [note.text for note in notes if note.state is State.FAILED]
         summary = begun.summary(state, failures[-1 if trace.error else 0] if failures else "")
         shelf = "unread" if trace.body is None else "good" if state is State.OK else "troubled"
-        figures = frozenset() if shelf == "unread" else self._totals.add(trace)
+        figures = frozenset() if shelf == "unread" else self._totals.add(trace, state)
 
-        def kept(view: Json, notes: list[Note], recording: bytes) -> Kept:
+        def kept(view: Json, notes: list[Remark], recording: bytes) -> Kept:
             detail = summary | view | {"notes": list(map(asdict, notes)), "has_recording": bool(recording)}
             return Kept(summary, jsonio.dumps(detail), recording, _words(detail), shelf, figures)
 

@@ -12,9 +12,9 @@ from datetime import UTC, datetime
 
 from cachetools import LRUCache
 
-from proxy.core.events import Json, Reason
+from proxy.core.events import FaultKind, Json
 from proxy.errors import BadRequestError
-from proxy.trace import AttemptRecord, Mode, Trace
+from proxy.trace import AttemptRecord, Mode, NoteKind, Trace
 
 logger = logging.getLogger("toolmend")
 
@@ -124,8 +124,9 @@ class TurnLog:
         self._noticed: LRUCache[str, None] = LRUCache(_MAX_NOTICES)
 
     def __call__(self, trace: Trace) -> None:
-        news = [notice for notice in trace.notices if notice not in self._noticed]
-        self._noticed.update(dict.fromkeys(trace.notices))
+        notices = trace.noted(NoteKind.NOTICE)
+        news = [notice for notice in notices if notice not in self._noticed]
+        self._noticed.update(dict.fromkeys(notices))
         _log_turn(trace, news)
 
 
@@ -136,7 +137,7 @@ def _attempt(attempt: AttemptRecord) -> str:
 
 def _log_turn(trace: Trace, notices: list[str]) -> None:
     warnings = trace.warnings + trace.omissions + notices
-    unread = any(rejected.reason in (Reason.UNREADABLE, Reason.CUT_OFF) for rejected in trace.rejections)
+    unread = any(rejected.reason in (FaultKind.UNREADABLE, FaultKind.CUT_OFF) for rejected in trace.rejections)
     is_trouble = unread or any(one.is_trouble for one in trace.observations)
     level = logging.WARNING if trace.error or warnings or is_trouble else logging.INFO
     if not logger.isEnabledFor(level):
@@ -165,9 +166,9 @@ def _log_turn(trace: Trace, notices: list[str]) -> None:
         "attempts": [_attempt(attempt) for attempt in trace.attempts] if has_more_attempts_than_choices else None,
         "ended_thoughts": trace.ended_thoughts,
         "context": trace.grown_context,
-        "stalls": trace.stalls,
-        "remedies": trace.remedies,
-        "fallbacks": trace.fallbacks,
+        "stalls": trace.count(FaultKind.STALL),
+        "remedies": trace.noted(NoteKind.REMEDY),
+        "fallbacks": trace.noted(NoteKind.FALLBACK),
         "prompt_tokens": trace.prompt_tokens,
         "completion_tokens": trace.completion_tokens,
         "first_token": trace.first_token and round(trace.first_token, 3),

@@ -5,10 +5,10 @@ from importlib.metadata import version
 
 from prometheus_client import CollectorRegistry, Counter, Gauge, Histogram, Info, ProcessCollector, generate_latest
 
-from proxy.core.events import Reason
+from proxy.core.events import FaultKind
 from proxy.fronts import FRONTS
 from proxy.observe.log import dropped_lines
-from proxy.trace import Trace
+from proxy.trace import NoteKind, Trace
 
 CONTENT_TYPE = "text/plain; version=0.0.4; charset=utf-8"
 _SECONDS = (0.01, 0.025, 0.05, 0.1, 0.25, 0.5, 1, 2.5, 5, 10, 30, 60, 120, 300, 600)
@@ -75,16 +75,16 @@ class Metrics:
             self._calls.labels(model, call.dialect).inc()
             for repair in call.repairs:
                 self._repairs.labels(model, repair).inc()
-        for remedy in trace.remedies:
+        for remedy in trace.noted(NoteKind.REMEDY):
             self._remedies.labels(model, remedy).inc()
         for attempt in trace.second_attempts:
             self._reasks.labels(model, "mended" if attempt.used else "failed").inc()
         for trigger in trace.ended_thoughts:
             self._ended_thoughts.labels(model, trigger).inc()
-        if trace.stalls:
-            self._stalls.labels(model).inc(trace.stalls)
+        if stalls := trace.count(FaultKind.STALL):
+            self._stalls.labels(model).inc(stalls)
         for rejected in trace.rejections:
-            if rejected.reason is Reason.CUT_OFF:
+            if rejected.reason is FaultKind.CUT_OFF:
                 self._cut_off.labels(model).inc()
             else:
                 self._rejections.labels(model, rejected.reason).inc()

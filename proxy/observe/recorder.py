@@ -9,9 +9,9 @@ import time
 from pathlib import Path
 
 from proxy.config.files import UsageError
-from proxy.observe.explanations import State, notes_on, state_of
+from proxy.observe.explanations import State, remarks_on, state_of
 from proxy.observe.log import logger
-from proxy.recording.format import recording_of
+from proxy.recording.capture import recording_of
 from proxy.trace import Trace
 from proxy.turn.policy import PolicyFor
 
@@ -67,7 +67,7 @@ class Recorder:
         self._thread.start()
 
     def __call__(self, trace: Trace) -> None:
-        if trace.body is None or (self._only_trouble and state_of(notes_on(trace)) is State.OK):
+        if trace.body is None or (self._only_trouble and state_of(remarks_on(trace)) is State.OK):
             return
         waiting = self._taken_bytes - self._written_bytes
         if self._queue.qsize() < _BACKLOG and waiting < _BACKLOG_BYTES:

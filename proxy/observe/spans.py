@@ -15,7 +15,6 @@ from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor, SpanExporter
 from opentelemetry.trace import Span, SpanKind, StatusCode, Tracer, format_trace_id, set_span_in_context
 
-from proxy.core.events import Reason
 from proxy.trace import AttemptRecord, Trace
 
 _TIME_TO_FLUSH = 2.0
@@ -144,8 +143,7 @@ def _about_the_generation(attempts: list[AttemptRecord], *, was_made: bool) -> d
 
 
 def _about_the_turn(trace: Trace) -> dict[str, Any]:
-    faults = {str(rejected.reason) for rejected in trace.rejections}
-    faults |= {str(Reason.SCHEMA) for call in trace.calls if call.problem} | ({"stall"} if trace.stalls else set())
+    faults = {str(rejected.reason) for rejected in trace.rejections} | {str(fault.kind) for fault in trace.faults}
     return _known(
         {
             "http.response.status_code": trace.status,

@@ -5,13 +5,16 @@ from collections.abc import Iterator
 from datetime import UTC, datetime
 from typing import NamedTuple
 
-from proxy.core.events import Json, Reason, Rejected
-from proxy.trace import Mode, Trace, Would
+from proxy.core.engine_calls import PARSED_BY_THE_ENGINE
+from proxy.core.events import Call, FaultKind, Json, Rejected
+from proxy.observe.explanations import State, rescue
+from proxy.trace import AttemptRecord, Mode, Trace, Would
 
 MAX_MODELS = 50
 MAX_TOOLS = 500
 OTHER = "(other)"
 _LONGEST_NAME = 100
+_LOSSES = (FaultKind.SCHEMA, FaultKind.UNREADABLE, FaultKind.UNKNOWN_TOOL, FaultKind.CUT_OFF)
 
 
 class Figure(NamedTuple):
@@ -30,11 +33,13 @@ class Totals:
         self._models: set[str] = set()
         self._tools: set[tuple[str, str]] = set()
 
-    def add(self, trace: Trace) -> frozenset[Figure]:
+    def add(self, trace: Trace, state: State) -> frozenset[Figure]:
         """Counts a turn that has ended, and returns the figures to which it has added."""
         model = self._row_of_model(trace)
         declared = {tool["function"]["name"] for tool in trace.tools}
         figures = [Figure(trace.mode, model, "", "turns")]
+        if trace.mode is Mode.MEND and state is State.FAILED:
+            figures.append(Figure(trace.mode, model, "", "failed"))
         for tool, name in _observed(trace) if trace.mode is Mode.OBSERVE else _mended(trace):
             if tool != "":
                 figures.append(Figure(trace.mode, model, self._row_of_tool(model, tool, declared), name))
@@ -75,15 +80,26 @@ def _mended(trace: Trace) -> Iterator[tuple[str | None, str]]:
     for attempt in trace.attempts:
         for call in attempt.calls:
             yield call.name, "calls"
-            if not call.problem and (attempt.is_second or call.repairs):
-                yield call.name, "second_attempt" if attempt.is_second else "repaired"
+            if not call.problem and (gain := _gain(attempt, call)):
+                yield call.name, gain
     yield from ((tool or None, "lost") for tool in _lost(trace))
+
+
+def _gain(attempt: AttemptRecord, call: Call) -> str | None:
+    """Returns what toolmend did for a sound call. The engine's own call, as it came, is no gain."""
+    if attempt.is_second:
+        return "second_attempt"
+    if call.repairs:
+        return "repaired"
+    if rescue(attempt, call):
+        return "rescued"
+    return None if call.dialect == PARSED_BY_THE_ENGINE else "from_raw_text"
 
 
 def _lost(trace: Trace) -> list[str | None]:
     """Returns the tools of the lost calls. After an error, that is every call that was begun and not sent."""
     if not trace.error:
-        return trace.lost
+        return [fault.outcome.name for fault in trace.faults if fault.outcome and fault.kind in _LOSSES]
     firsts = {attempt.choice: attempt for attempt in reversed(trace.attempts)}.values()
     outcomes = (
         one for first in firsts if first.details and first.details.reply for one in first.details.reply.outcomes
@@ -91,7 +107,7 @@ def _lost(trace: Trace) -> list[str | None]:
     begun = Counter(
         one.name
         for one in outcomes
-        if not isinstance(one, Rejected) or one.is_failed_call or one.reason is Reason.CUT_OFF
+        if not isinstance(one, Rejected) or one.is_failed_call or one.reason is FaultKind.CUT_OFF
     )
     return list((begun - Counter(call.name for attempt in trace.attempts for call in attempt.calls)).elements())
 
@@ -99,6 +115,7 @@ def _lost(trace: Trace) -> list[str | None]:
 def _observed(trace: Trace) -> Iterator[tuple[str | None, str]]:
     """Yields the same for replies. Each counts once for its model, under the empty name, and once for each tool."""
     for one in trace.observations:
-        names = [str(one.verdict)]
-        names += [f"would_{one.would}"] if one.would in (Would.MEND, Would.ASK_AGAIN) else []
-        yield from ((tool, name) for tool in ("", *dict.fromkeys(one.tools)) for name in names)
+        for tool, verdict in (("", one.verdict), *one.tools.items()):
+            yield tool, str(verdict)
+            if one.would in (Would.MEND, Would.ASK_AGAIN) and not (tool and verdict.is_good):
+                yield tool, f"would_{one.would}"

@@ -10,7 +10,7 @@ from proxy.core.events import Call, Json, Span
 from proxy.core.reply import Reply
 from proxy.errors import RefusalError
 from proxy.fronts import FRONTS
-from proxy.observe.additions import additions
+from proxy.fronts.received import Part
 from proxy.observe.explanations import why
 from proxy.trace import AttemptRecord, Exchange, Mode, Trace
 
@@ -18,11 +18,14 @@ from proxy.trace import AttemptRecord, Exchange, Mode, Trace
 _KINDS = ("content", "reasoning", "markup", "rejected", "unsent", "call", "broken", "ours")
 _ID = re.compile(rb'"(?:id|call_id)":"([a-z]+[_-][0-9a-f]{24})"')
 _MOST_IDS = 100
+_SHOWN_ELSEWHERE = ("messages", "tools", "prompt", "input_ids")
 
 
 def view_of(trace: Trace) -> Json:
     body = b"".join(trace.sent or ())
     parts = FRONTS[trace.api].received(body).parts
+    if (trace.status or 0) >= 400 and body and not any(part.kind == "error" for part in parts):
+        parts = [Part("error", pieces=[body.decode(errors="replace")])]  # an engine's error, in a form of its own
     received = [part for part in parts if part.kind == "call"]
     observed = [call for one in trace.observations for call in one.answer.calls]
     calls = (observed or [event for event in trace.events if isinstance(event, Call)])[: len(received)]
@@ -41,7 +44,7 @@ def view_of(trace: Trace) -> Json:
             {"kind": p.kind, "label": p.label, "text": p.text, "choice": p.choice, "problem": problem_of.get(id(p))}
             for p in parts
         ],
-        "attempts": [_attempt(trace, one, title, sent) for one, title in zip(trace.attempts, titles, strict=True)],
+        "attempts": [_attempt(one, title, sent) for one, title in zip(trace.attempts, titles, strict=True)],
         "prompts": [_prompt(one, title) for one, title in zip(trace.attempts, titles, strict=True)],
         "body": jsonio.text(trace.body) if trace.body is not None and not trace.messages else "",
         **request_view(trace),
@@ -75,21 +78,30 @@ def _titles(attempts: list[AttemptRecord]) -> list[str]:
     return titles
 
 
-def _attempt(trace: Trace, attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
+def _attempt(attempt: AttemptRecord, title: str, sent: set[int]) -> Json:
     assert attempt.details
     reply = attempt.details.reply
     return {
         "title": title,
         "why": why(attempt),
         "reason": attempt.details.reason,
-        "additions": [{"name": name, "text": text} for name, text in additions(trace, attempt)],
+        "additions": [{"name": name, "text": _indented(added)} for name, added in _additions(attempt.details.exchange)],
         "used": attempt.used,
+        "refused_because": attempt.refused_because,
         "ending": _ending(attempt),
         "error": attempt.error and attempt.error.message,
         "parsed_reasoning": "".join(reply.parsed_reasoning) if reply else "",
         "stretches": _stretches(reply, sent) if reply else [],
-        "parsed_calls": [{"name": name, "text": text} for name, text in (reply.parsed_calls if reply else ())],
+        "parsed_calls": [{"name": call.name, "text": call.arguments} for call in (reply.parsed_calls if reply else ())],
     }
+
+
+def _additions(exchange: Exchange | None) -> list[tuple[str, object]]:
+    """Returns what was added to an attempt's request, and its fields apart from those that the page shows elsewhere."""
+    if not (exchange and exchange.request):
+        return []
+    fields = {key: value for key, value in exchange.request.items() if key not in _SHOWN_ELSEWHERE}
+    return [*exchange.additions, (f"The other fields that went to {exchange.path}", fields)]
 
 
 def _ending(attempt: AttemptRecord) -> str:
@@ -126,11 +138,11 @@ def _stretches(reply: Reply, sent: set[int]) -> list[tuple[str, str]]:
 def _answered(messages: list[Json]) -> Iterator[Json | None]:
     """Yields for each message the call that it answers. Ids may repeat, and legacy results have none."""
     waiting: dict[str, deque[Json]] = {}
-    for before, message in zip([{"role": ""}, *messages], messages, strict=False):
-        if message["role"] == "assistant" and before["role"] != "assistant":
-            waiting = {}
+    for message in messages:
+        own: dict[str, deque[Json]] = {}
         for call in message.get("tool_calls", ()):
-            waiting.setdefault(call["id"], deque()).append(call)
+            own.setdefault(call["id"], deque()).append(call)
+        waiting |= own
         calls = waiting.get(message.get("tool_call_id") or "") if message["role"] == "tool" else None
         yield calls.popleft() if calls else None
 

@@ -3,11 +3,13 @@
 `compare` and `--mode observe` both judge here, so that their verdicts mean the same.
 """
 
-from collections.abc import Callable
+from collections import defaultdict
+from collections.abc import Awaitable, Callable
 from dataclasses import replace
 
 from proxy import jsonio
-from proxy.core.events import Call, Hint, Reason, Rejected
+from proxy.core.engine_calls import PARSED_BY_THE_ENGINE
+from proxy.core.events import Call, FaultKind, Outcome, Rejected
 from proxy.core.mending.doubts import doubts
 from proxy.core.reader import Delta, read_reply
 from proxy.core.rules import Live
@@ -22,7 +24,7 @@ from proxy.turn.attempt import rules_for
 from proxy.turn.checks.checker import Checker
 from proxy.turn.follow_ups.base import first_ask
 from proxy.turn.policy import Policy
-from proxy.turn.rehearsal import rehearse
+from proxy.turn.rehearsal import Rehearsal, rehearse
 
 _ANY_OBJECT = Schema({"type": "object"})
 _TOKEN = 4
@@ -49,11 +51,11 @@ def verdict(request: ChatRequest, answer: Answer, *, is_right: bool | None = Non
 class Examiner:
     """Examines the replies to one request. `profile` is what is known of the model without asking its engine."""
 
-    def __init__(self, request: ChatRequest, policy: Policy, profile: Profile, warn: Callable[[str], None]) -> None:
+    def __init__(self, request: ChatRequest, policy: Policy, profile: Profile, checker: Checker) -> None:
         self._request = request
         self._policy = policy
         self._profile = profile
-        self._checker = Checker(request, warn)
+        self._checker = checker
 
     async def answer_in(self, parts: list[Part], front: Front) -> Answer:
         """Returns the reply in the parts of one choice, with nothing repaired."""
@@ -73,20 +75,37 @@ class Examiner:
         policy = Policy(extra_dialects=self._policy.extra_dialects)
         rules = rules_for(Ask(request), policy, self._profile, live=Live.NONE, check=self._checker.check)
         reply = await self._checker.run(read_reply(rules, _whole(replace(answer, calls=[]))))
-        outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is Reason.COPIED)]
-        holds_a_call = bool(outcomes or doubts(reply)) or Hint.UNREAD_MARKUP in reply.findings.hints
+        outcomes = [o for o in reply.outcomes if not (isinstance(o, Rejected) and o.reason is FaultKind.COPIED)]
+        holds_a_call = bool(outcomes or doubts(reply)) or FaultKind.UNREAD_MARKUP in reply.findings.hints
         return replace(answer, calls=calls, has_call_in_content=holds_a_call)
 
-    async def observation(self, answer: Answer) -> Observation:
+    async def observation(self, answer: Answer, can_continue: Callable[[], Awaitable[bool]]) -> Observation:
+        """Judges a reply. `can_continue` is asked only if mending would have the model go on from its own text."""
         given = verdict(self._request, answer)
-        deltas, limit = _as_deltas(answer)
-        ask = first_ask(self._request, self._policy)
-        reading = rehearse(ask, self._policy, self._profile, deltas, token_limit=limit, check=self._checker.check)
-        rehearsal = await self._checker.run(reading)
+        rehearsal = await self._rehearse(answer, self._profile)
+        if isinstance(step := rehearsal.next_step, Ask) and step.opening and not await can_continue():
+            rehearsal = await self._rehearse(answer, replace(self._profile, continues=False))
         reply = rehearsal.attempt.reply
         has_mended_calls = not given.is_good and bool(reply.calls) and not any(call.problem for call in reply.calls)
         would = Would.ASK_AGAIN if rehearsal.asks_again else Would.MEND if has_mended_calls else Would.PASS
-        return Observation(given, would, answer, [outcome.name for outcome in reply.outcomes if outcome.name])
+        return Observation(given, would, answer, self._verdicts_by_tool(answer, reply.outcomes))
+
+    async def _rehearse(self, answer: Answer, profile: Profile) -> Rehearsal:
+        deltas, limit = _as_deltas(answer)
+        ask = first_ask(self._request, self._policy)
+        return await self._checker.run(
+            rehearse(ask, self._policy, profile, deltas, token_limit=limit, check=self._checker.check)
+        )
+
+    def _verdicts_by_tool(self, answer: Answer, found: list[Outcome]) -> dict[str, Verdict]:
+        """Judges each tool by its own calls, so that none is blamed for another's fault."""
+        in_content = (one.name for one in found if one.name and one.dialect != PARSED_BY_THE_ENGINE)
+        own: defaultdict[str, Answer] = defaultdict(Answer)
+        for name in in_content if answer.has_call_in_content else ():
+            own[name].has_call_in_content = True
+        for call in answer.calls:
+            own[call.name].calls.append(call)
+        return {name: verdict(self._request, part) for name, part in own.items()}
 
     async def _problem(self, call: Call) -> str | None:
         if (tool := self._request.tools.by_name.get(call.name)) is None:

@@ -34,7 +34,7 @@ Change = Callable[[str], str]
 def suspects(profile: Profile) -> Guard:
     """Returns the guard for all that may be a control token of this model."""
     mistrals = _MISTRALS if profile.ids == "mistral" else frozenset()
-    return guard_for(_COMMON | ENDS_OF_A_RESULT | profile.boundary_tokens | mistrals)
+    return guard_for(_COMMON | ENDS_OF_A_RESULT | profile.template.boundary_tokens | mistrals)
 
 
 def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:

@@ -5,12 +5,13 @@ history gives the same prompt and prefix caches hit.
 import hashlib
 import re
 from collections import deque
-from collections.abc import Iterator
-from dataclasses import dataclass
+from collections.abc import Iterable, Iterator, Set
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.profile import Ids
+from proxy.profile import Ids, Profile
+from proxy.prompt.remedies import Remedy
+from proxy.request.chat import text_of
 from proxy.request.history import is_in_call_order
 
 _MISTRAL_ID = re.compile(r"[A-Za-z0-9]{9}")
@@ -27,50 +28,53 @@ _AFTER_RESULTS = "Use this result to go on. If it answers the question, tell me 
 _QUESTION = {"role": "user", "content": "Go on."}
 
 
-@dataclass(frozen=True)
-class Style:
-    """What one template needs of the messages."""
-
-    ids: Ids = "any"
-    reasoning_field: str | None = "reasoning_content"
-    tools_in_messages: bool = False
-    """The template has no place for tools, so tools, calls and results are written into plain messages."""
-    shows_calls: bool = True
-    """False if the template shows tools and drops past calls. Only those are then written into plain messages."""
-    shows_results: bool = True
-    one_call_a_turn: bool = False
-    alternating: bool = False
-    """The template takes only user and assistant messages, in turn."""
-    leading_system_only: bool = False
-    needs_a_question: bool = False
-    """The template fails on a history with no user message, as agents leave one after they have summed it up."""
+Additions = list[tuple[str, object]]
+"""What toolmend has added to a request, each under a heading for people."""
 
 
-def styled(messages: list[Json], tools: list[Json], style: Style, instruction: str = "") -> list[Json]:
+def note_messages(additions: Additions, messages: Iterable[Json]) -> None:
+    for message in messages:
+        calls = ("{name} {arguments}".format_map(call["function"]) for call in message.get("tool_calls", ()))
+        additions.append((f"Added {message['role']} message", "\n".join([text_of(message["content"]), *calls]).strip()))
+
+
+def styled(
+    messages: list[Json],
+    tools: list[Json],
+    profile: Profile,
+    remedies: Set[Remedy] = frozenset(),
+    instruction: str = "",
+    additions: Additions | None = None,
+) -> list[Json]:
     """Returns the messages in the form that a template needs, with `instruction` added to the system message."""
-    notes = [instruction]
-    if style.tools_in_messages and tools:
-        notes.insert(0, _TOOL_PROMPT.format(tools=jsonio.text(tools)))
-    if style.tools_in_messages or not style.shows_results:
+    additions = [] if additions is None else additions
+    tool_prompt = _TOOL_PROMPT.format(tools=jsonio.text(tools)) if profile.tools_in_messages and tools else ""
+    instructions: list[Json] = [{"role": "system", "content": text} for text in (tool_prompt, instruction) if text]
+    note_messages(additions, instructions)
+    if profile.tools_in_messages or not profile.shows_results:
         messages = _merged([_result_as_text(_calls_as_text(m)) for m in messages], ("tool",))
+        if any(message["role"] == "tool" for message in messages):
+            additions.append(("Text after each tool's result", _AFTER_RESULTS))
         messages = [_as_results(m) if m["role"] == "tool" else m for m in messages]
-    elif not style.shows_calls:
+    elif not profile.shows_calls:
         messages = list(map(_calls_as_text, messages))
     else:
-        messages = messages if style.ids == "any" and is_in_call_order(messages) else _with_ids(messages, style.ids)
-        messages = list(_split(messages)) if style.one_call_a_turn else messages
+        ids = "mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids
+        messages = messages if ids == "any" and is_in_call_order(messages) else _with_ids(messages, ids)
+        if profile.one_call_a_turn or Remedy.ONE_CALL_A_TURN in remedies:
+            messages = list(_split(messages))
     head = next((at for at, message in enumerate(messages) if message["role"] != "system"), len(messages))
-    system = [*messages[:head], *({"role": "system", "content": note} for note in notes if note)]
-    system = _merged(system, ("system",))
+    system = _merged([*messages[:head], *instructions], ("system",))
     rest = messages[head:]
-    if style.needs_a_question and all(message["role"] != "user" for message in rest):
+    if Remedy.A_QUESTION in remedies and all(message["role"] != "user" for message in rest):
+        note_messages(additions, [_QUESTION])
         rest = [_QUESTION, *rest]
-    if style.alternating:
+    if Remedy.ALTERNATING in remedies:
         rest = [*system, *rest]
         system = []
-    if style.alternating or style.leading_system_only:
+    if remedies & {Remedy.ALTERNATING, Remedy.LEADING_SYSTEM_ONLY}:
         rest = _merged([m | {"role": "user"} if m["role"] == "system" else m for m in rest], ("user", "assistant"))
-    return [_with_reasoning(m, style.reasoning_field) if "reasoning" in m else m for m in (*system, *rest)]
+    return [_with_reasoning(m, profile.reasoning_field) if "reasoning" in m else m for m in (*system, *rest)]
 
 
 def _with_reasoning(message: Json, field: str | None) -> Json:

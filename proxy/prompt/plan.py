@@ -7,18 +7,19 @@ from proxy import jsonio
 from proxy.core.dialects.table import Pair
 from proxy.core.events import HANDOFFS, Json
 from proxy.core.guard import Guard, guard_for
-from proxy.profile import Profile
+from proxy.profile import Profile, PromptEnd
 from proxy.prompt.ask import Ask
 from proxy.prompt.boundaries import guarded, guarded_messages, suspects
 from proxy.prompt.declarations import with_whole_schemas
 from proxy.prompt.efforts import with_effort
-from proxy.prompt.messages import Style, styled
+from proxy.prompt.messages import Additions, note_messages, styled
 from proxy.prompt.prefill import reasoning_text
 from proxy.prompt.remedies import Remedy
 from proxy.prompt.stops import engine_has_stops, kept_from_engine
 from proxy.request.chat import ChatRequest, text_of
 from proxy.request.history import JoinedText
 from proxy.request.media import text_part, with_media_after_results
+from proxy.trace import SCHEMA_ADDED
 
 CONTINUATION = ("continue_final_message", "add_generation_prompt")
 _NEVER_STREAMED = ("use_beam_search", "return_meta_info")
@@ -50,8 +51,20 @@ class Plan:
     profile: Profile
     body: Json
     tools: list[Json]
+    additions: Additions
     tokenized: Json = field(default_factory=dict)
     """The engine's tokens for it, kept from counting them to sending them."""
+
+    def note(self, heading: str, added: str) -> None:
+        """Notes something that an engine's recipe adds."""
+        if added and (heading, added) not in self.additions:
+            self.additions.append((heading, added))
+
+    @property
+    def as_sent(self) -> tuple[object, ...]:
+        """Returns all that decides what the engine gets."""
+        route = self.profile.route, self.profile.continues, self.extends_prompt
+        return self.body, self.tools, self.ask.request.choice, route
 
     @property
     def is_bound(self) -> bool:
@@ -64,12 +77,12 @@ class Plan:
 
     @property
     def extends_prompt(self) -> bool:
-        return bool(self.added(self.profile.opened, self.profile.reasoning_block))
+        return bool(self.added(self.profile.prompt_end.opener, self.profile.reasoning_block))
 
     def added(self, opened: str | None, block: Pair | None) -> str:
         """Returns the start of the reply, which follows a rendered prompt that ends in `opened`."""
         opening = self.ask.opening
-        gaps = self.profile.reasoning_gaps
+        gaps = self.profile.template.reasoning_gaps
         reasoning = reasoning_text(opened, block, gaps, self.ask.reasoning, may_call=opening is not None)
         return reasoning + (opening.text if opening else "")
 
@@ -93,7 +106,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if request.continues and ask.added_messages:
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
-        profile = replace(profile, opened=None, reasoning_block=None)
+        profile = replace(profile, prompt_end=PromptEnd(None, profile.prompt_end.is_known), reasoning_block=None)
     if profile.effort is not None:
         body = with_effort(body, profile.effort)
     if kept := kept_from_engine(ask, profile):
@@ -103,9 +116,13 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if Remedy.NO_CACHE_KEY in remedies:
         body.pop("prompt_cache_key", None)
     body.pop("include_reasoning", None)  # the reading needs it, and the front leaves it out
-    if request.has_tools_and_format and not ask.answer_only:
+    additions: Additions = []
+    body["messages"] = _messages(ask, profile, remedies, additions)
+    if ask.answer_only:
+        additions.append((SCHEMA_ADDED, request.answer_schema))
+    elif request.has_tools_and_format:
         del body["response_format"]
-    body["messages"] = _messages(ask, profile, remedies)
+        additions.append(("Left out, since it would forbid every call", "response_format"))
     if Remedy.NO_USAGE not in remedies and body["stream"]:
         body["stream_options"] = request.stream_options | {"include_usage": True}
     if ask.n > 1:
@@ -116,8 +133,11 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
         constraint = replace(ask.constraint, or_more=False) if one_is_safer else ask.constraint
         schema = constraint.schema(loose=Remedy.LOOSE_CONSTRAINT in remedies)
         body["response_format"] = {"type": "json_schema", "json_schema": {"name": "call", "schema": schema}}
+        additions.append((SCHEMA_ADDED, schema))
     tools = [] if profile.tools_in_messages else with_whole_schemas(request.declarations, profile.shown_of_schemas)
-    return Plan(ask, profile, body, tools)
+    rewritten = (ours for ours, clients in zip(tools, request.declarations, strict=False) if ours != clients)
+    additions += [("A tool, with what its template would hide", tool["function"]) for tool in rewritten]
+    return Plan(ask, profile, body, tools, additions)
 
 
 def _with_text_as_text(ask: Ask, guard: Guard) -> Ask:
@@ -129,28 +149,18 @@ def _with_text_as_text(ask: Ask, guard: Guard) -> Ask:
     )
 
 
-def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy]) -> list[Json]:
+def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy], additions: Additions) -> list[Json]:
     request = ask.request
-    style = Style(
-        ids="mistral" if Remedy.MISTRAL_IDS in remedies else profile.ids,
-        reasoning_field=profile.reasoning_field,
-        tools_in_messages=profile.tools_in_messages,
-        shows_calls=profile.shows_calls,
-        shows_results=profile.shows_results,
-        one_call_a_turn=profile.one_call_a_turn or Remedy.ONE_CALL_A_TURN in remedies,
-        alternating=Remedy.ALTERNATING in remedies,
-        leading_system_only=Remedy.LEADING_SYSTEM_ONLY in remedies,
-        needs_a_question=Remedy.A_QUESTION in remedies,
-    )
     note = ""
     if request.calls_or_answers_in_format:
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
     more = list(ask.added_messages)
+    note_messages(additions, more)
     messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages
         more[0] = begun | more[0] | {"content": text_of(begun["content"]) + more[0]["content"]}
-    messages = styled([*messages, *more], request.declarations, style, note)
+    messages = styled([*messages, *more], request.declarations, profile, remedies, note, additions)
     if not profile.takes_text_parts:
         return messages
     return [_in_parts(one, profile) if type(one["content"]) is JoinedText else one for one in messages]

@@ -7,7 +7,6 @@ version with a migration in `load` and a test that opens the old one.
 import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Literal
 
@@ -18,13 +17,12 @@ from proxy.config.dialect_file import read_dialect, write_dialect
 from proxy.config.files import UsageError, not_json, read_text
 from proxy.core.dialects.table import Dialect
 from proxy.core.dialects.well_formed import DialectError
-from proxy.core.events import Json, fold
+from proxy.core.events import Json
 from proxy.core.learning.call_start import CallStart
+from proxy.core.learning.template_facts import TemplateFacts
 from proxy.core.rules import Live
-from proxy.errors import ProxyError
 from proxy.fronts import FRONTS
 from proxy.profile import Profile
-from proxy.trace import Answer, Exchange, Mode, Trace
 from proxy.turn.policy import Policy
 
 VERSION = 1
@@ -43,12 +41,11 @@ class Settings(_Part):
     max_held: int = Policy.max_held
     stream_arguments: bool = False
     stream_long_calls: bool | None = None
+    reasoning_budget: int | None = None
 
     @property
     def live(self) -> Live:
         return Live.ALL if self.stream_arguments else Live.LONG if self.stream_long_calls else Live.NONE
-
-    reasoning_budget: int | None = None
 
     def policy(self) -> Policy:
         extra = tuple(map(read_dialect, self.extra_dialects))
@@ -97,12 +94,12 @@ class RecordedProfile(_Part):
             thinking=profile.reasoning_block,
             constrains=profile.constrains,
             has_n=profile.has_n,
-            learnt=write_dialect(profile.learnt) if profile.learnt else None,
+            learnt=write_dialect(profile.template.dialect) if profile.template.dialect else None,
             call_start=StoredCallStart(**vars(profile.call_start)) if profile.call_start else None,
             continues=profile.continues,
-            unmarked_calls=profile.calls_are_unmarked,
-            turn_header=profile.turn_header,
-            turn_end=profile.turn_end,
+            unmarked_calls=profile.template.calls_are_unmarked,
+            turn_header=profile.template.turn_header,
+            turn_end=profile.template.turn_end,
             template_thinking=profile.template_block,
             own_budget=profile.own_budget or None,
             default_limit=profile.default_limit,
@@ -119,12 +116,14 @@ class RecordedProfile(_Part):
             reasoning_block=self.thinking,
             constrains=self.constrains,
             has_n=self.has_n,
-            learnt=self.learnt_row(),
+            template=TemplateFacts(
+                self.learnt_dialect(),
+                calls_are_unmarked=bool(self.unmarked_calls),
+                turn_header=self.turn_header or "",
+                turn_end=self.turn_end or "",
+            ),
             call_start=CallStart(start.opener, start.before_name) if start else None,
             continues=bool(self.continues or start),
-            calls_are_unmarked=bool(self.unmarked_calls),
-            turn_header=self.turn_header or "",
-            turn_end=self.turn_end or "",
             template_block=self.template_thinking,
             own_budget=self.own_budget or "",
             default_limit=self.default_limit,
@@ -133,7 +132,7 @@ class RecordedProfile(_Part):
             ignores_stops=bool(self.ignores_stops),
         )
 
-    def learnt_row(self) -> Dialect | None:
+    def learnt_dialect(self) -> Dialect | None:
         return read_dialect(self.learnt) if self.learnt else None
 
 
@@ -238,77 +237,6 @@ def _plain(value: Any) -> Any:
     return [_plain(item) for item in value] if isinstance(value, list) else value
 
 
-def _failure(error: ProxyError | None) -> Failure | None:
-    return Failure(status=error.status, code=error.label, message=error.message) if error else None
-
-
-def _observed_choice(answer: Answer) -> RecordedChoice:
-    calls = [RecordedCall(name=call.name, arguments=call.arguments) for call in answer.calls]
-    return RecordedChoice(content=answer.content, reasoning=answer.reasoning, calls=calls, finish_reason=answer.finish)
-
-
-def result_of(trace: Trace) -> Result:
-    choices = [
-        RecordedChoice(
-            content="".join(choice.content),
-            reasoning="".join(choice.reasoning),
-            calls=[RecordedCall(name=call.name, arguments=call.arguments) for call in choice.calls],
-            finish_reason=choice.finish,
-        )
-        for choice in fold(trace.events)
-    ]
-    if trace.mode is Mode.OBSERVE:
-        choices = [_observed_choice(one.answer) for one in trace.observations]
-    notes = [f"repaired: {repair}" for call in trace.calls for repair in call.repairs]
-    notes += [f"rejected: {rejected.reason}" for rejected in trace.rejections]
-    notes += [f"asked again: {'mended' if attempt.used else 'failed'}" for attempt in trace.second_attempts]
-    notes += [f"remedy: {remedy}" for remedy in trace.remedies]
-    notes += [f"verdict: {one.verdict}, would: {one.would}" for one in trace.observations]
-    interrupted = trace.client_left or trace.outcome == "shutting_down"
-    return Result(choices=choices, usage=trace.usage, error=_failure(trace.error), interrupted=interrupted, notes=notes)
-
-
-def _exchange(exchange: Exchange, first: RecordedProfile) -> RecordedExchange:
-    recipe = RecordedProfile.of(exchange.profile, first.engine) if exchange.profile else first
-    attempt: Json = {"step": str(exchange.step)} if exchange.step else {}
-    if recipe != first:
-        attempt["recipe"] = recipe
-    return RecordedExchange(
-        **attempt,
-        method=exchange.method,
-        path=exchange.path,
-        request=exchange.request,
-        status=exchange.status,
-        answers=exchange.answers,
-        opened=exchange.opened,
-        opened_unknown=exchange.opened_unknown,
-        token_limit=exchange.token_limit,
-        failure=_failure(exchange.failure),
-        response=[line.decode(errors="surrogateescape") for line in b"".join(exchange.response).splitlines(True)],
-    )
-
-
-def recording_of(trace: Trace, policy: Policy) -> Recording:
-    settings = Settings(
-        dialects=sorted(policy.dialects),
-        extra_dialects=list(map(write_dialect, policy.extra_dialects)),
-        unknown_tools="call" if policy.unknown_tools_are_calls else "content",
-        reask=policy.reask,
-        on_cut_off="error" if policy.cut_off_is_error else "length",
-        max_held=int(policy.max_held),
-        stream_arguments=trace.live == Live.ALL,
-        stream_long_calls=trace.live == Live.LONG or None,
-        reasoning_budget=policy.reasoning_budget,
-    )
-    recipe = RecordedProfile.of(trace.profile, trace.engine)
-    time = datetime.now(UTC).isoformat(timespec="seconds")
-    header = Header(origin="captured", id=trace.id, time=time, settings=settings, recipe=recipe)
-    header.response_id = trace.response_id
-    header.mode = trace.mode.value
-    request = Request.model_validate({"api": trace.api, "body": trace.body or {}})
-    return Recording(header, request, [_exchange(one, recipe) for one in trace.exchanges], result_of(trace))
-
-
 def load(path: Path) -> Recording:
     return loads(read_text(path), path)
 
@@ -343,10 +271,10 @@ def _read_line(line: str, at: int, *, last: bool) -> BaseModel:
             raise ValueError(f"format version {data['version']} is newer than this toolmend's, {VERSION}. Upgrade it.")
         header = Header.model_validate(data)
         header.settings.policy()
-        header.recipe.learnt_row()
+        header.recipe.learnt_dialect()
         return header
     model: type[BaseModel] = Request if at == 1 else Result if last and kind != "exchange" else RecordedExchange
     part = model.model_validate(data)
     if isinstance(part, RecordedExchange) and part.recipe:
-        part.recipe.learnt_row()
+        part.recipe.learnt_dialect()
     return part

@@ -3,7 +3,7 @@
 from typing import Any
 
 from proxy import jsonio
-from proxy.core.events import Json, Reason
+from proxy.core.events import FaultKind, Json
 from proxy.engines.recipes import stream_for
 from proxy.errors import EngineError
 from proxy.recording.format import Failure, Header, RecordedExchange, RecordedProfile, Recording, Request, Result
@@ -39,7 +39,7 @@ def _recipe(recipe: RecordedProfile) -> RecordedProfile:
 
 def _body(request: ChatRequest, replayed: Trace) -> Json:
     # Markup that the model copied from a result is part of the reply, and the reading depends on it.
-    copied = any(rejected.reason is Reason.COPIED for rejected in replayed.rejections)
+    copied = any(rejected.reason is FaultKind.COPIED for rejected in replayed.rejections)
     replies = (one.details.reply for one in replayed.attempts if one.details and one.details.reply)
     spans = ((reply.cursor, span) for reply in replies for span in reply.findings.spans if span.kind == "rejected")
     markup = [cursor.text(span.start, span.end).strip() for cursor, span in spans] if copied else []

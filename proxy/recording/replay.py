@@ -2,6 +2,7 @@
 
 from collections import deque
 from collections.abc import Iterable
+from contextlib import aclosing
 
 from proxy import jsonio
 from proxy.core.events import Json
@@ -9,7 +10,7 @@ from proxy.engines.recipes import stream_for
 from proxy.errors import OVERFLOW, EngineError, ProxyError, RefusalError, StepError
 from proxy.fronts import FRONTS
 from proxy.fronts.responses_request import is_reference
-from proxy.profile import Profile
+from proxy.profile import Profile, PromptEnd
 from proxy.prompt.ask import Ask
 from proxy.prompt.stops import engine_has_stops
 from proxy.recording.format import RecordedChoice, RecordedExchange, RecordedProfile, Recording, Result
@@ -17,7 +18,8 @@ from proxy.recording.steps import with_step
 from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
 from proxy.trace import Trace
-from proxy.turn.turn import Turn, discard
+from proxy.turn.checks.pool import CheckPool
+from proxy.turn.turn import Turn
 from proxy.upstream.stream import Generation, Stream
 
 
@@ -56,7 +58,7 @@ class RecordedSource:
         self._profile = recipe.profile()
         self._answers = deque(exchange for exchange in exchanges if exchange.answers)
 
-    async def profile(self, request: ChatRequest) -> Profile:
+    async def profile(self) -> Profile:
         return self._profile
 
     async def ask(self, ask: Ask) -> Generation:
@@ -72,8 +74,7 @@ class RecordedSource:
         body = RecordedBody(exchange)
         has_stop_strings = engine_has_stops(ask, self._profile)
         stream = stream_for(exchange.path)(body, choices=ask.n, has_stop_strings=has_stop_strings)
-        stream.opened = exchange.opened
-        stream.opened_is_known = not exchange.opened_unknown
+        stream.prompt_end = PromptEnd(exchange.opened, not exchange.opened_unknown)
         stream.own_stops = self._profile.own_stops
         stream.token_limit = exchange.token_limit
         return Generation(await stream.begin(), self._profile)
@@ -99,12 +100,12 @@ def _without_references(recording: Recording) -> Json:
 async def replay(recording: Recording) -> tuple[ChatRequest | None, Trace]:
     header = recording.header
     request = None
-    trace = Trace(header.id, recording.request.api, detailed=True, live=header.settings.live)
+    trace = Trace(header.id, recording.request.api, detailed=True)
     try:
         request = FRONTS[recording.request.api]().parse(_without_references(recording))
-        await Turn(
-            request, RecordedSource(header.recipe, recording.exchanges), header.settings.policy(), trace, discard
-        ).run()
+        source = RecordedSource(header.recipe, recording.exchanges)
+        async with aclosing(CheckPool()) as pool:
+            await Turn(request, source, header.settings.policy(), pool, trace, header.settings.live).run()
     except ProxyError as error:
         trace.error = error
     return request, trace

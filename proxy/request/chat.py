@@ -55,10 +55,16 @@ class ChatRequest:
     """The indexes of the messages into which we have put their reasoning back."""
     ollama_fields: Json | None = None
     """In a request to Ollama's API: `keep_alive`, and those `options` for which chat has no field."""
+    size: int = 0
+    """The bytes of its body, with the stored items that it names."""
 
     @property
     def model(self) -> str | None:
         return self.options.get("model")
+
+    @property
+    def shows_reasoning(self) -> bool:
+        return self.options.get("include_reasoning") is not False
 
     @property
     def main_options(self) -> Json:

@@ -4,10 +4,10 @@ from dataclasses import dataclass, field
 
 from proxy import jsonio
 from proxy.config.settings import EngineOptions
-from proxy.core.events import Reason
+from proxy.core.events import FaultKind
 from proxy.errors import OddAnswerError, ProxyError, TlsError
 from proxy.trial.built_in import MAX_TOKENS
-from proxy.trial.ways import TIMED_OUT, TracedAnswer
+from proxy.trial.runner import TIMED_OUT, TracedAnswer
 
 USE_TOOLMEND = "Point clients at toolmend, not at the engine."
 _STRONGER = "Try a stronger model, or one that was trained for tools."
@@ -85,7 +85,9 @@ class Adviser:
         if answer.calls:
             call = answer.calls[0]
             return CheckResult(False, f"The call to {call.name} is not valid: {call.problem}.", _STRONGER)
-        if rejected := next((r for r in trace.rejections if r.reason not in (Reason.COPIED, Reason.IN_DOUBT)), None):
+        if rejected := next(
+            (r for r in trace.rejections if r.reason not in (FaultKind.COPIED, FaultKind.IN_DOUBT)), None
+        ):
             return CheckResult(False, f"The model's call could not be used: {rejected.detail}.", _STRONGER)
         excerpt = jsonio.text((answer.content or answer.reasoning)[:_EXCERPT])
         if answer.has_call_in_content:

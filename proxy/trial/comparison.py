@@ -11,11 +11,12 @@ from proxy.core.events import Call, Json
 from proxy.core.tools.schema import folded
 from proxy.errors import ProxyError
 from proxy.observe.explanations import explain
-from proxy.recording.format import Recording, recording_of
+from proxy.recording.capture import recording_of
+from proxy.recording.format import Recording
 from proxy.trace import Verdict
 from proxy.trial.case import Case
+from proxy.trial.runner import DIRECT, TOOLMEND, Runner, TracedAnswer
 from proxy.trial.scoring import Change, Totals, change, shown, verdict_on
-from proxy.trial.ways import DIRECT, TOOLMEND, BothWays, TracedAnswer
 
 
 @dataclass(frozen=True)
@@ -95,8 +96,8 @@ class Comparison:
     `finished` hears of each request when all its repeats are in, with the recording of its most telling one.
     """
 
-    def __init__(self, ways: BothWays, repeats: int, finished: Callable[[int, Json, Recording], None]) -> None:
-        self._ways = ways
+    def __init__(self, runner: Runner, repeats: int, finished: Callable[[int, Json, Recording], None]) -> None:
+        self._runner = runner
         self._repeats = repeats
         self._finished = finished
         self._totals = {DIRECT: Totals(), TOOLMEND: Totals()}
@@ -113,7 +114,7 @@ class Comparison:
     async def _work(self, waiting: Iterator[tuple[int, Case]]) -> None:
         for at, case in waiting:
             with suppress(ProxyError):  # the turn will meet it again
-                await self._ways.prepare(case)
+                await self._runner.prepare(case)
             self._finish(at, [await self._pair(case, at, repeat) for repeat in range(self._repeats)])
 
     async def _pair(self, case: Case, at: int, repeat: int) -> Pair:
@@ -124,7 +125,7 @@ class Comparison:
         seed = case.body.get("seed")
         seeded = case.as_chat(seed=repeat + (seed if isinstance(seed, int) else at * self._repeats + 1))
         order = (TOOLMEND, DIRECT) if (at + repeat) % 2 else (DIRECT, TOOLMEND)
-        answers = {way: await self._ways.ask(way, seeded) for way in order}
+        answers = {way: await self._runner.ask(way, seeded) for way in order}
         direct = answers[DIRECT]
         toolmend = answers[TOOLMEND]
         return Pair(seeded, direct, toolmend, verdict_on(seeded, direct), verdict_on(seeded, toolmend))
@@ -156,7 +157,7 @@ class Comparison:
         """
         trace = pair.toolmend.trace
         both = replace(trace, exchanges=[*pair.direct.trace.exchanges, *trace.exchanges])
-        recording = recording_of(both, self._ways.policy)
+        recording = recording_of(both, self._runner.policy)
         recording.header.about = f"Directly: {pair.direct_verdict}. Through toolmend: {pair.toolmend_verdict}."
         if pair.case.expected is not None:
             recording.request.expected = [c.model_dump(by_alias=True, exclude_unset=True) for c in pair.case.expected]

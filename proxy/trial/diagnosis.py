@@ -6,9 +6,10 @@ from dataclasses import dataclass, field
 from proxy import jsonio
 from proxy.config.dialect_file import dialect_file_text
 from proxy.config.settings import EngineOptions
-from proxy.core.events import Hint, Json, fold
+from proxy.core.events import FaultKind, Json, fold
 from proxy.engines.recipes import stream_for
 from proxy.engines.recipes.base import Engine
+from proxy.engines.source import EngineSource
 from proxy.errors import ProxyError, RefusalError
 from proxy.profile import Profile
 from proxy.prompt.remedies import remedies_for
@@ -17,7 +18,7 @@ from proxy.trace import Trace
 from proxy.trial.advice import USE_TOOLMEND, Adviser, CheckResult
 from proxy.trial.built_in import CHECKS
 from proxy.trial.case import Case
-from proxy.trial.ways import DIRECT, TOOLMEND, BothWays
+from proxy.trial.runner import DIRECT, TOOLMEND, Runner
 
 
 @dataclass
@@ -42,7 +43,7 @@ class Diagnosis:
 
 
 def _learnt(profile: Profile) -> str:
-    found = ["a dialect of its own"] if profile.learnt else []
+    found = ["a dialect of its own"] if profile.template.dialect else []
     if profile.call_start:
         found.append(f"a call begins with {jsonio.text(profile.call_start.opener)}")
     return "; ".join(found) or "nothing"
@@ -60,7 +61,7 @@ class Examination:
     ) -> None:
         self._options = options
         self._progress = progress
-        self._ways = BothWays(options, timeout)
+        self._runner = Runner(options, timeout)
         self._adviser = Adviser(options)
         self._diagnosis = Diagnosis(model=model or "")
         self._traces: list[Trace] = []
@@ -71,24 +72,24 @@ class Examination:
         except ProxyError as error:
             self._diagnosis.problems.append(self._adviser.on_error(error))
         finally:
-            await self._ways.close()
+            await self._runner.close()
         return self._diagnosis
 
     async def _examine(self) -> None:
         diagnosis = self._diagnosis
         adviser = self._adviser
         self._progress("detecting the engine")
-        engine = await self._ways.detect()
+        engine = await self._runner.detect()
         adviser.models = [str(entry["id"]) for entry in engine.models if "id" in entry]
         diagnosis.engine = engine.name
         diagnosis.model = diagnosis.model or next(iter(adviser.models), "")
         adviser.model = diagnosis.model
         call, forced_call, second_turn = (c.as_chat(model=diagnosis.model) if diagnosis.model else c for c in CHECKS)
-        profile = await self._ways.prepare(forced_call)
+        profile = await self._runner.prepare(forced_call)
         adviser.writes_tools = profile.tools_in_messages
         diagnosis.route = profile.route
         diagnosis.learnt = _learnt(profile)
-        diagnosis.learnt_dialect_file = dialect_file_text(profile.learnt) if profile.learnt else ""
+        diagnosis.learnt_dialect_file = dialect_file_text(profile.template.dialect) if profile.template.dialect else ""
         self._progress("looking for the tools in the prompt")
         diagnosis.tools_in_prompt = await self._finding(self._tools_in_prompt(call, profile))
         self._progress("looking for special tokens")
@@ -104,7 +105,7 @@ class Examination:
         sides = {}
         for way in (DIRECT, TOOLMEND):
             self._progress(f"{case.name.replace('_', ' ')}, {way}")
-            answer = await self._ways.ask(way, case)
+            answer = await self._runner.ask(way, case)
             has_call = any(not call.problem for call in answer.calls)
             is_ok = has_call or (may_be_words and bool(answer.content.strip()))
             sides[way] = CheckResult(True) if is_ok else self._adviser.on_reply(answer)
@@ -115,15 +116,16 @@ class Examination:
 
     async def _finding(self, probe: Awaitable[str]) -> str:
         try:
-            return await self._ways.in_time(probe)
+            return await self._runner.in_time(probe)
         except ProxyError as error:
             return f"unknown. {self._adviser.on_error(error).detail}"
 
     async def _tools_in_prompt(self, case: Case, profile: Profile) -> str:
         if profile.tools_in_messages:
             return "written by toolmend: the template is not used for them"
-        source = self._ways.backend.source((), Trace("", "chat"))
-        if await source.count(case.request) > await source.count(read_request(_without_tools(case))):
+        backend = self._runner.backend
+        without_tools = read_request(_without_tools(case))
+        if await EngineSource(backend, case.request).count() > await EngineSource(backend, without_tools).count():
             return "yes, by the template"
         self._diagnosis.problems.append(CheckResult(False, "The tools do not reach the prompt.", "Set --write-tools."))
         return "NO"
@@ -133,7 +135,7 @@ class Examination:
 
         Every reply ends in a special token, so one that is asked to keep it shows whether they arrive.
         """
-        link = self._ways.backend.upstream.link()
+        link = self._runner.backend.upstream.link()
         request = await engine.end_token_request(link, profile, _without_tools(case) | {"stream": True})
         if request is None:
             return "not asked for: the engine decides which of them it shows"
@@ -151,7 +153,7 @@ class Examination:
         )
 
     def _reasoning(self, profile: Profile) -> str:
-        has_lone_closer = any(Hint.LONE_CLOSER in trace.hints for trace in self._traces)
+        has_lone_closer = any(trace.count(FaultKind.LONE_CLOSER) for trace in self._traces)
         if has_lone_closer and self._options.reasoning_open != "yes":
             problem = CheckResult(
                 False, "Reasoning arrives as content: the prompt opens it.", "Set --reasoning-open yes."
@@ -161,7 +163,7 @@ class Examination:
         renamed = ". Clients get it as `reasoning_content`, see --reasoning-field" * (
             self._diagnosis.engine == "ollama"
         )
-        if profile.opened is not None:
-            return f"opened by the prompt {profile.opened}".strip() + renamed
+        if profile.prompt_end.opener is not None:
+            return f"opened by the prompt {profile.prompt_end.opener}".strip() + renamed
         reasoning = any(choice.reasoning for trace in self._traces for choice in fold(trace.events))
         return "opened by the model" + renamed if reasoning or profile.reasoning_block else "none seen"

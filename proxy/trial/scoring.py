@@ -8,7 +8,7 @@ from proxy.core.events import Json
 from proxy.observe.verdicts import verdict
 from proxy.trace import Verdict
 from proxy.trial.case import Case
-from proxy.trial.ways import TracedAnswer
+from proxy.trial.runner import TracedAnswer
 
 _EXCERPT = 300
 

@@ -3,7 +3,7 @@
 from dataclasses import replace
 
 from proxy.core.dialects.table import Pair
-from proxy.core.dialects.vocabulary import unnarrowed, with_row
+from proxy.core.dialects.vocabulary import unnarrowed, with_dialect
 from proxy.core.events import Call, Event, Logprobs, Outcome, Reasoning, Started, Text
 from proxy.core.guard import NO_GUARD, guard_for
 from proxy.core.judge import Judge
@@ -29,7 +29,6 @@ _HELD_KINDS: dict[Hold, tuple[type, ...]] = {
     Hold.EVERYTHING: (object,),
 }
 _HEAD = 400
-_PARTS: dict[type, str] = {Text: "content", Reasoning: "reasoning"}
 
 
 def rules_for(
@@ -46,7 +45,9 @@ def rules_for(
         answer_names=request.answer_names,
         guard=guard_for(profile.guarded, owns_every_break=not holds_a_break(request)) if profile.guarded else NO_GUARD,
     )
-    vocabulary = with_row(policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.learnt)
+    vocabulary = with_dialect(
+        policy.vocabulary(prompted=profile.writes_calls or expects_call), profile.template.dialect
+    )
     closed_early = ask.reasoning_block[1] if ask.reasoning_block and not expects_call else ""
     may_be_replaced = ask.hold is Hold.EVERYTHING or ask.own_stop is not None or bool(closed_early)
     may_be_replaced |= live == Live.LONG and (ask.hold is not Hold.NOTHING or request.forced)
@@ -58,9 +59,9 @@ def rules_for(
         expects_call=expects_call,
         may_start_in_reasoning=not opened_is_known,
         closed_early=closed_early,
-        calls_are_unmarked=profile.calls_are_unmarked and not profile.writes_calls,
-        turn_header=profile.turn_header,
-        turn_end=profile.turn_end,
+        calls_are_unmarked=profile.template.calls_are_unmarked and not profile.writes_calls,
+        turn_header=profile.template.turn_header,
+        turn_end=profile.template.turn_end,
         first_only=request.parallel is False,
         # A guarded token is restored in the whole call.
         live=live if request.n == 1 and not (may_be_replaced or profile.guarded) else Live.NONE,
@@ -85,7 +86,10 @@ class Attempt:
         """The length of its reasoning, where the engine's route leaves that out of the usage."""
         self.stopped_by: Cause | None = None
         """Why we stopped the engine inside the thought."""
+        self.has_broken_off = False
+        """The engine has failed before the reply's end."""
         self.has_sent = False
+        self.has_sent_reasoning = False
         self.has_unfinished_call = False
         """The start of a call has gone out live, and its end has not."""
         self._held_kinds = _HELD_KINDS[ask.hold]
@@ -118,6 +122,12 @@ class Attempt:
         """Ends the reply as one that was cut off, so that no call which the model only weighed counts."""
         self.stopped_by = cause
         return (yield from self.read(Delta(finish="length")))
+
+    def break_off(self) -> Reading[None]:
+        """Ends a reply whose engine has failed as one that was cut off, so that a call that it began is known."""
+        if self.reply.finish is None:
+            self.has_broken_off = True
+            yield from self.reader.read(Delta(finish="length"))
 
     def read_afresh(self) -> Reading[None]:
         """Reads the reply again without our start, if the model has passed over that and written whole calls."""
@@ -200,8 +210,12 @@ class Attempt:
                 continue
             self._last_kind = kind
             self.has_sent = True
-            if part := _PARTS.get(kind):
-                self.record.use(part)
+            if kind is Text:
+                self.record.use("content")
+            elif kind is Reasoning:
+                self.has_sent_reasoning = True
+                if self.ask.request.shows_reasoning:
+                    self.record.use("reasoning")
             elif isinstance(event, Started | Call):
                 self.has_unfinished_call = isinstance(event, Started)
 
@@ -241,7 +255,9 @@ class Attempt:
     def going_on_from(self, offset: int, added: str = "") -> Ask:
         """Returns the ask for the rest of this reply, after its text up to an offset."""
         reply = self.reply
-        was_taken_off = bool(reply.parsed_reasoning) or (self.profile.opened is not None and reply.opened is None)
+        was_taken_off = bool(reply.parsed_reasoning) or (
+            self.profile.prompt_end.opener is not None and reply.opened is None
+        )
         parsed = "".join(reply.parsed_reasoning) if was_taken_off else None
         return replace(
             self.ask,

@@ -7,29 +7,27 @@ from dataclasses import replace
 from itertools import dropwhile
 from typing import Protocol
 
-from proxy.core.events import PHASES, Call, ChoiceIndex, Event, Fragment, Json, Logprobs, Reason, Rejected
+from proxy.core.events import Call, ChoiceIndex, Event, FaultKind, Fragment, Logprobs, Rejected
 from proxy.core.mending.stalls import is_silent
 from proxy.core.reader import Delta, Reader
 from proxy.core.rules import Live
-from proxy.errors import OVERFLOW, TOO_LONG, ProxyError, StepError
+from proxy.errors import OVERFLOW, TOO_LONG, EngineError, ProxyError, RefusalError, StepError
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Until
 from proxy.prompt.plan import is_streamed
 from proxy.prompt.stops import Stops, stops_for
-from proxy.request.chat import ChatRequest
 from proxy.trace import AttemptDetails, AttemptRecord, Trace
 from proxy.turn.attempt import Attempt, rules_for
 from proxy.turn.checks.checker import Checker
 from proxy.turn.policy import Policy
-from proxy.turn.report import HINTS
+from proxy.turn.tally import Tally
 from proxy.turn.thought_watch import ThoughtWatch
-from proxy.upstream.stream import WHAT_STOPPED, WRITTEN_IDS, Generation, Stream
+from proxy.upstream.stream import Generation, Stream
 
 Emit = Callable[[list[Event]], Awaitable[None]]
 
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
-_CHARACTERS_PER_TOKEN = 3
 _MOST_DROPPED = 256
 _QUIET_READS = 3
 """Prose is never held for so many tokens, once it has begun."""
@@ -40,7 +38,7 @@ _LONGEST_NAP = 0.06
 class ReplySource(Protocol):
     """Where replies come from: a connection to an engine, or a recording."""
 
-    async def profile(self, request: ChatRequest) -> Profile: ...
+    async def profile(self) -> Profile: ...
     async def ask(self, ask: Ask) -> Generation: ...
     async def tokens_in(self, text: str) -> int | None: ...
     def failed(self, error: ProxyError) -> None: ...
@@ -50,17 +48,20 @@ class ReplySource(Protocol):
 class Generations:
     """Makes one turn's generations, and notes each in the trace."""
 
-    def __init__(self, request: ChatRequest, source: ReplySource, policy: Policy, trace: Trace) -> None:
+    def __init__(self, source: ReplySource, policy: Policy, checker: Checker, trace: Trace, live: Live) -> None:
+        self.checker = checker
+        self.tally = Tally()
         self._source = source
         self._policy = policy
         self._trace = trace
-        self.checker = Checker(request, trace.warn)
+        self._live = live
         self._started = time.monotonic()
         self._made: list[Attempt] = []
 
     def close(self) -> None:
         """Completes the records, since only when the turn is over is it known which calls were sent."""
         trace = self._trace
+        trace.usage = self.tally.usage
         sent = {id(call) for call in (*trace.calls, *trace.events) if isinstance(call, Call)}
         for attempt in reversed(self._made):  # a mended call also stands in the reply whose call it has replaced
             if attempt.record.details:  # the reply may have been read afresh
@@ -72,9 +73,10 @@ class Generations:
             if attempt.has_unfinished_call:
                 attempt.record.use("the start of a call, which broke off")
 
-    def reasoning_sent(self, choice: int) -> str:
-        own = (attempt for attempt in self._made if attempt.record.choice == choice)
-        return "".join(attempt.reply.reasoning for attempt in own if "reasoning" in attempt.record.used)
+    def reasoning_to_keep(self, choice: int) -> str:
+        """Returns the reasoning that has gone out for a choice, if the template would show it before a past call."""
+        own = (one for one in self._made if one.record.choice == choice and one.profile.shows_reasoning)
+        return "".join(attempt.reply.reasoning for attempt in own if attempt.has_sent_reasoning)
 
     async def generate(self, ask: Ask, emit: Emit) -> list[Attempt] | ProxyError:
         """Returns an attempt for each of `ask.n` choices. The events that the ask does not hold go to `emit`.
@@ -95,9 +97,8 @@ class Generations:
         begun = time.monotonic()
         records[0].first_chunk = begun - asked
         records[0].is_streamed = is_streamed(ask.request, profile)
-        attempts: list[Attempt] = []
+        attempts = self._begin(ask, records, stream, profile)
         try:
-            attempts = self._begin(ask, records, stream, profile)
             # In a task of its own, each token wakes only this coroutine, and not all those that await it.
             await asyncio.create_task(self._follow(stream, attempts, emit))
             _check_room(attempts, stream)
@@ -110,6 +111,8 @@ class Generations:
         except ProxyError as error:
             self._source.failed(error)
             self._end_records(records, error)
+            for attempt in attempts if isinstance(error, EngineError | RefusalError) else ():
+                await self.checker.run(attempt.break_off())
             if any(attempt.has_sent for attempt in attempts):
                 raise
             return error
@@ -118,15 +121,25 @@ class Generations:
                 attempt.stop_reading()
             await stream.close()
             self._note(attempts, stream)
-            self._note_durations(stream, asked, begun)
+            self.tally.add_durations(stream, asked, begun)
         return attempts
+
+    def _note(self, attempts: list[Attempt], stream: Stream) -> None:
+        self.tally.add(attempts, stream)
+        self._made += attempts
+        for attempt in attempts:
+            record = attempt.record
+            record.finish = None if attempt.has_broken_off else "stop" if attempt.stopped_by else attempt.reply.finish
+            record.thought_ended_by = attempt.stopped_by
+            record.ended = time.time_ns()
+            self._trace.rejections += [outcome for outcome in attempt.new_outcomes if isinstance(outcome, Rejected)]
 
     def _new_records(self, ask: Ask) -> list[AttemptRecord]:
         """Returns a record for each choice. They are in the trace from now on, since a hang is when one looks."""
         trace = self._trace
         records = [AttemptRecord(ask.cause, ask.step, ask.choice + at) for at in range(ask.n)]
         for record in records:
-            record.details = AttemptDetails(ask.reason, len(trace.exchanges)) if trace.detailed else None
+            record.details = AttemptDetails(ask.reason) if trace.detailed else None
         trace.attempts += records
         if trace.spans:
             trace.spans.begin_generation(records)
@@ -144,13 +157,13 @@ class Generations:
             ask,
             self._policy,
             profile,
-            live=self._trace.live,
-            opened_is_known=stream.opened_is_known,
+            live=self._live,
+            opened_is_known=stream.prompt_end.is_known,
             check=self.checker.check,
         )
         attempts = []
         for record in records:
-            reader = Reader(rules, ask.opening.opened if ask.opening else stream.opened)
+            reader = Reader(rules, ask.opening.opened if ask.opening else stream.prompt_end.opener)
             record.profile = profile
             if record.details:
                 record.details.reply = reader.reply
@@ -165,7 +178,7 @@ class Generations:
         await self.checker.run(first.begin())
         has_enough = _enough_of(first, stream)
         watch = ThoughtWatch(first, self._policy, stream.token_limit) if len(attempts) == 1 else None
-        stops = [stops_for(first.ask, first.profile, stream.opened) for _ in attempts]
+        stops = [stops_for(first.ask, first.profile, stream.prompt_end.opener) for _ in attempts]
         begun = False
         stopped = False
         quiet_reads = 0
@@ -217,69 +230,17 @@ class Generations:
     def _nobody_waits(self, reader: Reader, events: list[Event]) -> bool:
         """Returns whether the next token can wait a moment, as it can in a call. Reading costs less in batches."""
         is_in_a_call = all(type(event) is Fragment for event in events)
-        return is_in_a_call and reader.reply.finish is None and self._trace.live != Live.ALL
+        return is_in_a_call and reader.reply.finish is None and self._live != Live.ALL
 
     def _check(self, reader: Reader) -> None:
         if broken := reader.broken:
             message = f"The call to {broken.name} was started but cannot be finished: {broken.detail}."
             raise ProxyError(
-                400, message, "tool_call_cut_off" if broken.reason is Reason.CUT_OFF else "invalid_tool_call"
+                400, message, "tool_call_cut_off" if broken.reason is FaultKind.CUT_OFF else "invalid_tool_call"
             )
         if reader.held > self._policy.max_held:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
-
-    def _usage_of(self, attempts: list[Attempt], stream: Stream) -> Json:
-        """Returns a generation's token counts, with those that the engine has left out.
-
-        One that counts only at the end tells nothing of a thought that we stop, and then counts it as prompt.
-        """
-        usage = stream.usage or {}
-        if not usage and attempts and attempts[0].stopped_by:
-            return {"completion_tokens": attempts[0].thought_tokens}
-        if usage and (thought := sum(attempt.reasoning_tokens for attempt in attempts)):
-            usage = usage | {"completion_tokens_details": {"reasoning_tokens": thought}}
-        if usage and self._trace.usage and "prompt_tokens" not in self._trace.usage:
-            before = _count(self._trace.usage, "completion_tokens")
-            self._trace.usage["prompt_tokens"] = max(0, _count(usage, "prompt_tokens") - before)
-        return usage
-
-    def _note_durations(self, stream: Stream, asked: float, begun: float) -> None:
-        """Adds the engine's own figures, or else the time before its first event and the time after it."""
-        measured = {"prompt_eval": begun - asked, "eval": time.monotonic() - begun}
-        for phase in PHASES:
-            spent = stream.durations.get(phase, round(measured.get(phase, 0) * 1e9))
-            self._trace.durations[phase] = self._trace.durations.get(phase, 0) + spent
-
-    def _note(self, attempts: list[Attempt], stream: Stream) -> None:
-        trace = self._trace
-        usage = self._usage_of(attempts, stream)
-        if usage:
-            trace.usage = _with_output(trace.usage, usage) if trace.usage else usage
-        of_the_prompt = {key: value for key, value in trace.extras.items() if key.startswith("prompt_")}
-        trace.extras |= stream.extras | of_the_prompt
-        written = _count(usage, "completion_tokens")
-        sizes = [attempt.reader.size - len(attempt.reply.our_start) for attempt in attempts]
-        for index, (attempt, size) in enumerate(zip(attempts, sizes, strict=True)):
-            if index == 0:
-                attempt.record.prompt_tokens = _count(usage, "prompt_tokens")
-                attempt.record.completion_tokens = written
-                attempt.record.cached_tokens = _count(usage.get("prompt_tokens_details") or {}, "cached_tokens")
-            _add_choice_extras(trace.choice_extras.setdefault(attempt.record.choice, {}), stream, index, attempt.ask)
-            share = written * size // sum(sizes) if any(sizes) else written
-            attempt.tokens = share if "completion_tokens" in usage else size // _CHARACTERS_PER_TOKEN
-            if attempt.stopped_by:  # the engine may have run ahead of the place where we cut
-                attempt.tokens = attempt.thought_tokens
-            self._made.append(attempt)
-            attempt.record.finish = "stop" if attempt.stopped_by else attempt.reply.finish
-            attempt.record.thought_ended_by = attempt.stopped_by
-            attempt.record.ended = time.time_ns()
-            trace.rejections += [outcome for outcome in attempt.new_outcomes if isinstance(outcome, Rejected)]
-            if not attempt.record.is_second:
-                trace.hints |= attempt.reply.findings.hints
-        for hint, warning in HINTS.items():
-            if hint in trace.hints:
-                trace.warn(warning)
 
 
 def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
@@ -336,33 +297,3 @@ def _check_room(attempts: list[Attempt], stream: Stream) -> None:
     if nothing_fitted and not (stream.usage or {}).get("completion_tokens"):
         message = f"{TOO_LONG} for the model's context: the engine stopped before its first token."
         raise ProxyError(400, message, OVERFLOW, param="messages")
-
-
-def _add_choice_extras(extras: Json, stream: Stream, index: int, ask: Ask) -> None:
-    """Adds what the engine has added to one choice. Token ids add up over the attempts, as their count does."""
-    for key in WHAT_STOPPED:
-        extras.pop(key, None)
-    for key, value in stream.choice_extras.get(index, {}).items():
-        if key in WRITTEN_IDS:
-            extras[key] = extras.get(key, []) + value
-        elif key not in WHAT_STOPPED or value not in (ask.own_stop, *stream.own_stops):
-            extras.setdefault(key, value)
-
-
-def _count(usage: Json, key: str) -> int:
-    count = usage.get(key)
-    return count if isinstance(count, int) and count > 0 else 0
-
-
-def _with_output(first: Json, later: Json) -> Json:
-    """Returns the first usage with a later attempt's output added.
-
-    Agents take the prompt's tokens for the conversation's size, so those are not added.
-    """
-    written = _count(first, "completion_tokens") + _count(later, "completion_tokens")
-    usage = first | {"completion_tokens": written, "total_tokens": _count(first, "prompt_tokens") + written}
-    details = [found for part in (first, later) if isinstance(found := part.get("completion_tokens_details"), dict)]
-    if details:
-        keys = dict.fromkeys(key for found in details for key in found)
-        usage["completion_tokens_details"] = {key: sum(_count(found, key) for found in details) for key in keys}
-    return usage

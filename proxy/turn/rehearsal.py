@@ -47,7 +47,7 @@ def rehearse(
     """Reads the reply to `ask`, whose last delta has the finish reason."""
     request = ask.request
     ask = Budget(request, policy, 0).fitted(ask, profile)
-    reader = Reader(rules_for(ask, policy, profile, live=live, check=check), profile.opened)
+    reader = Reader(rules_for(ask, policy, profile, live=live, check=check), profile.prompt_end.opener)
     attempt = Attempt(ask, profile, reader, AttemptRecord(ask.cause, ask.step))
     watch = ThoughtWatch(attempt, policy, token_limit)
     events: list[Event] = []

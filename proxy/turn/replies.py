@@ -3,7 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.core.events import Outcome
-from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
+from proxy.core.mending.faults import broken_strict_calls, failed_calls
 from proxy.core.reply import Reply
 from proxy.core.rules import Live
 from proxy.prompt.ask import Hold

@@ -2,8 +2,8 @@
 
 from dataclasses import dataclass, field
 
-from proxy.core.events import Call, Event, Finished, Reason, Rejected, Text
-from proxy.core.mending.shortfalls import Shortfall, broken_strict_calls, shortfalls
+from proxy.core.events import Call, Event, FaultKind, Finished, Text
+from proxy.core.mending.faults import Fault, broken_strict_calls, faults_of
 from proxy.core.reply import Reply
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
@@ -22,9 +22,7 @@ class Result:
     live_calls: int
     """How many of the calls have gone out already."""
     finished: Finished
-    faults: list[Shortfall] = field(default_factory=list)
-    withheld: list[Rejected] = field(default_factory=list)
-    """The markup of the reply that is neither a call nor content."""
+    faults: list[Fault] = field(default_factory=list)
     has_withheld_words: bool = False
     """The words of an earlier reply were replaced."""
     error: ProxyError | None = None
@@ -40,16 +38,15 @@ def result_of(replies: Replies, policy: Policy, *, is_out_of_tokens: bool) -> Re
     calls = [] if lacks_its_call else reply.calls
     lacks_room = is_out_of_tokens and (replies.format_problem or (lacks_its_call and not _has_answered(standing)))
     finish = "length" if lacks_room else reply.finish or "stop"
-    withheld = [outcome for outcome in reply.outcomes if isinstance(outcome, Rejected) and outcome.withheld]
     error = broken_promise(request, reply, is_cut_off=bool(lacks_room) or _is_cut_off_before_words(standing))
-    if policy.cut_off_is_error and not calls and any(one.reason is Reason.CUT_OFF for one in withheld):
+    if policy.cut_off_is_error and not calls and any(fault.kind is FaultKind.CUT_OFF for fault in faults):
         message = "The reply was cut off inside a tool call. Raise the token limit, or write less in one call."
         error = error or ProxyError(400, message, "tool_call_cut_off")
     if error is None:
         standing.reader.finish_live_call()
     words, has_withheld_words = _words(replies, standing, finish)
     finished = Finished(finish_reason(finish, has_calls=bool(calls)), standing.stop or None)
-    return Result(words, calls, len(reply.findings.live_calls), finished, faults, withheld, has_withheld_words, error)
+    return Result(words, calls, len(reply.findings.live_calls), finished, faults, has_withheld_words, error)
 
 
 def finish_reason(finish: str, *, has_calls: bool) -> str:
@@ -76,18 +73,18 @@ def _is_cut_off_before_words(attempt: Attempt) -> bool:
     return attempt.is_cut_off and not _has_answered(attempt)
 
 
-def _faults(replies: Replies, standing: Attempt) -> list[Shortfall]:
+def _faults(replies: Replies, standing: Attempt) -> list[Fault]:
     request = replies.request
     if replies.called_answer is not None:
-        return []
+        return [fault for fault in faults_of(standing.reply) if fault.is_withheld]
     may_stall = not (request.forced or request.has_own_grammar or request.continues)
-    faults = [one for one in shortfalls(standing.reply) if one.kind != "stall" or may_stall]
+    faults = [one for one in faults_of(standing.reply) if one.kind is not FaultKind.STALL or may_stall]
     if has_forbidden_call(standing):
-        faults.append(Shortfall("forbidden_call", "the reply has a call although tool_choice is none"))
+        faults.append(Fault(FaultKind.FORBIDDEN_CALL, "the reply has a call although tool_choice is none"))
     if request.forced and request.has_own_grammar and not standing.reply.calls:
-        faults.append(Shortfall("no_call", "the client's own grammar decided the reply, and it has no call"))
+        faults.append(Fault(FaultKind.NO_CALL, "the client's own grammar decided the reply, and it has no call"))
     if replies.format_problem:
-        faults.append(Shortfall("format", replies.format_problem))
+        faults.append(Fault(FaultKind.FORMAT, replies.format_problem))
     return faults
 
 

@@ -190,8 +190,9 @@ class Link:
         """The `Server` header of the last response."""
         self.answered_in_json = False
         self.last_exchange: Exchange | None = None
-        self._is_large = trace is not None and trace.size > jsonio.LARGE
-        self._trace = trace
+        self.response_headers: Headers = []
+        """Those of the last response."""
+        self.has_large_bodies = False
         self._spans = trace.spans if trace else None
         self._exchanges = trace.exchanges if trace and trace.detailed else None
 
@@ -233,7 +234,7 @@ class Link:
 
     async def open(self, path: str, body: Json | None = None) -> Download:
         """Sends a request, and returns its response. It raises RefusalError unless the status is 2xx."""
-        exchange = Exchange("GET" if body is None else "POST", path, body, is_probe=self._trace is None)
+        exchange = Exchange("GET" if body is None else "POST", path, body)
         if self._exchanges is not None:
             self._exchanges.append(exchange)
             self.last_exchange = exchange
@@ -241,9 +242,7 @@ class Link:
         data = b"" if body is None else await self._encoded(body)
         download = await self.upstream.send(exchange.method, path.encode(), headers, data)
         exchange.status = download.status
-        if self._trace:
-            self._trace.engine_headers = download.headers
-            self._trace.engine_url = self.upstream.url
+        self.response_headers = download.headers
         self.server = download.header(b"server")
         self.answered_in_json = "json" in download.header(b"content-type")
         download.exchange = exchange if self._exchanges is not None else None
@@ -252,9 +251,9 @@ class Link:
         return download
 
     async def _encoded(self, body: Json) -> bytes:
-        if self._is_large:
+        if self.has_large_bodies:
             await asyncio.sleep(0.001)  # encoding cannot be interrupted, so other requests get their turn first
-        return jsonio.dumps(body, is_large=self._is_large)
+        return jsonio.dumps(body, is_large=self.has_large_bodies)
 
     async def json(self, path: str, body: Json | None = None, loads: Callable[[bytes], Any] = jsonio.loads) -> Json:
         """Returns the answer of a route that changes nothing, and so can be asked again if the connection closes."""

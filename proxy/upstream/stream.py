@@ -7,7 +7,7 @@ from typing import Any, ClassVar, NamedTuple, Protocol
 from proxy.core.events import Json
 from proxy.core.reader import Delta
 from proxy.errors import EngineError, ProxyError, refusal
-from proxy.profile import Profile
+from proxy.profile import NOT_KNOWN, Profile, PromptEnd
 from proxy.upstream.sse import EventSplitter, Repeats
 
 _OWN_ENDINGS = ("stop", "eos", "eos_token", "end_turn", "tool_calls", "function_call")
@@ -32,7 +32,7 @@ class Body(Protocol):
 
 
 class Stream:
-    """One generation. `opened` is the reasoning opener in which its prompt ends."""
+    """One generation, read from the events of Chat Completions or Completions."""
 
     read_keys: ClassVar[tuple[str, ...]] = (
         *("choices", "index", "delta", "message", "text", "content", "reasoning", "reasoning_content", "tool_calls"),
@@ -41,10 +41,9 @@ class Stream:
     """The keys of an event that a replay needs, and so all that a redacted recording keeps."""
 
     def __init__(
-        self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, opened: str | None = None
+        self, body: Body, *, choices: int = 1, has_stop_strings: bool = False, prompt_end: PromptEnd = NOT_KNOWN
     ) -> None:
-        self.opened = opened
-        self.opened_is_known = False
+        self.prompt_end = prompt_end
         self.extras: Json = {}
         """Fields that the engine adds to its response, such as `timings`."""
         self.choice_extras: dict[int, Json] = {}

@@ -11,19 +11,17 @@ from starlette.routing import Route
 from starlette.types import ASGIApp, Receive, Scope, Send
 
 from proxy.errors import ProxyError
-from proxy.fronts import FRONTS, Chat, OllamaChat, front_for
+from proxy.fronts import FRONTS, front_for
+from proxy.web.endpoint import Endpoint, route_of
 from proxy.web.health import log_engines
-from proxy.web.http.client import Client
+from proxy.web.routes.engines_routes import unless_observing, unserved
 from proxy.web.routes.inspector import inspector_routes
-from proxy.web.routes.model_list import ModelList
+from proxy.web.routes.model_list import list_models
 from proxy.web.routes.ollama import ollama_routes
-from proxy.web.routes.ollama_requests import unless_a_chat, unless_ours_to_generate
 from proxy.web.routes.operations import operations_routes
-from proxy.web.routes.side_route import Passthrough, Unserved
-from proxy.web.routes.stored import InputItems, StoredResponse
-from proxy.web.routes.turns import INVOCATIONS, Serve, TurnRoute, route_of
+from proxy.web.routes.stored import input_items, stored_response
+from proxy.web.routes.turns import turn_routes
 from proxy.web.service import Service
-from proxy.web.serving.body import Body
 from proxy.web.serving.relay import pass_on
 
 _HINT = (
@@ -40,24 +38,10 @@ async def _error_response(request: Request, error: Exception) -> Response:
     return JSONResponse(front().error(error), error.status, error.headers)
 
 
-async def _unless_a_chat(service: Service, client: Client, body: Body) -> Serve | None:
-    return None if body.has("messages") else pass_on
-
-
-def _turn_routes(service: Service) -> dict[str, TurnRoute]:
-    fronts = FRONTS.values()
-    routes = {front.path: TurnRoute(service, front) for front in fronts}
-    routes[OllamaChat.path] = TurnRoute(service, OllamaChat, diversion=unless_a_chat)
-    routes["/api/generate"] = TurnRoute(service, OllamaChat, diversion=unless_ours_to_generate)
-    routes |= {front.counting_path: TurnRoute(service, front, counts=True) for front in fronts if front.counting_path}
-    routes[INVOCATIONS] = TurnRoute(service, Chat, diversion=_unless_a_chat if service.options.sidecar else None)
-    return routes
-
-
 def create_app(service: Service, *, logs_engines: bool = False) -> ASGIApp:
     """Turns are routed here, before FastAPI, whose error handlers would wrap the write of every token."""
     others = _other_routes(service, logs_engines)
-    turns = _turn_routes(service)
+    turns = turn_routes(service)
 
     async def app(scope: Scope, receive: Receive, send: Send) -> None:
         path = route_of(scope) if scope.get("method") == "POST" else ""
@@ -79,16 +63,17 @@ def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
     app = FastAPI(lifespan=lifespan, openapi_url=None)
     app.add_exception_handler(ProxyError, _error_response)
     app.add_exception_handler(HTTPException, _error_response)
+    models = Endpoint(service, unless_observing(list_models, is_about_all_models=True))
     app.routes.extend(
         [
-            Route("/v1/models", ModelList(service), methods=["GET"]),
-            Route("/v1/models/{name:path}", ModelList(service), methods=["GET"]),
-            Route("/v1/responses/{id}", StoredResponse(service), methods=["GET", "DELETE"]),
-            Route("/v1/responses/{id}/input_items", InputItems(service), methods=["GET"]),
-            Route("/v1/responses/{rest:path}", Unserved(service)),
-            Route("/v1/messages/{rest:path}", Unserved(service)),
-            Route("/v1/{rest:path}", Passthrough(service)),
-            *(Route(front.path, Unserved(service), methods=["OPTIONS"]) for front in FRONTS.values()),
+            Route("/v1/models", models, methods=["GET"]),
+            Route("/v1/models/{name:path}", models, methods=["GET"]),
+            Route("/v1/responses/{id}", Endpoint(service, stored_response), methods=["GET", "DELETE"]),
+            Route("/v1/responses/{id}/input_items", Endpoint(service, input_items), methods=["GET"]),
+            Route("/v1/responses/{rest:path}", Endpoint(service, unserved)),
+            Route("/v1/messages/{rest:path}", Endpoint(service, unserved)),
+            Route("/v1/{rest:path}", Endpoint(service, pass_on)),
+            *(Route(front.path, Endpoint(service, unserved), methods=["OPTIONS"]) for front in FRONTS.values()),
         ]
     )
     app.routes.extend(ollama_routes(service))
@@ -96,5 +81,5 @@ def _other_routes(service: Service, logs_engines: bool) -> FastAPI:
     if service.inspector:
         app.include_router(inspector_routes(service, service.inspector))
     if service.options.sidecar:
-        app.routes.append(Route("/{rest:path}", Passthrough(service)))
+        app.routes.append(Route("/{rest:path}", Endpoint(service, pass_on)))
     return app

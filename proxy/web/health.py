@@ -2,6 +2,7 @@
 
 import asyncio
 
+from proxy.engines.detect import check_health
 from proxy.errors import ProxyError
 from proxy.observe.log import logger
 from proxy.web.models import Model, Models
@@ -13,7 +14,7 @@ _LISTED_MODELS = 20
 
 async def _trouble(model: Model, seconds: float) -> str | None:
     try:
-        await asyncio.wait_for(model.backend.check(), seconds)
+        await asyncio.wait_for(check_health(model.backend.upstream.link()), seconds)
     except ProxyError as error:
         return error.message
     except TimeoutError:

@@ -7,10 +7,13 @@ from fnmatch import fnmatchcase
 
 from proxy.config.files import UsageError
 from proxy.config.settings import ModelOptions, ServeOptions
+from proxy.engines.probes import Facts
+from proxy.engines.recipes.base import Engine
 from proxy.errors import BadRequestError, ProxyError
 from proxy.request.chat import ChatRequest
 from proxy.trace import Mode
 from proxy.turn.policy import Policy
+from proxy.upstream.http import Link
 from proxy.web.http.client import MODE_HEADER, Client
 
 _LONGEST_NAME = 1000
@@ -29,8 +32,20 @@ class Model:
 
     def known_name(self, name: str | None) -> str:
         """Returns the configured name, or the engine's own if it has listed its models. It asks the engine nothing."""
-        engine = self.backend.detector.latest
+        engine = self.backend.latest
         return self.name or (str(engine.listing(name).get("id", "")) if engine else "")
+
+    def link(self, client: Client) -> Link:
+        return self.backend.upstream.link(client.headers_for_own_requests())
+
+    def facts(self, client: Client) -> Facts:
+        return self.backend.facts(client.headers_for_own_requests())
+
+    async def engine(self, client: Client) -> Engine:
+        return await self.backend.engine(self.facts(client))
+
+    async def window(self, client: Client, name: str | None) -> int | None:
+        return await (await self.engine(client)).window(self.facts(client), name)
 
     def addressed(self, request: ChatRequest) -> ChatRequest:
         """Returns the request with the name by which the engine knows the model."""

@@ -18,6 +18,7 @@ from proxy.observe.tracing import tracing_from_environment
 from proxy.request.chat import ChatRequest
 from proxy.store.records import Records
 from proxy.trace import Trace
+from proxy.turn.checks.pool import CheckPool
 from proxy.web.http.bodies import Bodies
 from proxy.web.http.client import Client
 from proxy.web.http.cors import Cors, forbidden_origin
@@ -32,6 +33,7 @@ class Service:
         self.models = Models(options)
         self.cors = Cors(options.cors_origin, is_on_loopback=is_loopback(options.host))
         self.bodies = Bodies(options.max_body, options.body_memory)
+        self.check_pool = CheckPool()
         self._store = options.opened_store()
         self._key_digests = [hashlib.sha256(key.encode()).digest() for key in options.api_key]
         self.open_streams = 0
@@ -54,6 +56,7 @@ class Service:
 
     async def close(self) -> None:
         await self.models.close()
+        await self.check_pool.aclose()
         if self._store:
             await self._store.close()
         if self.recorder:

@@ -1,6 +1,6 @@
 import sysconfig
 
-from bench.corpus import SUFFIXES, check, files
+from tests.support.corpus import SUFFIXES, check, files
 
 EACH = 4_000_000
 

@@ -8,12 +8,12 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from bench.slips import measure
 from proxy.core.dialects.table import DIALECTS
-from proxy.core.events import Reason, Rejected
+from proxy.core.events import FaultKind, Rejected
 from proxy.core.scan.markers import markers
 from tests.support.cases import CASES, TOKEN, typed
 from tests.support.reading import read, read_case
+from tests.support.slips import measure
 from tests.support.writers import M3, WRITERS, js, kind
 
 RAW_CASES = [case for case in CASES if "raw" in case]
@@ -157,7 +157,7 @@ def test_no_input_raises_and_any_chunking_agrees(seed):
         assert all(isinstance(json.loads(arguments), dict) for _, arguments in whole.reading.calls), raw
         live = read_case(case, TOKEN.findall(raw), live=True)
         # A repeat that went out live before the loop showed cannot be taken back.
-        has_looped = any(getattr(one, "reason", None) is Reason.REPEATED for one in whole.reply.outcomes)
+        has_looped = any(getattr(one, "reason", None) is FaultKind.REPEATED for one in whole.reply.outcomes)
         sent = list(dict.fromkeys(live.streamed_calls)) if has_looped else live.streamed_calls
         assert live.broken or sent == whole.reading.calls, raw
 
@@ -175,7 +175,7 @@ def test_a_word_put_anywhere_reaches_the_client_or_is_in_markup_that_was_reporte
         reading = outcome.reading
         withheld = [one for one in outcome.reply.outcomes if isinstance(one, Rejected) and one.withheld]
         places = [reading.content, reading.reasoning, *(call.raw for call in outcome.reply.calls)]
-        has_run_away = any(one.reason in (Reason.INVENTED_RESULT, Reason.REPEATED) for one in withheld)
+        has_run_away = any(one.reason in (FaultKind.INVENTED_RESULT, FaultKind.REPEATED) for one in withheld)
         assert has_run_away or "Zanzibar" in "".join([*places, *(one.raw for one in withheld)]), "".join(tokens)
 
 

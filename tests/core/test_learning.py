@@ -7,8 +7,8 @@ from dataclasses import asdict
 import pytest
 
 from proxy.core.dialects.vocabulary import Vocabulary, vocabulary
-from proxy.core.learning.lesson import lesson_of
 from proxy.core.learning.renderings import CONVERSATIONS, Renderings
+from proxy.core.learning.template_facts import facts_of
 
 NO_ROWS = Vocabulary((), frozenset())
 HERMES = '<tool_call>\n{{"name": "{name}", "arguments": {arguments}}}\n</tool_call>'
@@ -26,33 +26,33 @@ def renderings(call, end_of_call="<|end|>"):
 
 @pytest.mark.parametrize("end_of_call", ["<|end|>", "<|wait|>"])
 def test_a_new_models_markers_are_learnt(end_of_call):
-    lesson = lesson_of(renderings(INVENTED, end_of_call), NO_ROWS)
-    assert (lesson.row.wrappers, lesson.row.separators) == ((("<|fn|>", "<|nf|>"),), ("<|with|>",))
-    assert (lesson.reasoning_block, set(lesson.row.ends)) == (("<hm>", "</hm>"), {"<|end|>", end_of_call})
-    assert asdict(lesson.call_start) == {
+    learnt = facts_of(renderings(INVENTED, end_of_call), NO_ROWS)
+    assert (learnt.dialect.wrappers, learnt.dialect.separators) == ((("<|fn|>", "<|nf|>"),), ("<|with|>",))
+    assert (learnt.reasoning_block, set(learnt.dialect.ends)) == (("<hm>", "</hm>"), {"<|end|>", end_of_call})
+    assert asdict(learnt.call_start) == {
         "opener": "<|fn|>",
         "before_name": "<|fn|>",
     }
 
 
 def test_a_call_may_begin_with_the_end_token():
-    lesson = lesson_of(renderings('<|end|>function call<|to|>{{"name": "{name}", "arguments": {arguments}}}'), NO_ROWS)
-    assert lesson.row.wrappers == (("<|end|>function call<|to|>", ""),)
+    learnt = facts_of(renderings('<|end|>function call<|to|>{{"name": "{name}", "arguments": {arguments}}}'), NO_ROWS)
+    assert learnt.dialect.wrappers == (("<|end|>function call<|to|>", ""),)
 
 
 def test_a_built_in_row_comes_first():
-    lesson = lesson_of(renderings(HERMES), vocabulary())
-    assert (lesson.row.wrappers, lesson.row.thinking) == ((), (("<hm>", "</hm>"),))
-    assert lesson.call_start.opener == "<tool_call>"
+    learnt = facts_of(renderings(HERMES), vocabulary())
+    assert (learnt.dialect.wrappers, learnt.dialect.thinking) == ((), (("<hm>", "</hm>"),))
+    assert learnt.call_start.opener == "<tool_call>"
 
 
 def test_a_row_that_does_not_read_its_own_renderings_is_not_kept():
-    lesson = lesson_of(renderings("{arguments} goes to {name}."), vocabulary())
-    assert (lesson.row, lesson.reasoning_block, lesson.call_start) == (None, None, None)
+    learnt = facts_of(renderings("{arguments} goes to {name}."), vocabulary())
+    assert (learnt.dialect, learnt.reasoning_block, learnt.call_start) == (None, None, None)
 
 
 def test_a_huge_rendering_teaches_nothing():
-    assert lesson_of(renderings(INVENTED + "<x " * 10_000), NO_ROWS).call_start is None
+    assert facts_of(renderings(INVENTED + "<x " * 10_000), NO_ROWS).call_start is None
 
 
 @pytest.mark.parametrize("seed", range(40))
@@ -62,10 +62,10 @@ def test_whatever_a_template_renders_a_call_is_only_begun_with_text_that_it_rend
     call = [*chance.choices(pieces, k=chance.randrange(8)), "{name}", "{arguments}"]
     chance.shuffle(call)
     rendered = renderings("".join(call), chance.choice(["<|end|>", "", "\n"]))
-    start = lesson_of(rendered, NO_ROWS).call_start
+    start = facts_of(rendered, NO_ROWS).call_start
     assert start is None or start.opener in rendered.call
 
 
 def test_markers_need_not_be_tags():
-    row = lesson_of(renderings("[[call:{name}]]{arguments}[[/call]]"), vocabulary()).row
+    row = facts_of(renderings("[[call:{name}]]{arguments}[[/call]]"), vocabulary()).dialect
     assert row.call == ("[[call:{name}]]", "[[/call]]")

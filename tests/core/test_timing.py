@@ -2,10 +2,10 @@
 
 import pytest
 
-from bench.linear import HOSTILE, TOOLS
 from proxy.core.events import Fragment, Started, Text
 from proxy.core.reader import Delta
 from proxy.core.scan.cursor import Cursor
+from tests.support.hostile_replies import HOSTILE, TOOLS
 from tests.support.reading import feed, read, read_case, start
 
 PEOPLE = '"friends": [' + '{"age": 36}, ' * 40 + "1"

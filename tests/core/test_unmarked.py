@@ -2,7 +2,7 @@
 
 import pytest
 
-from proxy.core.mending.shortfalls import shortfalls
+from proxy.core.mending.faults import faults_of
 from tests.support.reading import read
 
 TIDES = {"properties": {"harbour": {"type": "string"}, "days": {"type": "integer"}}, "required": ["harbour"]}
@@ -101,7 +101,7 @@ def test_a_doubt_and_a_misspelt_name_are_reported_and_talk_is_not_and_all_stay_a
     outcome = read(raw, TOOLS, size=size)
     kinds = {"in_doubt"} if raw in IN_DOUBT else {"unknown_tool"} if raw in MISSPELT else set()
     assert (outcome.reading.calls, outcome.reading.content) == ([], raw)
-    assert {shortfall.kind for shortfall in shortfalls(outcome.reply)} == kinds
+    assert {fault.kind for fault in faults_of(outcome.reply)} == kinds
 
 
 @pytest.mark.parametrize("raw", WHOLE_REPLIES[:5])

@@ -5,7 +5,7 @@ import pytest
 import respx
 
 from proxy.core.dialects.vocabulary import vocabulary
-from proxy.engines.detect import Detector
+from proxy.engines.backend import Backend, Overrides
 from proxy.engines.probes import FRESH_FOR, RETRY_AFTER, Facts, Probes
 from proxy.errors import ProxyError, RefusalError
 from proxy.upstream.http import Upstream
@@ -114,5 +114,5 @@ async def test_detection_under_a_path_prefix(models, headers, name):
     router.get("http://127.0.0.1:1/llm/v1/models").respond(json=models, headers=headers)
     router.get("http://127.0.0.1:1/llm/api/version").respond(json={"version": "1"})
     upstream = Upstream("http://127.0.0.1:1/llm", transport=httpx.MockTransport(router.async_handler))
-    detector = Detector(vocabulary())
-    assert (await detector.engine(Facts(detector.probes, upstream.link()))).name == name
+    backend = Backend(upstream, vocabulary(), Overrides())
+    assert (await backend.engine(backend.facts(()))).name == name

@@ -4,9 +4,20 @@ import json
 
 import pytest
 
-from tests.support.engine import Engine, Refuse, Say, chunk, sse
+from tests.support.engine import DONE, USAGE, Engine, Refuse, Say, chunk, sse
 from tests.support.engines import Djl, LlamaCpp6800, LmDeploy09, Ollama09, Sglang, Vllm
-from tests.support.proxy import OSLO, QUESTION, WEATHER, calls, choice, content, eventually, hermes, second_turn
+from tests.support.proxy import (
+    OSLO,
+    QUESTION,
+    WEATHER,
+    calls,
+    choice,
+    content,
+    eventually,
+    hermes,
+    second_turn,
+    streamed_text,
+)
 
 CHAT = "/v1/chat/completions"
 HARMONY_END = "<|start|>system<|message|>Channels: analysis, final<|end|><|start|>assistant"
@@ -258,3 +269,28 @@ def test_one_json_body_in_answer_to_a_streaming_request(pair):
     body = json.dumps({"choices": [{"message": message, "finish_reason": "tool_calls"}]}, indent=2).encode()
     engine.script(lambda handler: handler.stream(body))
     assert calls(proxy.chat()) == OSLO
+
+
+def test_token_ids_and_reasoning_tokens_are_kept_on_the_completions_route(pair):
+    engine, proxy = pair(Vllm(parser=True, prompt_end="<|im_start|>assistant\n<think>"))
+    pieces = ["Hm", "Hm", "Hm", "</think>", "Hi."]
+    events = [{"choices": [{"text": text, "token_ids": [len(text)], "finish_reason": None}]} for text in pieces]
+    end = sse({"choices": [{"text": "", "finish_reason": "stop"}]}, {"choices": [], "usage": USAGE})
+    engine.script(lambda handler: handler.stream(*map(sse, events), end, DONE))
+    response = proxy.chat(stream=True, return_token_ids=True, stream_options={"include_usage": True})
+    assert '"token_ids":[2,2,2,8,3]' in response.text and '"reasoning_tokens":6' in response.text
+
+
+def test_a_stop_string_that_lmdeploy_ignores_is_applied(pair):
+    engine, proxy = pair(LmDeploy09())
+    engine.script(Say(["One.", " Obs", "cure.\nObs", "erv", "ation: two. ", hermes()], "length"))
+    response = proxy.chat(stop=["\nObservation:"], stream=True)
+    assert streamed_text(response) == "One. Obscure." and '"finish_reason":"stop"' in response.text
+
+
+def test_vllms_tokenizer_gets_the_format_that_its_chat_route_would_show(pair):
+    engine, proxy = pair()
+    engine.script()
+    body = {"input": "Hi.", "text": {"format": {"type": "json_object"}}}
+    assert proxy.post("/v1/responses/input_tokens", body).status_code == 200
+    assert engine.rendered[-1][1]["response_format"] == {"type": "json_object"}

@@ -6,8 +6,15 @@ from pathlib import Path
 import pytest
 
 from tests.support.engine import Engine, Refuse, as_hermes
-from tests.support.engines import Djl, Ollama09
-from tests.support.proxy import OSLO, QUESTION, calls, content, eventually, hermes
+from tests.support.engines import Djl, LmDeploy09, Ollama09
+from tests.support.proxy import (
+    OSLO,
+    QUESTION,
+    calls,
+    content,
+    eventually,
+    hermes,
+)
 
 DJL = Path(__file__).parents[2] / "recordings" / "djl"
 IMAGE = {"type": "image_url", "image_url": {"url": "data:image/png;base64,AAAA"}}
@@ -92,3 +99,10 @@ def test_a_new_ollama_runs_raw_only_what_needs_no_control_token(pair, write_call
     assert engine.last.path == path
     assert "<BOS_TOKEN>" not in engine.last.prompt
     assert not any("shift" in (seen.body or {}) for seen in engine.requests)
+
+
+def test_an_engine_that_cannot_render_is_given_the_nearest_effort_that_it_takes(pair):
+    engine, proxy = pair(LmDeploy09())
+    engine.script(*[Refuse("Unexpected reasoning effort")] * 2, "Hi.")
+    assert content(proxy.chat(reasoning_effort="high")) == "Hi."
+    assert [seen.body["reasoning_effort"] for seen in engine.generations] == ["high", "xhigh", "medium"]

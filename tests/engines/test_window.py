@@ -8,7 +8,11 @@ import pytest
 
 from tests.support.engine import Engine, Refuse, Say, sse
 from tests.support.engines import Vllm, Windowed
-from tests.support.proxy import content, events, hermes
+from tests.support.proxy import (
+    content,
+    events,
+    hermes,
+)
 
 APIS = {
     "/v1/chat/completions": lambda text, limit: {"messages": [{"role": "user", "content": text}], "max_tokens": limit},
@@ -169,3 +173,18 @@ def test_one_upstream_model_serves_every_name_and_the_response_keeps_the_clients
     assert [ask(proxy, path, limit=9, model="claude").json()["model"] for path in APIS] == ["claude"] * 3
     assert events(proxy.post("/v1/completions", {"model": "other"})) == [{"model": "other", "text": '"model": "m"'}]
     assert proxy.http.get("/v1/models/claude").json()["max_model_len"] == 32768
+
+
+def test_truncation_auto_keeps_a_stored_chain_going_once_the_window_is_full(pair):
+    engine, proxy = pair(Windowed())
+    last = None
+    for number in range(20):
+        engine.script("Noted.")
+        body = {"input": f"Fact {number}. " + "x" * 400, "instructions": "Be brief.", "max_output_tokens": 50}
+        response = proxy.post("/v1/responses", body | {"previous_response_id": last, "truncation": "auto"}).json()
+        last = response["id"]
+    roles = [message["role"] for message in engine.last.body["messages"]]
+    assert roles[:2] == ["system", "user"] and 6 < len(roles) < 20 and "Fact 19." in engine.last.prompt
+    assert response["truncation"] == "auto"
+    assert proxy.post("/v1/responses", body | {"previous_response_id": last}).status_code == 400
+    assert proxy.post("/v1/responses", body | {"input": "x" * 5000, "truncation": "auto"}).status_code == 400

@@ -8,6 +8,7 @@ from tests.support.engine import USAGE, Refuse, Say, chunk, sse
 from tests.support.engines import Vllm
 from tests.support.proxy import (
     ARGUMENTS,
+    OSLO,
     QUESTION,
     WEATHER,
     calls,
@@ -183,3 +184,24 @@ def test_a_bad_request_names_its_field(proxy, fields, param):
 def test_a_body_that_cannot_be_read_says_why(proxy, body, cause):
     response = proxy.http.post("/v1/chat/completions", content=body)
     assert response.status_code == 400 and cause in response.json()["error"]["message"]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+def test_the_engines_response_headers_pass(engine, proxy, stream):
+    def answer(handler):
+        whole = {"choices": [{"message": {"content": "Hi."}, "finish_reason": "stop"}]}
+        handler.json(whole, **{"x-ratelimit-remaining-tokens": "7", "access-control-allow-origin": "*"})
+
+    engine.script(answer)
+    response = proxy.chat(stream=stream)
+    assert response.headers["x-ratelimit-remaining-tokens"] == "7" and "Hi." in response.text
+    assert "access-control-allow-origin" not in response.headers
+    assert ("event-stream" in response.headers["content-type"]) == stream
+
+
+def test_a_field_that_cannot_be_streamed_is_answered_whole(engine, proxy):
+    ids = {"token_ids": [5, 6], "response_token_ids": [5, 6], "meta_info": {"a": 1}}
+    engine.script(lambda h: h.json({"choices": [{"message": {"content": hermes()}, "finish_reason": "stop", **ids}]}))
+    response = proxy.chat(return_meta_info=True)
+    assert calls(response) == OSLO and ids.items() <= choice(response).items()
+    assert engine.last.body["stream"] is False and "stream_options" not in engine.last.body

@@ -5,8 +5,12 @@ import pytest
 from openai.types.responses import Response, ResponseStreamEvent
 from pydantic import TypeAdapter
 
-from tests.support.engine import Say, chunk, sse
-from tests.support.proxy import CITY, events, hermes
+from tests.support.engine import Refuse, Say, chunk, sse
+from tests.support.proxy import (
+    CITY,
+    events,
+    hermes,
+)
 
 REQUESTS = Path(__file__).parents[1] / "requests"
 TOOL = {"type": "function", "name": "get_weather", "parameters": CITY, "strict": False}
@@ -125,3 +129,16 @@ def test_what_cannot_be_done_is_a_400_that_says_what_to_do(proxy, fields, param,
 def test_a_function_and_a_custom_tool_of_one_name_are_refused(proxy, step):
     response = ask(proxy, tools=[TOOL, {"type": "custom", "name": "get_weather"}][::step])
     assert (response.status_code, response.json()["error"]["param"]) == (400, "tools[1].name")
+
+
+def test_a_field_of_responses_that_cannot_be_honoured_is_refused_or_logged(pair, logged):
+    engine, proxy = pair()
+    for field in ("context_management", "moderation", "image"):
+        assert proxy.post("/v1/responses", {"input": "Hi.", field: [{"a": 1}]}).json()["error"]["param"] == field
+    engine.script(Refuse("prompt_cache_key: Extra inputs are not permitted"), "Hi.")
+    response = proxy.post("/v1/responses", {"input": "Hi.", "storage_routing": {"a": 1}, "prompt_cache_key": "k"})
+    assert logged(response)["warnings"] == ["The field storage_routing has no effect here."]
+    assert [seen.body.keys() & {"storage_routing", "prompt_cache_key"} for seen in engine.generations] == [
+        {"prompt_cache_key"},
+        set(),
+    ]

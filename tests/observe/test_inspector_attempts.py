@@ -6,26 +6,10 @@ import threading
 import pytest
 from playwright.sync_api import expect
 
-from tests.support.engine import DONE, Refuse, Say, as_hermes, chunk, sse
+from tests.support.engine import Refuse, Say, as_hermes
 from tests.support.engines import LlamaCpp6800, Vllm
-from tests.support.inspector import listed
+from tests.support.inspector import FORMAT, listed, opened, write_in_two_parts
 from tests.support.proxy import QUESTION, choice, content, hermes, in_thread, past_call
-
-ANSWER = {"type": "object", "properties": {"answer": {"type": "string"}}, "required": ["answer"]}
-FORMAT = {"type": "json_schema", "json_schema": {"name": "reply", "schema": ANSWER}}
-
-
-def opened(page, proxy, count=1):
-    page.goto(f"{proxy.url}/inspect?{count}#{listed(proxy, count)[0]['key']}")
-    return page.locator(".attempt > h4")
-
-
-def write_in_two_parts(handler, go_on):
-    handler.start()
-    handler.send(sse(chunk({"content": "First words."})))
-    go_on.wait(30)
-    for data in (sse(chunk({"content": " Last words."}, "stop")), DONE, b""):
-        handler.send(data)
 
 
 def test_an_answer_that_was_written_again_shows_why_and_what_was_added(pair, page):
@@ -38,7 +22,7 @@ def test_an_answer_that_was_written_again_shows_why_and_what_was_added(pair, pag
     page.get_by_text("What toolmend added to the request").last.click()
     first, second = (attempt.locator("..").all_text_contents()[0] for attempt in page.locator(".attempt > h4").all())
     assert engine.generations[0].body["messages"][0]["content"] in first
-    assert "not sent under their nameresponse_format" in first and "their nameresponse_format" not in second
+    assert "would forbid every call" in first and "would forbid every call" not in second
     expect(page.locator("#title em")).to_have_text("mended")
     expect(page.locator("#notes")).to_contain_text("Asked again.")
     for option in ("max_tokens: 77", "tool_choice: auto", "stream: false", "response_format: see below"):
@@ -109,7 +93,7 @@ def test_a_turn_in_progress_is_listed_and_keeps_its_address_when_it_ends(pair, p
         page.goto(f"{proxy.url}/inspect")
         expect(page.locator("#turns em")).to_have_text("in progress", timeout=15_000)
         expect(page.locator(".attempt > h4")).to_have_text("Reply, no answer from the engine", timeout=15_000)
-        assert len(proxy.http.get("/inspect/turns", params={"q": "oslo get_weather"}).json()) == 1
+        assert len(proxy.http.get("/inspect/turns", params={"q": "oslo weather"}).json()) == 1
         address = page.url
         page.get_by_text("Tools (1)").click()
         begin.set()
@@ -122,16 +106,16 @@ def test_a_turn_in_progress_is_listed_and_keeps_its_address_when_it_ends(pair, p
     assert (page.url, page.locator("#turns li").count()) == (address, 1)
 
 
-def test_search_finds_a_declared_tool_and_the_ids_that_the_client_received(pair, page):
+def test_search_finds_a_called_tool_and_the_ids_that_the_client_received(pair, page):
     engine, proxy = pair(inspect=True)
-    engine.script(hermes(), "Plain.", hermes())
+    engine.script(hermes(), hermes("{}", "launch_rocket"), hermes())
     chat = proxy.chat(model="chat")
-    proxy.chat(model="unused tool", tools=[{"type": "function", "function": {"name": "launch_rocket"}}])
-    tools = [{"type": "function", "name": "get_weather"}]
+    proxy.chat(model="caller", tools=[{"type": "function", "function": {"name": "launch_rocket"}}])
+    tools = [{"type": "function", "name": name} for name in ("get_weather", "launch_rocket")]
     response = proxy.post("/v1/responses", {"model": "responses", "input": "Go.", "tools": tools}).json()
     opened(page, proxy, 3)
     for query, model in (
-        ("launch_rocket", "unused tool"),
+        ("launch_rocket", "caller"),
         (chat.json()["id"], "chat"),
         (response["id"], "responses"),
         (choice(chat)["message"]["tool_calls"][0]["id"], "chat"),

@@ -1,7 +1,9 @@
 """Spans, as a collector on loopback receives them over OTLP."""
 
 import json
+import os
 import socket
+import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
@@ -18,7 +20,14 @@ from opentelemetry.proto.trace.v1.trace_pb2 import Span, Status
 from proxy.observe.tracing import tracing_from_environment
 from tests.support.engine import Refuse, as_hermes
 from tests.support.engines import Vllm
-from tests.support.proxy import OSLO, calls, eventually, hermes, in_thread
+from tests.support.proxy import (
+    OSLO,
+    calls,
+    command,
+    eventually,
+    hermes,
+    in_thread,
+)
 
 TRACE_ID = "4bf92f3577b34da6a3ce929d0e0e4736"
 CLIENTS_SPAN = "00f067aa0ba902b7"
@@ -206,3 +215,8 @@ def test_variables_that_cannot_be_followed_are_a_warning(monkeypatch, caplog, pr
     monkeypatch.setitem(sys.modules, "proxy.observe.spans", None)  # as if the extra were not installed
     assert tracing_from_environment() is None
     assert words in caplog.text
+
+
+def test_a_propagator_that_is_not_installed_stops_no_command():
+    environment = os.environ | {"OTEL_PROPAGATORS": "tracecontext,baggage,b3"}
+    assert b"serve" in subprocess.run(command("--help"), env=environment, capture_output=True, check=True).stdout

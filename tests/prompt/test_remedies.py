@@ -4,9 +4,20 @@ import re
 
 import pytest
 
+from proxy.observe.explanations import REMEDIES
+from proxy.prompt.remedies import Remedy
 from tests.support.engine import Engine, Refuse, Say
 from tests.support.engines import Vllm
-from tests.support.proxy import ARGUMENTS, OSLO, QUESTION, calls, content, hermes, past_call, second_turn
+from tests.support.proxy import (
+    ARGUMENTS,
+    OSLO,
+    QUESTION,
+    calls,
+    content,
+    hermes,
+    past_call,
+    second_turn,
+)
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
 
@@ -95,3 +106,7 @@ def test_a_model_that_answers_in_place_of_thinking_is_still_made_to_call(pair, w
     engine.script(words, BARE)
     response = proxy.chat(tool_choice="required")
     assert (content(response), calls(response)) == (None, OSLO)
+
+
+def test_every_remedy_is_explained():
+    assert REMEDIES.keys() == set(Remedy)

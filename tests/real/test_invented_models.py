@@ -80,7 +80,7 @@ def test_its_calls_are_read_and_begun_in_its_own_words(program, tmp_path, capsys
         capsys.readouterr()
         main(["doctor", "--upstream", url, "--json"])
     (tmp_path / "learnt.toml").write_text(json.loads(capsys.readouterr().out)["learnt_dialect_file"])
-    assert load_dialects(tmp_path / "learnt.toml") == (load(recording).header.recipe.learnt_row(),)
+    assert load_dialects(tmp_path / "learnt.toml") == (load(recording).header.recipe.learnt_dialect(),)
 
 
 @pytest.mark.parametrize(("dialect", "expected"), [("hermes", []), ("learnt", OSLO)])

@@ -1,6 +1,6 @@
 """The newest real templates, which llama.cpp cannot render, on the real vLLM."""
 
-from bench.vllm_templates import examine, templates_of
+from tests.support.vllm_templates import examine, templates_of
 
 FAMILIES = ("GLM-5.3", "DeepSeek V4.1", "Muse Spark", "Inkling", "OLMo 3")
 

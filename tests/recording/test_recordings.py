@@ -8,7 +8,8 @@ from pathlib import Path
 import pytest
 
 from proxy.cli import main
-from proxy.recording.format import load, result_of
+from proxy.recording.capture import result_of
+from proxy.recording.format import load
 from proxy.recording.replay import differences, replay
 from tests.support.engine import Refuse, Say, chunk, sse
 from tests.support.engines import LlamaCpp6800, Vllm

@@ -6,7 +6,7 @@ from proxy.core.events import Call, Fragment, Rejected, Started
 from proxy.core.reader import Delta, Reader
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import run_to_end
-from proxy.profile import Profile
+from proxy.profile import Profile, PromptEnd
 from proxy.prompt.ask import Ask
 from proxy.request.chat import read_request
 from proxy.turn.attempt import rules_for
@@ -67,7 +67,7 @@ def read_case(case, pieces, *, live=False):
     ask = under_constraint(request) if request.forced else first_ask(request, policy)
     opened = policy.vocabulary().opened_by(prompt_end(case))
     block = (opened, policy.vocabulary().closer_of(opened)) if opened else None
-    profile = Profile(continues=True, opened=opened, reasoning_block=block)
+    profile = Profile(continues=True, prompt_end=PromptEnd(opened), reasoning_block=block)
     deltas = [*map(delta_of, pieces), Delta(finish="length" if case.get("finish") == "length" else "stop")]
     rehearsal = run_to_end(rehearse(ask, policy, profile, deltas, live=live))
     reader = rehearsal.attempt.reader

@@ -4,7 +4,8 @@ import asyncio
 
 import pytest
 
-from proxy.recording.format import load, result_of
+from proxy.recording.capture import result_of
+from proxy.recording.format import load
 from proxy.recording.replay import differences, replay
 from tests.support.engine import Refuse, Say, as_hermes
 from tests.support.engines import Vllm

@@ -6,7 +6,7 @@ import pytest
 
 from proxy.core.reader import Delta, Reader
 from proxy.core.scan.cursor import run_to_end
-from proxy.profile import Profile
+from proxy.profile import Profile, PromptEnd
 from proxy.prompt.ask import Ask
 from proxy.prompt.stops import Stops
 from proxy.request.chat import read_request
@@ -33,7 +33,7 @@ BLOCKS = [("<think>", "</think>"), ("[THINK]", "[/THINK]"), ("<|channel>thought"
 
 def delivered(text, block, budget):
     """Runs one choice without an engine. After each cut, the model writes the very rest of `text`."""
-    profile = Profile(continues=True, opened=block[0], reasoning_block=block)
+    profile = Profile(continues=True, prompt_end=PromptEnd(block[0]), reasoning_block=block)
     policy = Policy()
     turn = Choice(read_request(chat_body(thinking_budget_tokens=budget)), policy)
     rest, events = iter(text), []

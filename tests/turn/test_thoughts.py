@@ -5,7 +5,8 @@ import random
 import pytest
 
 from proxy.core.mending.loops import Loops
-from proxy.recording.format import load, result_of
+from proxy.recording.capture import result_of
+from proxy.recording.format import load
 from proxy.recording.replay import differences, replay
 from tests.support.engine import Refuse, Say, as_hermes
 from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm

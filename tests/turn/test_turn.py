@@ -9,7 +9,18 @@ from proxy.core.tools.toolset import Tool
 from proxy.prompt.constraint import Constraint
 from tests.support.engine import Engine, Refuse, Say, as_hermes, chunk, sse
 from tests.support.engines import LlamaCpp6800, LmDeploy09, Sglang, Vllm
-from tests.support.proxy import ARGUMENTS, CITY, OSLO, WEATHER, calls, choice, content, events, hermes, streamed_text
+from tests.support.proxy import (
+    ARGUMENTS,
+    CITY,
+    OSLO,
+    WEATHER,
+    calls,
+    choice,
+    content,
+    events,
+    hermes,
+    streamed_text,
+)
 
 BARE = f'{{"name": "get_weather", "arguments": {ARGUMENTS}}}'
 UNREADABLE, OFF_SCHEMA = hermes('{"city": Oslo}'), hermes('{"town": "Oslo"}')
@@ -229,3 +240,9 @@ def test_the_limit_on_held_text_holds_for_every_choice(pair):
     long_call = chunk({"content": hermes(json.dumps({"city": "x" * 2000}))}, "stop")
     engine.script(lambda handler: handler.stream(sse(long_call, chunk({"content": "No."}, "stop", 1))))
     assert proxy.chat(n=2).json()["error"]["code"] == "reply_too_large"
+
+
+def test_each_choice_that_calls_under_none_is_asked_for_words(engine, proxy):
+    engine.script(hermes(), "One.", hermes(), "Two.")
+    choices = proxy.chat(n=2, tool_choice="none").json()["choices"]
+    assert [one["message"]["content"] for one in choices] == ["One.", "Two."]

@@ -2,6 +2,7 @@
 
 import json
 import resource
+import socket
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
@@ -10,23 +11,19 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy import jsonio
+from proxy.web.http import bodies
 from tests.support.engine import Engine, chunk, sse
-from tests.support.proxy import chat_body, eventually, in_process, past_call, second_turn
+from tests.support.large_bodies import ROUTE, Sink, body_of
+from tests.support.proxy import (
+    chat_body,
+    content,
+    eventually,
+    in_process,
+    past_call,
+    second_turn,
+)
 
-ROUTE = "/v1/chat/completions"
 JSON = st.recursive(st.text('"\\,[{a'), lambda inner: st.lists(inner, min_size=1), max_leaves=20)
-
-
-def body_of(size, character="x"):
-    return json.dumps(chat_body(messages=[{"role": "user", "content": character + "x" * size}])).encode()
-
-
-class Sink(Engine):
-    """It keeps nothing of a request."""
-
-    def route(self, handler, path, body):
-        self.requests.clear()
-        return handler.stream(sse(chunk({"content": "Ok."}, "stop"))) if path == ROUTE else {"data": []}
 
 
 @pytest.mark.parametrize("character", ["x", "😀"])
@@ -52,8 +49,8 @@ def test_past_the_budget_a_request_waits_and_then_gets_503_while_small_ones_pass
     with ThreadPoolExecutor(1) as pool:
         first = pool.submit(proxy.http.post, ROUTE, content=body)
         eventually(lambda: engine.generations)
-        for content in (body, iter([body])):
-            refused = proxy.http.post(ROUTE, content=content)
+        for upload in (body, iter([body])):
+            refused = proxy.http.post(ROUTE, content=upload)
             assert (refused.status_code, refused.headers["retry-after"]) == (503, "2")
         assert proxy.chat().status_code == 200
         go_on.set()
@@ -94,3 +91,22 @@ def test_a_renamed_response_of_one_line_passes_before_it_has_ended(pair):
     with proxy.http.stream("POST", "/v1/completions", json={"model": "mine"}) as response:
         body = b"".join(seen.set() or piece for piece in response.iter_bytes())
     assert json.loads(body) == {"data": "x" * 100_000, "model": "mine"}
+
+
+def test_stalled_uploads_hold_nothing_and_are_given_up(pair, stack, monkeypatch):
+    monkeypatch.setattr(bodies, "STALL", 1.0)
+    engine, proxy = pair()
+    uploads = [stack.enter_context(socket.create_connection(("127.0.0.1", proxy.port), timeout=20)) for _ in range(10)]
+    for upload, size in zip(uploads, [60_000_000] * 2 + [2_000_000] * 8, strict=True):
+        upload.sendall(b"POST /v1/chat/completions HTTP/1.1\r\nhost: x\r\ncontent-length: %d\r\n\r\n{" % size)
+    engine.script("Hi.")
+    assert content(proxy.chat(messages=[{"role": "user", "content": "x" * 3_000_000}])) == "Hi."
+    assert all(upload.recv(20).startswith(b"HTTP/1.1 408") for upload in uploads)
+
+
+def test_wide_bodies_take_turns_and_do_not_wait_for_each_other(pair):
+    engine, proxy = pair(Engine(), body_memory=64 << 20)
+    engine.script(*["Hi."] * 4)
+    messages = [{"role": "user", "content": "é" + "x" * 3_500_000}]
+    with ThreadPoolExecutor(4) as pool:
+        assert list(pool.map(lambda _: proxy.chat(messages=messages).status_code, range(4))) == [200] * 4

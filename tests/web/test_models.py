@@ -11,7 +11,17 @@ from proxy.cli import main
 from proxy.recording.format import load
 from tests.support.engine import Engine, Refuse
 from tests.support.engines import Djl, Sglang, Vllm
-from tests.support.proxy import OSLO, calls, choice, command, content, eventually, free_port, hermes, started
+from tests.support.proxy import (
+    OSLO,
+    calls,
+    choice,
+    command,
+    content,
+    eventually,
+    free_port,
+    hermes,
+    started,
+)
 
 FILE = """
 [models.coder]
@@ -183,3 +193,20 @@ def test_an_idle_connection_is_kept_as_long_as_is_set(pair):
             time.sleep(0.2)
             connection.sendall(b"HEAD /healthz HTTP/1.1\r\nhost: x\r\n\r\n")
             assert connection.recv(4) == expected
+
+
+class Echo(Engine):
+    def route(self, handler, path, body):
+        return (
+            {"asked_for": body["model"]}
+            if path in ("/v1/embeddings", "/v1/completions")
+            else super().route(handler, path, body)
+        )
+
+
+def test_upstream_model_applies_only_to_routes_that_generate_text(pair):
+    _, proxy = pair(Echo(), upstream_model="chat")
+    asked_for = [
+        proxy.post(f"/v1/{route}", {"model": "nomic"}).json()["asked_for"] for route in ("embeddings", "completions")
+    ]
+    assert asked_for == ["nomic", "chat"]

@@ -76,9 +76,13 @@ def test_streams_past_a_hard_limit_of_open_files_get_the_503():
     with Vllm() as engine, in_process(engine.url, preexec_fn=limit, stderr=subprocess.DEVNULL) as proxy:
         engine.script("Warm.", *[waiting] * 1200)
         proxy.chat()
-        connections = [proxy.connect(stream=True) for _ in range(1200)]
+        connections, statuses = [], []
         try:
-            statuses = [connection.recv(12, socket.MSG_WAITALL)[-3:] for connection in connections]
+            for _ in range(1200):
+                connections.append(proxy.connect(stream=True))
+                statuses.append(connections[-1].recv(12, socket.MSG_WAITALL)[-3:])
+                if statuses[-1] != b"200":
+                    connections.pop().close()
         finally:
             may_end.set()
             for connection in connections:

@@ -65,7 +65,10 @@ def test_invocations_mends_a_chat_and_a_sidecar_passes_other_bodies_on(pair):
 def test_other_routes_are_open_only_in_a_sidecar_and_with_the_key(pair, path, mode):
     engine, closed = pair(Administered(), mode=mode)
     response = closed.post(path, {})
-    assert (response.status_code, engine.requests) == (404, []) and "--sidecar" in response.text
+    assert (response.status_code, engine.requests) == (
+        403 if path == "/api/pull" else 404,
+        [],
+    ) and "--sidecar" in response.text
     _, sidecar = pair(Administered(), sidecar=True, api_key="secret", mode=mode)
     assert sidecar.post(path, {}).status_code == 401
     assert sidecar.post(path, {}, {"x-api-key": "secret"}).json() == {"done": path}

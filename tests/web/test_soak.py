@@ -3,7 +3,7 @@ import sys
 
 import pytest
 
-from bench.soak import soak, soak_large
+from tests.support.soak import soak, soak_large
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="it reads /proc")

@@ -10,7 +10,13 @@ import pytest
 
 from proxy.store.memory import MemoryStore
 from proxy.store.records import Records, entries_of
-from tests.support.proxy import WEATHER, events, eventually, hermes
+from tests.support.engines import Vllm
+from tests.support.proxy import (
+    WEATHER,
+    events,
+    eventually,
+    hermes,
+)
 
 TOOLS = [{"type": "function", **WEATHER["function"]}]
 FORMAT_1 = Path(__file__).with_name("stored-format-1.json")
@@ -179,3 +185,39 @@ def test_format_1_opens_whole():
     output, inputs, [referred] = asyncio.run(read())
     assert [json.loads(item)["content"] for item in inputs] == ["Even.", "Odd."] * 33
     assert output == [json.loads(referred)] and output[0]["content"][0]["text"] == "Fine."
+
+
+@pytest.mark.parametrize(
+    "headers", [{"api-key": "KEY"}, {"authorization": "KEY"}, {"authorization": "Bearer x", "api-key": "KEY"}]
+)
+def test_a_key_in_any_form_has_a_store_of_its_own(engine, proxy, headers):
+    ann, bob = ({name: value.replace("KEY", key) for name, value in headers.items()} for key in ("ann", "bob"))
+    engine.script("Hi.")
+    stored = proxy.post("/v1/responses", {"input": "Hi."}, ann).json()["id"]
+    assert [proxy.http.get(f"/v1/responses/{stored}", headers=one).status_code for one in (ann, bob, {})] == [
+        200,
+        404,
+        404,
+    ]
+
+
+def test_a_reference_finds_each_listed_input_item(engine, proxy):
+    engine.script("A.", "B.")
+    items = [{"role": "user", "content": "Same.", "id": "mine"}, {"role": "user", "content": "Other."}]
+    first = proxy.post("/v1/responses", {"input": items}).json()["id"]
+    listed = proxy.http.get(f"/v1/responses/{first}/input_items?order=asc").json()["data"]
+    proxy.post("/v1/responses", {"input": [{"type": "item_reference", "id": item["id"]} for item in listed]})
+    assert [message["content"] for message in engine.last.body["messages"]] == ["Same.", "Other."]
+
+
+def test_keys_that_are_listed_together_are_each_let_in_and_share_a_store(team, stack):
+    engine = stack.enter_context(Vllm())
+    proxy = team("", "--upstream", engine.url, "--api-key", "old,key", "--api-key", "new")
+    engine.script("Hi.")
+    stored = proxy.post("/v1/responses", {"input": "Hi."}, {"x-api-key": "old,key"}).json()["id"]
+    keys = ("old,key", "new", "old")
+    assert [proxy.http.get(f"/v1/responses/{stored}", headers={"x-api-key": key}).status_code for key in keys] == [
+        200,
+        200,
+        401,
+    ]

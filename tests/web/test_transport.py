@@ -1,11 +1,14 @@
 import asyncio
+import time
 from contextlib import asynccontextmanager
 
 import pytest
 
 from proxy.errors import EngineError
+from proxy.upstream import transport
 from proxy.upstream.http import Upstream
 from proxy.upstream.sse import Repeats
+from tests.support.engine import DONE, Engine, chunk, sse
 
 OK = b"HTTP/1.1 200 OK\r\n"
 LLAMACPP = OK + b"Server: llama.cpp\r\n"
@@ -101,3 +104,19 @@ def test_several_repeated_events_in_one_read():
     assert repeats.text_in(event('"x\\n\\n"') + event('"y"')) == "x\n\ny"
     assert repeats.text_in(event('"x"') + event('"y"', '"stop"')) is None
     assert repeats.text_in(event('"x"') + event('"y"')[:-1]) is None
+
+
+def test_a_connection_in_steady_use_is_replaced(pair, monkeypatch):
+    monkeypatch.setattr(transport, "MAX_AGE", 0.2)
+    engine, proxy = pair(Engine())
+    ports = set()
+
+    def answer(handler):
+        ports.add(handler.client_address[1])
+        handler.stream(sse(chunk({"content": "Hi."}, "stop")), DONE)
+
+    engine.script(*[answer] * 10)
+    for _ in range(10):
+        proxy.chat()
+        time.sleep(0.06)
+    assert len(ports) > 1

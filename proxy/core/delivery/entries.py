@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass
 
-from proxy.core.events import Hint, Outcome, Span
+from proxy.core.events import FaultKind, Outcome, Span
 from proxy.core.values.tree import Candidate
 
 
@@ -46,7 +46,7 @@ class EmptyOpener:
 
 Waiting = str | Gap | Failed
 """Content that cannot go out yet, because a second attempt may replace it or it may prove to be part of a call."""
-Note = Span | Hint | EmptyOpener
+Note = Span | FaultKind | EmptyOpener
 Entry = Finding | Waiting | Note | None
 """None is left where an entry was taken out."""
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 
 from proxy.core.delivery.entries import GAP, EmptyOpener, Entry, Failed, Finding, Gap, Mark, Note, Waiting
 from proxy.core.delivery.repeats import repeats_in
-from proxy.core.events import Call, Hint, Outcome, Reason, Rejected, Span, rejection
+from proxy.core.events import Call, FaultKind, Outcome, Rejected, Span, rejection
 from proxy.core.values.tree import Candidate
 
 
@@ -77,8 +77,8 @@ class Findings:
         return [entry for entry in self._entries if isinstance(entry, Span)]
 
     @property
-    def hints(self) -> set[Hint]:
-        return {entry for entry in self._entries if isinstance(entry, Hint)}
+    def hints(self) -> set[FaultKind]:
+        return {entry for entry in self._entries if isinstance(entry, FaultKind)}
 
     @property
     def empty_opener_end(self) -> int | None:
@@ -201,9 +201,9 @@ class Findings:
         places = list(self._index.places.values())
         for at in map(places.__getitem__, repeats_in(self.outcomes)):
             if not self._finding_at(at).went_out_live:
-                self._withhold(at, Reason.REPEATED, "the model wrote the same calls again and again")
+                self._withhold(at, FaultKind.REPEATED, "the model wrote the same calls again and again")
 
-    def withhold_calls(self, reason: Reason, detail: str) -> list[Finding]:
+    def withhold_calls(self, reason: FaultKind, detail: str) -> list[Finding]:
         """Withholds every call so far, and returns their findings as they were."""
         withheld = []
         for at in reversed(range(len(self._entries))):
@@ -214,6 +214,6 @@ class Findings:
                 self._withhold(at, reason, detail)
         return withheld[::-1]
 
-    def _withhold(self, at: int, reason: Reason, detail: str) -> None:
+    def _withhold(self, at: int, reason: FaultKind, detail: str) -> None:
         finding = self._finding_at(at)
         self._put(at, Finding(rejection(finding.outcome, reason, detail), finding.candidate))

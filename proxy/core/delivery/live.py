@@ -6,7 +6,7 @@ from collections.abc import Iterable, Iterator
 from proxy.core.delivery.entries import Finding
 from proxy.core.delivery.findings import Findings
 from proxy.core.delivery.outbox import Outbox
-from proxy.core.events import Call, Fragment, Outcome, Reason, Rejected, Started, rejection
+from proxy.core.events import Call, FaultKind, Fragment, Outcome, Rejected, Started, rejection
 from proxy.core.judge import may_be_nested
 from proxy.core.tools.toolset import Tool
 from proxy.core.values.tree import Candidate, Object, Repairs, UnreadableError
@@ -140,7 +140,7 @@ class LongCalls(LiveCalls):
         if self._short is None or at - self._short[0].start < LONG_CALL:
             return
         (candidate, tool), self._short = self._short, None
-        if candidate.tags and not any(row.nested for row in candidate.tags):
+        if candidate.tags and not any(dialect.nested for dialect in candidate.tags):
             super().start(candidate, tool)
 
     def confirm(self) -> None:
@@ -190,9 +190,9 @@ class _LiveCall:
         if not isinstance(outcome, Call):
             return outcome
         if self.tool.strict and outcome.problem:
-            return rejection(outcome, Reason.SCHEMA, outcome.problem)
+            return rejection(outcome, FaultKind.SCHEMA, outcome.problem)
         if not outcome.arguments.startswith("".join(self._known[: self._sent])):
-            return rejection(outcome, Reason.UNREADABLE, "its arguments changed after they were sent")
+            return rejection(outcome, FaultKind.UNREADABLE, "its arguments changed after they were sent")
         return outcome
 
     def rest_of(self, call: Call) -> str:

@@ -8,7 +8,7 @@ from proxy.core.delivery.findings import Findings
 from proxy.core.delivery.live import LiveCalls, LongCalls
 from proxy.core.delivery.outbox import Outbox
 from proxy.core.delivery.repeats import Repeats
-from proxy.core.events import Call, Outcome, Reason, Rejected, rejection
+from proxy.core.events import Call, FaultKind, Outcome, Rejected, rejection
 from proxy.core.rules import Live
 from proxy.core.values.tree import Candidate
 
@@ -89,9 +89,9 @@ class Output:
     def decide(self, candidate: Candidate, outcome: Outcome) -> Outcome:
         """Adds a candidate's outcome, and returns what that has become. Only `confirm` finishes a live call."""
         if self._ran_away:
-            outcome = rejection(outcome, Reason.REPEATED, "it came after the model had run past its turn")
+            outcome = rejection(outcome, FaultKind.REPEATED, "it came after the model had run past its turn")
         elif isinstance(outcome, Call) and self._first_only and self.findings.call_count:
-            outcome = rejection(outcome, Reason.NOT_FIRST, "parallel_tool_calls is false")
+            outcome = rejection(outcome, FaultKind.NOT_FIRST, "parallel_tool_calls is false")
         finding = Finding(outcome, candidate)
         if self.live:
             self.live.decide(finding)
@@ -104,7 +104,7 @@ class Output:
 
     def run_away(self, invented: Candidate, detail: str) -> None:
         """Ends the reply where the model has begun to invent a tool's result or the next turn."""
-        self.findings.add(Finding(Rejected(Reason.INVENTED_RESULT, None, detail, "", ""), invented))
+        self.findings.add(Finding(Rejected(FaultKind.INVENTED_RESULT, None, detail, "", ""), invented))
         self.gap()
         self._ran_away = True
 
@@ -129,9 +129,9 @@ class Output:
     def withhold_drafts(self) -> None:
         """Withholds every call so far, since they all stood in reasoning."""
         detail = "it stood before the closer of a reasoning block"
-        drafts = self.findings.withhold_calls(Reason.DRAFT, detail)
+        drafts = self.findings.withhold_calls(FaultKind.DRAFT, detail)
         if self.live and drafts:
-            self.live.take_back(drafts, rejection(drafts[0].outcome, Reason.DRAFT, detail))
+            self.live.take_back(drafts, rejection(drafts[0].outcome, FaultKind.DRAFT, detail))
 
     def finish(self) -> None:
         """Sends all content that still waits."""

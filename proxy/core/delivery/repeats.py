@@ -3,7 +3,7 @@
 It sees outcomes, and no text around them.
 """
 
-from proxy.core.events import Call, Outcome, Reason, Rejected
+from proxy.core.events import Call, FaultKind, Outcome, Rejected
 
 MAX_REPEATS = 31
 
@@ -34,7 +34,7 @@ def repeats_in(outcomes: list[Outcome]) -> list[int]:
     if not places:
         return []
     last = outcomes[-1]
-    is_cut_off = isinstance(last, Rejected) and last.reason is Reason.CUT_OFF
+    is_cut_off = isinstance(last, Rejected) and last.reason is FaultKind.CUT_OFF
     ends_in_a_repeat = places[-1] == len(outcomes) - 1 - is_cut_off
     return places if ends_in_a_repeat and not (is_cut_off and _is_new(last, outcomes[:-1])) else []
 

@@ -2,7 +2,7 @@
 
     <|start|>assistant<|channel|>commentary to=functions.get_weather <|constrain|>json<|message|>
 
-A header holds a channel and a recipient, which no row of the table can express. This reads one, and does not know
+A header holds a channel and a recipient, which no entry of the table can express. This reads one, and does not know
 what becomes of the message after it.
 """
 

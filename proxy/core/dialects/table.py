@@ -1,7 +1,7 @@
 """The table of dialects: how each family of models writes calls, reasoning, frames and the end of its turn.
 
-Markers are templates, as `scan/markers.py` describes them. A dialect with several spellings has several rows. Where
-rows share a marker, the first one whose shape fits the body gives its name to the call.
+Markers are templates, as `scan/markers.py` describes them. A dialect with several spellings has several entries.
+Where they share a marker, the first one whose shape fits the body gives its name to the call.
 """
 
 from dataclasses import dataclass, replace
@@ -70,14 +70,14 @@ def _element(name: str, attribute: str = "") -> Pair:
     return f"<|open|>{name}{attribute and f' {attribute}={{name}}'}<|sep|>", f"<|close|>{name}<|sep|>"
 
 
-def _invoke(row: Dialect, prefix: str = "") -> Dialect:
-    return replace(row, call=_named(f"{prefix}invoke"), parameter=_named(f"{prefix}parameter"))
+def _invoke(dialect: Dialect, prefix: str = "") -> Dialect:
+    return replace(dialect, call=_named(f"{prefix}invoke"), parameter=_named(f"{prefix}parameter"))
 
 
-def _pairs(row: Dialect, tag: str = "{}", word: str = "arg") -> Dialect:
+def _pairs(dialect: Dialect, tag: str = "{}", word: str = "arg") -> Dialect:
     key = _tag(tag.replace("{}", f"{word}_key"))
     value = _tag(tag.replace("{}", f"{word}_value"))
-    return replace(row, parameter=(f"{key[0]}{{name}}{key[1]}", value[1]), value_opener=value[0])
+    return replace(dialect, parameter=(f"{key[0]}{{name}}{key[1]}", value[1]), value_opener=value[0])
 
 
 def _dsml(prefix: str, *ends: str) -> Dialect:

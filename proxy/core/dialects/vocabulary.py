@@ -1,4 +1,4 @@
-"""Rows of the dialect table, merged into the sets of markers that the readers look for. It knows no tool."""
+"""The dialects, merged into the sets of markers that the readers look for. It knows no tool."""
 
 import re
 from dataclasses import dataclass
@@ -44,15 +44,15 @@ class ReasoningBlock:
 
 @dataclass(frozen=True)
 class Wrapper:
-    """An opener, with the closers and the rows of all dialects that share it."""
+    """An opener, with all dialects that share it and their closers."""
 
     opener: str
     closers: frozenset[str]
-    rows: tuple[Dialect, ...]
+    dialects: tuple[Dialect, ...]
 
     @property
     def loose(self) -> bool:
-        return all(row.loose for row in self.rows)
+        return all(dialect.loose for dialect in self.dialects)
 
 
 class Vocabulary:
@@ -64,50 +64,56 @@ class Vocabulary:
     def __init__(self, table: tuple[Dialect, ...], only: frozenset[str]) -> None:
         self.table = table
         self.only = only
-        self.rows = tuple(row for row in table if not only or row.name in only)
-        self._merge_calls(self.rows)
+        self.dialects = tuple(dialect for dialect in table if not only or dialect.name in only)
+        self._merge_calls(self.dialects)
         self._merge_the_rest(table)
         self._compile(narrowed=bool(only))
 
-    def _merge_calls(self, rows: tuple[Dialect, ...]) -> None:
-        self.bare = {row.shape: row for row in reversed(rows) if row.bare}
-        in_messages = [row for row in rows if row.message_ends]
-        harmony = [row for row in in_messages if row.message_ends == MESSAGE_ENDS]
-        self.addressed_row = next(iter(harmony or in_messages), None)
+    def _merge_calls(self, dialects: tuple[Dialect, ...]) -> None:
+        self.bare = {dialect.shape: dialect for dialect in reversed(dialects) if dialect.bare}
+        in_messages = [dialect for dialect in dialects if dialect.message_ends]
+        harmony = [dialect for dialect in in_messages if dialect.message_ends == MESSAGE_ENDS]
+        self.addressed_dialect = next(iter(harmony or in_messages), None)
         """The dialect of a call whose name stands in a message's header."""
-        self.wrappers = {opener: _wrapper(opener, rows) for row in rows for opener, _ in row.wrappers}
-        self.heads = {row.call[0]: _with(rows, "call", row.call) for row in rows if row.call}
+        self.wrappers = {opener: _wrapper(opener, dialects) for dialect in dialects for opener, _ in dialect.wrappers}
+        self.heads = {dialect.call[0]: _with(dialects, "call", dialect.call) for dialect in dialects if dialect.call}
         """The tags that hold a tool's name."""
-        self.parameters = {row.parameter[0]: _with(rows, "parameter", row.parameter) for row in rows if row.parameter}
-        self.separators = {separator for row in rows for separator in row.separators}
+        self.parameters = {
+            dialect.parameter[0]: _with(dialects, "parameter", dialect.parameter)
+            for dialect in dialects
+            if dialect.parameter
+        }
+        self.separators = {separator for dialect in dialects for separator in dialect.separators}
         self.closers = {closer for wrapper in self.wrappers.values() for closer in wrapper.closers} - {FENCE}
-        self.closers |= {row.call[1] for row in rows if row.call}
+        self.closers |= {dialect.call[1] for dialect in dialects if dialect.call}
         # Prose stops at `<function=`, so that it does not wait for the rest of the tag.
         leads = {head.partition(NAME)[0].rstrip() for head in self.heads}
         self.openers = {*self.wrappers, *leads}
         self.firm_openers = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | leads
         """Those that do not occur in ordinary text."""
         self.parameter_leads = {opener.partition(NAME)[0].rstrip() for opener in self.parameters}
-        self.parameter_closers = {row.parameter[1] for row in rows if row.parameter and not row.nested}
-        self.quotes = {row.quote: row for row in rows if row.quote}
+        self.parameter_closers = {
+            dialect.parameter[1] for dialect in dialects if dialect.parameter and not dialect.nested
+        }
+        self.quotes = {dialect.quote: dialect for dialect in dialects if dialect.quote}
         """The tokens that some dialects have in the place of a quotation mark."""
         markup = " ".join({*self.wrappers, *self.heads, *self.parameters} | self.separators)
         self.marker_words = frozenset(re.findall(r"\w+", markup))
 
     def _merge_the_rest(self, table: tuple[Dialect, ...]) -> None:
-        pairs = [(pair, False) for row in table for pair in row.thinking]
-        pairs += [(pair, True) for row in table for pair in row.thinking_frames]
+        pairs = [(pair, False) for dialect in table for pair in dialect.thinking]
+        pairs += [(pair, True) for dialect in table for pair in dialect.thinking_frames]
         self.reasoning_blocks = {
             opener: ReasoningBlock(opener, _spellings(closer), frame) for (opener, closer), frame in pairs
         }
         self.reasoning_closers = {closer for (_, closer), frame in pairs if not frame}
-        self.answers = dict(pair for row in table for pair in row.answer)
-        self.message_ends = {end for row in table for end in row.message_ends}
-        self.ends = self.message_ends | {end for row in table for end in row.ends}
-        self.answer_leads = {lead for row in table for lead in row.leads}
-        self.results = {result for row in table for result in row.results}
-        self.call_frames = {frame: row for row in table for frame in row.call_frames}
-        self.frames = {frame for row in table for frame in row.frames}
+        self.answers = dict(pair for dialect in table for pair in dialect.answer)
+        self.message_ends = {end for dialect in table for end in dialect.message_ends}
+        self.ends = self.message_ends | {end for dialect in table for end in dialect.ends}
+        self.answer_leads = {lead for dialect in table for lead in dialect.leads}
+        self.results = {result for dialect in table for result in dialect.results}
+        self.call_frames = {frame: dialect for dialect in table for frame in dialect.call_frames}
+        self.frames = {frame for dialect in table for frame in dialect.frames}
         self.frames |= {marker for pair, frame in pairs if frame for marker in pair} - self.ends
         self.frames |= {one for (_, closer), frame in pairs if frame for one in _spellings(closer)} - self.ends
         self.frames |= {*self.call_frames, *HEADER_OPENERS}
@@ -168,9 +174,19 @@ class Vocabulary:
     def special_tokens(self) -> list[str]:
         """Returns each piece of a marker that may be one special token, apart from end-of-turn tokens."""
         templates = {*self.message_ends, *self.frames, *self.reasoning_blocks, *self.reasoning_closers, *HEADER_TOKENS}
-        for row in self.table:
-            pairs = [*row.wrappers, row.call or (), row.parameter or (), row.separators, set(row.results) - self.ends]
-            templates |= {marker for pair in pairs for marker in pair} | {row.quote, row.hint, row.value_opener}
+        for dialect in self.table:
+            pairs = [
+                *dialect.wrappers,
+                dialect.call or (),
+                dialect.parameter or (),
+                dialect.separators,
+                set(dialect.results) - self.ends,
+            ]
+            templates |= {marker for pair in pairs for marker in pair} | {
+                dialect.quote,
+                dialect.hint,
+                dialect.value_opener,
+            }
         return sorted({token for template in templates for token in _tokens(template)})
 
 
@@ -189,13 +205,15 @@ def _spellings(closer: str) -> frozenset[str]:
     return frozenset({closer, short[1]} if short else {closer})
 
 
-def _with(rows: tuple[Dialect, ...], field: str, value: object) -> tuple[Dialect, ...]:
-    return tuple(row for row in rows if getattr(row, field) == value)
+def _with(dialects: tuple[Dialect, ...], field: str, value: object) -> tuple[Dialect, ...]:
+    return tuple(dialect for dialect in dialects if getattr(dialect, field) == value)
 
 
-def _wrapper(opener: str, rows: tuple[Dialect, ...]) -> Wrapper:
-    owners = tuple(row for row in rows if opener in dict(row.wrappers))
-    closers = frozenset(closer for row in owners for start, closer in row.wrappers if start == opener and closer)
+def _wrapper(opener: str, dialects: tuple[Dialect, ...]) -> Wrapper:
+    owners = tuple(dialect for dialect in dialects if opener in dict(dialect.wrappers))
+    closers = frozenset(
+        closer for dialect in owners for start, closer in dialect.wrappers if start == opener and closer
+    )
     return Wrapper(opener, closers, owners)
 
 
@@ -215,12 +233,12 @@ def vocabulary(only: frozenset[str] = frozenset(), extra: tuple[Dialect, ...] = 
 
 
 @lru_cache(maxsize=64)
-def with_row(known: Vocabulary, row: Dialect | None) -> Vocabulary:
-    """Returns the vocabulary with a learnt row.
+def with_dialect(known: Vocabulary, dialect: Dialect | None) -> Vocabulary:
+    """Returns the vocabulary with a learnt dialect.
 
-    That comes last, so any row that shares a marker with it is tried first.
+    That comes last, so any dialect that shares a marker with it is tried first.
     """
-    return Vocabulary((*known.table, row), known.only) if row else known
+    return Vocabulary((*known.table, dialect), known.only) if dialect else known
 
 
 @lru_cache(maxsize=64)

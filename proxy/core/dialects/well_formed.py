@@ -1,4 +1,4 @@
-"""What a row must be like to be used, whether a user wrote it or it was learnt."""
+"""What a dialect must be like to be used, whether a user wrote it or it was learnt."""
 
 from dataclasses import asdict
 from typing import Any
@@ -12,7 +12,7 @@ _MAX_MARKER = 100
 
 
 class DialectError(ValueError):
-    """A mistake in one key of a row."""
+    """A mistake in one key of a dialect."""
 
     def __init__(self, key: str, problem: str) -> None:
         super().__init__(f"`{key}` {problem}")

@@ -3,8 +3,8 @@
 import re
 from dataclasses import dataclass
 
+from proxy.core.learning.dialects import envelope
 from proxy.core.learning.renderings import NAME, VALUES
-from proxy.core.learning.rows import envelope
 from proxy.core.learning.turns import TurnMarkup
 from proxy.core.mending.names import JOINS_THE_NAME
 

@@ -86,12 +86,12 @@ class ArgumentReader:
         if vouched:
             yield from self._skip_fence()
         bracket = yield from self._bracket()
-        if vouched and bracket and (row := self._bracketed_row(bracket)):
-            return (yield from self._in_brackets(Candidate(row.name, start, name=name), row.quote))
-        if (yield from self._closer_follows()) and (row := self._row_without_arguments(name_in_tag)):
-            return Candidate(row.name, start, name=name)
-        if row := (yield from self._row_of_parameter()):
-            return (yield from self._in_tags(Candidate(row.name, start, name=name), row))
+        if vouched and bracket and (dialect := self._bracketed_dialect(bracket)):
+            return (yield from self._in_brackets(Candidate(dialect.name, start, name=name), dialect.quote))
+        if (yield from self._closer_follows()) and (dialect := self._dialect_without_arguments(name_in_tag)):
+            return Candidate(dialect.name, start, name=name)
+        if dialect := (yield from self._dialect_of_parameter()):
+            return (yield from self._in_tags(Candidate(dialect.name, start, name=name), dialect))
         raise NoCallError
 
     def _skip_fence(self) -> Reading[None]:
@@ -107,20 +107,20 @@ class ArgumentReader:
         first = yield from self._cursor.peek()
         return first if first in ("{", "(") or (yield from self._cursor.sees(_ENCODED_OBJECT)) else ""
 
-    def _row_without_arguments(self, name_in_tag: bool) -> Dialect | None:
+    def _dialect_without_arguments(self, name_in_tag: bool) -> Dialect | None:
         wrappers = self._wrappers
-        row = wrappers.row(Shape.TAGS if name_in_tag else Shape.KEY_VALUE)
-        return row or next(iter(wrappers.open[-1].wrapper.rows), None)
+        dialect = wrappers.dialect(Shape.TAGS if name_in_tag else Shape.KEY_VALUE)
+        return dialect or next(iter(wrappers.open[-1].wrapper.dialects), None)
 
-    def _row_of_parameter(self) -> Reading[Dialect | None]:
+    def _dialect_of_parameter(self) -> Reading[Dialect | None]:
         """Returns the dialect of the parameter tag that starts here."""
         hit = yield from self._cursor.sees(self._vocabulary.parameter_openers)
         if hit is None:
             return None
-        rows = self._vocabulary.parameters[hit.template]
-        row = self._wrappers.row(rows[0].shape, rows) or rows[0]
+        dialects = self._vocabulary.parameters[hit.template]
+        dialect = self._wrappers.dialect(dialects[0].shape, dialects) or dialects[0]
         # Where any tag may be a key, only the dialect's own wrapper shows that one is.
-        return row if not row.nested or row in self._wrappers.open[-1].wrapper.rows else None
+        return dialect if not dialect.nested or dialect in self._wrappers.open[-1].wrapper.dialects else None
 
     def _closer_follows(self) -> Reading[bool]:
         cursor = self._cursor
@@ -131,11 +131,11 @@ class ArgumentReader:
         own = yield from cursor.sees(markers(*sorted(wrappers.closers)))
         return bool(own or (yield from cursor.sees(self._vocabulary.call_closers)))
 
-    def _bracketed_row(self, bracket: str) -> Dialect | None:
+    def _bracketed_dialect(self, bracket: str) -> Dialect | None:
         """Returns the dialect of arguments in brackets. One that writes other bodies may stray into JSON."""
-        own = [row for wrapper in reversed(self._wrappers.all) for row in wrapper.rows if row.name]
-        expression = bracket == "(" or any(row.quote for row in own)
-        fitting = self._wrappers.row(Shape.EXPRESSION if expression else Shape.NAMED_JSON)
+        own = [dialect for wrapper in reversed(self._wrappers.all) for dialect in wrapper.dialects if dialect.name]
+        expression = bracket == "(" or any(dialect.quote for dialect in own)
+        fitting = self._wrappers.dialect(Shape.EXPRESSION if expression else Shape.NAMED_JSON)
         return fitting if fitting in own or bracket == "(" or not own else own[0]
 
     def _in_brackets(self, candidate: Candidate, quote: str) -> Reading[Candidate]:
@@ -152,14 +152,18 @@ class ArgumentReader:
 
         return read_or_skip(self._context, candidate, body(), self._wrappers.closers)
 
-    def _in_tags(self, candidate: Candidate, row: Dialect) -> Reading[Candidate]:
+    def _in_tags(self, candidate: Candidate, dialect: Dialect) -> Reading[Candidate]:
         context = self._context
         wrappers = self._wrappers
         tool = context.tools.find(candidate.name or "")
         candidate.attach(arguments := Object())
-        own = [other for other in wrappers.open[-1].wrapper.rows[:1] if other.parameter and other.shape is row.shape]
-        candidate.tags = (*own, row)
-        reader = TagReader(self._cursor, self._vocabulary, [*own, row], wrappers.all, candidate.repairs)
+        own = [
+            other
+            for other in wrappers.open[-1].wrapper.dialects[:1]
+            if other.parameter and other.shape is dialect.shape
+        ]
+        candidate.tags = (*own, dialect)
+        reader = TagReader(self._cursor, self._vocabulary, [*own, dialect], wrappers.all, candidate.repairs)
         context.begin(candidate)
         body = reader.read(arguments, tool.schema if tool else Schema({}))
         closers = frozenset(closer for wrapper in wrappers.all for closer in wrapper.closers) - {FENCE}

@@ -61,9 +61,9 @@ class Block:
         """Returns whether a call has been read, and all its wrappers have ended."""
         return bool(self.candidates) and not self._wrappers.open
 
-    def enter_frame(self, row: Dialect) -> None:
+    def enter_frame(self, dialect: Dialect) -> None:
         """Goes on reading as if inside a wrapper, which a message's frame has opened."""
-        self._wrappers.push(Wrapper("", frozenset(self._vocabulary.message_ends), (row,)), self._cursor.at)
+        self._wrappers.push(Wrapper("", frozenset(self._vocabulary.message_ends), (dialect,)), self._cursor.at)
 
     def next(self, recipient: str | None = None) -> Reading[Candidate | None]:
         """Returns the next candidate, which a frame may have addressed to `recipient`.
@@ -83,7 +83,7 @@ class Block:
             if not (cursor.cut_short and (yield from self._cut_in_a_header())):
                 self._give_up(opened, noise)
                 return None
-            candidate = Candidate(wrappers.dialect(Shape.OBJECT), self.end, cut=True, name=recipient)
+            candidate = Candidate(wrappers.dialect_name(Shape.OBJECT), self.end, cut=True, name=recipient)
         candidate.end = cursor.at
         self.end = cursor.at
         if wrappers.holds(INVENTED):
@@ -202,7 +202,7 @@ class Block:
     def _envelope(self, start: int) -> Reading[Candidate]:
         cursor = self._cursor
         wrappers = self._wrappers
-        dialect = wrappers.dialect(Shape.OBJECT)
+        dialect = wrappers.dialect_name(Shape.OBJECT)
         ambiguous = wrappers.ambiguous
         out_of_place = ambiguous and not wrappers.accepts(Shape.OBJECT)
         if not dialect or out_of_place:
@@ -217,14 +217,14 @@ class Block:
 
     def _call_in_tag(self, hit: Hit, start: int) -> Reading[Candidate]:
         """Reads a call whose name stands in a tag, such as `<function=get_weather>`."""
-        rows = self._vocabulary.heads[hit.template]
-        row = self._wrappers.row(Shape.TAGS, rows) or rows[0]
-        name = attribute(hit, row)
+        dialects = self._vocabulary.heads[hit.template]
+        dialect = self._wrappers.dialect(Shape.TAGS, dialects) or dialects[0]
+        name = attribute(hit, dialect)
         if self_closing(hit):
-            return Candidate(row.name, start, name=name)
-        assert row.call
-        self._wrappers.close(row.call[1])  # that of the call before, if it was left open
-        self._wrappers.push(Wrapper(hit.template, frozenset({row.call[1]}), (row, *rows)), start)
+            return Candidate(dialect.name, start, name=name)
+        assert dialect.call
+        self._wrappers.close(dialect.call[1])  # that of the call before, if it was left open
+        self._wrappers.push(Wrapper(hit.template, frozenset({dialect.call[1]}), (dialect, *dialects)), start)
         return (yield from self._arguments.read(name, start))
 
     def _call_by_name(self, start: int) -> Reading[Candidate | None]:
@@ -236,7 +236,7 @@ class Block:
         name = word if word in tools.by_name else _DECORATION.sub("", word)
         may_be_a_name = bool(word) and (fresh or tools.may_begin(name))
         if may_be_a_name and cursor.cut_short and not self._inline:
-            return Candidate(self._wrappers.dialect(Shape.NAMED_JSON), start, cut=True)
+            return Candidate(self._wrappers.dialect_name(Shape.NAMED_JSON), start, cut=True)
         if (yield from self._was_a_label()):
             return None
         expected = fresh or tools.find(name)

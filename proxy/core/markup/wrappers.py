@@ -69,17 +69,22 @@ class Wrappers:
 
     def accepts(self, shape: Shape) -> bool:
         """Returns whether some open wrapper is made for bodies of this shape."""
-        return any(row.shape is shape for wrapper in self.all for row in wrapper.rows)
+        return any(dialect.shape is shape for wrapper in self.all for dialect in wrapper.dialects)
 
-    def row(self, shape: Shape, among: tuple[Dialect, ...] = ()) -> Dialect | None:
+    def dialect(self, shape: Shape, among: tuple[Dialect, ...] = ()) -> Dialect | None:
         """Returns the dialect that a body of this shape most likely belongs to."""
-        fitting = [row for row in among or self._vocabulary.rows if shape in (row.shape, row.also)]
-        wrapped = (row for wrapper in self.all for row in wrapper.rows if any(row is other for other in fitting))
+        fitting = [dialect for dialect in among or self._vocabulary.dialects if shape in (dialect.shape, dialect.also)]
+        wrapped = (
+            dialect
+            for wrapper in self.all
+            for dialect in wrapper.dialects
+            if any(dialect is other for other in fitting)
+        )
         return next(wrapped, fitting[0] if fitting else None)
 
-    def dialect(self, shape: Shape) -> str:
-        """Returns as `row`, but a frame names its own dialect. It is empty if no dialect that is read has the shape."""
+    def dialect_name(self, shape: Shape) -> str:
+        """Returns the name of a frame's own dialect, or else of one with this shape. It is empty if there is none."""
         if self.open and not self.open[0].wrapper.opener:
-            return self.open[0].wrapper.rows[0].name
-        row = self.row(shape)
-        return row.name if row else ""
+            return self.open[0].wrapper.dialects[0].name
+        dialect = self.dialect(shape)
+        return dialect.name if dialect else ""

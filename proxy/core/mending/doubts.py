@@ -6,7 +6,7 @@ Here it is.⏎tide_table(harbour='Oban')        {"thought": "…", "action": "ti
 import re
 from itertools import islice
 
-from proxy.core.events import Reason, Rejected
+from proxy.core.events import FaultKind, Rejected
 from proxy.core.prose.markdown import Quoting
 from proxy.core.reply import Reply
 from proxy.core.tools.toolset import with_plain_underscores
@@ -47,7 +47,7 @@ def doubts(reply: Reply) -> list[Rejected]:
             has_arguments = not keys.isdisjoint(tool.schema.keys) if tool.schema.keys else _NO_ARGUMENTS.search(text)
             if has_arguments and not _repeats_a_call(reply, text):
                 detail = "it looks like a call, but has no call markup"
-                found.append(Rejected(Reason.IN_DOUBT, tool.name, detail, DIALECT, paragraph[0].strip()))
+                found.append(Rejected(FaultKind.IN_DOUBT, tool.name, detail, DIALECT, paragraph[0].strip()))
                 break
     return found
 

@@ -7,7 +7,7 @@ Nothing here renames a call. It says which tool the model may have meant, and th
 
 from dataclasses import replace
 
-from proxy.core.events import Call, Reason, Rejected
+from proxy.core.events import Call, FaultKind, Rejected
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
 from proxy.core.tools.spelling import tools_spelt_like
@@ -23,7 +23,7 @@ def meant_tool(reply: Reply, call: Rejected) -> Tool | None:
     candidate = reply.findings.candidate_of(call)
     keys = {key for key, _ in candidate.arguments.pairs} if isinstance(candidate.arguments, Object) else set()
     alike = tools_spelt_like(candidate.name or "", keys, reply.rules.judge.tools)
-    return alike[0] if call.reason is Reason.UNKNOWN_TOOL and len(alike) == 1 else None
+    return alike[0] if call.reason is FaultKind.UNKNOWN_TOOL and len(alike) == 1 else None
 
 
 def as_call_to(reply: Reply, call: Rejected, tool: Tool) -> Reading[Call | None]:

@@ -12,7 +12,7 @@ import re
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from proxy.core.events import Call, Reason
+from proxy.core.events import Call, FaultKind
 from proxy.core.mending.names import as_call_to
 from proxy.core.mending.sound_points import LONGEST_REST, SoundPoint
 from proxy.core.reply import Reply
@@ -49,7 +49,7 @@ def is_same_call(point: SoundPoint, failed: Reply, later: Reply, call: Call) -> 
     """Returns whether `call`, of the reply that went on from a sound point, may take the failed call's place."""
     if call.name != point.tool.name:
         return False
-    if point.call.reason is Reason.UNKNOWN_TOOL:
+    if point.call.reason is FaultKind.UNKNOWN_TOOL:
         meant = yield from as_call_to(failed, point.call, point.tool)
         return meant is not None and meant.arguments == call.arguments
     candidate = later.findings.candidate_of(call)

@@ -9,8 +9,8 @@ import re
 from dataclasses import dataclass, replace
 from itertools import islice, pairwise
 
-from proxy.core.engine_calls import DIALECT as PARSED_BY_ENGINE
-from proxy.core.events import Reason, Rejected, Repair
+from proxy.core.engine_calls import PARSED_BY_THE_ENGINE
+from proxy.core.events import FaultKind, Rejected, Repair
 from proxy.core.mending.names import JOINS_THE_NAME, meant_tool
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
@@ -43,10 +43,10 @@ def sound_point(reply: Reply, call: Rejected) -> Reading[SoundPoint | None]:
     candidate = reply.findings.candidate_of(call)
     text = reply.raw
     start = text[candidate.start : candidate.end][:_LONGEST_LEAD]
-    stands_in_the_text = candidate.dialect != PARSED_BY_ENGINE and start and start in call.raw
+    stands_in_the_text = candidate.dialect != PARSED_BY_THE_ENGINE and start and start in call.raw
     if not stands_in_the_text:  # the engine sent it as a parsed call, or as reasoning
         return None
-    if call.reason is Reason.UNREADABLE:
+    if call.reason is FaultKind.UNREADABLE:
         point = yield from _before_the_damage(reply, call, text)
     else:
         point = _before_the_name(reply, call, text)

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, replace
 from proxy.core.delivery.output import Output
 from proxy.core.delivery.repeats import Repeats
 from proxy.core.dialects.vocabulary import Vocabulary
-from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
+from proxy.core.events import Call, FaultKind, Outcome, Rejected, Span, rejection
 from proxy.core.judge import Judge
 from proxy.core.markup.block import Block
 from proxy.core.markup.context import Context
@@ -34,7 +34,7 @@ class JudgedBlock:
     def names_only_declared_tools(self) -> bool:
         """Returns whether each candidate is a call, or a failed one that could be asked for again."""
         failed = [outcome for outcome in self.outcomes if isinstance(outcome, Rejected)]
-        return bool(self.outcomes) and all(one.reason is Reason.UNREADABLE and one.name for one in failed)
+        return bool(self.outcomes) and all(one.reason is FaultKind.UNREADABLE and one.name for one in failed)
 
 
 class CallReader:
@@ -124,7 +124,9 @@ class CallReader:
         raw = self._cursor.text(block.start, block.end)
         if after_prose and not found.decided and self._judge.in_results(raw.strip()):
             detail = "the markup was copied from a tool result"
-            found.outcomes = [rejection(o, Reason.COPIED, detail) if isinstance(o, Call) else o for o in found.outcomes]
+            found.outcomes = [
+                rejection(o, FaultKind.COPIED, detail) if isinstance(o, Call) else o for o in found.outcomes
+            ]
         self._decide(found)
         removed = self._hand_over(found, raw)
         self.leftovers.block_ended(block)

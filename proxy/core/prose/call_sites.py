@@ -13,7 +13,7 @@ from proxy.core.delivery.entries import EmptyOpener
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, INVENTED_CLOSERS, INVENTED_OPENER, ends_reply
-from proxy.core.events import Hint, Repair, Span
+from proxy.core.events import FaultKind, Repair, Span
 from proxy.core.markup.arguments import declared_name
 from proxy.core.prose.call_reader import CallReader, JudgedBlock
 from proxy.core.prose.position import Position
@@ -143,7 +143,7 @@ class CallSites:
         if ends_a_call and (yield from ends_reply(cursor, self._vocabulary, closers)):
             opener = hit.text.replace("/", "", 1).rstrip(">")
             if opener not in cursor.text(0, start):
-                self._findings.note(Hint.UNREAD_MARKUP)
+                self._findings.note(FaultKind.UNREAD_MARKUP)
                 return self._position.remove(start)
         cursor.rewind(mark)
         return False
@@ -186,7 +186,7 @@ class CallSites:
             return True
         cursor.rewind(start + len(hit.text))
         if stands_apart:
-            self._findings.note(Hint.UNREAD_MARKUP)
+            self._findings.note(FaultKind.UNREAD_MARKUP)
         return False
 
     def _last_openers(self, start: int) -> Reading[bool]:
@@ -276,11 +276,11 @@ class CallSites:
         self._findings.note(Span("rejected", start, cursor.at))
         return True
 
-    def framed(self, row: Dialect, recipient: str | None = None, *, may_be_code: bool = False) -> Reading[None]:
+    def framed(self, dialect: Dialect, recipient: str | None = None, *, may_be_code: bool = False) -> Reading[None]:
         """Reads the body of a message that is a call."""
         cursor = self._cursor
         block = self.reader.block()
-        block.enter_frame(row)
+        block.enter_frame(dialect)
         tool = self._rules.judge.tools.find(recipient or "")
         key = tool.only_text_parameter if tool and may_be_code else None
         head = (yield from cursor.lookahead(cursor.run(_ANYTHING, _LOOK_BACK), optional=True)).lstrip() if key else ""
@@ -296,8 +296,8 @@ class CallSites:
         if end := (yield from cursor.until(self._vocabulary.endings)):
             cursor.unread(end)
         problem = "the message's body is not an object of arguments"
-        candidate = Candidate(row.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
-        is_whole = end is None or end.template in row.message_ends
+        candidate = Candidate(dialect.name, start, cursor.at, recipient, problem=problem, cut=cursor.cut and not end)
+        is_whole = end is None or end.template in dialect.message_ends
         if key and is_whole and _is_bare_value(cursor.text(start), key):
             value = String([indent + cursor.text(start)], done=True)
             candidate = replace(candidate, arguments=Object([(key, value)], done=True), problem=None)

@@ -12,7 +12,7 @@ from proxy.core.delivery.output import Output
 from proxy.core.dialects.harmony import HEADER_OPENERS, RECIPIENT_OPENER, MessageHeader, read_header
 from proxy.core.dialects.table import OWN_HEADERS, TURN_HEADERS
 from proxy.core.dialects.vocabulary import ENVELOPE_OPENER, ReasoningBlock, ends_reply
-from proxy.core.events import Hint
+from proxy.core.events import FaultKind
 from proxy.core.prose.call_sites import JSON_START, CallSites
 from proxy.core.prose.json_answer import pass_json
 from proxy.core.prose.position import Position
@@ -222,7 +222,7 @@ class Extractor:
         findings = self._output.findings
         has_thought = self._output.has_reasoning or bool(self._rules.closed_early)
         if not has_thought:
-            findings.note(Hint.LONE_CLOSER)
+            findings.note(FaultKind.LONE_CLOSER)
         may_follow_drafts = (has_thought or self._rules.may_start_in_reasoning) and findings.call_count
         if not may_follow_drafts:
             return
@@ -280,8 +280,12 @@ class Extractor:
         if hit.template in vocabulary.reasoning_blocks:
             return (yield from self._reasoning(vocabulary.reasoning_blocks[hit.template], start))
         position.remove(start)
-        if (row := vocabulary.call_frames.get(hit.template)) and row in vocabulary.rows and self._seeks_calls:
-            yield from self._calls.framed(row)
+        if (
+            (dialect := vocabulary.call_frames.get(hit.template))
+            and dialect in vocabulary.dialects
+            and self._seeks_calls
+        ):
+            yield from self._calls.framed(dialect)
         return True
 
     def _header(self, start: int, *, expected: bool) -> Reading[bool]:
@@ -308,5 +312,5 @@ class Extractor:
             yield from self._reasoning(kind, start, vocabulary.in_message_to_self if header.to_self else None)
             return
         self.position.remove(start)
-        if header.recipient and self._seeks_calls and (row := vocabulary.addressed_row):
-            yield from self._calls.framed(row, header.recipient, may_be_code=header.announces_code)
+        if header.recipient and self._seeks_calls and (dialect := vocabulary.addressed_dialect):
+            yield from self._calls.framed(dialect, header.recipient, may_be_code=header.announces_code)

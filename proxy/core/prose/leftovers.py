@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from proxy.core.delivery.entries import Mark
 from proxy.core.delivery.output import Output
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, Vocabulary
-from proxy.core.events import Call, Outcome, Reason, Rejected, Span, rejection
+from proxy.core.events import Call, FaultKind, Outcome, Rejected, Span, rejection
 from proxy.core.markup.block import Block
 from proxy.core.scan.cursor import Cursor, Reading
 from proxy.core.scan.markers import Hit
@@ -209,7 +209,7 @@ class Leftovers:
         markup = self._cursor.text(watched.sent_until or watched.start, watched.end)
         if isinstance(outcome, Call):
             markup = f"\n{outcome.raw}\n{markup}" if watched.sent_until else markup
-            outcome = rejection(outcome, Reason.UNREADABLE, _LEFT_OVER)
-        if watched.cut and outcome.reason is Reason.UNREADABLE:
-            outcome = replace(outcome, reason=Reason.CUT_OFF, detail="the reply was cut off inside the call")
+            outcome = rejection(outcome, FaultKind.UNREADABLE, _LEFT_OVER)
+        if watched.cut and outcome.reason is FaultKind.UNREADABLE:
+            outcome = replace(outcome, reason=FaultKind.CUT_OFF, detail="the reply was cut off inside the call")
         return replace(outcome, raw=markup)

@@ -41,7 +41,7 @@ class RunReader:
     """Reads one run from the cursor.
 
     With `any_name`, a name need not be declared, or spelt like one that is. With `only_dialects`, only the forms of
-    the vocabulary's rows count.
+    the vocabulary's dialects count.
     """
 
     def __init__(self, context: Context, *, starts_reply: bool, any_name: bool, only_dialects: bool) -> None:
@@ -105,10 +105,10 @@ class RunReader:
         return Candidate(DIALECT, start, cut=True)
 
     def _dialect(self, shape: Shape) -> str:
-        row = self._context.vocabulary.bare.get(shape)
-        if row is None and self._only_dialects:
+        dialect = self._context.vocabulary.bare.get(shape)
+        if dialect is None and self._only_dialects:
             raise NoCallError
-        return row.name if row and not self.wrapping.is_labelled else DIALECT
+        return dialect.name if dialect and not self.wrapping.is_labelled else DIALECT
 
     def _envelope(self, start: int) -> Reading[Candidate]:
         candidate = Candidate(self._dialect(Shape.OBJECT), start)

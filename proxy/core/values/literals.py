@@ -10,10 +10,10 @@ import re
 from collections.abc import Callable
 from functools import lru_cache, partial
 
-from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.core.events import Repair
 from proxy.core.scan.cursor import Cursor, Reading, read_string
 from proxy.core.scan.markers import Hit, Markers, markers
+from proxy.core.values.literal_syntax import ARGUMENTS, BARE_KEY, BARE_VALUE, CLOSERS, LONGEST_KEY, LiteralSyntax
 from proxy.core.values.markdown import read_word, unescaped
 from proxy.core.values.strings import Quotes, StringReader
 from proxy.core.values.tree import (
@@ -28,29 +28,21 @@ from proxy.core.values.tree import (
     UnreadableError,
     Value,
 )
-from proxy.core.values.words import literal, skip_comment, skip_comments_ahead
+from proxy.core.values.words import literal, skip_comment
 
 Attach = Callable[[Value], object]
 OnPair = Callable[[str, Value], object]
 
-_BARE_VALUE = re.compile(r"[\w.+-]*")
-_BARE_KEY = re.compile(r"[\w.$@-]*")
-_DELIMITED_DIALECT_KEY = re.compile(r"[^:=,{}\[\]<\n]*")
-_CLOSERS = {"{": "}", "[": "]", "(": ")"}
-_QUOTES = markers('"', "'")
-_PYTHON_QUOTES = tuple(prefix + quote for prefix in ("", "r") for quote in ('"', "'", '"""', "'''"))
 _CLOSING_BRACKETS = re.compile(r"[\s}\])]*")
-_ARGUMENTS = "call"
-_LONGEST_KEY = 256
 
 # Most of a call is free of faults. These patterns are shortcuts through such text, and change no reading.
 _PLAIN_KEYS = {
     "{": re.compile(r'"([^"\\\n]++)": ?(?=[^\s/#])'),
-    _ARGUMENTS: re.compile(r"(\w{1,200}+)=(?=[^\s/#])"),
+    ARGUMENTS: re.compile(r"(\w{1,200}+)=(?=[^\s/#])"),
 }
 _DEEPEST_SHORTCUT = 4
 _PLAIN_COMMA = re.compile(r""",\s*+(?=["'\w])""")
-_NEXT_MEMBERS = {"{": r'"[^"\\]*+":', _ARGUMENTS: r"\w{1,200}+=", "[": "[\"'{]", "(": "[\"'{]"}
+_NEXT_MEMBERS = {"{": r'"[^"\\]*+":', ARGUMENTS: r"\w{1,200}+=", "[": "[\"'{]", "(": "[\"'{]"}
 _PLAIN_NUMBER = r"(?P<number>-?(?:0|[1-9][0-9]*+)(?:\.[0-9]++)?)(?=[,}\])][^<])"
 
 
@@ -59,34 +51,16 @@ def _plain_scalar_pattern(containers: tuple[str, ...], value_enders: Markers) ->
     """Returns the pattern of a scalar that the next member of its container follows, or all the closing brackets."""
     if not containers or len(containers) > _DEEPEST_SHORTCUT:
         return None
-    closers = "".join(_CLOSERS.get(opener, ")") for opener in reversed(containers))
+    closers = "".join(CLOSERS.get(opener, ")") for opener in reversed(containers))
     endings = [rf",\s*+{_NEXT_MEMBERS[containers[-1]]}"]
     if closers[0] not in value_enders.starts:
         endings.append(re.escape(closers))
-    single_quoted = r"|'[^'\\\n]++'" if _ARGUMENTS in containers else ""
+    single_quoted = r"|'[^'\\\n]++'" if ARGUMENTS in containers else ""
     return re.compile(rf'(?:"[^"\\\n]++"{single_quoted})(?={"|".join(endings)})|{_PLAIN_NUMBER}')
 
 
-class LiteralReader:
-    """Reads one value, and all that is nested in it, into a tree.
-
-    Closing brackets may be missing before the markers of a `vocabulary`. `delimiter` is a dialect's own quote.
-    """
-
-    def __init__(
-        self, cursor: Cursor, repairs: Repairs, vocabulary: Vocabulary | None = None, delimiter: str = ""
-    ) -> None:
-        self._cursor = cursor
-        self._repairs = repairs
-        self._value_enders = vocabulary.value_enders if vocabulary else markers()
-        self._turn_enders = vocabulary.turn_ends if vocabulary else markers()
-        self._call_openers = vocabulary.firm_openers if vocabulary else set()
-        self._delimiter = delimiter
-        self._quotes = markers(*_PYTHON_QUOTES, *filter(None, [delimiter]))
-        self._has_python_keys = False
-        """Python writes a string that holds `'` in double quotes, so those alone do not show that it is JSON."""
-        self._open: list[str] = []
-        """The containers that are open: their opening brackets, or _ARGUMENTS."""
+class LiteralReader(LiteralSyntax):
+    """Reads one value, and all that is nested in it, into a tree."""
 
     def value(self, attach: Attach) -> Reading[None]:
         cursor = self._cursor
@@ -110,7 +84,7 @@ class LiteralReader:
         """Reads `{key: value, …}` or `(key=value, …)`. `on_pair` sees each value as it begins."""
         cursor = self._cursor
         node.source = Slice(cursor, cursor.at)
-        opener = "{" if (yield from cursor.peek()) == "{" else _ARGUMENTS
+        opener = "{" if (yield from cursor.peek()) == "{" else ARGUMENTS
 
         def attach(key: str, value: Value) -> None:
             node.pairs.append((key, value))
@@ -165,7 +139,7 @@ class LiteralReader:
     def _members(self, opener: str, member: Callable[[], Reading[None]]) -> Reading[int]:
         """Reads from an opening bracket to its closer, and counts the commas."""
         cursor = self._cursor
-        closer = _CLOSERS.get(opener, ")")
+        closer = CLOSERS.get(opener, ")")
         commas = 0
         if len(self._open) > MAX_DEPTH:
             raise UnreadableError(f"values are nested more than {MAX_DEPTH} deep")
@@ -202,10 +176,10 @@ class LiteralReader:
         if not following and cursor.cut:
             raise UnreadableError("the reply ends inside the arguments")
         # {"a": [1, 2} and {"a": 1</tool_call>: what follows shows that the value is over.
-        outer = [_CLOSERS.get(opener, ")") for opener in self._open[:-1]]
+        outer = [CLOSERS.get(opener, ")") for opener in self._open[:-1]]
         if following and following not in (*outer, "]") and not (yield from cursor.sees(self._value_enders)):
             raise UnreadableError("a comma or a closing bracket is missing")
-        if following in _CLOSERS.values() and (yield from cursor.lookahead(self._more_after_brackets())):
+        if following in CLOSERS.values() and (yield from cursor.lookahead(self._more_after_brackets())):
             # [{"a": 1}}, {"a": 2}]: this bracket may as well be one too many.
             raise UnreadableError("a closing bracket does not match the one that is open")
         self._repairs.add(Repair.MISSING_CLOSER)
@@ -238,29 +212,19 @@ class LiteralReader:
             self._repairs.add(Repair.UNQUOTED_KEY)
         return word
 
-    def _bare_key(self) -> Reading[str]:
-        return read_word(self._cursor, _DELIMITED_DIALECT_KEY if self._delimiter else _BARE_KEY, _LONGEST_KEY)
-
     def _quoted_key(self, quote: str) -> Reading[str]:
         cursor = self._cursor
         start = cursor.at
-        word = yield from read_word(cursor, _BARE_KEY, _LONGEST_KEY)
+        word = yield from read_word(cursor, BARE_KEY, LONGEST_KEY)
         if "\\" in word and quote in ('"', "'") and (yield from cursor.accept(quote)):
             return unescaped(word, self._repairs)
         cursor.rewind(start)
         yield from self._string(key := String(), quote, self._closes_key)
         return key.text
 
-    def _assigners(self, container: str) -> str:
-        return ":=" if self._delimiter else ":" if container == "{" else "="
-
-    @property
-    def _bare_keys(self) -> bool:
-        return bool(self._delimiter) or self._open[-1:] == [_ARGUMENTS] or Repair.UNQUOTED_KEY in self._repairs
-
     def _string_value(self, node: String, opener: str) -> Reading[None]:
         yield from self._string(node, opener, self._closes_value)
-        while _ARGUMENTS in self._open and (quote := (yield from self._adjacent_string())):
+        while ARGUMENTS in self._open and (quote := (yield from self._adjacent_string())):
             yield from self._string(node, quote.text, self._closes_value)
         node.done = True
 
@@ -273,7 +237,7 @@ class LiteralReader:
 
     def _string(self, node: String, opener: str, closes: Callable[[int], Reading[bool]]) -> Reading[None]:
         is_delimiter = opener == self._delimiter
-        native = is_delimiter or _ARGUMENTS in self._open
+        native = is_delimiter or ARGUMENTS in self._open
         if opener != '"' and not native:
             self._repairs.add(Repair.PYTHON_LITERAL)
         quotes = Quotes(
@@ -288,7 +252,7 @@ class LiteralReader:
     def _bare_value(self) -> Reading[Value]:
         cursor = self._cursor
         start = self._cursor.at
-        word = yield from cursor.run(_BARE_VALUE)
+        word = yield from cursor.run(BARE_VALUE)
         value = literal(word)
         if self._delimiter and (value is None or not (yield from cursor.lookahead(self._closes_value(0)))):
             cursor.rewind(start)
@@ -297,7 +261,7 @@ class LiteralReader:
             raise UnreadableError("a value is neither JSON nor a Python literal")
         if value.kind == "number" and self._open and (yield from self._turn_ends()):
             raise UnreadableError("the reply ends in a number")  # {"n": 12 may have been meant as 120
-        if word != value.json and _ARGUMENTS not in self._open:
+        if word != value.json and ARGUMENTS not in self._open:
             self._repairs.add(Repair.PYTHON_LITERAL)
         return value
 
@@ -325,71 +289,6 @@ class LiteralReader:
     def _closes_key(self, inner: int) -> Reading[bool]:
         yield from ()
         return True
-
-    def _closes_value(self, inner: int) -> Reading[bool]:
-        """Returns whether what comes next may follow a value here. It is for a lookahead."""
-        cursor = self._cursor
-        depth = len(self._open)
-        closed = False
-        while True:
-            spaced = yield from cursor.spaces()
-            if spaced and inner % 2 == 0:  # a comment needs a space before it, or "#fff" would be one
-                yield from skip_comments_ahead(cursor)
-            following = yield from cursor.peek()
-            if not following:
-                return True
-            joins_the_next = bool(spaced) and not closed and not inner
-            if joins_the_next and _ARGUMENTS in self._open and (yield from cursor.sees(self._quotes)):
-                return True
-            if depth == 0 and closed:
-                return inner == 0 or following not in "\"'"
-            if depth == 0:  # the string is all of the arguments, encoded twice
-                return bool((yield from cursor.sees(self._value_enders)))
-            if following == ",":
-                cursor.skip()
-                return (yield from self._member_follows(self._open[depth - 1], inner, closed))
-            if ender := (yield from cursor.take(self._value_enders)):
-                next_call = ender.template in self._call_openers and not inner
-                return closed or next_call or (yield from cursor.peek()) in ("", "\n", "<", "[")
-            owners = [at for at in range(depth) if _CLOSERS.get(self._open[at], ")") == following]
-            if not owners and not (closed and following == "]"):
-                return False
-            cursor.skip()
-            depth = owners[-1] if owners else 0
-            closed = True
-
-    def _member_follows(self, container: str, inner: int, closed: bool) -> Reading[bool]:
-        cursor = self._cursor
-        yield from cursor.spaces()
-        yield from skip_comments_ahead(cursor)
-        following = yield from cursor.peek()
-        if following == _CLOSERS.get(container, ")") or (closed and following == "{"):
-            return True
-        if container in ("[", "("):
-            return (yield from self._value_follows())
-        return (yield from self._pair_follows(container, inner))
-
-    def _pair_follows(self, container: str, inner: int) -> Reading[bool]:
-        cursor = self._cursor
-        if quote := (yield from cursor.take(markers(self._delimiter) if self._delimiter else _QUOTES)):
-            while (end := (yield from cursor.until(markers(quote.text, "\\")))) and end.text == "\\":
-                yield from cursor.accept(quote.text + "\\")
-        elif inner and not self._bare_keys:
-            return False
-        else:
-            yield from self._bare_key()
-        yield from cursor.spaces()
-        if not (yield from cursor.accept(self._assigners(container))):
-            return False
-        yield from cursor.spaces()
-        key_is_enough = bool(quote or self._delimiter) or inner == 0
-        return key_is_enough or (yield from self._value_follows())
-
-    def _value_follows(self) -> Reading[bool]:
-        cursor = self._cursor
-        if (yield from cursor.accept("{[(")) or (yield from cursor.take(self._quotes)):
-            return True
-        return literal((yield from cursor.run(_BARE_VALUE))) is not None
 
 
 def read_whole(text: str, repairs: Repairs) -> Reading[Value | None]:

@@ -45,13 +45,19 @@ def _tag_name(marker: str) -> str:
 class TagDoubts:
     """The checks for the values of one dialect."""
 
-    def __init__(self, rows: tuple[Dialect, ...]) -> None:
-        parameters = [row.parameter for row in rows if row.parameter]
-        value_openers = [row.value_opener for row in rows if row.value_opener]
+    def __init__(self, dialects: tuple[Dialect, ...]) -> None:
+        parameters = [dialect.parameter for dialect in dialects if dialect.parameter]
+        value_openers = [dialect.value_opener for dialect in dialects if dialect.value_opener]
         self._keys = markers(*(opener for opener, _ in parameters))
         self._value_openers = markers(*value_openers)
         self._closers = markers(*(closer for _, closer in parameters))
-        own = [marker for row in rows for pair in (*row.wrappers, row.call, row.parameter) if pair for marker in pair]
+        own = [
+            marker
+            for dialect in dialects
+            for pair in (*dialect.wrappers, dialect.call, dialect.parameter)
+            if pair
+            for marker in pair
+        ]
         names = {name for marker in (*own, *value_openers) if (name := _tag_name(marker))}
         stems = "|".join(sorted({name[:_STEM] for name in names})) or "(?!)"
         self._garbled = re.compile(rf"<[^<>\s]{{0,24}}?>? ?(?:{stems})|\b(?:{'|'.join(sorted(names)) or '(?!)'})>")
@@ -106,5 +112,5 @@ class TagDoubts:
 
 
 @lru_cache(maxsize=256)
-def tag_doubts(*rows: Dialect) -> TagDoubts:
-    return TagDoubts(rows)
+def tag_doubts(*dialects: Dialect) -> TagDoubts:
+    return TagDoubts(dialects)

@@ -26,10 +26,10 @@ _END_TAG = "</{word}>"
 _MAX_INDENT = 32
 
 
-def attribute(hit: Hit, row: Dialect) -> str:
+def attribute(hit: Hit, dialect: Dialect) -> str:
     """Returns the name in a tag, without its quotes and the attributes after it."""
     name = name_in(hit.name)
-    return name.replace("&quot;", '"').replace("&amp;", "&") if row.entities else name
+    return name.replace("&quot;", '"').replace("&amp;", "&") if dialect.entities else name
 
 
 def self_closing(hit: Hit) -> bool:
@@ -69,21 +69,23 @@ class _Lines:
 class TagReader:
     """Reads parameters up to the closer of the innermost of `wrappers`, which it leaves unread.
 
-    A model may mix the spellings of two `rows`: that of its call's tag and that of its first parameter.
+    A model may mix the spellings of two `dialects`: that of its call's tag and that of its first parameter.
     """
 
     def __init__(
-        self, cursor: Cursor, vocabulary: Vocabulary, rows: list[Dialect], wrappers: list[Wrapper], repairs: Repairs
+        self, cursor: Cursor, vocabulary: Vocabulary, dialects: list[Dialect], wrappers: list[Wrapper], repairs: Repairs
     ) -> None:
         self._cursor = cursor
         self._vocabulary = vocabulary
-        self._row = rows[-1]
+        self._dialect = dialects[-1]
         self._repairs = repairs
         self._lines_apart = self._starts_a_line()
         """Whether the model starts each parameter on a line of its own."""
-        self._tags = dict(row.parameter for row in rows if row.parameter and row.nested == self._row.nested)
+        self._tags = dict(
+            dialect.parameter for dialect in dialects if dialect.parameter and dialect.nested == self._dialect.nested
+        )
         # Only the markers of this call's own dialect and wrappers are structure. Those of others are text in a value.
-        pairs = [pair for row in rows for pair in (*row.wrappers, row.call) if pair]
+        pairs = [pair for dialect in dialects for pair in (*dialect.wrappers, dialect.call) if pair]
         pairs += [(wrapper.opener, closer) for wrapper in wrappers for closer in wrapper.closers]
         closers = sorted({closer for _, closer in pairs if closer})
         self._openers = markers(*self._tags)
@@ -96,7 +98,7 @@ class TagReader:
         self._swallowed: set[str] = set()
         self._next_tag_line = (-1, False)
         self._has_inner_tags = False
-        self._doubts = tag_doubts(*rows)
+        self._doubts = tag_doubts(*dialects)
         self._in_value = markers(*self._tags, *self._tags.values(), _END_TAG, *closers)
 
     def read(self, node: Object, schema: Schema) -> Reading[None]:
@@ -107,7 +109,7 @@ class TagReader:
             hit = yield from self._cursor.take(self._openers)
             if hit is None:
                 raise UnreadableError("text stands between two parameters")
-            key = attribute(hit, self._row)
+            key = attribute(hit, self._dialect)
             key = key if key in schema.keys else unescaped(key, self._repairs)
             if hit.name.strip() not in schema.keys and runs_into_its_value(hit.name):
                 raise UnreadableError("a parameter's tag is not closed")
@@ -116,7 +118,7 @@ class TagReader:
             before = self._repairs.count
             # A repeated key is read aside, so that live mode does not send it.
             pairs = [] if key in values else node.pairs
-            if self._row.nested:
+            if self._dialect.nested:
                 pairs.append((key, (yield from self._nested(hit, schema.under(key), 1))))
             else:
                 pairs.append((key, value := String(tagged=True, hint=_hint(hit), done=self_closing(hit))))
@@ -159,8 +161,8 @@ class TagReader:
 
     def _value(self, key: str, node: String, unseen: set[str]) -> Reading[None]:
         cursor = self._cursor
-        opened = not self._row.value_opener or (yield from self._value_opener(node))
-        if self._row.cdata and (yield from cursor.take(_CDATA_OPENER)):
+        opened = not self._dialect.value_opener or (yield from self._value_opener(node))
+        if self._dialect.cdata and (yield from cursor.take(_CDATA_OPENER)):
             return (yield from self._cdata(node))
         self._has_inner_tags = False
         closed = yield from self._text(key, node, unseen)
@@ -173,7 +175,7 @@ class TagReader:
     def _text(self, key: str, node: String, unseen: set[str]) -> Reading[bool]:
         """Reads a value's text. Returns False if its closer had to be supplied."""
         cursor = self._cursor
-        frame = (yield from cursor.take(_NEWLINE)) if self._row.framed else None
+        frame = (yield from cursor.take(_NEWLINE)) if self._dialect.framed else None
         lines = _Lines(node)
         start = cursor.at
         while hit := (yield from cursor.until(self._in_value, lines.add)):
@@ -207,7 +209,7 @@ class TagReader:
         goes_on = (yield from cursor.peek()) not in ("", "\r", "\n")
         cursor.rewind(mark)
         ends_a_line_of_tags = self._has_inner_tags and not is_closer
-        if not (goes_on or ends_a_line_of_tags) or (following and attribute(following, self._row) in unseen):
+        if not (goes_on or ends_a_line_of_tags) or (following and attribute(following, self._dialect) in unseen):
             return False
         if self._next_tag_line[0] < mark:
             self._next_tag_line = yield from self._find_tag_line()
@@ -240,8 +242,8 @@ class TagReader:
         `Oslo</function>`.
         """
         if hit.template in self._tags:
-            starts_line = "\n" in tail or (self._row.framed and not node.parts)
-            return starts_line and attribute(hit, self._row) in unseen
+            starts_line = "\n" in tail or (self._dialect.framed and not node.parts)
+            return starts_line and attribute(hit, self._dialect) in unseen
         return self._call_closers.match(hit.text, 0) is not None and (
             yield from self._only_closers_follow(self._call_closers)
         )
@@ -249,14 +251,14 @@ class TagReader:
     def _value_opener(self, node: String) -> Reading[bool]:
         """Consumes what stands between a key and its value. Returns False if the opener had to be supplied."""
         cursor = self._cursor
-        row = self._row
+        dialect = self._dialect
         mark = self._cursor.at
         yield from cursor.spaces()
-        if row.hint and (hint := (yield from cursor.take(markers(row.hint)))):
+        if dialect.hint and (hint := (yield from cursor.take(markers(dialect.hint)))):
             node.hint = "string" if hint.name.strip() == "string" else "other"
             mark = cursor.at
             yield from cursor.spaces()
-        if (yield from cursor.take(markers(row.value_opener))):
+        if (yield from cursor.take(markers(dialect.value_opener))):
             return True
         if (yield from cursor.sees(self._openers)) or (yield from cursor.sees(self._own_closers)):
             raise UnreadableError("a key has no value")
@@ -297,7 +299,7 @@ class TagReader:
                 break
             listing = hit.name == "item" and "item" not in schema.keys
             inner = schema.at(len(pairs)) if listing else schema.under(hit.name)
-            pairs.append((attribute(hit, self._row), (yield from self._nested(hit, inner, depth + 1))))
+            pairs.append((attribute(hit, self._dialect), (yield from self._nested(hit, inner, depth + 1))))
         may_be_text = "string" in schema.kinds or not schema.kinds & {"array", "object"}
         if text.text.strip() or (not pairs and may_be_text):
             if pairs:

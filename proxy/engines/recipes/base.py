@@ -5,11 +5,12 @@ from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
-from proxy.core.dialects.vocabulary import Vocabulary, with_row
+from proxy.core.dialects.vocabulary import Vocabulary, with_dialect
 from proxy.core.events import Json
 from proxy.engines.probes import Facts
 from proxy.errors import EngineError
-from proxy.profile import Ids, Profile
+from proxy.profile import NO_THOUGHT, Ids, Profile, PromptEnd
+from proxy.prompt.messages import note_messages
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest, text_of, thinking_switches
 from proxy.request.media import FILE, MEDIA, plain_word
@@ -59,6 +60,7 @@ def with_reasoning_as_message(plan: Plan) -> Json:
     if not plan.ask.reasoning:
         return plan.body
     turn = [{"role": "assistant", "content": plan.ask.reasoning}, {"role": "user", "content": "Now give your reply."}]
+    note_messages(plan.additions, turn)
     return plan.body | {"messages": [*plan.body["messages"], *turn]}
 
 
@@ -79,6 +81,8 @@ class Engine:
     """
 
     name: ClassVar[str] = "generic"
+    can_continue: ClassVar[bool] = False
+    """It has a route on which the model goes on from text that we add to the prompt."""
     counts_whole_prompt: ClassVar[bool] = True
     """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
     has_tokenizer: ClassVar[bool] = False
@@ -146,8 +150,8 @@ class Engine:
         """Returns True only if the engine says that the model does."""
         return False
 
-    async def make_room(self, facts: Facts, link: Link, plan: Plan, size: int, cap: int) -> Room:
-        """Has the context grown for a request of `size` bytes, up to `cap` tokens, if the engine can do that."""
+    async def make_room(self, facts: Facts, link: Link, plan: Plan, cap: int) -> Room:
+        """Has the context grown for a plan, up to `cap` tokens, if the engine can do that."""
         return Room()
 
     def in_own_words(self, ollama_fields: Json, window: int | None, notices: list[str]) -> Json:
@@ -174,19 +178,23 @@ class Engine:
         """Returns what an operator must know of the route that a turn took."""
         return None
 
-    def continuation(self, plan: Plan, prompt: str) -> tuple[str, str | None]:
-        """Returns a rendered prompt with what we add to it, and the reasoning opener in which it then ends."""
+    def continuation(self, plan: Plan, prompt: str) -> tuple[str, PromptEnd]:
+        """Returns a rendered prompt with what we add to it, and how it then ends."""
         if plan.body.get("continue_final_message"):
             prompt = _up_to(text_of(plan.body["messages"][-1]["content"]), prompt)
-        opened = self.vocabulary_of(plan).opened_by(prompt.rstrip().removesuffix(_unfinished_thought(plan)))
-        added = plan.added(opened, self.block_of(plan, opened))
-        return prompt + added, None if added else opened
+        added, end = self.start_of_reply(plan, prompt.rstrip().removesuffix(_unfinished_thought(plan)))
+        return prompt + added, end
 
-    def block_of(self, plan: Plan, opened: str | None) -> tuple[str, str] | None:
-        return (opened, self.vocabulary_of(plan).closer_of(opened)) if opened else plan.profile.reasoning_block
+    def start_of_reply(self, plan: Plan, prompt: str) -> tuple[str, PromptEnd]:
+        """Returns the text that we add to a rendered prompt, and how the prompt then ends."""
+        vocabulary = self.vocabulary_of(plan)
+        opened = vocabulary.opened_by(prompt)
+        added = plan.added(opened, (opened, vocabulary.closer_of(opened)) if opened else plan.profile.reasoning_block)
+        plan.note("Text after the rendered prompt", added)
+        return added, NO_THOUGHT if added else PromptEnd(opened)
 
     def vocabulary_of(self, plan: Plan) -> Vocabulary:
-        return with_row(self.vocabulary, plan.profile.learnt)
+        return with_dialect(self.vocabulary, plan.profile.template.dialect)
 
     async def count(self, link: Link, plan: Plan) -> int:
         """Returns the prompt's length in tokens. Without a tokenizer route, only a reply's usage tells."""
@@ -234,9 +242,7 @@ class Engine:
         download = await link.open(path, body)
         profile = plan.profile
         stream = Stream(download, choices=plan.ask.n, has_stop_strings=plan.has_stop_strings)
-        settled = profile.engine_reads_reasoning
-        stream.opened = None if settled else profile.opened
-        stream.opened_is_known = settled or profile.opened_is_known
+        stream.prompt_end = NO_THOUGHT if profile.engine_reads_reasoning else profile.prompt_end
         stream.own_stops = profile.own_stops if "input_ids" in body else ()
         stream.top_logprobs = plan.body.get("top_logprobs") or 0
         return await stream.begin()

@@ -35,6 +35,7 @@ class LlamaCpp(Engine):
     """The recipe for `llama-server`, with one model or as a router for several."""
 
     name = "llamacpp"
+    can_continue = True
     has_health_route = True
     takes_text_parts = True
     counts_without_generating = True
@@ -97,18 +98,20 @@ class LlamaCpp(Engine):
             body = with_reasoning_as_message(plan)
             if (budget := plan.ask.request.thinking_budget) is not None:
                 body = body | {"thinking_budget_tokens": budget}
-            if plan.profile.route == RAW_CHAT and plan.profile.opened_is_known:  # else only it can split reasoning off
+            if (
+                plan.profile.route == RAW_CHAT and plan.profile.prompt_end.is_known
+            ):  # else only it can split reasoning off
                 body = body | {"reasoning_format": "none"}
             return await self.chat(link, plan, with_template_options(body, tools=plan.tools) if plan.tools else body)
 
     async def _complete(self, link: Link, plan: Plan) -> Stream:
         request = plan.ask.request
         prompt = await self._render(link, plan.body, plan.tools)
-        whole, opened = self.continuation(plan, prompt)
+        whole, prompt_end = self.continuation(plan, prompt)
         body = _completion(plan.body, whole, [inline_data(part) for part in request.media])
         body["preserved_tokens"] = self.vocabulary_of(plan).special_tokens
         if request.declarations:  # without its header, a turn that the model invents would look like its own words
-            body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.turn_header)
+            body["preserved_tokens"] = body["preserved_tokens"] + header_tokens(plan.profile.template.turn_header)
         if request.thinking_budget is None:
             # With these, newer builds apply the server's own --reasoning-budget, which no route tells us.
             opener, closer = plan.profile.template_block or _USUAL_BLOCK
@@ -117,10 +120,9 @@ class LlamaCpp(Engine):
         head = _head(plan, prompt)
         fields = {key: body[key] for key in _CHOOSE_THE_CACHE if key in body}
         on_timings = await self._checkpoints.make(link, self.listing(request.model), head, fields)
-        stream = CompletionStream(await link.open("/completion", body), opened=opened)
+        stream = CompletionStream(await link.open("/completion", body), prompt_end=prompt_end)
         stream.on_timings = on_timings
         stream.prompt = prompt
-        stream.opened_is_known = True
         if self._build:
             stream.extras["system_fingerprint"] = self._build  # as its chat route gives it
         return await stream.begin()
@@ -180,10 +182,10 @@ def _head(plan: Plan, prompt: str) -> str:
     request = plan.ask.request
     is_new_question = request.messages[-1]["role"] == "user" and not plan.ask.added_messages
     is_cached_as_text = plan.body.get("cache_prompt") is not False and not request.media
-    if not (plan.profile.turn_header and is_new_question and is_cached_as_text):
+    if not (plan.profile.template.turn_header and is_new_question and is_cached_as_text):
         return ""
     # With the header it is longer than the last turn. Build 9222 aborts on a prompt that has nothing new.
-    return "".join(prompt.rpartition(plan.profile.turn_header)[:2])
+    return "".join(prompt.rpartition(plan.profile.template.turn_header)[:2])
 
 
 def _completion(chat: Json, prompt: str, media: list[str | None]) -> Json:

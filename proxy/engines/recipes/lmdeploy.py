@@ -17,7 +17,7 @@ from proxy.engines.recipes.base import (
 )
 from proxy.engines.template import PROBE_TOOLS, QUESTION
 from proxy.errors import RefusalError
-from proxy.profile import RAW_CHAT, Profile
+from proxy.profile import RAW_CHAT, Profile, PromptEnd
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.media import MEDIA, text_part
@@ -85,10 +85,10 @@ class LmDeploy(Engine):
             probe = partial(_added_by_switch, model, switch)
             added = await facts.get(("lmdeploy switch", model, switch), probe, common=listed)
             opens = added in ending.opener_lengths if switch else added == 0
-        profile = replace(profile, opened_is_known=True)
+        profile = replace(profile, prompt_end=PromptEnd(_OPENER if opens else None))
         if switch is False:  # a reasoning parser then passes everything on as content
             profile = replace(profile, engine_reads_reasoning=False)
-        return replace(profile, opened=_OPENER, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
+        return replace(profile, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
         """Returns the kinds of media that may be sent.

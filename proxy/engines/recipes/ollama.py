@@ -30,7 +30,7 @@ from proxy.engines.recipes.ollama_fields import (
 from proxy.engines.recipes.ollama_stream import OllamaStream
 from proxy.engines.template import CONTROL_TOKEN, TIME_TO_LOAD, Template, learn
 from proxy.errors import OddAnswerError, RefusalError
-from proxy.profile import PARSED_CHAT, Profile
+from proxy.profile import NO_THOUGHT, PARSED_CHAT, Profile
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.request.fields import Fields
@@ -83,6 +83,7 @@ class Ollama(Engine):
     """The recipe for `ollama serve`. It ignores `tool_choice` and `n`."""
 
     name = "ollama"
+    can_continue = True
     speaks_ollama = True
     counts_whole_prompt = False  # older versions leave out what they have cached
     own_streams: ClassVar = {"/api/generate": OllamaStream, "/api/chat": OllamaStream}
@@ -158,8 +159,9 @@ class Ollama(Engine):
     async def window(self, facts: Facts, model: str | None) -> int | None:
         return self.context_of(model).grown or await _loaded(facts, model)
 
-    async def make_room(self, facts: Facts, link: Link, plan: Plan, size: int, cap: int) -> Room:
+    async def make_room(self, facts: Facts, link: Link, plan: Plan, cap: int) -> Room:
         request = plan.ask.request
+        size = request.size
         shown = await self._shown(facts, request)
         if shown is None or shown.is_remote or plan.profile.route == PARSED_CHAT:
             return Room()
@@ -233,11 +235,11 @@ class Ollama(Engine):
 
     async def _generate(self, link: Link, plan: Plan) -> Stream:
         prompt = await self._render(plan.profile, plan.body.get("options") or {}, link, plan.body, plan.tools)
-        whole, opened = self.continuation(plan, prompt)
+        whole, prompt_end = self.continuation(plan, prompt)
         if plan.profile.adds_first_token:
             whole = whole.removeprefix(next(filter(whole.startswith, _FIRST_TOKENS), ""))
         stream = await self._native(link, plan, "/api/generate", {"prompt": whole} | _RAW)
-        stream.opened = opened
+        stream.prompt_end = prompt_end
         stream.prompt = prompt
         return stream
 
@@ -245,8 +247,7 @@ class Ollama(Engine):
         fields = fields | generation_fields(plan)
         fields["options"] = self.context_of(fields.get("model")).in_options(fields["options"])
         download = await link.open(path, fields)
-        stream = OllamaStream(download, has_stop_strings=plan.has_stop_strings)
-        stream.opened_is_known = True
+        stream = OllamaStream(download, has_stop_strings=plan.has_stop_strings, prompt_end=NO_THOUGHT)
         stream.extras["system_fingerprint"] = "fp_ollama"  # as its OpenAI route gives it
         return await stream.begin()
 
@@ -283,4 +284,4 @@ def _limit(options: Json) -> int | None:
 
 def _writes_control_tokens(template: Template) -> bool:
     """Returns whether the model marks calls or reasoning with tokens that a raw route may drop."""
-    return template.reasoning_block == HARMONY_REASONING or bool(CONTROL_TOKEN.search(template.lesson.markup))
+    return template.reasoning_block == HARMONY_REASONING or bool(CONTROL_TOKEN.search(template.learnt.markup))

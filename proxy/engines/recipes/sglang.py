@@ -44,7 +44,7 @@ class Sglang(TokenizingEngine):
         # Its chat route adds these stop strings only to a prompt that it renders itself.
         has_named_template = await facts.get_or_none("sglang template", _has_named_template, patience=_QUICK)
         stops = (
-            has_named_template and profile.turn_end,
+            has_named_template and profile.template.turn_end,
             request.declarations and _END_OF_CALLS.get(self._parser or ""),
         )
         profile = replace(profile, own_stops=tuple(stop for stop in stops if isinstance(stop, str) and stop))

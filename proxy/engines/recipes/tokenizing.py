@@ -17,6 +17,7 @@ _ENDING = 48
 class TokenizingEngine(Engine):
     """An engine that renders a prompt to token ids, and back to text."""
 
+    can_continue = True
     has_tokenizer = True
     counts_without_generating = True
     ollama_options: ClassVar = {"repeat_penalty": "repetition_penalty"}
@@ -41,8 +42,7 @@ class TokenizingEngine(Engine):
         """Opens a generation whose body has the ids of `prompt`."""
         stream = await self.chat(link, plan, body, path)
         stream.prompt = prompt["text"]
-        stream.opened = prompt["opened"]
-        stream.opened_is_known = True
+        stream.prompt_end = prompt["end"]
         return stream
 
     async def tokenize(self, link: Link, body: Json, tools: list[Json]) -> Json:
@@ -59,17 +59,15 @@ class TokenizingEngine(Engine):
         return plan.body
 
     async def prompt_ids(self, link: Link, plan: Plan) -> Json:
-        """Returns the answer of `/tokenize`, with the ids of what we add, and the block that is then `opened`."""
+        """Returns the answer of `/tokenize`, with the ids of what we add, and the prompt's `end`."""
         if plan.tokenized:
             return plan.tokenized
         answer = await self.tokenize(link, self.to_render(plan), plan.tools)
         is_shown = link.is_recorded or plan.body.get("return_prompt_text")
         # Any message of a history may switch thinking, so only this prompt's own end tells whether a block is open.
         text = await self.detokenize(link, plan.body, answer["tokens"] if is_shown else answer["tokens"].last(_ENDING))
-        opened = self.vocabulary_of(plan).opened_by(text)
-        added = plan.added(opened, self.block_of(plan, opened))
+        added, answer["end"] = self.start_of_reply(plan, text)
         answer["text"] = text + added if is_shown else None
-        answer["opened"] = None if added else opened
         answer["length"] = answer.get("count") or len(answer["tokens"])
         if added:
             more = _model(plan.body) | {"prompt": added, "add_special_tokens": False}

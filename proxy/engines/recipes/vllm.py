@@ -14,7 +14,7 @@ from proxy.engines.recipes.base import CHAT, RAW_TOKENS, with_reasoning_as_messa
 from proxy.engines.recipes.tokenizing import TokenizingEngine
 from proxy.engines.template import PROBE_TOOLS, QUESTION, RequestKind, learn
 from proxy.errors import RefusalError
-from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile
+from proxy.profile import PARSED_CHAT, RAW_CHAT, Profile, PromptEnd
 from proxy.prompt.plan import Plan
 from proxy.request.chat import ChatRequest
 from proxy.upstream.http import Link
@@ -148,8 +148,7 @@ class Vllm(TokenizingEngine):
             link, plan, body | {"return_prompt_text": True} if profile.version >= (0, 24) else body
         )
         if stream.prompt is not None and not profile.engine_reads_reasoning:
-            stream.opened = self.vocabulary_of(plan).opened_by(stream.prompt)
-            stream.opened_is_known = True
+            stream.prompt_end = PromptEnd(self.vocabulary_of(plan).opened_by(stream.prompt))
         if plan.body.get("return_prompt_text"):
             stream.extras["prompt_text"] = stream.prompt
         return stream
@@ -220,15 +219,14 @@ def _is_harmony_chat(request: ChatRequest, version: Version) -> bool:
 
 
 def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
-    profile = replace(profile, template_block=HARMONY_REASONING)
+    profile = replace(profile, template_block=HARMONY_REASONING, prompt_end=PromptEnd(profile.prompt_end.opener))
     if _is_harmony_chat(request, profile.version):
-        return replace(profile, route=RAW_CHAT, reasoning_block=None, opened_is_known=True)
+        return replace(profile, route=RAW_CHAT, reasoning_block=None)
     profile = replace(
         profile,
         route=COMPLETIONS,
         chat_route="" if request.declarations else RAW_CHAT,
         reasoning_block=HARMONY_REASONING,
-        opened_is_known=True,
     )
     # Before 0.33 /tokenize uses the Jinja template, which shows one call of a turn and knows no `reasoning`.
     return replace(profile, one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile

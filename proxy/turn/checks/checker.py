@@ -14,7 +14,7 @@ from proxy.core.tools.validation import is_cheap
 from proxy.errors import ProxyError
 from proxy.request.chat import ChatRequest
 from proxy.turn.checks import worker
-from proxy.turn.checks.pool import POOL
+from proxy.turn.checks.pool import CheckPool
 
 T = TypeVar("T")
 
@@ -22,7 +22,8 @@ T = TypeVar("T")
 class Checker:
     """Checks values against one request's schemas. `warn` hears of what could not be checked."""
 
-    def __init__(self, request: ChatRequest, warn: Callable[[str], None]) -> None:
+    def __init__(self, request: ChatRequest, pool: CheckPool, warn: Callable[[str], None]) -> None:
+        self._pool = pool
         self._request = request
         self._warn = warn
         self._running: asyncio.Task[Json] | None = None
@@ -38,7 +39,7 @@ class Checker:
         if is_cheap(text, schema.text):
             answer: Json = worker.answer(text, schema.text)
         else:
-            self._running = task = asyncio.create_task(POOL.answer(text, schema.text))
+            self._running = task = asyncio.create_task(self._pool.answer(text, schema.text))
             while not task.done():
                 yield
             self._running = None

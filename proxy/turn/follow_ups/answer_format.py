@@ -2,7 +2,7 @@
 
 from dataclasses import replace
 
-from proxy.core.events import Reason, Rejected
+from proxy.core.events import FaultKind, Rejected
 from proxy.core.mending.names import as_call_to
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
@@ -13,7 +13,7 @@ from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Hold
 from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt
-from proxy.turn.follow_ups.base import FollowUp
+from proxy.turn.follow_ups.base import FollowUp, refused
 
 _TOO_MANY_REQUESTS = 429
 
@@ -46,6 +46,8 @@ class FitTheFormat(FollowUp):
             replies.format_problem = None
         elif self.request.format_is_strict:
             raise ProxyError(502, "The answer does not fit the strict response_format.", "invalid_answer")
+        else:
+            refused(answer, "It does not fit the format either.")
         return False
 
     def is_fatal(self, error: ProxyError) -> bool:
@@ -55,7 +57,7 @@ class FitTheFormat(FollowUp):
 
     def _called_answer(self, reply: Reply) -> Reading[str | None]:
         """Returns the arguments of a call that is named after the format, if they fit it."""
-        unknown = [o for o in reply.outcomes if isinstance(o, Rejected) and o.reason is Reason.UNKNOWN_TOOL]
+        unknown = [o for o in reply.outcomes if isinstance(o, Rejected) and o.reason is FaultKind.UNKNOWN_TOOL]
         named = [call for call in unknown if reply.rules.judge.is_answer(reply.findings.candidate_of(call))]
         if len(named) != 1:
             return None

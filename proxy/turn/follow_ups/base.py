@@ -67,3 +67,9 @@ def as_written(attempt: Attempt) -> str:
     reply = (attempt.with_tools or attempt.reader).reply
     markup = (reply.rules.judge.guard.restored(outcome.raw) for outcome in reply.outcomes)
     return "\n".join(filter(None, [reply.content, *markup]))
+
+
+def refused(answer: Attempt, because: str) -> bool:
+    """Notes why an answer is not taken, and returns False."""
+    answer.record.refused_because = because
+    return False

@@ -7,10 +7,10 @@ hears what an agent would tell it, and is free to do anything. No grammar is use
 from dataclasses import replace
 
 from proxy import jsonio
-from proxy.core.events import Call, Json, Outcome, Reason, Rejected
+from proxy.core.events import Call, FaultKind, Json, Outcome, Rejected
+from proxy.core.mending.faults import broken_strict_calls, failed_calls
 from proxy.core.mending.names import as_call_to
 from proxy.core.mending.same_call import is_same_call
-from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
 from proxy.core.mending.sound_points import SoundPoint, sound_point
 from proxy.core.reply import Reply
 from proxy.core.scan.cursor import Reading
@@ -20,7 +20,7 @@ from proxy.prompt.ask import Ask, Hold, Until
 from proxy.request.history import UNPARSED
 from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt
-from proxy.turn.follow_ups.base import FollowUp
+from proxy.turn.follow_ups.base import FollowUp, refused
 
 _MOST_EXAMINED = 16
 """Finding a sound point may read the reply again, or compare a name with every tool."""
@@ -29,7 +29,7 @@ NOT_RUN = "Error: this call was not run, because"
 
 
 def _cause_of(faulty: Outcome) -> Cause:
-    names_no_tool = isinstance(faulty, Rejected) and faulty.reason is not Reason.UNREADABLE
+    names_no_tool = isinstance(faulty, Rejected) and faulty.reason is not FaultKind.UNREADABLE
     return Cause.UNKNOWN_TOOL if names_no_tool else Cause.FAULTY_CALL
 
 
@@ -53,8 +53,10 @@ class GoOnInTheCall(FollowUp):
         latest = self.replies.latest
         point = self._point
         call = next(iter(answer.new_outcomes), None)
-        if not isinstance(call, Call) or not (yield from is_same_call(point, latest.reply, answer.reply, call)):
-            return False
+        if not isinstance(call, Call):
+            return refused(answer, "It has no call that can be used either.")
+        if not (yield from is_same_call(point, latest.reply, answer.reply, call)):
+            return refused(answer, "Its call was refused, since it differs from the first in more than its form.")
         latest.swap_logprobs(point.call, point.offset, answer)
         latest.reply.findings.put_in_place_of(point.call, call)
         return True
@@ -102,7 +104,7 @@ class AnswerTheCalls(FollowUp):
 def _fault_of(call: Outcome) -> str:
     if isinstance(call, Call):
         return f"its arguments do not fit the tool's schema: {call.problem}"
-    return f"it cannot be read: {call.detail}" if call.reason is Reason.UNREADABLE else call.detail
+    return f"it cannot be read: {call.detail}" if call.reason is FaultKind.UNREADABLE else call.detail
 
 
 def _as_function(reply: Reply, call: Outcome) -> Reading[Json]:
@@ -110,6 +112,6 @@ def _as_function(reply: Reply, call: Outcome) -> Reading[Json]:
     if isinstance(call, Call):
         return {"name": call.name, "arguments": call.arguments}
     name = undecorated(reply.findings.candidate_of(call).name or "")[:_LONGEST_NAME] or "unknown"
-    readable = None if call.reason is Reason.UNREADABLE else (yield from as_call_to(reply, call, Tool(name, {})))
+    readable = None if call.reason is FaultKind.UNREADABLE else (yield from as_call_to(reply, call, Tool(name, {})))
     unparsed = {UNPARSED: reply.rules.judge.guard.restored(call.raw)}
     return {"name": name, "arguments": readable.arguments if readable else jsonio.text(unparsed)}

@@ -1,6 +1,6 @@
 """A reply that is nothing but a call although `tool_choice` is `none`. It is asked for again, in words."""
 
-from proxy.core.mending.shortfalls import failed_calls
+from proxy.core.mending.faults import failed_calls
 from proxy.profile import Profile
 from proxy.prompt.ask import Ask, Hold
 from proxy.trace import Cause, Step

@@ -5,8 +5,8 @@ The engine alone would hold such a call to its schema, so here a grammar may cho
 
 from dataclasses import replace
 
-from proxy.core.events import Reason
-from proxy.core.mending.shortfalls import broken_strict_calls, failed_calls
+from proxy.core.events import FaultKind
+from proxy.core.mending.faults import broken_strict_calls, failed_calls
 from proxy.core.rules import Live
 from proxy.core.scan.cursor import Reading
 from proxy.errors import ProxyError, StepError
@@ -128,5 +128,5 @@ class DemandAgain(_Forcing):
 
 def _is_sound(attempt: Attempt) -> bool:
     reply = attempt.reply
-    has_unreadable_call = any(call.reason is Reason.UNREADABLE for call in failed_calls(reply))
+    has_unreadable_call = any(call.reason is FaultKind.UNREADABLE for call in failed_calls(reply))
     return has_demanded_call(attempt) and not has_unreadable_call and not any(call.problem for call in reply.calls)

@@ -10,7 +10,7 @@ from proxy.prompt.ask import Ask, Until
 from proxy.prompt.prefill import Opening
 from proxy.trace import Cause, Step
 from proxy.turn.attempt import Attempt
-from proxy.turn.follow_ups.base import FollowUp, with_complaint
+from proxy.turn.follow_ups.base import FollowUp, refused, with_complaint
 
 _WORD = re.compile(r"\w+")
 _WAS_SILENT = "It had written neither an answer nor a call."
@@ -53,9 +53,10 @@ class GoOnAfterAnAnnouncement(FollowUp):
         """Takes the answer only if a call comes before any more words, which could say not to run it."""
         reply = answer.reply
         if not (outcomes := answer.new_outcomes):
-            return False
+            return refused(answer, "It has no call either.")
         new_content = reply.content.strip().removeprefix(self.replies.latest.reply.content.strip())
         words = (word for word in _WORD.findall(new_content) if word not in reply.rules.vocabulary.marker_words)
         before_the_call = reply.raw[len(reply.our_start) : reply.findings.candidate_of(outcomes[0]).start]
-        has_words_first = next(words, None) in _WORD.findall(before_the_call)
-        return not has_words_first and (yield from super().accept(answer))
+        if next(words, None) in _WORD.findall(before_the_call):
+            return refused(answer, "Its call was refused, since the words before it could say not to run it.")
+        return (yield from super().accept(answer))

@@ -57,8 +57,8 @@ class Client:
         self.started = False
         self.copy: list[bytes] | None = None
         """If it is a list, it collects the response's body."""
-        self.engine_headers: Callable[[], Headers] = list
-        """It gives the headers of the engine's response, where we write a response of our own from that."""
+        self.engine_headers: Callable[[int], Headers] | None = None
+        """It gives the engine's headers that belong to a response of ours with this status."""
         self.finished = False
         self.is_relayed = False
         """The response's body is the engine's, so nothing of ours may be added to it."""
@@ -110,7 +110,8 @@ class Client:
         self.started = True
         self.status = status
         # An engine's own CORS headers may allow every page.
-        engines = (one for one in self.engine_headers() if _holds_for_our_response(one[0]))
+        of_the_engine = self.engine_headers(status) if self.engine_headers else []
+        engines = (one for one in of_the_engine if _holds_for_our_response(one[0]))
         headers = list(headers)
         names = {name for name, _ in headers}
         headers += [header for header in engines if header[0] not in names]
@@ -139,7 +140,7 @@ class Client:
         await self.start(status, [(name.encode(), value.encode("latin-1")) for name, value in fields.items()])
         await self.write(data, last=True)
 
-    async def attend(
+    async def run_until_disconnect(
         self,
         work: Coroutine[Any, Any, None],
         keep_alive: Callable[[], Awaitable[None]] | None = None,

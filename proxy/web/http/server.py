@@ -16,7 +16,6 @@ from starlette.types import ASGIApp
 
 from proxy.config.files import UsageError
 from proxy.observe.log import logger
-from proxy.web.http.open_files import accept_within
 
 _BACKLOG = 2048
 _GRACE = 1.0
@@ -44,7 +43,6 @@ class Server(uvicorn.Server):
         drain: Callable[[], None] = lambda: None,
         delay: float = 0,
         timeout: float = 5,
-        max_connections: int | None = None,
         idle_timeout: float = 5,
     ) -> None:
         config = uvicorn.Config(
@@ -65,15 +63,6 @@ class Server(uvicorn.Server):
         self._drain = drain
         self._delay = delay
         self._stop_at: float | None = None
-        self._max_connections = max_connections
-        self._accepting: asyncio.Task[None] | None = None
-
-    async def startup(self, sockets: list[socket.socket] | None = None) -> None:
-        if self._max_connections is None:
-            return await super().startup(sockets)
-        await super().startup([])
-        self._accepting = asyncio.create_task(accept_within(self._max_connections, self._listener, self))
-        return None
 
     def handle_exit(self, sig: int, frame: FrameType | None) -> None:
         self._drain()
@@ -99,9 +88,6 @@ class Server(uvicorn.Server):
                 await asyncio.sleep(0)  # each round accepts from the backlog
             for server in self.servers:
                 server.close()
-            if self._accepting:
-                self._accepting.cancel()
-                await asyncio.wait([self._accepting])
             self._listener.close()
             await asyncio.sleep(_GRACE)
         await super().shutdown(sockets)

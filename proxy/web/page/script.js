@@ -101,13 +101,14 @@ function attempt(one, isRunning) {
     additions.length && folded("What toolmend added to the request", additions),
     ...written,
     !written.length && ["stop", "length"].includes(one.ending) && remark("It was empty."),
-    one.error && block("Error", "error", one.error),
+    one.refused_because && element("p", "remark refusal", one.refused_because),
+    one.error && foldedIfLong("Error", "error", one.error),
   ]);
 }
 
 function received({ kind, label, text, problem }) {
   if (kind === "end") return element("h4", "end", `${label}: ${text}`);
-  if (kind === "error") return block(label ? `Error: ${label}` : "Error", "error", text);
+  if (kind === "error") return foldedIfLong(label ? `Error: ${label}` : "Error", "error", text);
   if (kind !== "call") return foldedIfLong({ content: "Content", reasoning: "Reasoning" }[kind] ?? label, kind, text);
   return problem ? foldedIfLong(`Call: ${label} (${problem})`, "broken", text) : foldedIfLong(`Call: ${label}`, "call", text);
 }
@@ -158,7 +159,7 @@ function render(turn) {
   const options = (turn.options ?? []).map((one) => `${one.name}: ${isShort(one) ? one.text : "see below"}`);
   byId("options").textContent = options.join(" · ");
   byId("download").hidden = !turn.has_recording;
-  byId("notes").replaceChildren(...turn.notes.map(({ state, text }) => element("li", state, text)));
+  byId("notes").replaceChildren(...turn.notes.map(({ state, text }) => element("li", state, isLong(text) ? foldedWithPreview("A long note", text, element("pre", "", text)) : text)));
   byId("raw").parentNode.hidden = turn.mode === "observe";
   byId("sides").hidden = byId("request").hidden = !turn.attempts;
   if (!turn.attempts) return;
@@ -213,6 +214,7 @@ async function show({ isPicked = false } = {}) {
   byId("absent").textContent = !failure ? "" : failure.status ? failure.message : `This turn could not be loaded: ${failure.message}`;
   if (!isNew) return;
   byId("error").textContent = "";
+  byId("tables").style.height = "";
   if (!isPicked) byId("totals").open = !key;
   document.querySelector("main").scrollTop = 0;
 }
@@ -357,9 +359,12 @@ async function poll() {
   setTimeout(poll, 2000);
 }
 
-const opening = new URLSearchParams(location.search);
-byId("search").value = opening.get("q") ?? "";
-byId("filter").selectedIndex = Math.max(0, [...byId("filter").options].findIndex((one) => one.value === opening.get("show")));
+function followAddress() {
+  const address = new URLSearchParams(location.search);
+  byId("search").value = address.get("q") ?? "";
+  byId("filter").selectedIndex = Math.max(0, [...byId("filter").options].findIndex((one) => one.value === address.get("show")));
+}
+
 byId("filter").addEventListener("change", ({ target }) => narrow({ show: target.selectedIndex && target.value }));
 byId("search").addEventListener("input", ({ target }) => narrow({ q: target.value.trim() }));
 byId("tables").addEventListener("click", ({ target }) => target.dataset.figure && narrowToFigure(JSON.parse(target.dataset.figure)));
@@ -368,5 +373,12 @@ byId("download").addEventListener("click", download);
 byId("turns").addEventListener("keydown", moveInList);
 byId("turns").addEventListener("click", enterTurn);
 addEventListener("hashchange", () => show());
+addEventListener("popstate", () => {
+  followAddress();
+  if (location.search !== listedFor) refresh();
+});
+byId("tables").addEventListener("keydown", moveInTotals);
+byId("since").addEventListener("click", () => (byId("tables").style.height = ""));
+followAddress();
 show();
 poll();

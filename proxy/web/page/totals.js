@@ -5,14 +5,25 @@
 const TABLES = {
   mend: {
     title: "Mending",
-    columns: { turns: "Turns", calls: "Calls", repaired: "Repaired", second_attempt: "From a second attempt", lost: "Lost" },
-    remark: "These count calls. A repair is not always a gain: the engine's own parser might have coped too.",
+    columns: {
+      turns: "Turns",
+      failed: "Failed turns",
+      calls: "Calls",
+      from_raw_text: "From raw text",
+      rescued: "Rescued",
+      repaired: "Repaired",
+      second_attempt: "From a second attempt",
+      lost: "Lost",
+    },
+    remark:
+      "A sound call counts once, for the most that toolmend did. The engine's parser had left a rescued call in the text, " +
+      "or without an id. It never saw one that came from raw text, and toolmend compare shows how many of those it would lose.",
   },
   observe: {
     title: "Observing",
     columns: {
       turns: "Turns",
-      valid: "Valid calls",
+      valid: "Valid",
       no_call: "Words",
       in_content: "In content",
       invalid: "Invalid",
@@ -22,7 +33,7 @@ const TABLES = {
       would_mend: "Would mend",
       would_ask_again: "Would ask again",
     },
-    remark: "These count the engine's own replies, which passed unchanged.",
+    remark: "These count the engine's own replies, which passed unchanged. A tool's row judges only the calls to that tool.",
   },
 };
 const SHELVES = { troubled: "troubled", good: "good", unread: "refused unread" };
@@ -30,11 +41,17 @@ let drawnTotals = "";
 
 function cell(row, name, label) {
   const count = row.counts[name] ?? 0;
-  if (!count) return element("td", "zero", "0");
+  const node = element("td", count ? "" : "zero", count ? figure(row, name, label, count) : "0");
+  node.dataset.label = label; // a narrow screen shows it beside the figure
+  return node;
+}
+
+function figure(row, name, label, count) {
   const button = element("button", "", count.toLocaleString());
   button.setAttribute("aria-label", `${label}, ${[row.model, row.tool].filter(Boolean).join(", ")}: ${count}`);
   button.dataset.figure = JSON.stringify({ mode: row.mode, model: row.model, tool: row.tool, figure: name });
-  return element("td", "", button);
+  button.tabIndex = -1;
+  return button;
 }
 
 function table(mode, rows) {
@@ -55,12 +72,28 @@ function drawTotals(totals) {
   const focused = document.activeElement.dataset.figure;
   const modes = Object.keys(TABLES).filter((mode) => totals.rows.some((row) => row.mode === mode));
   const tables = modes.map((mode) => table(mode, totals.rows.filter((row) => row.mode === mode)));
+  // More rows must not push down a turn that is being read. They scroll in the room that the totals have now.
+  const isAboveATurn = !byId("turn").hidden && byId("totals").open && byId("tables").querySelector("table");
+  byId("tables").style.height = isAboveATurn ? `${byId("tables").offsetHeight}px` : "";
   fill("tables", tables.length ? tables : remark("No turn has ended yet."));
   byId("since").textContent = `Totals since ${new Date(totals.since).toLocaleString()}`;
   const gone = Object.entries(totals.dropped).map(([shelf, count]) => `${count.toLocaleString()} ${SHELVES[shelf]}`);
   byId("dropped").textContent = gone.length ? `Older turns that this page no longer holds: ${gone.join(", ")}.` : "";
   const buttons = [...byId("tables").querySelectorAll("button")];
-  buttons.find((button) => button.dataset.figure === focused)?.focus({ preventScroll: true });
+  const stop = buttons.find((button) => button.dataset.figure === focused);
+  stop?.focus({ preventScroll: true });
+  if (buttons.length) (stop ?? buttons[0]).tabIndex = 0;
+}
+
+// The totals are a single stop for Tab. The arrow keys move from figure to figure.
+function moveInTotals(event) {
+  const buttons = [...byId("tables").querySelectorAll("button")];
+  const step = { ArrowRight: 1, ArrowDown: 1, ArrowLeft: -1, ArrowUp: -1 }[event.key];
+  const next = step && buttons[buttons.indexOf(event.target) + step];
+  if (!next) return;
+  event.preventDefault();
+  for (const button of buttons) button.tabIndex = button === next ? 0 : -1;
+  next.focus();
 }
 
 // Says which figure the list is narrowed to, and whether turns of it may be gone.

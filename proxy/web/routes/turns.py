@@ -1,115 +1,82 @@
-"""The routes for turns: admission, the choice between mending and observing, and the ending after an error."""
+"""The routes for turns, and for counting their tokens. A turn is either mended or only observed."""
 
-import asyncio
-import time
-from collections.abc import Awaitable, Callable
-
-from starlette.types import Receive, Scope, Send
-
-from proxy import jsonio
-from proxy.errors import ProxyError
-from proxy.fronts import Front
-from proxy.observe.log import logger
-from proxy.trace import Mode, Trace
-from proxy.web.http.client import Client, ClientLeftError
+from proxy.errors import BadRequestError
+from proxy.fronts import FRONTS, Chat, OllamaChat
+from proxy.trace import Mode
+from proxy.web.endpoint import PASSTHROUGH, Endpoint, RequestContext
+from proxy.web.routes.ollama_requests import goes_to_the_engine, load, to_ollama
 from proxy.web.service import Service
 from proxy.web.serving.body import Body
-from proxy.web.serving.mending import Delivery
+from proxy.web.serving.mending import Mending
 from proxy.web.serving.observing import Observing
+from proxy.web.serving.relay import pass_on
 
-INVOCATIONS = "/invocations"
-"""SageMaker sends every kind of request here."""
 _ADAPTER_HEADER = b"x-amzn-sagemaker-adapter-identifier"
 
-Serve = Callable[[Service, Client, Trace, Body], Awaitable[None]]
-Diversion = Callable[[Service, Client, Body], Awaitable[Serve | None]]
-"""It returns what serves a body that asks for no turn."""
+
+def turn_routes(service: Service) -> dict[str, Endpoint]:
+    fronts = FRONTS.values()
+    return {
+        **{front.path: Endpoint(service, _turn, front.api, front) for front in fronts},
+        **{one.counting_path: Endpoint(service, _count, "count_tokens", one) for one in fronts if one.counting_path},
+        OllamaChat.path: Endpoint(service, _ollama_chat, OllamaChat.api, OllamaChat),
+        "/api/generate": Endpoint(service, _ollama_generate, OllamaChat.api, OllamaChat),
+        "/invocations": Endpoint(service, _invocation, Chat.api, Chat),
+    }
 
 
-class TurnRoute:
-    """An ASGI application, so that nothing stands between a turn and the socket.
-
-    If it `counts`, it counts tokens only.
-    """
-
-    def __init__(
-        self, service: Service, front: type[Front], *, counts: bool = False, diversion: Diversion | None = None
-    ) -> None:
-        self._service = service
-        self._front = front
-        self._counts = counts
-        self._diversion = diversion
-
-    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
-        service = self._service
-        client = Client(scope, receive, send, service.cors)
-        started = time.monotonic()
-        front = self._front()
-        trace = Trace(
-            client.id, "count_tokens" if self._counts else front.api, service.keeps_turns and not self._counts
-        )
-        trace.mode = Mode(service.options.mode)  # until the request's model and header are known
-        client.engine_headers = lambda: (not trace.error and trace.reply_headers) or trace.engine_headers
-        if service.inspector and trace.detailed:
-            trace.sent = client.copy = []
-        if service.tracing:
-            trace.spans = service.tracing.begin(client.headers, route_of(scope))
-        try:
-            with service.admitted(client):
-                await self._serve(client, front, trace)
-        except ClientLeftError:
-            trace.client_left = True
-        except ProxyError as error:
-            trace.error = error
-        except asyncio.CancelledError:  # uvicorn's way of saying that the time to drain is over
-            trace.error = ProxyError(503, "toolmend is shutting down. Send the request again.", "shutting_down")
-        except Exception:
-            logger.exception("a turn failed", extra={"fields": {"id": trace.id}})
-            trace.error = ProxyError(500, f"toolmend failed. Its log has more, under {trace.id}.", "internal_error")
-        trace.seconds = time.monotonic() - started
-        await self._end(client, front, trace)
-        if trace.error:
-            trace.error.__traceback__ = trace.error.__context__ = None  # they would keep the request alive
-
-    async def _serve(self, client: Client, front: Front, trace: Trace) -> None:
-        service = self._service
-        body = await Body.of(client, service.bodies)
-        trace.size = len(body.data)
-        other_way = await self._diversion(service, client, body) if self._diversion else None
-        if not other_way and route_of(client.scope) == INVOCATIONS and (adapter := client.headers.get(_ADAPTER_HEADER)):
-            await body.ask_for(adapter.decode(errors="replace"))
-        trace.mode = service.models.mode_for(client, body.model)
-        if other_way:
-            trace.api = "passthrough"
-            trace.sent = client.copy = None
-            await other_way(service, client, trace, body)
-        elif trace.mode is Mode.MEND:
-            await Delivery(service, client, front, trace).give(body, counts=self._counts)
-        else:
-            await Observing(service, client, front, trace).give(body, counts=self._counts)
-
-    async def _end(self, client: Client, front: Front, trace: Trace) -> None:
-        """Ends the turn.
-
-        It is observed before its error is written, since a client that does not read would hold that up.
-        """
-        # Returning without ending the engine's body makes uvicorn break the connection, as the engine has.
-        error = None if client.finished or client.is_relayed else trace.error
-        if not client.started:
-            trace.note_that_nothing_arrived()
-        trace.status = front.status(error) if error and not client.started else client.status
-        ending = b""
-        if error:
-            ending = front.stream_error(error) if client.started else jsonio.dumps(front.error(error))
-        if trace.sent is not None:
-            trace.sent = [*trace.sent, ending]
-        self._service.observe(trace)
-        if error and client.started:
-            await client.write(ending, last=True)
-        elif error:
-            await client.json(front.status(error), front.error(error), error.headers)
+async def _turn(context: RequestContext) -> None:
+    await _serve(context, await _read(context))
 
 
-def route_of(scope: Scope) -> str:
-    """Returns a request's path without a doubled or trailing slash, which must not let a turn pass through unmended."""
-    return str(scope["path"]).replace("//", "/").rstrip("/")
+async def _count(context: RequestContext) -> None:
+    await _serve(context, await _read(context), counts=True)
+
+
+async def _ollama_chat(context: RequestContext) -> None:
+    body = await _read(context)
+    if body.has("messages"):
+        await _serve(context, body)
+    else:
+        serve = to_ollama if await goes_to_the_engine(context, body) else load
+        await serve(_as_no_turn(context), body)
+
+
+async def _ollama_generate(context: RequestContext) -> None:
+    body = await _read(context)
+    if await goes_to_the_engine(context, body):
+        await to_ollama(_as_no_turn(context), body)
+    elif context.service.models.mode_for(context.client, body.model) is Mode.OBSERVE:
+        raise BadRequestError(None, "Only an Ollama has /api/generate, so it cannot be observed on this engine.")
+    elif body.has("prompt"):
+        await _serve(context, body)
+    else:
+        await load(_as_no_turn(context), body)
+
+
+async def _invocation(context: RequestContext) -> None:
+    """Serves SageMaker, which sends every kind of request here, and names a LoRA adapter in a header."""
+    body = await _read(context)
+    if context.service.options.sidecar and not body.has("messages"):
+        await pass_on(_as_no_turn(context), body)
+        return
+    if adapter := context.client.headers.get(_ADAPTER_HEADER):
+        await body.ask_for(adapter.decode(errors="replace"))
+    await _serve(context, body)
+
+
+async def _read(context: RequestContext) -> Body:
+    body = await Body.of(context.client, context.service.bodies)
+    context.trace.size = len(body.data)
+    return body
+
+
+async def _serve(context: RequestContext, body: Body, *, counts: bool = False) -> None:
+    context.trace.mode = mode = context.service.models.mode_for(context.client, body.model)
+    await (Mending(context) if mode is Mode.MEND else Observing(context)).serve(body, counts=counts)
+
+
+def _as_no_turn(context: RequestContext) -> RequestContext:
+    context.trace.api = PASSTHROUGH
+    context.trace.sent = context.client.copy = None
+    return context

@@ -52,7 +52,6 @@ class KeptReasoning:
             self._trace.fall_back("Some reasoning was not put back, since its calls or its model have changed.")
         if not given_back:
             return request
-        self._trace.fall_back("Reasoning that the client had dropped was put back.")
         return replace(request, messages=messages, given_back=frozenset(given_back))
 
     async def keep(self, by_call_id: dict[str, tuple[str, list[Call]]]) -> None:
@@ -70,9 +69,9 @@ class KeptReasoning:
             async with asyncio.timeout(_PATIENCE):
                 yield
         except TimeoutError:
-            self._trace.fallbacks.append(f"{note} The store did not answer in time.")
+            self._trace.fall_back(f"{note} The store did not answer in time.")
         except ProxyError as error:
-            self._trace.fallbacks.append(f"{note} {error.message}")
+            self._trace.fall_back(f"{note} {error.message}")
 
 
 def _as_made(calls: list[Json], made: list[tuple[str, str]]) -> list[Json] | None:

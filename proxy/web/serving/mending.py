@@ -1,19 +1,20 @@
 """A turn that is mended: one request, through a front, to the turn and back."""
 
+from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import End, Event
 from proxy.core.rules import Live
 from proxy.engines.source import EngineSource
 from proxy.errors import ProxyError
-from proxy.fronts import Front, Responses
+from proxy.fronts import Responses
 from proxy.request.chat import ChatRequest
-from proxy.trace import Trace
+from proxy.trace import NoteKind
 from proxy.turn.turn import Turn
+from proxy.web.endpoint import RequestContext
 from proxy.web.http.bodies import in_thread_if_large
-from proxy.web.http.client import LIVE_HEADER, Client
+from proxy.web.http.client import LIVE_HEADER
 from proxy.web.models import Model
-from proxy.web.service import Service
 from proxy.web.serving.body import Body
 from proxy.web.serving.kept_reasoning import KeptReasoning
 from proxy.web.serving.stored_turn import StoredTurn
@@ -22,60 +23,63 @@ _UNBUFFERED = [(b"cache-control", b"no-cache"), (b"x-accel-buffering", b"no")]
 _SWITCH = {b"true": True, b"1": True, b"false": False, b"0": False}
 
 
-class Delivery:
+class Mending:
     """One admitted request, from its body to its last event."""
 
-    def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
-        self._service = service
-        self._client = client
-        self._front = front
-        self._trace = trace
+    def __init__(self, context: RequestContext) -> None:
+        self._service = context.service
+        self._client = context.client
+        self._front = context.front
+        self._trace = context.trace
         self._events: list[Event] = []
         self._stored: StoredTurn | None = None
         self._kept: KeptReasoning | None = None
         self._turn: Turn | None = None
 
-    async def give(self, body: Body, *, counts: bool) -> None:
+    async def serve(self, body: Body, *, counts: bool) -> None:
         trace = self._trace
         models = self._service.models
         request = await self._request(body)
         trace.response_id = "" if counts else self._front.response_id
         self._service.begin(trace, request)
-        trace.leave_out("parts", self._front.left_out.omissions)
-        trace.notice(self._front.left_out.notices)
+        trace.note(NoteKind.PARTS_LEFT_OUT, *self._front.left_out.omissions)
+        trace.note(NoteKind.NOTICE, *self._front.left_out.notices)
         model = models.find(request.model)
         trace.known_model = model.name
-        trace.live = self._live(model) if request.stream else Live.NONE
         self._front.reasoning_fields = model.options.reasoning_fields
         with models.using(model):
             await self._run(model.addressed(request), model, counts=counts)
 
     async def _run(self, request: ChatRequest, model: Model, *, counts: bool) -> None:
         client = self._client
-        source = model.backend.source(client.headers_for_own_requests(), self._trace)
+        live = self._live(model) if request.stream else Live.NONE
         # The two toolmends of a handoff may know different reasoning, and must make the same prompt.
         may_put_back = model.options.keep_reasoning and not request.has_handoff
         if may_put_back and (records := self._service.records_of(client)):
             self._kept = KeptReasoning(records, request.model or "", self._trace)
             request = await self._kept.put_back(request)
+        source = EngineSource(model.backend, request, client.headers_for_own_requests(), self._trace)
+        client.engine_headers = source.response_headers
         if counts:
-            await client.attend(self._count(source, request))
+            await client.run_until_disconnect(self._count(source))
             return
-        self._turn = Turn(request, source, model.policy, self._trace, self._stream if request.stream else self._collect)
+        self._turn = Turn(request, source, model.policy, self._service.check_pool, self._trace, live)
+        emit = self._stream if request.stream else self._collect
         keep_alive = self._keep_alive if request.stream else None
         try:
-            await client.attend(self._turn.run(), keep_alive, self._service.options.keep_alive)
+            await client.run_until_disconnect(self._turn.run(emit), keep_alive, self._service.options.keep_alive)
         finally:
-            self._turn = None  # it refers to this delivery, and the cycle would keep the request alive
+            self._turn = None  # it refers to this object, and the cycle would keep the request alive
 
     async def _request(self, body: Body) -> ChatRequest:
         if self._client.headers.get(b"content-encoding", b"identity") != b"identity":
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
         front = self._front
+        size = len(body.data)
         if not isinstance(front, Responses) or (records := self._service.records_of(self._client)) is None:
-            return await in_thread_if_large(self._trace.size, partial(self._parse, body.take_json()))
+            return replace(await in_thread_if_large(size, partial(self._parse, body.take_json())), size=size)
         stored = StoredTurn(front, records, self._service.bodies, self._client, self._trace)
-        request = await stored.request(body.take_json(), self._parse)
+        request = await stored.request(body, self._parse)
         self._stored = stored if stored.is_to_be_stored else None
         return request
 
@@ -88,8 +92,8 @@ class Delivery:
         wanted = self._client.choice_in(LIVE_HEADER, _SWITCH, "true or false")
         return self._front.live(model.options.stream_arguments if wanted is None else wanted)
 
-    async def _count(self, source: EngineSource, request: ChatRequest) -> None:
-        await self._client.json(200, self._front.count(await source.count(request)))
+    async def _count(self, source: EngineSource) -> None:
+        await self._client.json(200, self._front.count(await source.count()))
 
     async def _begin(self) -> bytes:
         """Starts the response, and returns its first bytes.

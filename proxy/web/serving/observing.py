@@ -9,17 +9,17 @@ from itertools import groupby
 
 from proxy.core.events import Json
 from proxy.errors import BadRequestError, ProxyError
-from proxy.fronts import Front
 from proxy.fronts.received import Received
 from proxy.observe.log import logger
 from proxy.observe.verdicts import Examiner
 from proxy.profile import Profile
 from proxy.request.chat import ChatRequest
-from proxy.trace import Exchange, Observation, Trace, Verdict, Would
+from proxy.trace import Exchange, Observation, Verdict, Would
+from proxy.turn.checks.checker import Checker
+from proxy.web.endpoint import RequestContext
 from proxy.web.http.bodies import in_thread_if_large
-from proxy.web.http.client import MODE_HEADER, Client
+from proxy.web.http.client import MODE_HEADER
 from proxy.web.models import Model
-from proxy.web.service import Service
 from proxy.web.serving.body import Body
 from proxy.web.serving.relay import relay, target_of
 
@@ -31,26 +31,26 @@ _BYTES_PER_CHARACTER = 16
 _READ_AT_ONCE = 64 << 10
 _ID = re.compile(r"[\w.-]{1,100}", re.ASCII)
 _USUAL_PROFILE = Profile(continues=True, template_block=("<think>", "</think>"))
-"""Observing sends the engine no probes."""
+"""Observing has no template rendered, so it takes the model for a usual one."""
 
 
 class Observing:
     """One admitted request, from its body to the verdict on its response."""
 
-    def __init__(self, service: Service, client: Client, front: Front, trace: Trace) -> None:
-        self._service = service
-        self._client = client
-        self._front = front
-        self._trace = trace
+    def __init__(self, context: RequestContext) -> None:
+        self._service = context.service
+        self._client = context.client
+        self._front = context.front
+        self._trace = context.trace
         self._request: ChatRequest | None = None
-        self._received = Received(front.read_back)
-        self._exchange = Exchange("POST", front.path, None)
+        self._received = Received(context.front.read_back)
+        self._exchange = Exchange("POST", context.front.path, None)
         self._unread: list[bytes] = []
         self._unread_size = 0
         self._has_begun = False
         self._room = 0
 
-    async def give(self, body: Body, *, counts: bool) -> None:
+    async def serve(self, body: Body, *, counts: bool) -> None:
         client = self._client
         trace = self._trace
         trace.model = body.model
@@ -59,13 +59,15 @@ class Observing:
         target = target_of(client, self._front.counting_path if counts else self._front.path)
         self._room = model.options.max_held * _BYTES_PER_CHARACTER
         if model.options.mode == "mend":
-            await in_thread_if_large(trace.size, partial(self._refuse_what_mending_would_not_reach, body))
+            await in_thread_if_large(len(body.data), partial(self._refuse_what_mending_would_not_reach, body))
         if not counts:
             with self._on_the_side():
                 await self._read_request(body)
         with self._service.models.using(model):
             try:
-                await client.attend(relay(client, model, target, body, trace, listener=None if counts else self._hear))
+                await client.run_until_disconnect(
+                    relay(client, model, target, body, trace, listener=None if counts else self._hear)
+                )
             except ProxyError:
                 trace.observations = [] if counts else [Observation(Verdict.ERROR, Would.UNKNOWN)]
                 raise
@@ -100,7 +102,7 @@ class Observing:
         if trace.detailed and isinstance(document, dict):
             trace.body = document
             trace.exchanges.append(self._exchange)
-        self._request = await in_thread_if_large(trace.size, partial(self._parsed, document))
+        self._request = await in_thread_if_large(len(body.data), partial(self._parsed, document))
         self._service.begin(trace, self._request)
 
     def _parsed(self, document: Json) -> ChatRequest:
@@ -149,7 +151,12 @@ class Observing:
         elif not is_readable:
             trace.warn("The turn passed, but got no verdict: the response is too large, or not in the API's form.")
         elif self._request:
-            examiner = Examiner(self._request, model.policy, _USUAL_PROFILE, trace.warn)
+            checker = Checker(self._request, self._service.check_pool, trace.warn)
+            examiner = Examiner(self._request, model.policy, _USUAL_PROFILE, checker)
             for _, choice in groupby(parts, lambda part: part.choice):
                 answer = await examiner.answer_in(list(choice), self._front)
-                trace.observations.append(await examiner.observation(answer))
+                trace.observations.append(await examiner.observation(answer, partial(self._can_continue, model)))
+
+    async def _can_continue(self, model: Model) -> bool:
+        """Returns whether the engine can go on from a reply. If it was away at the start, it is asked what it is."""
+        return (model.backend.latest or await model.engine(self._client)).can_continue

@@ -7,9 +7,9 @@ from urllib.parse import unquote_to_bytes
 from proxy.errors import BadRequestError
 from proxy.trace import Trace
 from proxy.upstream.http import IDENTITY, Download
+from proxy.web.endpoint import RequestContext
 from proxy.web.http.client import SET_HERE, Client
 from proxy.web.models import Model
-from proxy.web.service import Service
 from proxy.web.serving.body import Body
 from proxy.web.serving.renaming import Renaming
 
@@ -40,8 +40,9 @@ def target_of(client: Client, path: str | None = None) -> bytes:
     return target
 
 
-async def pass_on(service: Service, client: Client, trace: Trace, body: Body | None = None) -> None:
+async def pass_on(context: RequestContext, body: Body | None = None) -> None:
     """Relays a request for a route that is not ours to the engine of the model that it names."""
+    service, client, trace = context.service, context.client, context.trace
     models = service.models
     target = target_of(client)
     body = body or await Body.of(client, service.bodies, to_parse=models.depend_on_name, may_be_form=True)
@@ -50,7 +51,7 @@ async def pass_on(service: Service, client: Client, trace: Trace, body: Body | N
     # Another model's vectors under the client's name would spoil a search index.
     renames = client.scope["path"].rstrip("/") in _GENERATING or models.is_named(body.model)
     with models.using(model):
-        await client.attend(relay(client, model, target, body, trace, renames=renames))
+        await client.run_until_disconnect(relay(client, model, target, body, trace, renames=renames))
 
 
 async def relay(

@@ -2,6 +2,7 @@
 
 import re
 from collections.abc import Callable
+from dataclasses import replace
 from functools import partial
 
 from proxy import jsonio
@@ -16,6 +17,7 @@ from proxy.store.records import GoneError, Records, entries_of
 from proxy.trace import Trace
 from proxy.web.http.bodies import Bodies, in_thread_if_large
 from proxy.web.http.client import Client
+from proxy.web.serving.body import Body
 
 WHY_NOT_FOUND = "It is unknown, has expired, was not stored, or was stored under another API key."
 _PLACE = re.compile(r"input\[(\d+)\]")
@@ -34,18 +36,21 @@ class StoredTurn:
         self._trace = trace
         self._inputs: list[Json] = []
         self._earlier = 0
+        self._size = 0
 
-    async def request(self, body: object, parse: Callable[[Json], ChatRequest]) -> ChatRequest:
+    async def request(self, body: Body, parse: Callable[[Json], ChatRequest]) -> ChatRequest:
         """Returns the request for the whole conversation. `parse` has the front read that."""
-        whole = await self.whole_body(body)
+        self._size = len(body.data)
+        whole = await self._whole_body(body.take_json())
+        self._trace.size = self._size
         try:
-            request = await in_thread_if_large(self._trace.size, partial(parse, whole))
+            request = await in_thread_if_large(self._size, partial(parse, whole))
         except BadRequestError as error:
             raise self._in_clients_terms(error) from None
         self._front.tell_of_store(self._previous_id, is_stored=self.is_to_be_stored)
-        return request
+        return replace(request, size=self._size)
 
-    async def whole_body(self, body: object) -> Json:
+    async def _whole_body(self, body: object) -> Json:
         """Returns the body with stored items in the place of `previous_response_id` and of each reference."""
         fields = Fields(body)
         self.is_to_be_stored = fields.get("store", bool) is not False
@@ -77,7 +82,7 @@ class StoredTurn:
             raise ProxyError(404, message, "item_not_found", param="input") from None
 
     async def _parsed(self, items: list[bytes]) -> list[Json]:
-        self._trace.size += sum(map(len, items))
+        self._size += sum(map(len, items))
         return await self._bodies.parsed(self._client, items)
 
     def _in_clients_terms(self, error: BadRequestError) -> BadRequestError:
@@ -96,7 +101,7 @@ class StoredTurn:
         If that fails, the response says so, and is still sent.
         """
         response = self._front.finished(end)
-        size = self._trace.size
+        size = self._size
         entries = await in_thread_if_large(
             size, partial(entries_of, response, self._inputs, is_large=size > jsonio.LARGE)
         )

@@ -1,4 +1,4 @@
-"""Rows of the dialect table that might read a rendered call, likeliest first. Whether one does, it does not know.
+"""Proposes dialects that might read a rendered call, likeliest first. `template_facts.py` tries them.
 
     <zed:use tool="qzname"><zed:input id="qzkeya">Qzvaluea</zed:input>…</zed:use>
 
@@ -29,9 +29,9 @@ _UP_TO_A_BOUNDARY = re.compile(r".*[>\]\s]", re.DOTALL)
 
 @dataclass(frozen=True)
 class _Arguments:
-    """A row as far as the arguments tell, and what stands before them (after the name) and after them."""
+    """A dialect as far as the arguments tell, and what stands before them (after the name) and after them."""
 
-    row: Dialect
+    dialect: Dialect
     before: str
     after: str
 
@@ -61,34 +61,34 @@ def _json_span(text: str, start: int) -> tuple[int, int] | None:
         return None
 
 
-def rows_for(call: str, two_calls: str, message_ends: tuple[str, ...]) -> Iterator[Dialect]:
+def dialects_for(call: str, two_calls: str, message_ends: tuple[str, ...]) -> Iterator[Dialect]:
     if header := _HEADER.match(call):
         body = call[header.end() :]
-        rows = _rows(body, "") if NAME in body else [Dialect(LEARNT, Shape.NAMED_JSON)]
-        yield from (replace(row, message_ends=message_ends) for row in rows)
+        dialects = _dialects(body, "") if NAME in body else [Dialect(LEARNT, Shape.NAMED_JSON)]
+        yield from (replace(dialect, message_ends=message_ends) for dialect in dialects)
     prefix = _TAG_PREFIX.match(call)
     if prefix and call.count(prefix[0]) > len(KEYS):
-        yield from (_prefixed(row, prefix[0]) for row in _rows(call.replace(prefix[0], ""), ""))
-    for row in _rows(call, two_calls):
-        yield row
+        yield from (_prefixed(dialect, prefix[0]) for dialect in _dialects(call.replace(prefix[0], ""), ""))
+    for dialect in _dialects(call, two_calls):
+        yield dialect
         # <call 0>…<call 1>
-        counted = tuple((re.sub(r"\d+", "{word}", opener), closer) for opener, closer in row.wrappers)
-        if counted != row.wrappers:
-            yield replace(row, wrappers=counted)
+        counted = tuple((re.sub(r"\d+", "{word}", opener), closer) for opener, closer in dialect.wrappers)
+        if counted != dialect.wrappers:
+            yield replace(dialect, wrappers=counted)
 
 
-def _prefixed(row: Dialect, prefix: str) -> Dialect:
-    """Returns the row with a prefix on its tags. MiniMax-M3 writes one more token before every tag."""
+def _prefixed(dialect: Dialect, prefix: str) -> Dialect:
+    """Returns the dialect with a prefix on its tags. MiniMax-M3 writes one more token before every tag."""
 
     def both(pair: Pair) -> Pair:
         return prefix + pair[0], pair[1] and prefix + pair[1]
 
-    call = both(row.call) if row.call else None
-    parameter = both(row.parameter) if row.parameter else None
-    return replace(row, wrappers=tuple(map(both, row.wrappers)), call=call, parameter=parameter)
+    call = both(dialect.call) if dialect.call else None
+    parameter = both(dialect.parameter) if dialect.parameter else None
+    return replace(dialect, wrappers=tuple(map(both, dialect.wrappers)), call=call, parameter=parameter)
 
 
-def _rows(call: str, two_calls: str) -> Iterator[Dialect]:
+def _dialects(call: str, two_calls: str) -> Iterator[Dialect]:
     if span := envelope(call):
         yield from _around(Dialect(LEARNT, Shape.OBJECT), call[: span[0]], call[span[1] :])
         return
@@ -98,19 +98,19 @@ def _rows(call: str, two_calls: str) -> Iterator[Dialect]:
         yield from _with_bare_name(arguments, _NAME_PREFIX.sub("", before_name))
         if not before_name.strip():  # Functionary's prompt writes the first `>>>`
             between = MARKER.findall(two_calls.removeprefix(call).partition(NAME)[0])
-            yield replace(arguments.row, wrappers=tuple((opener, "") for opener in between), loose=True, bare=True)
+            yield replace(arguments.dialect, wrappers=tuple((opener, "") for opener in between), loose=True, bare=True)
 
 
-def _around(row: Dialect, before: str, after: str) -> Iterator[Dialect]:
-    """Yields the row with wrappers from the text around a call: one for each marker, or else one for all of them."""
+def _around(dialect: Dialect, before: str, after: str) -> Iterator[Dialect]:
+    """Yields the dialect with the text around a call as its wrappers: one for each marker, or else one for all."""
     if not before.strip():
-        yield replace(row, bare=True)
+        yield replace(dialect, bare=True)
         return
     loose = before.strip()[0].isalpha()  # `Action:` may be prose
     if not loose:
-        yield replace(row, wrappers=_paired(MARKER.findall(before), MARKER.findall(after)))
-    yield replace(row, wrappers=((template(before), template(after)),), loose=loose)
-    yield replace(row, wrappers=((template(before), template(after)),))
+        yield replace(dialect, wrappers=_paired(MARKER.findall(before), MARKER.findall(after)))
+    yield replace(dialect, wrappers=((template(before), template(after)),), loose=loose)
+    yield replace(dialect, wrappers=((template(before), template(after)),))
 
 
 def _paired(openers: list[str], closers: list[str]) -> tuple[Pair, ...]:
@@ -120,16 +120,16 @@ def _paired(openers: list[str], closers: list[str]) -> tuple[Pair, ...]:
 
 
 def _with_name_in_a_tag(arguments: _Arguments, before_name: str) -> Iterator[Dialect]:
-    """Yields the rows for calls whose name stands in a tag, such as `<function=qzname>`."""
-    row = arguments.row
+    """Yields the dialects for calls whose name stands in a tag, such as `<function=qzname>`."""
+    dialect = arguments.dialect
     tag = _OPEN_TAG.search(before_name)
     closers = MARKER.findall(arguments.after)
     if tag and closers and arguments.before.strip():
         head = _named(tag[0], arguments.before)
-        shape = Shape.TAGS if row.parameter else row.shape
+        shape = Shape.TAGS if dialect.parameter else dialect.shape
         wrappers = _paired(MARKER.findall(before_name[: tag.start()]), closers[1:])
-        yield replace(row, shape=shape, call=(head, template(closers[0])), wrappers=wrappers)
-        yield replace(row, shape=shape, call=(head, template(arguments.after)))  # `[[/call]]` is one marker
+        yield replace(dialect, shape=shape, call=(head, template(closers[0])), wrappers=wrappers)
+        yield replace(dialect, shape=shape, call=(head, template(arguments.after)))  # `[[/call]]` is one marker
 
 
 def _named(before: str, after: str) -> str:
@@ -142,7 +142,7 @@ def _named(before: str, after: str) -> str:
 
 
 def _with_bare_name(arguments: _Arguments, before_name: str) -> Iterator[Dialect]:
-    """Yields the rows for calls such as `<call>function<sep>qzname<args>`.
+    """Yields the dialects for calls such as `<call>function<sep>qzname<args>`.
 
     The first markers are wrappers, and the others separators.
     """
@@ -150,9 +150,9 @@ def _with_bare_name(arguments: _Arguments, before_name: str) -> Iterator[Dialect
     for count in range(len(before), 0, -1):
         inner = max(0, len(after) - count)
         separators = tuple(dict.fromkeys(map(template, [*before[count:], *between, *after[:inner]])))
-        yield replace(arguments.row, wrappers=_paired(before[:count], after[inner:]), separators=separators)
+        yield replace(arguments.dialect, wrappers=_paired(before[:count], after[inner:]), separators=separators)
     if not arguments.before.strip():
-        yield from _around(arguments.row, before_name, arguments.after)
+        yield from _around(arguments.dialect, before_name, arguments.after)
 
 
 def _markers(text: str) -> list[str]:
@@ -181,8 +181,8 @@ def _arguments(rest: str) -> Iterator[_Arguments]:
     before, after_key, between, after = parts.groups()
     if before.rstrip().endswith(("(", "{")):
         quote = after_key.lstrip(" :=")
-        row = Dialect(LEARNT, Shape.EXPRESSION, quote=quote if len(quote) > 1 else "")
-        yield _Arguments(row, before.rstrip()[:-1], after.removeprefix(quote).lstrip(" \n)}]"))
+        dialect = Dialect(LEARNT, Shape.EXPRESSION, quote=quote if len(quote) > 1 else "")
+        yield _Arguments(dialect, before.rstrip()[:-1], after.removeprefix(quote).lstrip(" \n)}]"))
     else:
         yield from _tags(before, after_key, between, after)
 
@@ -197,7 +197,7 @@ def _tags(before: str, after_key: str, between: str, after: str) -> Iterator[_Ar
         opener = _named(key_opener, after_key)
         # <arg_key>{name}</arg_key><arg_value>: the last marker opens the value.
         split = re.fullmatch(r"(.*\{name\}.*?>) ?(<[^<>]+>)", opener)
-        row = Dialect(
+        dialect = Dialect(
             LEARNT,
             Shape.KEY_VALUE,
             parameter=(split[1] if split else opener, template(closer.replace(KEYS[0], "{name}"))),
@@ -205,4 +205,4 @@ def _tags(before: str, after_key: str, between: str, after: str) -> Iterator[_Ar
             framed=after_key.endswith("\n") and between.startswith("\n"),
             nested=nested,
         )
-        yield _Arguments(row, before.removesuffix(key_opener), after[len(closer) :])
+        yield _Arguments(dialect, before.removesuffix(key_opener), after[len(closer) :])

@@ -12,6 +12,7 @@ from proxy.core.events import Repair
 from proxy.core.judge import Judge
 from proxy.core.learning.boundaries import boundary_tokens, turn_end, turn_header
 from proxy.core.learning.call_start import CallStart, call_start
+from proxy.core.learning.dialects import LEARNT, dialects_for, template
 from proxy.core.learning.renderings import (
     ANSWER,
     NAME,
@@ -22,7 +23,6 @@ from proxy.core.learning.renderings import (
     Renderings,
     arguments,
 )
-from proxy.core.learning.rows import LEARNT, rows_for, template
 from proxy.core.learning.turns import MARKER, USUAL_GAPS, Gaps, TurnMarkup
 from proxy.core.reader import Delta, read_reply
 from proxy.core.reply import Reply
@@ -32,26 +32,32 @@ from proxy.core.tools.toolset import Tool, Toolset
 
 
 @dataclass(frozen=True)
-class Lesson:
-    """What one template teaches. It has a `row` only if the table does not read its renderings without one."""
+class TemplateFacts:
+    """What a chat template shows of a model. It has a `dialect` only if no known one reads its renderings."""
 
-    row: Dialect | None = None
+    dialect: Dialect | None = None
     reasoning_block: Pair | None = None
     call_start: CallStart | None = None
     reasoning_gaps: Gaps = USUAL_GAPS
     shows_reasoning: bool = False
     markup: str = ""
     """A sample of what the model writes around reasoning, an answer and a call."""
+    calls_are_unmarked: bool = False
     turn_header: str = ""
+    """The marker that begins the user's turn."""
     turn_end: str = ""
+    """The token that ends the model's turn."""
     boundary_tokens: frozenset[str] = frozenset()
+    """The control tokens between two turns."""
 
 
 @lru_cache(maxsize=64)
-def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
+def facts_of(renderings: Renderings, known: Vocabulary) -> TemplateFacts:
     turns = TurnMarkup(renderings, known)
+    facts = _about_replies(turns, renderings, known)
     return replace(
-        _about_replies(turns, renderings, known),
+        facts,
+        calls_are_unmarked=bool(facts.call_start and facts.call_start.is_unmarked),
         reasoning_gaps=turns.reasoning_gaps,
         shows_reasoning=REASONING in renderings.reasoning,
         markup="".join((*(turns.reasoning_block or ()), turns.before_answer, turns.call)),
@@ -61,19 +67,19 @@ def lesson_of(renderings: Renderings, known: Vocabulary) -> Lesson:
     )
 
 
-def _about_replies(turns: TurnMarkup, renderings: Renderings, known: Vocabulary) -> Lesson:
+def _about_replies(turns: TurnMarkup, renderings: Renderings, known: Vocabulary) -> TemplateFacts:
     reads_calls: list[Dialect | None] = []
-    for row in _candidates(turns):
-        vocabulary = Vocabulary((*known.table, row), frozenset()) if row else known
+    for dialect in _candidates(turns):
+        vocabulary = Vocabulary((*known.table, dialect), frozenset()) if dialect else known
         if not turns.call or _reads_calls(turns, vocabulary):
-            reads_calls.append(row)
+            reads_calls.append(dialect)
             if _reads_the_rest(turns, vocabulary, renderings.question):
-                return Lesson(row, turns.reasoning_block, call_start(turns))
-    return Lesson(reads_calls[0], None, call_start(turns)) if reads_calls else Lesson()
+                return TemplateFacts(dialect, turns.reasoning_block, call_start(turns))
+    return TemplateFacts(reads_calls[0], None, call_start(turns)) if reads_calls else TemplateFacts()
 
 
 def _candidates(turns: TurnMarkup) -> Iterator[Dialect | None]:
-    """Yields the rows to try: none, then one that reads everything but calls, then one for each form of a call."""
+    """Yields the dialects to try: none, then one that reads everything but calls, then one for each form of a call."""
     yield None
     block = turns.reasoning_block
     before = turns.before_answer
@@ -88,9 +94,9 @@ def _candidates(turns: TurnMarkup) -> Iterator[Dialect | None]:
         ends=_tokens(turns.end, turns.call_end),
     )
     message_ends = _tokens(*rest.ends, *MARKER.findall(block[1] if block else "")[:1])
-    for row in (rest, *(rows_for(turns.call, turns.two_calls, message_ends) if turns.call else ())):
-        with_the_rest = replace(row, thinking=rest.thinking, frames=rest.frames, leads=rest.leads, ends=rest.ends)
-        whole = row if row.message_ends else with_the_rest  # headers say what is reasoning
+    for dialect in (rest, *(dialects_for(turns.call, turns.two_calls, message_ends) if turns.call else ())):
+        with_the_rest = replace(dialect, thinking=rest.thinking, frames=rest.frames, leads=rest.leads, ends=rest.ends)
+        whole = dialect if dialect.message_ends else with_the_rest  # headers say what is reasoning
         try:
             check_dialect(whole)
         except DialectError:

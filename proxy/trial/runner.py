@@ -8,8 +8,10 @@ from typing import TypeVar
 
 from proxy.config.settings import EngineOptions, ModelOptions
 from proxy.core.events import fold
+from proxy.core.learning.template_facts import TemplateFacts
 from proxy.core.rules import Live
 from proxy.engines.recipes.base import CHAT, Engine
+from proxy.engines.source import EngineSource
 from proxy.errors import ProxyError
 from proxy.fronts import Chat
 from proxy.fronts.base import token_counts
@@ -17,7 +19,9 @@ from proxy.observe.verdicts import Examiner
 from proxy.profile import Profile
 from proxy.trace import Answer, Trace
 from proxy.trial.case import Case
-from proxy.turn.turn import Turn, discard
+from proxy.turn.checks.checker import Checker
+from proxy.turn.checks.pool import CheckPool
+from proxy.turn.turn import Turn
 from proxy.upstream.stream import Stream
 
 DIRECT = "direct"
@@ -35,7 +39,7 @@ class TracedAnswer(Answer):
     completion_tokens: int = 0
 
 
-class BothWays:
+class Runner:
     """Sends a request to the engine directly, or through toolmend. Call `close` to release its connections."""
 
     def __init__(self, options: EngineOptions, timeout: float) -> None:
@@ -44,9 +48,11 @@ class BothWays:
         self._timeout = timeout
         self._streams_arguments = options.stream_arguments if isinstance(options, ModelOptions) else None
         self._learnt = Profile()
+        self._pool = CheckPool()
 
     async def close(self) -> None:
         await self.backend.close()
+        await self._pool.aclose()
 
     async def in_time(self, work: Awaitable[T]) -> T:
         try:
@@ -60,14 +66,15 @@ class BothWays:
 
     async def prepare(self, case: Case) -> Profile:
         """Probes the engine beforehand. A server does that only once, so it is kept out of every reply's time."""
-        profile = await self.in_time(self.backend.source((), Trace("", "chat")).profile(case.request))
-        self._learnt = Profile(learnt=profile.learnt or self._learnt.learnt)
+        profile = await self.in_time(EngineSource(self.backend, case.request).profile())
+        if dialect := profile.template.dialect:
+            self._learnt = Profile(template=TemplateFacts(dialect))
         return profile
 
     async def ask(self, way: str, case: Case) -> TracedAnswer:
         """Returns the answer to a case that is sent one way. A failure is in the answer's trace."""
         trace = Trace("", case.api, detailed=True, body=case.body, model=case.request.model)
-        examiner = Examiner(case.request, self.policy, self._learnt, trace.warn)
+        examiner = Examiner(case.request, self.policy, self._learnt, Checker(case.request, self._pool, trace.warn))
         ask = self._direct if way == DIRECT else self._through_toolmend
         answer = Answer()
         started = time.monotonic()
@@ -90,8 +97,9 @@ class BothWays:
         return await examiner.answer_in(Chat.received(b"".join(trace.exchanges[-1].response)).parts, Chat())
 
     async def _through_toolmend(self, case: Case, trace: Trace, examiner: Examiner) -> Answer:
-        trace.live = Chat().live(self._streams_arguments) if case.request.stream else Live.NONE
-        await Turn(case.request, self.backend.source((), trace), self.policy, trace, discard).run()
+        live = Chat().live(self._streams_arguments) if case.request.stream else Live.NONE
+        source = EngineSource(self.backend, case.request, (), trace)
+        await Turn(case.request, source, self.policy, self._pool, trace, live).run()
         (choice,) = fold(trace.events)
         answer = Answer("".join(choice.content), "".join(choice.reasoning), choice.calls, choice.finish)
         return await examiner.examined(answer)
