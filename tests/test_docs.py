@@ -29,16 +29,9 @@ def cell(markers):
 
 
 def dialect_table():
-    lines = ["| Dialect | Models | Shape | A call starts with |", "| --- | --- | --- | --- |"]
-    for name in sorted({row.name for row in DIALECTS}):
-        rows = [row for row in DIALECTS if row.name == name]
-        openers = [pair[0] for row in rows for pair in (*row.wrappers[:1], row.call) if pair]
-        starts = cell([opener.partition("`")[0].strip() for opener in openers[:2]] or rows[0].call_frames)
-        starts = starts or ("no marker" if rows[0].bare else "a message header")
-        lines.append(
-            f"| `{name}` | {rows[0].models} | {cell(filter(None, (rows[0].shape, rows[0].also)))} | {starts} |"
-        )
-    return "\n".join(lines)
+    firsts = {dialect.name: dialect for dialect in reversed(DIALECTS)}
+    rows = [f"| `{name}` | {firsts[name].models} |" for name in sorted(firsts)]
+    return "\n".join(["| Dialect | Models |", "| --- | --- |", *rows])
 
 
 def settings_table(command):
@@ -94,7 +87,7 @@ def test_the_examples_of_files_work(tmp_path):
     assert [row.name for row in load_dialects(tmp_path / "dialects")] == ["acme"]
     (tmp_path / "team").write_text(re.search("```toml\n(.*?)```", page("models"), re.DOTALL)[1], "utf-8")
     assert len(read_options(["serve", "--config", str(tmp_path / "team")], {"CODER_KEY": "k"})[1].models) == 2
-    (tmp_path / "cases").write_text(re.search("```json\n(.*?)```", page("comparing"), re.DOTALL)[1], "utf-8")
+    (tmp_path / "cases").write_text(re.search("```json\n(.*?)```", page("rolling-out"), re.DOTALL)[1], "utf-8")
     assert [len(case.expected) for case in read_cases([tmp_path / "cases"], pytest.fail)] == [1, 0]
     assert main(["replay", str(tmp_path / "recordings")]) == 0
 

@@ -19,7 +19,7 @@ labels:
 # Set newName to where you pushed the image.
 images:
   - name: toolmend
-    newTag: 0.2.0
+    newTag: 0.3.0
 
 # The ConfigMap's name ends in a hash of the file, so a change rolls the pods.
 configMapGenerator:

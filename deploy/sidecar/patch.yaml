@@ -15,7 +15,7 @@ spec:
       $setElementOrder/containers: [{name: engine}, {name: vllm}, {name: sglang}, {name: server}, {name: toolmend}]
       containers:
         - name: toolmend
-          image: toolmend:0.2.0
+          image: toolmend:0.3.0
           ports:
             - name: toolmend
               containerPort: 8787

@@ -2,6 +2,9 @@
 
 A fact that is known is used at once, and checked again in the background. One that is not is waited for. If it cannot
 be had, the caller hears why, and must take a route that is right either way or fail.
+
+While a probe has no answer, a request takes a route that suits any flags: token ids on vLLM and SGLang, and tools in
+the messages on LMDeploy.
 """
 
 import asyncio

@@ -49,7 +49,13 @@ def strings(value):
 
 
 def expressible(dialect, arguments):
-    """The limits that docs/dialects.md lists."""
+    """Some values have no spelling in a dialect.
+
+    Between tags: one of its closers directly before another of its markers; a line that opens another parameter, or
+    ends in a closer that the text has not opened; a string that spells another allowed type; and a Python list whose
+    strings all hold `'` and an escape such as `\\x1e`. In mimo and seed-oss: a first line break, which is read as
+    Qwen's framing unless --dialect names them. In Gemma: the string delimiter. In minimax-m3: the tag prefix.
+    """
     texts = strings(arguments)
     rows = [row for row in DIALECTS if row.name == dialect]
     if any(row.quote and row.quote in text for row in rows for text in texts):

@@ -4,10 +4,12 @@ import pytest
 from playwright.sync_api import expect
 
 from tests.support.engine import Engine, Refuse, Say
-from tests.support.inspector import FORMAT, listed, newest, opened
+from tests.support.inspector import FORMAT, listed, newest
 from tests.support.proxy import ARGUMENTS, OSLO, WEATHER, calls, hermes
 
 OBSERVE = {"x-toolmend-mode": "observe"}
+# So short that the few prompt tokens of the scripted engine can hold it.
+BRIEF = [{"type": "function", "function": {"name": "get_weather"}}]
 CLOCK = {"type": "function", "function": {"name": "now"}}
 
 
@@ -30,7 +32,7 @@ def test_what_observing_would_mend_is_a_gain_once_it_is_mended(pair, reply):
     engine, proxy = pair(Engine(), inspect=True)
     engine.script(reply, reply)
     proxy.chat(OBSERVE, stream=True)
-    assert calls(proxy.chat()) == OSLO
+    assert calls(proxy.chat(tools=BRIEF)) == OSLO
     counts = totals(proxy, 2)
     assert counts["observe", ""]["would_mend"] == counts["mend", ""]["rescued"] == 1
     assert newest(proxy, 2)["state"] == "mended"
@@ -39,7 +41,7 @@ def test_what_observing_would_mend_is_a_gain_once_it_is_mended(pair, reply):
 def test_a_call_that_the_engine_parsed_well_is_no_gain(pair):
     engine, proxy = pair(Engine(), inspect=True)
     engine.script(Say([parsed(id="call_1")], "tool_calls"))
-    assert calls(proxy.chat()) == OSLO
+    assert calls(proxy.chat(tools=BRIEF)) == OSLO
     assert totals(proxy, 1)["mend", ""] == {"turns": 1, "calls": 1}
 
 
@@ -83,7 +85,9 @@ def test_on_a_phone_every_figure_is_in_sight(pair, page):
     proxy.chat()
     proxy.chat(OBSERVE)
     page.set_viewport_size({"width": 375, "height": 700})
-    opened(page, proxy, 2)
+    listed(proxy, 2)
+    page.goto(f"{proxy.url}/inspect")
+    expect(page.locator("#tables")).to_be_visible()
     expect(page.locator("#tables table")).to_have_count(2)
     boxes = filter(None, (cell.bounding_box() for cell in page.locator("#tables td").all()))
     assert max(box["x"] + box["width"] for box in boxes) <= 375
@@ -93,7 +97,8 @@ def test_a_new_row_does_not_move_the_open_turn_and_tab_passes_the_totals_in_one_
     engine, proxy = pair(inspect=True)
     engine.script(hermes(), hermes("{}", "now"))
     proxy.chat()
-    opened(page, proxy)
+    listed(proxy, 1)
+    page.goto(f"{proxy.url}/inspect")
     expect(page.locator("#tables .of-tool")).to_have_count(1)
     expect(page.locator("#title")).to_be_visible()
     place = page.locator("#title").bounding_box()

@@ -1,4 +1,19 @@
-"""The case files, and how a reading is compared with a case. docs/architecture.md describes their format."""
+"""The case files, and how a reading is compared with a case.
+
+The cases are model-written; none was captured from a model. Each runs in four chunkings, and through every API in whole
+and live mode. A case has these keys:
+
+id, why, source: its name, one sentence, and the public report that it is shaped after
+tools: each tool's parameters, by name
+raw or deltas: the reply's text, or the deltas of an engine that parsed it
+finish: the engine's finish reason; `stop` if absent
+request, history: more fields of the request, and earlier messages
+reasoning_open, generation_prompt: the prompt ends in a think block; or exactly how it ends
+expect: `content`, `reasoning`, `calls` and `finish_reason`
+asked_again: whether a second attempt is made; every case has this key
+or_asked_again: sending no call and asking again is as right as `expect`
+any_usage: the engine may be stopped early, so token counts are not compared
+"""
 
 import json
 import random

@@ -1,4 +1,4 @@
-"""Stand-ins for the engines. Each refuses, drops and swallows what its source does; docs/engines.md has the facts."""
+"""Stand-ins for the engines. Each refuses, drops and swallows what its source does; its recipe has the facts."""
 
 import json
 import re

@@ -89,8 +89,11 @@ def test_bytes_pass_and_get_a_verdict_on_every_api(pair, logged, path, text, arg
     sent = json.dumps(BODIES[path] | {"é": 1.50}, indent=3).encode()
     response = proxy.http.post(f"{path}?a=b", content=sent)
     assert response.content == data
-    assert [(seen.path, seen.raw) for seen in engine.requests] == [(f"{path}?a=b", sent)]
     assert (logged(response)["verdict"], logged(response).get("would")) == ([verdict], would)
+    first, *later = engine.requests
+    assert (first.path, first.raw) == (f"{path}?a=b", sent)
+    # What would follow an empty reply depends on the engine, which this proxy has not yet asked for its name.
+    assert {seen.method for seen in later} == ({"GET"} if verdict == "missed" else set())
     assert proxy.metric(f'toolmend_verdicts_total{{model="",verdict="{verdict}"') == 1
 
 
@@ -109,7 +112,7 @@ def test_bytes_pass_and_get_a_verdict_on_every_api(pair, logged, path, text, arg
     ],
 )
 def test_what_toolmend_would_have_done(pair, logged, reply, fields, verdict, would):
-    _, proxy = pair(Fixed(data=json.dumps(reply).encode()), mode="observe")
+    _, proxy = pair(Fixed(data=json.dumps(reply).encode()), mode="observe", engine="vllm")
     line = logged(proxy.chat(**fields))
     assert (line["verdict"], line["would"]) == ([verdict], [would])
 

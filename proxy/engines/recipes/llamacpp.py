@@ -1,4 +1,8 @@
-"""llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens."""
+"""llama.cpp: render with `/apply-template`, then generate with `/completion`, which keeps special tokens.
+
+A `response_format` without tools takes the chat route, since only there can a model think before the format binds.
+`/v1/chat/completions/control` works only on that route, so it cannot end a thought.
+"""
 
 from dataclasses import replace
 from functools import partial

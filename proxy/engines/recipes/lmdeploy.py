@@ -1,4 +1,9 @@
-"""LMDeploy. It tells no version and renders no prompt, so the token counts of tiny replies show what it does."""
+"""LMDeploy. It tells no version and renders no prompt, so the token counts of tiny replies show what it does.
+
+From 0.14 on it gets `tool_choice: "none"`, since `auto` needs a flag. Up to 0.12, and with gpt-oss, it gets `auto`,
+since `none` drops the tools. 0.6 gets the tools in the messages: with `tools` it does not stream, loses earlier calls
+and fails on the `tool` role.
+"""
 
 import asyncio
 from dataclasses import dataclass, replace

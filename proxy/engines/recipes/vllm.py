@@ -1,4 +1,10 @@
-"""vLLM. docs/engines.md says which route each version and set of flags gets, and why."""
+"""vLLM: `/tokenize`, `/detokenize` and then `/v1/completions`, since token ids get past every parser.
+
+An image, a grammar, `echo`, a format without tools and a version before 0.9 take the chat route, where alone a model
+can think before a grammar binds. Without a tool parser that refuses `auto`, so it gets `none`, and the tools also in
+`chat_template_kwargs`, because some versions drop `tools` under `none`. 0.6.3 takes no tools under `none` at all.
+A Mistral tokenizer refuses extension fields, and keeps its call tokens anyway, so it gets chat with `auto`.
+"""
 
 import re
 from dataclasses import replace
