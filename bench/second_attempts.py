@@ -303,6 +303,7 @@ def again(reply, handler):
 
 def repeating(bench, options):
     """Each thought has to go through something that repeats. `right` means that the answer is llama.cpp's own."""
+    bench.proxies["this"].http.timeout = bench.relay.http.timeout = None
     draw = random.Random(options.seed)
     chosen = islice(cycle(REPEATING), options.count)
     texts = [question.format(" ".join(draw.choices(items, k=options.length))) for question, items in chosen]

@@ -119,8 +119,8 @@ def langchain_by_id(questions):
 def test_three_turns_by_previous_response_id(pair, monkeypatch, client):
     engine, proxy = pair()
     asked = []
-    whole_body = StoredTurn.whole_body
-    monkeypatch.setattr(StoredTurn, "whole_body", lambda turn, body: asked.append(body) or whole_body(turn, body))
+    whole_body = StoredTurn._whole_body
+    monkeypatch.setattr(StoredTurn, "_whole_body", lambda turn, body: asked.append(body) or whole_body(turn, body))
     monkeypatch.setenv("OPENAI_BASE_URL", f"{proxy.url}/v1")
     monkeypatch.setenv("OPENAI_API_KEY", "x")
     engine.script("Welcome.", Say(list(DAMAGED)), "It drizzles.", "Take a coat.")

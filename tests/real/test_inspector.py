@@ -13,6 +13,7 @@ THOUGHT = FAMILY.thought.format("Hm.")
 ENDLESS = "<think>\n" + " ".join(map(str, range(900)))
 LOOP = "<think>\n" + "Wait, let me check that again. Or is it 12? " * 200
 BROKEN = hermes('{"city": Oslo}')
+REST = hermes().partition("get_weather")[2]
 WHOLE_CALL = json.dumps([{"name": "get_weather", "arguments": {"city": "Oslo"}}])
 STRICT = {"type": "function", "function": WEATHER["function"] | {"strict": True}}
 NO_THINKING = {"chat_template_kwargs": {"enable_thinking": False}}
@@ -25,8 +26,12 @@ TURNS = {
     "a stall": ({}, ["Let me look it up.", hermes()], "from the end of its reply"),
     "a forbidden call": ({"tool_choice": "none"}, [hermes(), "Sunny."], "the model was told so"),
     "a format": ({"response_format": FORMAT}, ["Sunny.", '{"answer": "sunny"}'], "given a JSON Schema"),
-    "a forced call": ({"tool_choice": "required"}, [THOUGHT, ' {"city": "Oslo"}}'], "wrote its start"),
-    "a constraint": ({"tool_choice": "required", **NO_THINKING}, [" {}}", WHOLE_CALL], "given a JSON Schema"),
+    "a forced call": ({"tool_choice": "required"}, [THOUGHT, REST], "wrote its start"),
+    "a constraint": (
+        {"tool_choice": "required", **NO_THINKING},
+        [REST.replace("city", "town"), WHOLE_CALL],
+        "given a JSON Schema",
+    ),
     "a budget": ({"thinking_budget_tokens": 30}, [ENDLESS, hermes()], "closed the thought"),
     "a token limit": ({"max_tokens": 400}, [ENDLESS, hermes()], "closed the thought"),
     "a loop": ({}, [LOOP, hermes()], "closed the thought"),
@@ -53,7 +58,7 @@ def facts(received, first_prompt, first_reply):
         "from the last sound point": added and first_reply.startswith(added) and added != first_reply,
         "from the end of its reply": added == first_reply,
         "closed the thought": added.endswith("</think>"),
-        "wrote its start": added.endswith('"arguments":') and "<tool_call>" not in first_reply,
+        "wrote its start": "<tool_call>" in added and "<tool_call>" not in first_reply,
         "the model was told so": is_new_turn and not received["grammar"],
         "given a JSON Schema": received["grammar"],
     }
@@ -70,9 +75,9 @@ def test_each_sentence_about_an_attempt_is_true(engine, before, fields, replies,
     assert claims(attempts[1]["why"]) == facts(received[1], received[0]["prompt"], replies[0]) == {words}
     for attempt, request in zip(attempts, received, strict=True):
         assert ("JSON Schema" in attempt["why"]) == bool(request["grammar"])
-        added = [one["text"] for one in attempt["additions"] if one["name"].startswith(("Text after", "Added"))]
-        texts = [text for text in added if not text.startswith("{")]
-        assert [text for text in texts if text.strip() not in request["prompt"]] == []
+        headings = ("Text after", "Added user", "Added tool", "Added system")
+        added = [one["text"] for one in attempt["additions"] if one["name"].startswith(headings)]
+        assert [text for text in added if text.strip() not in request["prompt"]] == []
 
 
 def test_it_says_why_a_later_call_was_refused(engine, before):
@@ -84,7 +89,7 @@ def test_it_says_why_a_later_call_was_refused(engine, before):
 
 def test_an_ended_loop_under_a_forced_call_is_marked(engine, before):
     proxy = before(engine, inspect=True)
-    engine.script(LOOP, ' {"city": "Oslo"}}')
+    engine.script(LOOP, REST)
     assert calls(proxy.chat(tool_choice="required")) == OSLO
     assert newest(proxy)["state"] == "mended"
 

@@ -47,7 +47,7 @@ def real(request, before):
     server = request.getfixturevalue(request.param)
     if request.param == "parrot":
         return Real(server, request.getfixturevalue("scripted"), 8192)
-    return Real(server, before(server), 4096)
+    return Real(server, before(server, max_context=0), 4096)
 
 
 def text(response):

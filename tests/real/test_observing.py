@@ -45,13 +45,13 @@ def test_what_was_added_for_llamacpp_is_what_it_got(parrot):
     with in_thread(parrot, inspect=True) as proxy:
         assert calls(proxy.chat(grammar=grammar(hermes()), max_tokens=99)) == OSLO
         added = additions(proxy)
-    assert json.loads(added["Fields that were set"])["n_predict"] == 99
-    assert added.keys() == {"Fields that were set", "Fields that were not sent under their name"}
+    assert added.keys() == {"The other fields that went to /completion"}
+    assert json.loads(*added.values())["n_predict"] == 99
 
 
 def test_tools_that_were_written_into_the_messages_show_as_ollama_got_them(ollama, before):
     ollama.script(hermes(), PLAIN)
     proxy = before(ollama, inspect=True)
     assert calls(proxy.chat(temperature=0)) == OSLO
-    system = additions(proxy)["Added or changed: system message"]
+    system = additions(proxy)["Added system message"]
     assert "get_weather" in system and system in ollama.prompts()[-1]

@@ -142,6 +142,6 @@ def test_an_unloaded_model_starts_small_again(ollama, before, monkeypatch):
     proxy = before(ollama)
     chat(proxy.url, history(31))
     assert json.loads(post(proxy.url, "/api/chat", messages=[], keep_alive=0).text)["done_reason"] == "unload"
-    eventually(lambda: not httpx.get(f"{ollama.url}/api/ps", trust_env=False).json()["models"])
+    eventually(lambda: not ollama.loaded())
     chat(proxy.url, history(1))
     assert ollama.loaded_size() == 4096

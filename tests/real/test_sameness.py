@@ -62,7 +62,9 @@ DIFFERENCES = {
     ),
     "`reasoning_tokens`": Difference({"reasoning_tokens"}, "vLLM", "vLLM, Qwen3, both parsers: answer"),
     "A stop string ends the answer": Difference(
-        {"content", "asked stop", "completion_tokens", "total_tokens"}, ": stop string", "LMDeploy 0.18: stop string"
+        {"content", "asked stop", "completion_tokens", "total_tokens", "system_fingerprint"},
+        ": stop string",
+        "LMDeploy 0.18: stop string",
     ),
     "On LMDeploy 0.6": Difference(PROMPT | {"status", "content"}, "LMDeploy 0.6", "LMDeploy 0.6: second turn"),
 }

@@ -27,7 +27,7 @@ def thinker(request, stack, program, tmp_path):
     def start(reply, **options):
         if request.param == "ollama":
             ollama = request.getfixturevalue("ollama")
-            ollama.script(reply, QWEN3_5, **options)
+            ollama.script(reply, f"{QWEN3_5}\nPARAMETER num_ctx 8192", **options)
             url = ollama.url
         else:
             write_parrot(tmp_path / "m.gguf", reply, **options)
@@ -79,7 +79,7 @@ def test_a_loop(thinker, logged):
 def test_a_copy_of_the_prompt_is_no_loop(thinker):
     _, proxy = thinker(THOUGHT + " ", loops=True)
     messages = [{"role": "user", "content": f"{THOUGHT} " * 20}]
-    response = proxy.chat(temperature=0, tools=None, max_tokens=1800, messages=messages)
+    response = proxy.chat(temperature=0, tools=None, max_tokens=2500, messages=messages)
     assert len(texts(response)[0]) > 4700 and "toolmend" not in response.json()
 
 

@@ -162,9 +162,10 @@ def test_reasoning_has_one_name_and_no_whitespace_around_it(both):
 
 
 def test_a_control_token_of_no_dialect_stays(both):
-    engine, alone, proxy = both("Qwen3", "both parsers")
-    engine.script(QWEN.thought.format("Hm.") + "Wet<|fim_pad|> today.")
-    assert [content(way.chat(JSON)) for way in (alone, proxy)] == ["Wet today.", "Wet<|fim_pad|> today."]
+    engine, alone, proxy = both("Qwen3", "no parser")
+    engine.script("Wet<|unused_1|> today.")
+    replies = [content(way.chat(JSON, tools=None)) for way in (alone, proxy)]
+    assert replies == ["Wet today.", "Wet<|unused_1|> today."]
 
 
 def test_parts_of_text_cannot_be_joined_into_a_control_token(both):

@@ -14,7 +14,7 @@ from pathlib import Path
 import httpx
 
 from tests.support.parrot import write_parrot
-from tests.support.proxy import bare_environment, free_port, started
+from tests.support.proxy import bare_environment, eventually, free_port, started
 
 _TOOLS = """{{ if .Tools }}<|im_start|>system
 <tools>{{ range .Tools }}
@@ -91,16 +91,24 @@ class RealOllama:
         """Make the model `m` from a GGUF file."""
         lines = [f"FROM {weights}", modelfile, "PARAMETER repeat_penalty 1", "PARAMETER num_thread 1"]
         (self.folder / "Modelfile").write_text("\n".join(lines))
+        self.unload()  # once `m` means other weights, the old ones can no longer be stopped
         command = [self.program, "create", "m"]
         subprocess.run(command, cwd=self.folder, env=self.environment, check=True, capture_output=True)
-        subprocess.run([self.program, "stop", "m"], env=self.environment, check=True, capture_output=True)
+
+    def loaded(self):
+        return httpx.get(f"{self.url}/api/ps", trust_env=False).json()["models"]
+
+    def unload(self):
+        for model in self.loaded():
+            httpx.post(f"{self.url}/api/generate", json={"model": model["name"], "keep_alive": 0}, trust_env=False)
+        eventually(lambda: not self.loaded(), 60)
 
     def loads(self):
         return (self.folder / "ollama.log").read_text(errors="replace").count("finished setting up")
 
     def loaded_size(self):
-        loaded = httpx.get(f"{self.url}/api/ps", trust_env=False).json()["models"]
-        return max(loaded, key=lambda model: model["expires_at"])["context_length"]
+        [model] = self.loaded()
+        return model["context_length"]
 
     def prompts(self):
         """Every prompt so far, as the runner got it."""

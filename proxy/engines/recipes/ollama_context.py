@@ -18,9 +18,12 @@ _REMEMBERED_FOR = 60.0
 
 
 async def loaded_sizes(link: Link) -> dict[str, int]:
-    """Returns the context size of each model that is loaded. Ollama tells none for the others."""
+    """Returns the context size of each model that is loaded. Ollama tells none for the others.
+
+    After a model was made anew, its old weights may still be loaded under the same name. Those are listed last.
+    """
     loaded = (await link.json("/api/ps"))["models"]
-    return {full_name(model["name"]): int(model.get("context_length") or 0) for model in loaded}
+    return {full_name(model["name"]): int(model.get("context_length") or 0) for model in reversed(loaded)}
 
 
 def full_name(model: str | None) -> str:

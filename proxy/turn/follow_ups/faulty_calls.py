@@ -46,7 +46,7 @@ class GoOnInTheCall(FollowUp):
             if point := (yield from sound_point(latest.reply, call)):
                 self._point = point
                 ask = replace(latest.going_on_from(point.offset, point.added), until=Until.ONE_CALL)
-                return replace(ask, cause=_cause_of(call), step=Step.CONTINUE, reason=f"It said: {call.detail}.")
+                return replace(ask, cause=_cause_of(call), step=Step.CONTINUE, reason=f"The fault: {call.detail}.")
         return None
 
     def accept(self, answer: Attempt) -> Reading[bool]:

@@ -74,7 +74,7 @@ function drawTotals(totals) {
   const tables = modes.map((mode) => table(mode, totals.rows.filter((row) => row.mode === mode)));
   // More rows must not push down a turn that is being read. They scroll in the room that the totals have now.
   const isAboveATurn = !byId("turn").hidden && byId("totals").open && byId("tables").querySelector("table");
-  byId("tables").style.height = isAboveATurn ? `${byId("tables").offsetHeight}px` : "";
+  byId("tables").style.height = isAboveATurn ? `${byId("tables").getBoundingClientRect().height}px` : "";
   fill("tables", tables.length ? tables : remark("No turn has ended yet."));
   byId("since").textContent = `Totals since ${new Date(totals.since).toLocaleString()}`;
   const gone = Object.entries(totals.dropped).map(([shelf, count]) => `${count.toLocaleString()} ${SHELVES[shelf]}`);
