@@ -73,6 +73,12 @@ def call(name, arguments):
     return hermes(json.dumps(arguments), name)
 
 
+def in_tags(name, arguments):
+    """Writes a call as Qwen3.6 does, which is a form that streams once it is long."""
+    values = "".join(f"<parameter={key}>\n{value}\n</parameter>\n" for key, value in arguments.items())
+    return f"<tool_call>\n<function={name}>\n{values}</function>\n</tool_call>"
+
+
 class Day:
     """One agent's conversation. Each step is a user's message, the model's replies, and what must then be true."""
 
@@ -147,6 +153,7 @@ class Day:
 
         self.say(*(self.read(f"long{number}.txt") for number in (2, 3, 4)), "Read.")
         self.prompts_extend()
+        self.long_calls()
         self.overflow()
 
     def cut_off(self):
@@ -158,6 +165,19 @@ class Day:
             self.check("a cut-off call is not run, and the user is told", told and not (self.folder / "e.txt").exists())
             self.say(*waiting)
         self.check("after a cut-off call only the whole one is run", self.holds("e.txt", "short\n"))
+
+    def long_calls(self):
+        text = "A long line. " * 300 + "The end.\n"
+        self.say(in_tags(*self.agent.write(self.folder / "h.txt", text)), "Written.")
+        self.check("a long call is run", self.holds("h.txt", text))
+        for finish, what in (("length", "is cut off"), ("error", "loses its engine")):
+            half = in_tags(*self.agent.write(self.folder / "i.txt", text))[:2500]
+            self.say(Say([half[at : at + 50] for at in range(0, len(half), 50)], finish), "Going on.")
+            went_on = not self.model.replies
+            self.model.replies.clear()
+            self.check(f"a long call that {what} is not run", not (self.folder / "i.txt").exists())
+            told = [line for line in self.output.splitlines() if re.search("error", line, re.IGNORECASE)]
+            print(f"          (the agent {'asks the model again' if went_on else 'stops'}, and says {told[-1:]})")
 
     def prompts_extend(self):
         """Up to the last message's end token, since an agent may add to that message."""

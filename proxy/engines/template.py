@@ -43,8 +43,6 @@ _TOOL_TURN: list[Json] = [
 # Words in a message with which some templates switch reasoning on or off.
 _SWITCH = re.compile(r"/no_?think\b|/think\b|detailed thinking o(?:n|ff)")
 _OFF = re.compile(r"/no|off")
-CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
-_MAX_CONTROL_TOKENS = 200
 TIME_TO_LOAD = 600.0
 """The patience for a rendering that may have to load the model."""
 _LONG_OPTIONS = 512
@@ -78,8 +76,6 @@ class Template:
     opened: str | None
     reasoning_block: tuple[str, str] | None
     ids: Ids
-    control_tokens: frozenset[str]
-    """Those that its prompt holds, by which some families of models are told."""
     learnt: TemplateFacts
     shown_of_schemas: Features | None
     effort: str | None = None
@@ -253,7 +249,6 @@ async def _probe(known: Vocabulary, learnt: TemplateFacts, kind: RequestKind, re
         opened=opened,
         reasoning_block=HARMONY_REASONING if is_harmony_prompt(prompt) else block,
         ids=ids_for(prompt),
-        control_tokens=frozenset(CONTROL_TOKEN.findall(prompt)[:_MAX_CONTROL_TOKENS]),
         learnt=learnt,
         shown_of_schemas=await _shown_of_schemas(kind, render, link) if tools and _NAME in prompt else None,
     )

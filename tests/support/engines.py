@@ -4,7 +4,7 @@ import json
 import re
 from collections import deque
 
-from tests.support.engine import Engine, Refuse, sse
+from tests.support.engine import Engine, Refuse, plain, sse
 
 SPECIAL = re.compile(r"<\|[a-z_]+\|>|\[TOOL_CALLS\]|\[ARGS\]")
 CALL = re.compile(r"<tool_call>.*</tool_call>|<\|channel\|>commentary to=.*", re.DOTALL)
@@ -265,7 +265,7 @@ class Windowed(Vllm):
 
     def route(self, handler, path, body):
         contents = [message["content"] for message in (body or {}).get("messages", ())]
-        if any(isinstance(content, list) for content in contents):
+        if any(isinstance(plain(content), list) for content in contents):
             raise Refuse("m is not a multimodal model")
         answer = super().route(handler, path, body)
         if path == "/v1/models":

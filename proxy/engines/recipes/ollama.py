@@ -28,7 +28,7 @@ from proxy.engines.recipes.ollama_fields import (
     think_value,
 )
 from proxy.engines.recipes.ollama_stream import OllamaStream
-from proxy.engines.template import CONTROL_TOKEN, TIME_TO_LOAD, Template, learn
+from proxy.engines.template import TIME_TO_LOAD, Template, learn
 from proxy.errors import OddAnswerError, RefusalError
 from proxy.profile import NO_THOUGHT, PARSED_CHAT, Profile
 from proxy.prompt.plan import Plan
@@ -42,6 +42,7 @@ GENERATE = "render + generate"
 OWN_CHAT = "api chat"
 _HAS_RAW_ROUTE = (0, 12, 6)
 """From here on it renders without generating, and takes `truncate`."""
+_CONTROL_TOKEN = re.compile(r"<[|｜][^<>\s]{1,40}>|\[[A-Z_]{4,40}\]|<start_function\w{1,40}>")
 _KEEPS_CONTROL_TOKENS = (0, 24)
 """The last version that was seen to. In 0.33 the raw route asks its runner to keep none."""
 _FIRST_TOKENS = ("〈|EOS|〉", "<|begin_of_text|>", "<BOS_TOKEN>", "<|startoftext|>")
@@ -284,4 +285,4 @@ def _limit(options: Json) -> int | None:
 
 def _writes_control_tokens(template: Template) -> bool:
     """Returns whether the model marks calls or reasoning with tokens that a raw route may drop."""
-    return template.reasoning_block == HARMONY_REASONING or bool(CONTROL_TOKEN.search(template.learnt.markup))
+    return template.reasoning_block == HARMONY_REASONING or bool(_CONTROL_TOKEN.search(template.learnt.markup))
