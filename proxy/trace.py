@@ -26,7 +26,7 @@ class NoteKind(Enum):
     """Something is missing on every turn of this conversation, so it is a warning in the log but no trouble."""
     TURNS_LEFT_OUT = auto()
     PARTS_LEFT_OUT = auto()
-    """These two are omissions of which the client is told too."""
+    """Turns and parts that were left out are omissions of which the client is told too."""
     NOTICE = auto()
     """Something that a client sends on every turn has no effect. Each is logged once."""
     FALLBACK = auto()
@@ -56,7 +56,7 @@ class Cause(StrEnum):
     TOKEN_LIMIT = "token_limit"
     LOOP = "loop"
     ONLY_THOUGHT = "only_thought"
-    """These four are the triggers for ending a thought."""
+    """BUDGET, TOKEN_LIMIT, LOOP and ONLY_THOUGHT are the triggers for ending a thought."""
 
 
 class Step(StrEnum):
@@ -148,7 +148,7 @@ class Exchange:
     response: list[bytes] = field(default_factory=list)
     failure: ProxyError | None = None
     answers: bool = False
-    """It ended one of the turn's attempts, as opposed to a probe, a rendering or a refusal that was got round."""
+    """True if the exchange ended an attempt, and False for a probe, a rendering or a remedied refusal."""
     prompt_end: PromptEnd = NO_THOUGHT
     echoed_prompt: str | None = None
     token_limit: int | None = None
@@ -194,7 +194,7 @@ class AttemptRecord:
     used: list[str] = field(default_factory=list)
     """For example `reasoning`, `content` or `2 calls`."""
     calls: list[Call] = field(default_factory=list)
-    """Those of its calls that the client got."""
+    """The reply's calls that the client got."""
     refused_because: str = ""
     """Why its reply did not take the place of the one before."""
     details: AttemptDetails | None = None
@@ -234,7 +234,7 @@ class Trace:
     body: Json | None = None
     messages: list[Json] = field(default_factory=list)
     tools: list[Json] = field(default_factory=list)
-    """These two are in chat's form, whatever the API."""
+    """The messages and the tools are in the form of Chat Completions, whatever the API."""
     options: Json = field(default_factory=dict)
     """The request's `tool_choice`, token limit and the like, in chat's form."""
     sent: list[bytes] | None = None

@@ -28,7 +28,7 @@ class _Assembly:
         self.candidate = Candidate(PARSED_BY_THE_ENGINE, 0, name="")
         self.cursor = Cursor()
         self.echo = echo
-        """It began as the repeated name of a finished call, and is nothing unless arguments follow."""
+        """True if the engine only repeated a finished call's name. That is no call unless arguments follow."""
         self.has_id = False
         self.last_fragment = ""
         self._vocabulary = vocabulary

@@ -75,7 +75,7 @@ class Call:
     problem: str | None = None
     raw: str = ""
     repaired: tuple[tuple[Repair, str], ...] = field(default=(), compare=False)
-    """Those of the repairs that were made inside an argument, each with its name."""
+    """Each repair that was made inside an argument, with that argument's name."""
 
     def arguments_with(self, repair: Repair) -> list[str]:
         return list(dict.fromkeys(name for made, name in self.repaired if made == repair))

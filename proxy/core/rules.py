@@ -30,7 +30,7 @@ class Rules:
     expects_call: bool = False
     """JSON at the start is a call, and needs no marker."""
     may_start_in_reasoning: bool = False
-    """It is not known whether the prompt has opened a reasoning block."""
+    """True if it is not known whether the prompt has opened a reasoning block."""
     closed_early: str = ""
     """The closer of a thought that we have ended for the model. It may think on, and write that closer again."""
     only_dialects: bool = False

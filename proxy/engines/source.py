@@ -55,7 +55,7 @@ class EngineSource:
         self._may_recheck = True
         self._guarded: frozenset[str] = frozenset()
         self._plan: Plan | None = None
-        """That of the latest request."""
+        """The plan of the latest request to the engine."""
         self._cure = ""
         self._first_headers: Headers | None = None
 

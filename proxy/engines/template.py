@@ -122,7 +122,7 @@ class RequestKind:
     ends_in_result: bool
     has_tools: bool
     needs_block: bool
-    """It must be known whether the model is going to open a think block itself."""
+    """True if the turn must know whether the model is going to open a think block itself."""
 
     @classmethod
     def of(cls, request: ChatRequest, model: str | None) -> "RequestKind":

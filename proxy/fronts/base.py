@@ -21,7 +21,7 @@ class Front(ABC):
     """One API: it reads that API's request, and writes a turn's events as its response."""
 
     api: ClassVar[str]
-    """Its name in logs, metrics and recordings."""
+    """The API's name in logs, metrics and recordings."""
     path: ClassVar[str]
     counting_path: ClassVar[str] = ""
     """The route that counts a prompt's tokens, if the API has one."""

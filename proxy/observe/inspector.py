@@ -19,7 +19,7 @@ from proxy.turn.policy import PolicyFor
 
 MAX_TURNS = 200
 MAX_BYTES = 32 << 20
-"""These two hold for each shelf: troubled turns have their own, so that good ones never push them out."""
+"""Both limits apply to good and to troubled turns separately, so that good ones never push the others out."""
 MAX_UNREAD = 20
 """Requests that were refused unread, as for a wrong key. Anyone can send them, so they have a small shelf."""
 _LONGEST_REASON = 200

@@ -43,7 +43,7 @@ class Ask:
     is_later: bool = False
     """The engine has generated for this turn before."""
     options: Json = field(default_factory=dict)
-    """These replace the request's own."""
+    """Fields that replace the request's own."""
     cause: Cause = Cause.REQUEST
     step: Step = Step.ASK
     reason: str = ""

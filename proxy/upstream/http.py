@@ -191,7 +191,7 @@ class Link:
         self.answered_in_json = False
         self.last_exchange: Exchange | None = None
         self.response_headers: Headers = []
-        """Those of the last response."""
+        """The headers of the engine's latest response."""
         self.has_large_bodies = False
         self._spans = trace.spans if trace else None
         self._exchanges = trace.exchanges if trace and trace.detailed else None

@@ -90,7 +90,7 @@ class Vocabulary:
         leads = {head.partition(NAME)[0].rstrip() for head in self.heads}
         self.openers = {*self.wrappers, *leads}
         self.firm_openers = {opener for opener, wrapper in self.wrappers.items() if not wrapper.loose} | leads
-        """Those that do not occur in ordinary text."""
+        """The openers that do not occur in ordinary text."""
         self.parameter_leads = {opener.partition(NAME)[0].rstrip() for opener in self.parameters}
         self.parameter_closers = {
             dialect.parameter[1] for dialect in dialects if dialect.parameter and not dialect.nested

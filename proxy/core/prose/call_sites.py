@@ -63,7 +63,7 @@ class CallSites:
         self._owed: set[str] = set()
         """Closers of wrappers that were left open. They are markup even after other text."""
         self._owed_by_failed: set[str] = set()
-        """The same for markup that gave no call. They stay in its text, and are no prose."""
+        """Closers that markup without a call has left open. They stay in its text, and do not count as prose."""
         self._searched_until = 0
         """No garbled call starts before here."""
 

@@ -37,7 +37,7 @@ class _Watched:
     start: int
     first: Mark
     holds_a_call: bool
-    """It has an opener inside it, so the calls after it may be examples in one of its values."""
+    """True if the text holds an opener, so that later calls may be examples inside one of its values."""
     end: int = 0
     """Where its leftovers end, if it has any."""
     last: Mark | None = None

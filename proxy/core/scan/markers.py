@@ -15,7 +15,7 @@ NAME = "{name}"
 CALL_WORD = "{\0}"
 """Stands for a tag name that speaks of calls, with its closing bracket if it has one. It is not for dialect files."""
 ANY_TOKEN = "<|{word}|>"
-"""It matches a control token that no other marker does."""
+"""The marker for any control token that no other marker matches."""
 _ABOUT_CALLS = (
     r"(?i:tool[\W_]?(?:cal|use|req|code|invo)|func(?:tion)?[\W_]?(?:cal|invo)"
     r"|(?<![a-z])(?:tool|function|invoke|call|action)s?(?![a-z_]))"

@@ -47,9 +47,9 @@ class Wrapping:
         self.is_listed = False
         """A square bracket has opened before the call."""
         self.is_labelled = False
-        """It has a word or a tag, so the call is in no dialect."""
+        """True if a word or a tag stands before the call, which is then in no dialect."""
         self.has_call_closer = False
-        """It ends in a dialect's closer, which vouches for the call."""
+        """True if a dialect's closer follows, which shows that a call is meant."""
         self._cursor = context.cursor
         self._vocabulary = context.vocabulary
         self._tools = context.tools

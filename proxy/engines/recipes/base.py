@@ -82,25 +82,25 @@ class Engine:
 
     name: ClassVar[str] = "generic"
     can_continue: ClassVar[bool] = False
-    """It has a route on which the model goes on from text that we add to the prompt."""
+    """Whether the engine has a route on which the model goes on from text that we add to the prompt."""
     counts_whole_prompt: ClassVar[bool] = True
     """Whether `prompt_tokens` can show that the tools are missing from the prompt."""
     has_tokenizer: ClassVar[bool] = False
     """Whether it refuses a token limit that does not fit, and `count` tells the room without generating."""
     counts_without_generating: ClassVar[bool] = False
     hides_window: ClassVar[bool] = False
-    """It names no window, but has no other reason to stop short of the token limit."""
+    """True if the engine tells no context size, so a reply that stops short of its limit has filled the context."""
     keep_end_token: ClassVar[Json | None] = None
     """The fields that make a reply keep the token that ends it, if the engine has any."""
     takes_text_parts: ClassVar[bool] = False
-    """It gives a message's parts of text to a template that takes them, which then joins them in its own way."""
+    """Whether the engine leaves it to the template to join a message's parts of text."""
     speaks_ollama: ClassVar[bool] = False
     ollama_options: ClassVar[dict[str, str]] = {}
-    """Its own field for each of Ollama's `options` that chat has none for."""
+    """The engine's field for each of Ollama's `options` that Chat Completions lacks."""
     no_top_k: ClassVar[int | None] = None
-    """Its value of `top_k` that keeps all tokens."""
+    """The engine's value of `top_k` that keeps all tokens."""
     has_health_route: ClassVar[bool] = False
-    """It lists a model that cannot answer, and its `/health` tells. SGLang's and LiteLLM's would generate."""
+    """Whether `/health` shows a sick engine at no cost. On SGLang and LiteLLM it would generate a reply."""
     own_streams: ClassVar[dict[str, type[Stream]]] = {}
     """The decoder for each of its routes whose events are not OpenAI's."""
 

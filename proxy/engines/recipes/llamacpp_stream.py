@@ -12,7 +12,7 @@ FIELDS = ("content", "stop", "stop_type", "stopping_word", "tokens_evaluated", "
 class CompletionStream(Stream):
     read_keys = (*Stream.read_keys, *FIELDS)
     on_timings: Callable[[Json], None] | None = None
-    """It is given `timings` before they are used, and may correct them."""
+    """Called with `timings` before they are used, so that it can correct them."""
 
     def _decode(self, event: Json, deltas: list[Delta]) -> None:
         if "stop" not in event:

@@ -58,7 +58,7 @@ class Client:
         self.copy: list[bytes] | None = None
         """If it is a list, it collects the response's body."""
         self.engine_headers: Callable[[int], Headers] | None = None
-        """It gives the engine's headers that belong to a response of ours with this status."""
+        """Called with our response's status, it returns the engine's headers to send with it."""
         self.finished = False
         self.is_relayed = False
         """The response's body is the engine's, so nothing of ours may be added to it."""
