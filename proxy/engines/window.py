@@ -53,8 +53,8 @@ class Window:
 
     async def open(self, engine: Engine, plan: Plan) -> Stream:
         stream = await self._open(engine, plan)
-        prompt = (stream.usage or {}).get("prompt_tokens")
-        room = self.size - prompt if self.size and isinstance(prompt, int) else None
+        prompt = stream.early_prompt_tokens
+        room = self.size - prompt if self.size and prompt is not None else None
         stream.token_limit = min(filter(None, [_limit(plan) or plan.profile.default_limit, room]), default=None)
         return stream
 
@@ -91,8 +91,7 @@ class Window:
                 raise
             stream = await self._open_again(engine, plan, refusal)
         try:
-            # llama.cpp fits the limit itself, and tells the prompt's length with its first token.
-            self._check_room((stream.usage or {}).get("prompt_tokens"))
+            self._check_room(stream.early_prompt_tokens)  # llama.cpp fits the limit itself, and refuses nothing
         except ProxyError:
             await stream.close()
             raise
@@ -131,8 +130,8 @@ class Window:
         self._trace.fall_back("The token limit was lowered to the room that the prompt leaves.")
         return replace(plan, body=plan.body | {"max_tokens": self.size - prompt})
 
-    def _check_room(self, prompt: object, engines_words: str = "") -> None:
-        if isinstance(prompt, int) and self.size and self.size - prompt < self._needed:
+    def _check_room(self, prompt: int | None, engines_words: str = "") -> None:
+        if prompt is not None and self.size and self.size - prompt < self._needed:
             raise self._overflow(prompt, self.size, engines_words)
 
     def finished(self, engine: Engine, plan: Plan, stream: Stream, *, cut: bool) -> ProxyError | None:

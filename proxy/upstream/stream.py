@@ -89,6 +89,15 @@ class Stream:
         count = (self.usage or {}).get("completion_tokens")
         return count if isinstance(count, int) else 0
 
+    @property
+    def early_prompt_tokens(self) -> int | None:
+        """The prompt's length, if the engine tells it with the first token, as llama.cpp does.
+
+        A count at the reply's end is left out even if it has arrived, since that depends on timing.
+        """
+        count = (self.usage or {}).get("prompt_tokens")
+        return count if self.counts_as_it_goes and isinstance(count, int) else None
+
     def written_at(self, delta: Delta, read: list[Delta]) -> int:
         """Returns the engine's count of tokens up to one delta of the latest read, or 0 if it has not told that."""
         return delta.written or (self.tokens_written if self.counts_as_it_goes and delta is read[-1] else 0)

@@ -116,6 +116,16 @@ def test_a_reply_that_fills_the_context_goes_on_as_with_ollama_alone_and_is_told
     assert (ours["message"], ours["toolmend"]) == (theirs["message"], {"left_out": ["turns"]})
 
 
+def test_a_reply_that_arrives_in_one_read_needs_no_more_room_than_a_slow_one(ollama, before, stack):
+    ollama.script("It is quick.", length=65536)
+    relay = stack.enter_context(Relay(ollama.url))
+    relay.script(lambda handler: handler.stream(relay.http.post(handler.path, content=handler.seen.raw).content))
+    body = {"messages": history(1, 3500), "tools": [WEATHER], "options": GREEDY | {"num_predict": 2048}}
+    answer = post(before(relay, max_context=0).url, "/api/chat", **body).json()
+    assert (answer.get("error"), len(relay.generations)) == (None, 1)
+    assert (answer["message"]["content"], 4096 - answer["prompt_eval_count"] < 1024) == ("It is quick.", True)
+
+
 class ShortOfMemory(Relay):
     refusals = 0
 
