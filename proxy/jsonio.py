@@ -4,10 +4,10 @@ orjson does the ordinary work. It turns an integer beyond 64 bits into a float a
 those documents go through `json`. So do large ones: orjson reserves about ten times their size, and crashes without.
 """
 
+import gc
 import json
 import re
 from contextlib import suppress
-from itertools import chain
 from typing import Any
 
 import orjson
@@ -71,7 +71,7 @@ def loads(data: bytes, nesting: int = MAX_NESTING) -> Any:
 
 def is_object(text: str) -> bool:
     """Returns True if a text is plainly a JSON object, with too few brackets to be nested too deeply."""
-    if len(text) > SLICE or text.count("{") + text.count("[") > MAX_NESTING:
+    if len(text) > MAX_NESTING and (len(text) > SLICE or text.count("{") + text.count("[") > MAX_NESTING):
         return False
     try:
         return type(orjson.loads(text)) is dict
@@ -125,7 +125,7 @@ def count_values(data: bytes) -> int:
 
 
 def _walk(value: object, nesting: int) -> tuple[int, float]:
-    """Returns the number of values and the largest float among them, and raises if they are nested too deeply."""
+    """Returns about how many values there are and the largest float, and raises if they are nested too deeply."""
     level: list[Any] = [value]
     largest = 0.0
     count = 0
@@ -136,8 +136,7 @@ def _walk(value: object, nesting: int) -> tuple[int, float]:
             largest = max(largest, *[abs(node) for node in level if type(node) is float])
         if dict not in kinds and list not in kinds:
             return count, largest
-        lists = [node for node in level if type(node) is list] if list in kinds else []
-        level = [*chain(*lists, *[node.values() for node in level if type(node) is dict])]
+        level = gc.get_referents(*level)  # the members of every list and object, with some keys, and no loop in Python
     raise ValueError(f"it is nested more than {nesting} deep")
 
 

@@ -62,14 +62,14 @@ def _prepared(text: bytes) -> PreparedTools:
     tools: list[Tool] = []
     for at, declaration in enumerate(jsonio.loads(text)):
         try:
-            tools += _read(Fields(declaration, f"tools[{at}]"), left_out)
+            tools += _read(Fields(declaration, key="tools", at=at), left_out)
         except (BadRequestError, UncheckableError) as error:
             raise _error(at, declaration, str(error)) from None
     return PreparedTools(Judge(Toolset(tools)), tuple(dict.fromkeys(left_out.notices)))
 
 
 def _read(declaration: Fields, left_out: LeftOut) -> list[Tool]:
-    tools = [read_tool(Fields(function, declaration.path)) for function in as_functions(declaration, left_out)]
+    tools = [read_tool(Fields(function, key=declaration.path)) for function in as_functions(declaration, left_out)]
     for tool in tools:
         if tool.strict:
             flaws_in(tool.schema.text)  # it raises if no call could be checked, which a strict tool cannot allow

@@ -75,6 +75,10 @@ class Reader:
         return self._output.ran_away
 
     @property
+    def is_in_call(self) -> bool:
+        return self._output.is_in_call
+
+    @property
     def broken(self) -> Rejected | None:
         """Returns why a call that was started live cannot be finished, if there is such a call."""
         return self._output.live.broken if self._output.live else None

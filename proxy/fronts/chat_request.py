@@ -38,7 +38,7 @@ class ChatTranslation:
 
 
 def custom_as_function(tool: Fields) -> Json:
-    custom = Fields(tool.need("custom", dict), tool.name("custom"))
+    custom = Fields(tool.need("custom", dict), tool, "custom")
     grammar = custom.object("format").object("grammar").get("definition", str)
     return custom_tool(custom.need("name", str), custom.get("description", str), grammar)
 

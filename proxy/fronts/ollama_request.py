@@ -1,6 +1,7 @@
 """A request to Ollama's `/api/chat` or `/api/generate`, as Chat Completions."""
 
-from collections import deque
+from collections import defaultdict, deque
+from functools import cached_property
 
 from proxy.core.events import Json
 from proxy.request.chat import thinking_switches
@@ -103,17 +104,22 @@ class _Waiting:
     """The calls of one turn that have no result yet. A result names its call by id, by tool, or only by its place."""
 
     def __init__(self, calls: list[Json]) -> None:
+        self._calls = calls
         self._open = {call["id"] for call in calls}
-        self._by_tool: dict[str | None, deque[str]] = {None: deque(call["id"] for call in calls)}
-        for call in calls:
-            self._by_tool.setdefault(call["function"]["name"], deque()).append(call["id"])
+
+    @cached_property
+    def _by_tool(self) -> dict[str | None, deque[str]]:
+        by_tool: defaultdict[str | None, deque[str]] = defaultdict(deque)
+        for call in self._calls:
+            by_tool[None].append(call["id"])
+            by_tool[call["function"]["name"]].append(call["id"])
+        return by_tool
 
     def answered_by(self, result: Fields) -> Json:
         """Returns the fields by which chat ties this result to its call."""
         tool = result.get("tool_name", str) or None
         call_id = result.get("tool_call_id", str)
-        candidates = self._by_tool.get(tool, self._by_tool[None])
-        while call_id not in self._open and candidates:
+        while call_id not in self._open and (candidates := self._by_tool.get(tool, self._by_tool[None])):
             call_id = candidates.popleft()
         if call_id is None or call_id not in self._open:
             return {"name": tool} if tool else {}

@@ -74,14 +74,18 @@ def styled(
         system = []
     if remedies & {Remedy.ALTERNATING, Remedy.LEADING_SYSTEM_ONLY}:
         rest = _merged([m | {"role": "user"} if m["role"] == "system" else m for m in rest], ("user", "assistant"))
+    if profile.reasoning_field == "reasoning":
+        return [*system, *rest]
     return [_with_reasoning(m, profile.reasoning_field) if "reasoning" in m else m for m in (*system, *rest)]
 
 
 def _with_reasoning(message: Json, field: str | None) -> Json:
-    rest = {key: value for key, value in message.items() if key != "reasoning"}
-    if field == "content":  # gpt-oss's Jinja template shows what stands beside a call as its reasoning
-        return rest | {field: message[field] or message["reasoning"]} if "tool_calls" in message else rest
-    return rest | {field: message["reasoning"]} if field else rest
+    renamed = message.copy()
+    reasoning = renamed.pop("reasoning")
+    # gpt-oss's Jinja template shows the content beside a call as its reasoning.
+    if field and (field != "content" or "tool_calls" in message):
+        renamed[field] = renamed.get(field) or reasoning
+    return renamed
 
 
 def _parts(content: str | list[Json]) -> list[Json]:

@@ -156,7 +156,8 @@ def _messages(ask: Ask, profile: Profile, remedies: Set[Remedy], additions: Addi
         note = _FORMAT_NOTE.format(schema=jsonio.text(request.answer_schema))
     more = list(ask.added_messages)
     note_messages(additions, more)
-    messages = with_media_after_results(request.messages) if request.media_follows_results else request.messages
+    must_move_media = request.media and request.media_follows_results
+    messages = with_media_after_results(request.messages) if must_move_media else request.messages
     if request.continues and more:  # the failed reply went on from the last message
         *messages, begun = messages
         more[0] = begun | more[0] | {"content": text_of(begun["content"]) + more[0]["content"]}

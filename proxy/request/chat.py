@@ -153,13 +153,13 @@ class ChatRequest:
 
     @property
     def results(self) -> tuple[str, ...]:
-        results = (message["content"] for message in self.messages if message["role"] == "tool")
-        return tuple(map(text_of, results))
+        results = [message["content"] for message in self.messages if message["role"] == "tool"]
+        return tuple(map(text_of, results) if self.media else results)
 
     @cached_property
     def media(self) -> list[Json]:
-        contents = (message["content"] for message in self.messages)
-        return [part for parts in contents if isinstance(parts, list) for part in parts if part["type"] != "text"]
+        mixed = [message["content"] for message in self.messages if type(message["content"]) is list]
+        return [part for parts in mixed for part in parts if part["type"] != "text"]
 
 
 def thinking_switches(*, is_on: bool) -> Json:
@@ -195,7 +195,7 @@ def read_request(body: object, *, is_translated: bool = False) -> ChatRequest:
     budgets = [fields.get(name, int) for name in BUDGET_FIELDS]
     allowed, forced = _allowed(fields, [tool.name for tool in tools])
     return ChatRequest(
-        messages=read_messages(fields, keeps_parts=not is_translated),
+        messages=read_messages(fields, is_translated=is_translated),
         declarations=fields.data["tools"] if allowed else [],
         tools=Toolset(tools, allowed),
         choice=fields.data.get("tool_choice"),
@@ -214,7 +214,7 @@ def read_request(body: object, *, is_translated: bool = False) -> ChatRequest:
 def read_tool(declaration: Fields) -> Tool:
     if declaration.data.get("type", "function") != "function":
         raise declaration.wrong("type", "must be `function` or `custom`")
-    function = Fields(declaration.need("function", dict), declaration.name("function"))
+    function = Fields(declaration.need("function", dict), declaration, "function")
     if not function.need("name", str).strip():
         raise function.wrong("name", "must not be empty")
     return Tool(function.data["name"], function.get("parameters", dict) or {}, bool(function.get("strict", bool)))

@@ -36,13 +36,16 @@ class JoinedText(str):
         return text
 
 
-def read_messages(request: Fields, *, keeps_parts: bool) -> list[Json]:
+def read_messages(request: Fields, *, is_translated: bool) -> list[Json]:
     """Returns the messages in one plain form.
 
     Content is a string unless it holds media, reasoning is `reasoning`, and arguments are a JSON object's text.
+    The calls of a request that `is_translated` must come from `past_call`, and are not checked again.
     """
     messages = [
-        message if _is_plain(message) else _message(Fields(message, f"messages[{at}]"), keeps_parts=keeps_parts)
+        message
+        if _is_plain(message, is_translated)
+        else _message(Fields(message, request, "messages", at), keeps_parts=not is_translated)
         for at, message in enumerate(request.need("messages", list))
     ]
     # opencode ends a history so. A template would take it for a reply that is finished, or leave out its header.
@@ -53,15 +56,15 @@ def read_messages(request: Fields, *, keeps_parts: bool) -> list[Json]:
 
 def is_in_call_order(messages: list[Json]) -> bool:
     """Returns whether each call has an id, and is answered at once and in turn, as agents nearly always send them."""
-    awaited: list[str] = []
+    awaited: list[Json] = []
     for message in messages:
         if message["role"] == "tool":
-            if not awaited or not (call_id := awaited.pop()) or message.get("tool_call_id") != call_id:
+            if not awaited or not (call_id := awaited.pop()["id"]) or message.get("tool_call_id") != call_id:
                 return False
         elif awaited:
             return False
         elif "tool_calls" in message:
-            awaited = [call["id"] for call in reversed(message["tool_calls"])]
+            awaited = message["tool_calls"][::-1]
     return not awaited
 
 
@@ -101,7 +104,7 @@ def _answers(calls: list[Json], results: list[Json]) -> list[Json]:
     return answers + [result for repeated in by_id.values() for result in repeated]
 
 
-def _is_plain(message: object) -> bool:
+def _is_plain(message: object, has_plain_calls: bool) -> bool:
     """Returns whether a message is already in plain form, as most of a long history is."""
     if type(message) is not dict or type(message.get("content")) is not str:
         return False
@@ -113,7 +116,7 @@ def _is_plain(message: object) -> bool:
     calls = message.get("tool_calls")
     has_calls = role == "assistant" and type(calls) is list and len(calls) > 0
     has_a_thought = type(thought := message.get("reasoning")) is str and thought != ""
-    return has_calls and len(message) == 3 + has_a_thought and all(map(_is_plain_call, calls or ()))
+    return has_calls and len(message) == 3 + has_a_thought and (has_plain_calls or all(map(_is_plain_call, calls or ())))
 
 
 def _is_plain_call(call: Any) -> bool:
@@ -176,27 +179,26 @@ def _function(call: Fields) -> Fields:
     if call.data.get("type") != "custom":
         return call.object("function")
     custom = call.object("custom")
-    return Fields(custom.data | {"arguments": {"input": custom.need("input", str)}}, custom.path)
+    return Fields(custom.data | {"arguments": {"input": custom.need("input", str)}}, call, "custom")
 
 
 def _call(identifier: str | None, function: Fields) -> Json:
-    return past_call(identifier or "", function.need("name", str), _arguments(function.data.get("arguments")))
+    return past_call(identifier or "", function.need("name", str), function.data.get("arguments"))
 
 
 def past_call(identifier: str, name: str, arguments: object) -> Json:
-    """Returns a call in the form that `read_messages` has least to do for."""
-    written = jsonio.text(arguments) if type(arguments) is dict else arguments
-    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": written}}
+    """Returns a call in plain form, whatever a client has made of its arguments."""
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": _arguments(arguments)}}
 
 
 def _arguments(arguments: object) -> str:
     if isinstance(arguments, dict):
         return jsonio.text(arguments)
     text = arguments if isinstance(arguments, str) else jsonio.text(arguments)
-    if text.strip() in ("", "null"):
-        return "{}"
     if jsonio.is_object(text):
         return text
+    if text.strip() in ("", "null"):
+        return "{}"
     data = text.encode(errors="surrogatepass")
     if len(data) > jsonio.MAX_VALUES and jsonio.count_values(data) > jsonio.MAX_VALUES:
         raise BadRequestError("messages", f"has a call with more than {jsonio.MAX_VALUES:,} values in its arguments")

@@ -1,60 +1,80 @@
 """The default store, in this process's memory."""
 
-from cachetools import TTLCache
+import time
+from collections import OrderedDict
 
 from proxy.store.base import SPARE_AGE, StoreError
 
 _BYTES_PER_ENTRY = 600
-"""What a key and the cache's own links take."""
+"""What a key and the dictionary's own links take."""
 _SHARE_OF_SPARE = 4
 
-Entries = TTLCache[str, bytes]
 
+class _Entries:
+    """Values with the time of their last use, the oldest first. Renewing one in a TTLCache takes ten times as long."""
 
-def _size(value: bytes) -> int:
-    return len(value) + _BYTES_PER_ENTRY
+    def __init__(self, max_bytes: int, max_age: float) -> None:
+        self._max_bytes = max_bytes
+        self._max_age = max_age
+        self._kept: OrderedDict[str, tuple[float, bytes]] = OrderedDict()
+        self._bytes = 0
+
+    def read(self, keys: list[str]) -> list[bytes | None]:
+        now = time.monotonic()
+        self._evict(now)
+        values: list[bytes | None] = []
+        for key in keys:
+            if entry := self._kept.pop(key, None):
+                self._kept[key] = now, entry[1]
+            values.append(entry[1] if entry else None)
+        return values
+
+    def keep(self, entries: dict[str, bytes]) -> None:
+        if sum(map(len, entries.values())) + len(entries) * _BYTES_PER_ENTRY > self._max_bytes:
+            raise StoreError("is too small for this conversation (--store-memory)")
+        now = time.monotonic()
+        # All are renewed before any is added, so that no new turn evicts an early one.
+        for key, known in zip(entries, self.read(list(entries)), strict=True):
+            if known is None:
+                self._kept[key] = now, bytes(memoryview(entries[key]))  # orjson's own bytes keep kilobytes to spare
+                self._bytes += len(entries[key]) + _BYTES_PER_ENTRY
+        self._evict(now)
+
+    def delete(self, key: str) -> None:
+        if entry := self._kept.pop(key, None):
+            self._bytes -= len(entry[1]) + _BYTES_PER_ENTRY
+
+    def _evict(self, now: float) -> None:
+        while self._kept:
+            key, (last_used, _) = next(iter(self._kept.items()))
+            if self._bytes <= self._max_bytes and now < last_used + self._max_age:
+                return
+            self.delete(key)
 
 
 class MemoryStore:
     """A store in this process's memory. When it is full, it drops the entries that have gone unused for longest."""
 
     def __init__(self, max_bytes: int, max_age: float) -> None:
-        self._entries: Entries = TTLCache(max_bytes, max_age, getsizeof=_size)
-        self._spare: Entries = TTLCache(max_bytes // _SHARE_OF_SPARE, SPARE_AGE, getsizeof=_size)
+        self._entries = _Entries(max_bytes, max_age)
+        self._spare = _Entries(max_bytes // _SHARE_OF_SPARE, SPARE_AGE)
 
     async def read(self, keys: list[str]) -> list[bytes | None]:
-        return [_renewed(self._entries, key) for key in keys]
+        return self._entries.read(keys)
 
     async def read_spare(self, keys: list[str]) -> list[bytes | None]:
-        return [_renewed(self._spare, key) for key in keys]
+        return self._spare.read(keys)
 
     async def keep(self, entries: dict[str, bytes]) -> None:
-        _keep(self._entries, entries)
+        self._entries.keep(entries)
 
     async def keep_spare(self, entries: dict[str, bytes]) -> None:
-        _keep(self._spare, entries)
+        self._spare.keep(entries)
 
     async def delete(self, keys: list[str]) -> None:
         for key in keys:
-            self._entries.pop(key, None)
-            self._spare.pop(key, None)
+            self._entries.delete(key)
+            self._spare.delete(key)
 
     async def close(self) -> None:
-        self._entries.clear()
-        self._spare.clear()
-
-
-def _keep(kept: Entries, entries: dict[str, bytes]) -> None:
-    if sum(map(_size, entries.values())) > kept.maxsize:
-        raise StoreError("is too small for this conversation (--store-memory)")
-    # All are renewed before any is added, so that no new turn evicts an early one.
-    new = [key for key in entries if _renewed(kept, key) is None]
-    for key in new:
-        kept[key] = bytes(memoryview(entries[key]))  # orjson's own bytes keep kilobytes of spare room
-
-
-def _renewed(kept: Entries, key: str) -> bytes | None:
-    value = kept.get(key)
-    if value is not None:
-        kept[key] = value
-    return value
+        """Does nothing, since there is no connection to release."""

@@ -122,14 +122,14 @@ class Records:
         entries = {f"{self._prefix}thought:{call_id}": jsonio.dumps(one) for call_id, one in by_call_id.items()}
         await self._store.keep_spare(entries)
 
-    async def thoughts(self, call_ids: list[str]) -> dict[str, Json]:
-        """Returns the thought before those of the calls for which it is still kept."""
-        thoughts: dict[str, Json] = {}
+    async def thoughts(self, call_ids: list[str]) -> list[Json | None]:
+        """Returns the thought before each of the calls, or None where none is kept."""
+        thoughts: list[Json | None] = []
         for start in range(0, len(call_ids), _PAGE):
-            ids = {f"thought:{call_id}": call_id for call_id in call_ids[start : start + _PAGE]}
-            found = await self._found(list(ids), self._store.read_spare)
-            await self._make_room(sum(map(len, found.values())))
-            thoughts |= zip(map(ids.__getitem__, found), jsonio.loads(b"[%b]" % b",".join(found.values())), strict=True)
+            found = await self._found(call_ids[start : start + _PAGE], self._store.read_spare, "thought:")
+            data = b"[%b]" % b",".join([value or b"null" for value in found])
+            await self._make_room(len(data))
+            thoughts += jsonio.loads(data)
         return thoughts
 
     async def delete(self, record: Record) -> None:
@@ -146,15 +146,19 @@ class Records:
         return dict(jsonio.loads(data, jsonio.MAX_NESTING + 1))
 
     async def _values(self, keys: list[str]) -> list[bytes]:
-        found = await self._found(keys, self._store.read)
-        if gone := next((key for key in keys if key not in found), None):
-            raise GoneError(gone)
+        distinct = list(dict.fromkeys(keys))
+        found = {}
+        for key, value in zip(distinct, await self._found(distinct, self._store.read), strict=True):
+            if value is None:
+                raise GoneError(key)
+            found[key] = value
         return [found[key] for key in keys]
 
-    async def _found(self, keys: list[str], read: Read) -> dict[str, bytes]:
-        found: dict[str, bytes] = {}
-        for prefix in self._prefixes:
-            if missing := [key for key in dict.fromkeys(keys) if key not in found]:
-                values = await read([prefix + key for key in missing])
-                found |= {key: value for key, value in zip(missing, values, strict=True) if value is not None}
-        return found
+    async def _found(self, keys: list[str], read: Read, kind: str = "") -> list[bytes | None]:
+        """Returns each key's value under the first of the client's prefixes that has one."""
+        values = await read([f"{self._prefix}{kind}{key}" for key in keys])
+        for prefix in self._prefixes[1:]:
+            missing = [at for at, value in enumerate(values) if value is None]
+            for at, value in zip(missing, await read([f"{prefix}{kind}{keys[at]}" for at in missing]), strict=True):
+                values[at] = value
+        return values

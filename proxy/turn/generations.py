@@ -33,6 +33,7 @@ _QUIET_READS = 3
 """Prose is never held for so many tokens, once it has begun."""
 _NAP = 0.006
 _LONGEST_NAP = 0.06
+_NAP_IN_A_CALL = 0.25
 
 
 class ReplySource(Protocol):
@@ -221,7 +222,9 @@ class Generations:
             for delta in deltas:
                 self._check(attempts[delta.index].reader)
             quiet_reads = quiet_reads + 1 if self._nobody_waits(reader, events) else 0
-            if quiet_reads > _QUIET_READS and not stopped:
+            if quiet_reads and reader.is_in_call and not events and not stopped:
+                await stream.nap(_NAP_IN_A_CALL)
+            elif quiet_reads > _QUIET_READS and not stopped:
                 await stream.nap(min(quiet_reads * _NAP, _LONGEST_NAP))
         # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
         if len(attempts) == 1 and (first.stopped_by or is_silent(first.reply)) and (rest := first.close()):

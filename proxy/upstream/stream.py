@@ -2,6 +2,7 @@
 
 import asyncio
 from contextlib import suppress
+from itertools import takewhile
 from typing import Any, ClassVar, NamedTuple, Protocol
 
 from proxy.core.events import Json
@@ -75,6 +76,7 @@ class Stream:
         self._failure: ProxyError | None = None
         self._over = False
         self._last_size = 0
+        self._joins_text = False
         self._repeats: Repeats | None = None
         self._may_end_unannounced = False
         """The engine ends a reply that repeats one token by closing its stream in good order, with no last event."""
@@ -117,7 +119,8 @@ class Stream:
         return self
 
     async def nap(self, seconds: float) -> None:
-        """Lets tokens gather for a moment, unless the engine is ahead of us as it is."""
+        """Lets tokens gather, unless the engine is ahead of us as it is. The next read joins their text."""
+        self._joins_text = True
         if self._last_size < _AHEAD:
             await self._body.nap(seconds)
 
@@ -136,8 +139,8 @@ class Stream:
 
     async def read(self) -> list[Delta]:
         """Returns the deltas of the next read that has any, or none once every choice has ended."""
-        deltas = self._ahead or []
-        self._ahead = None
+        deltas, joins_text = self._ahead or [], self._joins_text
+        self._ahead, self._joins_text = None, False
         while not deltas and not self._over and not self._failure:
             events: list[Any] = []
             data = b""
@@ -159,7 +162,7 @@ class Stream:
                         raise refusal(200, event)
                     self._decode(event, deltas)
                 may_repeat = self._splitter.between_events and not self.choice_extras
-                if may_repeat and deltas and deltas[-1] == Delta(deltas[-1].content):
+                if may_repeat and deltas and _is_only_text(deltas[-1]):
                     self._repeats = Repeats.of(data, deltas[-1].content)
             except ProxyError as error:
                 self._failure = error
@@ -172,7 +175,7 @@ class Stream:
             self._finish(deltas[0], "repetition", None)
         if not deltas and self._unfinished:
             raise EngineError(502, "The engine's reply ended without a finish reason.", "engine_failed")
-        return deltas
+        return _with_text_joined(deltas) if joins_text else deltas
 
     async def _last_bytes(self) -> bytes:
         """Reads to the body's end if that comes at once, so that the connection can be used again."""
@@ -244,6 +247,17 @@ class Generation(NamedTuple):
 
     stream: Stream
     profile: Profile
+
+
+def _is_only_text(delta: Delta) -> bool:
+    return not (delta.reasoning or delta.calls or delta.logprobs or delta.finish or delta.index)
+
+
+def _with_text_joined(deltas: list[Delta]) -> list[Delta]:
+    """Returns the deltas with the leading ones made one, as far as they have only text."""
+    texts = list(takewhile(_is_only_text, deltas))
+    joined = [Delta("".join([delta.content for delta in texts]), written=texts[-1].written)] if texts else []
+    return joined + deltas[len(texts) :]
 
 
 def usage_of(prompt_tokens: int, completion_tokens: int) -> Json:

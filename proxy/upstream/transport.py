@@ -23,6 +23,8 @@ _NEXT_ADDRESS_AFTER = 0.25
 _WITHOUT_A_BODY = (204, 304)
 _MAX_UNREAD = 64 << 10
 _MAX_HEAD = 1 << 20
+_LOOK_EVERY = 0.05
+"""During a nap the socket is read only so often, to see whether the response has ended."""
 
 
 class Response(httpx.AsyncByteStream):
@@ -40,6 +42,8 @@ class Response(httpx.AsyncByteStream):
         self._waiter: asyncio.Future[None] | None = None
         self._pieces: list[bytes] = []
         self._unread = 0
+        self._is_napping = False
+        self._next_look: asyncio.TimerHandle | None = None
         self._failure: httpx.TransportError | None = None
 
     def on_message_begin(self) -> None:
@@ -88,11 +92,22 @@ class Response(httpx.AsyncByteStream):
             return self.end(None)
         if not self.status and self._unread > _MAX_HEAD:
             return self.end(httpx.RemoteProtocolError("its headers do not end."))
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
-        elif self._pieces and self._unread > _MAX_UNREAD:
+        if self._is_napping and self._unread <= _MAX_UNREAD:
+            self._look_again_in(_LOOK_EVERY)
+        elif not self._wake() and self._pieces and self._unread > _MAX_UNREAD:
             self._connection.transport.pause_reading()
         return None
+
+    def _wake(self) -> bool:
+        """Wakes the reader, and returns whether one was waiting."""
+        if self._waiter is None or self._waiter.done():
+            return False
+        self._waiter.set_result(None)
+        return True
+
+    def _look_again_in(self, seconds: float) -> None:
+        self._connection.transport.pause_reading()
+        self._next_look = self._loop.call_later(seconds, self._connection.transport.resume_reading)
 
     @property
     def ends_with_connection(self) -> bool:
@@ -104,9 +119,10 @@ class Response(httpx.AsyncByteStream):
             return
         self._parser = None  # it refers to this response, which could then not be freed
         self._failure = None if self.is_complete else failure
+        if self._next_look:
+            self._next_look.cancel()
         self._connection.release(keep=self._time_to_keep() if self.keeps_connection and failure is None else 0)
-        if self._waiter and not self._waiter.done():
-            self._waiter.set_result(None)
+        self._wake()
 
     def _time_to_keep(self) -> float:
         """Returns for how many seconds the connection is kept idle.
@@ -128,13 +144,18 @@ class Response(httpx.AsyncByteStream):
         return self._failure and type(self._failure)(str(self._failure))
 
     async def nap(self, seconds: float) -> None:
-        """Leaves what arrives in the socket for a while, so that it wakes nothing."""
+        """Lets the body gather for so long, or until it ends."""
         if self._parser is None or self._pieces:
             return
-        self._connection.transport.pause_reading()
-        await asyncio.sleep(seconds)
-        if self._parser:
-            self._connection.transport.resume_reading()
+        self._look_again_in(min(seconds, _LOOK_EVERY))
+        self._waiter = self._loop.create_future()
+        self._is_napping = True
+        alarm = self._loop.call_later(seconds, self._wake)
+        try:
+            await self._waiter
+        finally:
+            alarm.cancel()
+            self._is_napping = False
 
     def __aiter__(self) -> Self:
         return self

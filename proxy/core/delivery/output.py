@@ -28,6 +28,8 @@ class Output:
         self._repeats = Repeats()
         self.text_size = 0
         """How many characters have been read as content or reasoning."""
+        self.is_in_call = False
+        """The text that is being read stands after a call's opener, or in a message to a tool."""
         self._is_holding = False
         self._ran_away = False
 

@@ -75,6 +75,7 @@ class CallReader:
                     self._decide(found)
         finally:
             self._certain = None
+            self.output.is_in_call = False
         return found
 
     def _verdict(self, candidate: Candidate) -> Reading[Outcome]:

@@ -168,6 +168,7 @@ class CallSites:
         cursor = self._cursor
         firm = hit.template in self._vocabulary.firm_openers
         cursor.rewind(start)
+        self._output.is_in_call = firm and not self._position.in_sentence(start)
         if (yield from self._block(start)) or (not firm and (yield from self._unmarked_call(start))):
             return True
         cursor.rewind(start + len(hit.text))
@@ -286,6 +287,7 @@ class CallSites:
         head = (yield from cursor.lookahead(cursor.run(_ANYTHING, _LOOK_BACK), optional=True)).lstrip() if key else ""
         is_code_in_brackets = key and head.startswith(("(", "[", "{")) and _is_bare_value(head, key)
         if not is_code_in_brackets:
+            self._output.is_in_call = True
             found = yield from self.reader.read(block, certain=True, recipient=recipient)
             if self._deliver(found) or not recipient:
                 return

@@ -38,17 +38,16 @@ class KeptReasoning:
         }
         if not places:
             return request
-        found: dict[str, Json] = {}
+        found: list[Json | None] = []
         async with self._optional("No reasoning was put back."):
             found = await self._records.thoughts(list(places))
         messages = list(request.messages)
         given_back = set()
-        for call_id, kept in found.items():
-            at = places[call_id]
-            if kept["model"] == self._model and (calls := _as_made(messages[at]["tool_calls"], kept["calls"])):
-                messages[at] = messages[at] | {"reasoning": kept["reasoning"], "tool_calls": calls}
+        for at, kept in zip(places.values(), found, strict=False):
+            if kept and kept["model"] == self._model and (calls := _as_made(messages[at]["tool_calls"], kept["calls"])):
+                messages[at] = {**messages[at], "reasoning": kept["reasoning"], "tool_calls": calls}
                 given_back.add(at)
-        if len(given_back) < len(found):
+        if len(given_back) < len(found) - found.count(None):
             self._trace.fall_back("Some reasoning was not put back, since its calls or its model have changed.")
         if not given_back:
             return request
@@ -81,15 +80,13 @@ def _as_made(calls: list[Json], made: list[tuple[str, str]]) -> list[Json] | Non
     """
     if len(calls) != len(made):
         return None
-    restored = []
-    for call, (name, arguments) in zip(calls, made, strict=True):
-        sent = call["function"]
-        if sent["name"] == name and sent["arguments"] == arguments:
-            restored.append(call)
-        elif sent["name"] == name and _value(sent["arguments"]) == _value(arguments):
-            restored.append(call | {"function": {"name": name, "arguments": arguments}})
-        else:
-            return None
+    restored = calls.copy()
+    for at, (name, arguments) in enumerate(made):
+        sent = calls[at]["function"]
+        if sent["name"] != name or sent["arguments"] != arguments:
+            if sent["name"] != name or _value(sent["arguments"]) != _value(arguments):
+                return None
+            restored[at] = calls[at] | {"function": {"name": name, "arguments": arguments}}
     return restored
 
 
