@@ -44,6 +44,7 @@ FUNCTIONS = [
 SYSTEM = "You are a coding agent. Work carefully, and keep your changes small. " * 80
 ARGUMENTS = {"path": "/work/src/parser.py", "limit": 200}
 CALL = hermes(json.dumps(ARGUMENTS), "read")
+RUNS = 15
 _SMALL = 6000
 _TAIL = 48
 
@@ -228,7 +229,7 @@ def main() -> None:
             ways = {"relay": (relay.pid, port, APIS["chat"][0], encoded(chat(rounds)))}
             ways |= {api: (proxy.process.pid, proxy.port, APIS[api][0], encoded(APIS[api][1](rounds))) for api in apis}
             turns = 3 if history == "2 MB" else 10
-            runs = [{way: cost(*how, turns) for way, how in ways.items()} for _ in range(6)][1:]
+            runs = [{way: cost(*how, turns) for way, how in ways.items()} for _ in range(RUNS + 1)][1:]
             assert engine.thoughts == len(rounds) * HISTORIES[history][2], "the reasoning was not given back"
         ratios = [f"{median(run[api] / run['relay'] for run in runs):.2f}" for api in apis]
         relays, ours = (median(run[way] for run in runs) for way in ("relay", apis[0]))

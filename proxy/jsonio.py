@@ -7,6 +7,7 @@ those documents go through `json`. So do large ones: orjson reserves about ten t
 import gc
 import json
 import re
+from _json import encode_basestring, make_encoder
 from contextlib import suppress
 from typing import Any
 
@@ -19,7 +20,8 @@ LARGE = 4 << 20
 SLICE = 1 << 18
 _TOKENS = re.compile(rb'"tokens"\s*:\s*\[')
 _SPARSE = 20
-_FOR_READING = json.JSONEncoder(ensure_ascii=False)
+# `json.dumps` would make this anew for each call of a history, which takes longer than to use it.
+_FOR_READING = make_encoder(None, json.JSONEncoder().default, encode_basestring, None, ": ", ", ", False, False, True)
 
 
 class _NotFinite(float):
@@ -160,4 +162,4 @@ def _fragment(verbatim: Verbatim) -> orjson.Fragment:
 
 def text(value: object) -> str:
     """Returns JSON for a model or a person to read."""
-    return _FOR_READING.encode(value)
+    return "".join(_FOR_READING(value, 0))

@@ -1,6 +1,5 @@
 """What is known of one model on one engine. Probes fill it, prompts follow it, and each attempt's record keeps it."""
 
-from dataclasses import dataclass
 from typing import Literal, NamedTuple
 
 from proxy.core.learning.call_start import CallStart
@@ -25,13 +24,12 @@ NO_THOUGHT = PromptEnd()
 NOT_KNOWN = PromptEnd(is_known=False)
 
 
-@dataclass(frozen=True)
-class Profile:
+class Profile(NamedTuple):
     """What is known of one model on one engine, for one kind of request."""
 
     route: str = PARSED_CHAT
     tools_in_messages: bool = False
-    template: TemplateFacts = TemplateFacts()  # noqa: RUF009 (it is frozen)
+    template: TemplateFacts = TemplateFacts()
     prompt_end: PromptEnd = NOT_KNOWN
     reasoning_block: tuple[str, str] | None = None
     """The model's reasoning block, whoever opens it, if it is known to have one."""

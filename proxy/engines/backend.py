@@ -1,7 +1,7 @@
 """One engine over the server's life: its address, what is known of it, and the settings that overrule that."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from proxy.core.dialects.vocabulary import Vocabulary
 from proxy.engines.detect import kind_of_engine, listed_models
@@ -28,11 +28,11 @@ class Overrides:
 
     def applied_to(self, profile: Profile) -> Profile:
         if self.write_tools:
-            profile = replace(profile, tools_in_messages=True, constrains=True)
+            profile = profile._replace(tools_in_messages=True, constrains=True)
         if self.reasoning_open is None:
             return profile
         block = profile.reasoning_block or (("<think>", "</think>") if self.reasoning_open else None)
-        return replace(profile, prompt_end=self.prompt_end(profile.prompt_end), reasoning_block=block)
+        return profile._replace(prompt_end=self.prompt_end(profile.prompt_end), reasoning_block=block)
 
 
 class Backend:

@@ -201,7 +201,7 @@ class EngineSource:
         if request.media:
             self._adopt(self._adjusted.with_only_media(await engine.media(facts, request)))
         profile = self._backend.overrides.applied_to(await engine.profile(facts, self._adjusted.request))
-        profile = for_request(replace(profile, takes_text_parts=engine.takes_text_parts), request)
+        profile = for_request(profile._replace(takes_text_parts=engine.takes_text_parts), request)
         self._window.size = await engine.window(facts, request.model)
         self._setup = _Setup(engine, profile)
         trace.engine, trace.profile = engine.name, profile
@@ -243,17 +243,17 @@ class EngineSource:
 
     async def _plan_for(self, ask: Ask, adjusted: Adjustments) -> Plan:
         engine, profile = setup = await self._set_up()
-        ask = replace(ask, request=adjusted.request)
+        ask = ask._replace(request=adjusted.request)
         if (fields := ask.request.ollama_fields) is not None:
             notices: list[str] = []
-            ask = replace(ask, options=engine.in_own_words(fields, self._window.size, notices) | ask.options)
+            ask = ask._replace(options=engine.in_own_words(fields, self._window.size, notices) | ask.options)
             self._trace.note(NoteKind.NOTICE, *notices)
         if ask.added_messages:
             await self._guard(suspects(profile).found_in(jsonio.text(ask.added_messages)), setup)
         if self._guarded:
-            profile = replace(profile, guarded=self._guarded)
+            profile = profile._replace(guarded=self._guarded)
         if adjusted.efforts:
-            profile = replace(profile, effort=adjusted.efforts[-1])
+            profile = profile._replace(effort=adjusted.efforts[-1])
         if ask.constraint and len(ask.constraint.tools) > _MANY_TOOLS:  # their schema would pause other streams
             return await asyncio.to_thread(make_plan, ask, profile, adjusted.remedies)
         return make_plan(ask, profile, adjusted.remedies)

@@ -90,8 +90,7 @@ class Template:
 
         `continues` says whether the engine can go on from text that we add to the prompt.
         """
-        return replace(
-            profile,
+        return profile._replace(
             tools_in_messages=profile.tools_in_messages or not self.shows_tools,
             knows_tools=self.shows_tools,
             shows_calls=self.shows_calls,

@@ -56,7 +56,8 @@ class Messages(Front):
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
         request = read_request(translate(fields, self.left_out), is_translated=True)
-        request = replace(request, only_fills_cache=request.options.get("max_tokens") == 0)
+        if request.options.get("max_tokens") == 0:
+            request = replace(request, only_fills_cache=True)
         if (budget := fields.object("thinking").get("budget_tokens", int)) is not None and budget >= 0:
             request = replace(request, thinking_budget=budget)
         self._message: Json = {

@@ -24,7 +24,8 @@ _WITHOUT_EFFECT = (
 _ANTHROPIC_ONLY = ("metadata", "cache_control", "compaction", "output_format", "thread", *_WITHOUT_EFFECT)
 _CHOICES = {"auto": "auto", "any": "required", "none": "none"}
 # Claude Code's line changes within a conversation, and at the start of a prompt that would empty the prefix cache.
-_BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n*", re.MULTILINE | re.IGNORECASE)
+_BILLING = "x-anthropic-billing-header:"
+_BILLING_LINE = re.compile(rf"^{_BILLING}.*\n*", re.MULTILINE | re.IGNORECASE)
 
 
 def translate(fields: Fields, left_out: LeftOut) -> Json:
@@ -50,7 +51,7 @@ def translate(fields: Fields, left_out: LeftOut) -> Json:
         body["messages"] = left_out.tell_model(messages)
     else:
         body |= _tool_choice(fields.object("tool_choice")) | ({"tools": tools} if tools else {})
-    if messages[-1]["role"] == "assistant" and not messages[-1]["tool_calls"]:
+    if messages[-1]["role"] == "assistant" and "tool_calls" not in messages[-1]:
         body |= CONTINUED
     if stops := fields.get("stop_sequences", list):
         if not all(isinstance(stop, str) for stop in stops):
@@ -93,8 +94,8 @@ class _History:
         system = list(filter(None, map(_without_billing, self._parts(fields, "system"))))
         messages: list[Json] = [{"role": "system", "content": system}] if system else []
         given = list(fields.objects("messages"))
-        roles: list[object] = [message.choice("role", "user", "assistant", "system") for message in given]
-        own = newest_user(roles)
+        roles = [message.choice("role", "user", "assistant", "system") for message in given]
+        own = newest_user(len(roles), roles.__getitem__)
         for at, message in enumerate(given):
             if roles[at] == "assistant":
                 messages.append(self._assistant(message))
@@ -105,7 +106,7 @@ class _History:
         if not messages:
             raise fields.wrong("messages", "must hold a message with content")
         last = messages[-1]
-        has_nothing_to_continue = last["role"] == "assistant" and not last["tool_calls"] and not _has_text(last)
+        has_nothing_to_continue = last["role"] == "assistant" and "tool_calls" not in last and not _has_text(last)
         return messages[:-1] if has_nothing_to_continue and len(messages) > 1 else messages
 
     def _system(self, message: Fields, *, is_past: bool) -> list[Json]:
@@ -123,7 +124,7 @@ class _History:
                 results.append({"role": "tool", "tool_call_id": block.need("tool_use_id", str), "content": content})
             else:
                 parts += self._block(block, own=own)
-        return [*results, {"role": "user", "content": parts}] if parts or not results else results
+        return [*results, {"role": "user", "content": content_of(parts)}] if parts or not results else results
 
     def _result(self, block: Fields) -> str | list[Json]:
         heading = [text_part("Error:")] if block.get("is_error", bool) else []
@@ -144,7 +145,9 @@ class _History:
                     calls.append(past_call(block.need("id", str), block.need("name", str), block.data.get("input")))
                 case _:
                     parts += self._block(block)
-        made = {"role": "assistant", "content": content_of(parts) if parts else "", "tool_calls": calls}
+        made: Json = {"role": "assistant", "content": content_of(parts) if parts else ""}
+        if calls:
+            made["tool_calls"] = calls
         return made | {"reasoning": "\n".join(thoughts)} if thoughts else made
 
     def _parts(self, holder: Fields, key: str, *, own: bool = False) -> list[Json]:
@@ -205,7 +208,7 @@ def _has_text(message: Json) -> bool:
 def _without_billing(part: Json) -> Json | None:
     if part["type"] != "text":
         return part
-    text = _BILLING_LINE.sub("", part["text"])
+    text = _BILLING_LINE.sub("", part["text"]) if _BILLING in part["text"].lower() else part["text"]
     return text_part(text) if text else None
 
 

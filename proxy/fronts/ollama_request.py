@@ -2,6 +2,7 @@
 
 from collections import defaultdict, deque
 from functools import cached_property
+from operator import itemgetter
 
 from proxy.core.events import Json
 from proxy.request.chat import thinking_switches
@@ -88,10 +89,9 @@ def _messages(fields: Fields) -> list[Json]:
     waiting = _Waiting([])
     for at, given in enumerate(fields.objects("messages")):
         message: Json = {"role": given.need("role", str).lower(), "content": _content(given)}
-        if thought := given.get("thinking", str):
+        if "thinking" in given.data and (thought := given.get("thinking", str)):
             message["reasoning"] = thought
-        if given.get("tool_calls", list):
-            calls = [_call(call, f"call_{at}_{place}") for place, call in enumerate(given.objects("tool_calls"))]
+        if "tool_calls" in given.data and (calls := _calls(given, at)):
             message["tool_calls"] = calls
             waiting = _Waiting(calls)
         if message["role"] == "tool":
@@ -105,7 +105,7 @@ class _Waiting:
 
     def __init__(self, calls: list[Json]) -> None:
         self._calls = calls
-        self._open = {call["id"] for call in calls}
+        self._open = set(map(itemgetter("id"), calls))
 
     @cached_property
     def _by_tool(self) -> dict[str | None, deque[str]]:
@@ -127,15 +127,18 @@ class _Waiting:
         return {"tool_call_id": call_id}
 
 
-def _call(call: Fields, own_id: str) -> Json:
-    function = call.object("function")
-    return past_call(call.get("id", str) or own_id, function.need("name", str), function.data.get("arguments"))
+def _calls(message: Fields, at: int) -> list[Json]:
+    calls: list[Json] = []
+    for call in message.objects("tool_calls"):
+        function = call.object("function")
+        call_id = call.get("id", str) or f"call_{at}_{len(calls)}"
+        calls.append(past_call(call_id, function.need("name", str), function.data.get("arguments")))
+    return calls
 
 
 def _content(message: Fields, key: str = "content") -> str | list[Json]:
     text = message.get(key, str) or ""
-    images = message.get("images", list)
-    if not images:
+    if "images" not in message.data or not (images := message.get("images", list)):
         return text
     if not all(isinstance(image, str) for image in images):
         raise message.wrong("images", "must be an array of Base64 strings")

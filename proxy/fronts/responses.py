@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Sequence
-from dataclasses import replace
 
 from proxy import jsonio
 from proxy.core.events import Call, End, Event, Finished, Fragment, Json, Logprobs, Reasoning, Started, Text
@@ -96,8 +95,7 @@ class Responses(Front):
     def parse(self, body: object) -> ChatRequest:
         fields = Fields(body)
         translation = ResponsesTranslation(fields, self.left_out)
-        request = read_request(translation.body, is_translated=True)
-        request = replace(request, truncates=translation.truncates)
+        request = read_request(translation.body, is_translated=True, truncates=translation.truncates)
         self._tools = translation.tools.declared
         self._response: Json = {
             "id": new_id("resp_"),

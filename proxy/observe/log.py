@@ -112,6 +112,9 @@ def dropped_lines() -> int:
 
 
 def configure(level: str, *, as_json: bool) -> None:
+    # No line shows these, and finding them out takes as long as to write one.
+    logging.logThreads = logging.logProcesses = logging.logMultiprocessing = False
+    logging._srcfile = None
     _outlet.setFormatter(_Formatter(as_json=as_json))
     logging.basicConfig(handlers=[_outlet], level=max(logging.WARNING, logging.getLevelName(level.upper())), force=True)
     logger.setLevel(level.upper())

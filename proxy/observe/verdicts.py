@@ -84,7 +84,7 @@ class Examiner:
         given = verdict(self._request, answer)
         rehearsal = await self._rehearse(answer, self._profile)
         if isinstance(step := rehearsal.next_step, Ask) and step.opening and not await can_continue():
-            rehearsal = await self._rehearse(answer, replace(self._profile, continues=False))
+            rehearsal = await self._rehearse(answer, self._profile._replace(continues=False))
         reply = rehearsal.attempt.reply
         has_mended_calls = not given.is_good and bool(reply.calls) and not any(call.problem for call in reply.calls)
         would = Would.ASK_AGAIN if rehearsal.asks_again else Would.MEND if has_mended_calls else Would.PASS

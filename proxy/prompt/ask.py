@@ -1,7 +1,7 @@
 """What a turn wants of one generation: what the model is shown, what the client may see of it, and when to stop."""
 
-from dataclasses import dataclass, field
 from enum import Enum, auto
+from typing import NamedTuple
 
 from proxy.core.dialects.table import Pair
 from proxy.core.events import Json
@@ -32,8 +32,7 @@ class Until(Enum):
     """As `WORDS`, and the first call is enough."""
 
 
-@dataclass(frozen=True)
-class Ask:
+class Ask(NamedTuple):
     """What one attempt asks of the model."""
 
     request: ChatRequest
@@ -42,7 +41,7 @@ class Ask:
     """The index of its choice, or of the first of its `n` choices."""
     is_later: bool = False
     """The engine has generated for this turn before."""
-    options: Json = field(default_factory=dict)
+    options: Json = {}  # noqa: RUF012 (it is never changed)
     """Fields that replace the request's own."""
     cause: Cause = Cause.REQUEST
     step: Step = Step.ASK

@@ -31,8 +31,8 @@ def for_request(profile: Profile, request: ChatRequest) -> Profile:
     """Returns the profile without what this request rules out."""
     if request.has_own_grammar or request.has_one_generation:
         constrains = profile.constrains and not request.has_own_grammar
-        return replace(profile, constrains=constrains, continues=False, call_start=None, reasoning_block=None)
-    return replace(profile, call_start=None) if profile.tools_in_messages or request.continues else profile
+        return profile._replace(constrains=constrains, continues=False, call_start=None, reasoning_block=None)
+    return profile._replace(call_start=None) if profile.tools_in_messages or request.continues else profile
 
 
 def is_streamed(request: ChatRequest, profile: Profile) -> bool:
@@ -90,14 +90,14 @@ class Plan:
 def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -> Plan:
     request = ask.request
     if ask.reasoning_block and not profile.reasoning_block:
-        profile = replace(profile, reasoning_block=ask.reasoning_block)
+        profile = profile._replace(reasoning_block=ask.reasoning_block)
     if Remedy.CHAT_ROUTE in remedies and profile.chat_route:
-        profile = replace(profile, route=profile.chat_route, reasoning_block=None, continues=False, call_start=None)
+        profile = profile._replace(route=profile.chat_route, reasoning_block=None, continues=False, call_start=None)
     if Remedy.TOOLS_IN_MESSAGES in remedies:
-        profile = replace(profile, tools_in_messages=True, constrains=True)
+        profile = profile._replace(tools_in_messages=True, constrains=True)
     if Remedy.FREE_CHOICE in remedies and (request.choice or ask.constraint):
-        profile = replace(profile, constrains=True)
-        ask = replace(ask, request=replace(request, choice=None))
+        profile = profile._replace(constrains=True)
+        ask = ask._replace(request=replace(request, choice=None))
     profile = for_request(profile, request)
     if profile.guarded:
         ask = _with_text_as_text(ask, guard_for(profile.guarded))
@@ -106,7 +106,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
     if request.continues and ask.added_messages:
         body = {key: value for key, value in body.items() if key not in CONTINUATION}
     elif request.continues:  # the prompt ends in the client's words, not as the template ends it
-        profile = replace(profile, prompt_end=PromptEnd(None, profile.prompt_end.is_known), reasoning_block=None)
+        profile = profile._replace(prompt_end=PromptEnd(None, profile.prompt_end.is_known), reasoning_block=None)
     if profile.effort is not None:
         body = with_effort(body, profile.effort)
     if kept := kept_from_engine(ask, profile):
@@ -141,8 +141,7 @@ def make_plan(ask: Ask, profile: Profile, remedies: Set[Remedy] = frozenset()) -
 
 
 def _with_text_as_text(ask: Ask, guard: Guard) -> Ask:
-    return replace(
-        ask,
+    return ask._replace(
         request=guarded(ask.request, guard),
         added_messages=tuple(guarded_messages([*ask.added_messages], guard)),
         reasoning=ask.reasoning and guard.broken(ask.reasoning),

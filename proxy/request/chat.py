@@ -124,7 +124,7 @@ class ChatRequest:
         That binds from the first token, so we neither begin the reply nor constrain it.
         """
         format_type = (self.options.get("response_format") or {}).get("type")
-        return format_type in _GRAMMAR_FORMATS or any(self.options.get(field) for field in _GRAMMARS)
+        return format_type in _GRAMMAR_FORMATS or any(map(self.options.get, _GRAMMARS))
 
     @property
     def continues(self) -> bool:
@@ -173,7 +173,7 @@ def text_of(content: str | list[Json]) -> str:
     )
 
 
-def read_request(body: object, *, is_translated: bool = False) -> ChatRequest:
+def read_request(body: object, *, is_translated: bool = False, truncates: bool = False) -> ChatRequest:
     """Checks a chat body. Unless it `is_translated` from another API, the client has arranged its parts itself."""
     fields = Fields(body)
     fields.get("model", str)
@@ -207,6 +207,7 @@ def read_request(body: object, *, is_translated: bool = False) -> ChatRequest:
         stream_options=fields.object("stream_options").data,
         options=options,
         media_follows_results=is_translated,
+        truncates=truncates,
         thinking_budget=next((budget for budget in budgets if budget is not None and budget >= 0), None),
     )
 

@@ -113,10 +113,10 @@ def _is_plain(message: object, has_plain_calls: bool) -> bool:
         return role in ("user", "assistant", "system")
     if role == "tool":
         return len(message) == 3 and type(message.get("tool_call_id")) is str
-    calls = message.get("tool_calls")
-    has_calls = role == "assistant" and type(calls) is list and len(calls) > 0
+    if role != "assistant" or type(calls := message.get("tool_calls")) is not list or not calls:
+        return False
     has_a_thought = type(thought := message.get("reasoning")) is str and thought != ""
-    return has_calls and len(message) == 3 + has_a_thought and (has_plain_calls or all(map(_is_plain_call, calls or ())))
+    return len(message) == 3 + has_a_thought and (has_plain_calls or all(map(_is_plain_call, calls)))
 
 
 def _is_plain_call(call: Any) -> bool:
@@ -188,12 +188,11 @@ def _call(identifier: str | None, function: Fields) -> Json:
 
 def past_call(identifier: str, name: str, arguments: object) -> Json:
     """Returns a call in plain form, whatever a client has made of its arguments."""
-    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": _arguments(arguments)}}
+    text = jsonio.text(arguments) if isinstance(arguments, dict) else _as_object(arguments)
+    return {"id": identifier, "type": "function", "function": {"name": name, "arguments": text}}
 
 
-def _arguments(arguments: object) -> str:
-    if isinstance(arguments, dict):
-        return jsonio.text(arguments)
+def _as_object(arguments: object) -> str:
     text = arguments if isinstance(arguments, str) else jsonio.text(arguments)
     if jsonio.is_object(text):
         return text

@@ -64,15 +64,15 @@ def content_of(parts: list[Json]) -> str | list[Json]:
     return parts if any(part["type"] != "text" for part in parts) else "\n".join(part["text"] for part in parts)
 
 
-def newest_user(roles: list[object]) -> int | None:
+def newest_user(count: int, role_at: Callable[[int], object]) -> int | None:
     """Returns the index of the last user message, unless the model has gone on to use tools since."""
-    last = next((at for at in reversed(range(len(roles))) if roles[at] in ("user", "tool")), None)
-    return last if last is not None and roles[last] == "user" else None
+    last = next((at for at in reversed(range(count)) if role_at(at) in ("user", "tool")), None)
+    return last if last is not None and role_at(last) == "user" else None
 
 
 def _placed(messages: list[Json]) -> Iterator[tuple[Json, MediaPlace]]:
-    roles: list[object] = [message["role"] for message in messages]
-    own = newest_user(roles)
+    roles = [message["role"] for message in messages]
+    own = newest_user(len(roles), roles.__getitem__)
     answered = max((at for at, role in enumerate(roles) if role == "assistant"), default=-1)
     for at, message in enumerate(messages):
         is_new_result = at > answered and message["role"] == "tool"

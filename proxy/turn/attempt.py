@@ -259,8 +259,7 @@ class Attempt:
             self.profile.prompt_end.opener is not None and reply.opened is None
         )
         parsed = "".join(reply.parsed_reasoning) if was_taken_off else None
-        return replace(
-            self.ask,
+        return self.ask._replace(
             reasoning=parsed if self.ask.reasoning is None else self.ask.reasoning,
             opening=Opening(reply.raw[:offset] + added, reply.opened),
             constraint=None,

@@ -1,7 +1,6 @@
 """What the attempts of one choice may take together: the client's token limit, its thinking budget, and generations."""
 
 from collections import Counter
-from dataclasses import replace
 
 from proxy.core.events import Json
 from proxy.profile import Profile
@@ -72,8 +71,7 @@ class Budget:
         is_bound_or_begun = ask.step is Step.CONSTRAIN or bool(
             ask.expected or (ask.opening and ask.opening.text.strip())
         )
-        return replace(
-            ask,
+        return ask._replace(
             n=1,
             choice=self._index,
             options=ask.options | options,

@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable, Callable
-from dataclasses import replace
 from itertools import dropwhile
 from typing import Protocol
 
@@ -31,8 +30,6 @@ _LONGEST_PREFACE = 400
 _MOST_DROPPED = 256
 _QUIET_READS = 3
 """Prose is never held for so many tokens, once it has begun."""
-_NAP = 0.006
-_LONGEST_NAP = 0.06
 _NAP_IN_A_CALL = 0.25
 
 
@@ -87,7 +84,7 @@ class Generations:
         records = self._new_records(ask)
         asked = time.monotonic()
         try:
-            stream, profile = await self._source.ask(replace(ask, is_later=bool(self._made)))
+            stream, profile = await self._source.ask(ask._replace(is_later=bool(self._made)))
         except StepError as error:
             self._end_records(records, None)
             del self._trace.attempts[-len(records) :]
@@ -222,10 +219,9 @@ class Generations:
             for delta in deltas:
                 self._check(attempts[delta.index].reader)
             quiet_reads = quiet_reads + 1 if self._nobody_waits(reader, events) else 0
-            if quiet_reads and reader.is_in_call and not events and not stopped:
-                await stream.nap(_NAP_IN_A_CALL)
-            elif quiet_reads > _QUIET_READS and not stopped:
-                await stream.nap(min(quiet_reads * _NAP, _LONGEST_NAP))
+            is_in_held_call = reader.is_in_call and not events
+            if quiet_reads > (0 if is_in_held_call else _QUIET_READS) and not stopped:
+                await stream.nap(_NAP_IN_A_CALL if is_in_held_call else 0)
         # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
         if len(attempts) == 1 and (first.stopped_by or is_silent(first.reply)) and (rest := first.close()):
             await emit(rest)

@@ -110,7 +110,7 @@ class Turn:
         if not profile.has_n or has_budget or request.calls_or_answers_in_format or request.forbids_calls:
             return []
         ask = under_constraint(request) if request.forced else Ask(request)
-        return await self._needed(replace(ask, n=request.n), self._emit)
+        return await self._needed(ask._replace(n=request.n), self._emit)
 
     async def _fill_cache(self) -> None:
         """Has the engine read the prompt, with a limit of one token.

@@ -44,6 +44,7 @@ class Upstream:
         self.api_key = api_key
         base = httpx.URL(url)
         self._url_of = lru_cache(64)(lambda target: base.copy_with(raw_path=base.raw_path.rstrip(b"/") + target))
+        self._host = (b"host", base.netloc)
         self._connect_timeout = connect_timeout
         self._idle_timeout = idle_timeout
         tls = ssl.create_default_context(cafile=ca) if base.scheme == "https" else None
@@ -63,8 +64,9 @@ class Upstream:
         self, method: str, target: bytes, headers: Headers, body: bytes, *, is_relayed: bool = False
     ) -> "Download":
         """Sends a request, and returns its response. It is retried once, and only if the engine cannot have read it."""
-        url = self._url_of(target)
-        request = httpx.Request(method, url, headers=headers, content=body)
+        length = [(b"content-length", b"%d" % len(body))] if body or method in ("POST", "PUT", "PATCH") else []
+        headers = [self._host, *headers, *length]  # httpx would take twice as long to add these itself
+        request = httpx.Request(method, self._url_of(target), headers=headers, stream=httpx.ByteStream(body))
         try:
             async with asyncio.timeout(self._idle_timeout):
                 response = await self._send_at_most_twice(request)

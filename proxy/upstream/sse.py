@@ -11,6 +11,7 @@ import orjson
 from proxy import jsonio
 from proxy.errors import EngineError
 
+_DONE = b"data: [DONE]\n\n"
 _USAGE = b'"usage":{'
 _BOM = b"\xef\xbb\xbf"
 _IGNORED = (b":", b"event:", b"id:", b"retry:")
@@ -95,14 +96,18 @@ class EventSplitter:
 
     def feed(self, data: bytes, events: list[Any]) -> None:
         """Adds the events that `data` completes. No data means the end."""
-        if not self._held and _is_one_event(data):
+        plain = data.removesuffix(_DONE)
+        if not self._held and plain.startswith(b"data: {") and plain.endswith(b"}\n\n"):  # as nearly all reads are
             try:
-                return events.append(_exact(data[6:]))
+                events += _exact(b"[%b]" % plain[6:].replace(b"}\n\ndata: {", b"},{"))
             except ValueError:
                 pass
+            else:
+                self.done |= len(plain) < len(data)
+                return
         if self._after_return and data == b"\n":
             self._after_return = False
-            return None
+            return
         lines = (data.removeprefix(b"\n") if self._after_return else data).splitlines(keepends=True)
         self._after_return = data.endswith(b"\r")
         self._held += len(data)
@@ -118,7 +123,6 @@ class EventSplitter:
             self._held = 0
         elif self._held > _MAX_EVENT:
             raise _unreadable()
-        return None
 
     def _take(self, line: bytes, events: list[Any]) -> None:
         if not line:

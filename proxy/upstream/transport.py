@@ -93,7 +93,7 @@ class Response(httpx.AsyncByteStream):
         if not self.status and self._unread > _MAX_HEAD:
             return self.end(httpx.RemoteProtocolError("its headers do not end."))
         if self._is_napping and self._unread <= _MAX_UNREAD:
-            self._look_again_in(_LOOK_EVERY)
+            self._pause()
         elif not self._wake() and self._pieces and self._unread > _MAX_UNREAD:
             self._connection.transport.pause_reading()
         return None
@@ -105,7 +105,9 @@ class Response(httpx.AsyncByteStream):
         self._waiter.set_result(None)
         return True
 
-    def _look_again_in(self, seconds: float) -> None:
+    def _pause(self) -> None:
+        """Leaves the socket alone until the next look. All responses look at once, and so share one wake-up."""
+        seconds = _LOOK_EVERY - self._loop.time() % _LOOK_EVERY
         self._connection.transport.pause_reading()
         self._next_look = self._loop.call_later(seconds, self._connection.transport.resume_reading)
 
@@ -144,10 +146,10 @@ class Response(httpx.AsyncByteStream):
         return self._failure and type(self._failure)(str(self._failure))
 
     async def nap(self, seconds: float) -> None:
-        """Lets the body gather for so long, or until it ends."""
+        """Lets the body gather for so long or until it ends, and in any case until the next look."""
         if self._parser is None or self._pieces:
             return
-        self._look_again_in(min(seconds, _LOOK_EVERY))
+        self._pause()
         self._waiter = self._loop.create_future()
         self._is_napping = True
         alarm = self._loop.call_later(seconds, self._wake)
@@ -194,7 +196,7 @@ class _Connection(asyncio.Protocol):
         self._response = response = Response(self, has_body=request.method != "HEAD")
         lines = [b"%b %b HTTP/1.1" % (request.method.encode(), request.url.raw_path)]
         lines += [b"%b: %b" % header for header in request.headers.raw]
-        self.transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", request.content])
+        self.transport.writelines([b"\r\n".join(lines) + b"\r\n\r\n", request.read()])
         return response
 
     def data_received(self, data: bytes) -> None:

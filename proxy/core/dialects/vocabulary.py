@@ -217,6 +217,7 @@ def _wrapper(opener: str, dialects: tuple[Dialect, ...]) -> Wrapper:
     return Wrapper(opener, closers, owners)
 
 
+@lru_cache(maxsize=64)
 def header_tokens(learnt: str) -> list[str]:
     """Returns the special tokens with which a turn's header may begin, the template's own included."""
     return sorted({token for header in (*TURN_HEADERS, learnt) for token in _tokens(header)})

@@ -32,7 +32,7 @@ def declared_name(cursor: Cursor, tools: Toolset) -> Reading[str]:
         return word[0]
     cursor.rewind(mark)
     name = ""
-    while tools.may_begin(name) and (letter := (yield from next_letter(cursor))):
+    while (not name or tools.may_begin(name)) and (letter := (yield from next_letter(cursor))):
         name += letter
     if name and tools.may_begin(name) and tools.find(name):
         return name

@@ -1,6 +1,7 @@
 """The wrappers that are open in a block, and what they say about the body that follows. It reads no text."""
 
 from dataclasses import dataclass
+from itertools import chain
 
 from proxy.core.dialects.table import FENCE, Dialect, Shape
 from proxy.core.dialects.vocabulary import INVENTED_CLOSERS, INVENTED_OPENER, Vocabulary, Wrapper
@@ -73,14 +74,13 @@ class Wrappers:
 
     def dialect(self, shape: Shape, among: tuple[Dialect, ...] = ()) -> Dialect | None:
         """Returns the dialect that a body of this shape most likely belongs to."""
-        fitting = [dialect for dialect in among or self._vocabulary.dialects if shape in (dialect.shape, dialect.also)]
-        wrapped = (
-            dialect
-            for wrapper in self.all
-            for dialect in wrapper.dialects
-            if any(dialect is other for other in fitting)
-        )
-        return next(wrapped, fitting[0] if fitting else None)
+
+        def fits(dialect: Dialect) -> bool:
+            return shape in (dialect.shape, dialect.also)
+
+        known = among or self._vocabulary.dialects
+        wrapped = (one for wrapper in self.all for one in wrapper.dialects if any(one is other for other in known))
+        return next(filter(fits, chain(wrapped, known)), None)
 
     def dialect_name(self, shape: Shape) -> str:
         """Returns the name of a frame's own dialect, or else of one with this shape. It is empty if there is none."""

@@ -123,7 +123,7 @@ class Markers:
         return re.compile("|".join(starts) or "(?!)")
 
     def with_more(self, *templates: str) -> "Markers":
-        return _with_more(self, frozenset(templates))
+        return _with_more(self, templates)
 
     def absent(self, text: str) -> bool:
         """Returns whether no marker can start anywhere in the text, whatever stands before it."""
@@ -155,7 +155,7 @@ class Markers:
 
     def at_end(self, text: str) -> Hit | None:
         """Returns the marker in which a short text ends."""
-        hits = ((at, self.match(text, at)) for at in range(len(text)))
+        hits = ((start.start(), self.match(text, start.start())) for start in self._start.finditer(text))
         return next((hit for at, hit in hits if hit and at + len(hit.text) == len(text)), None)
 
     def find(self, text: str, at: int, *, final: bool) -> int:
@@ -169,7 +169,7 @@ class Markers:
 
 
 @lru_cache(maxsize=256)
-def _with_more(known: Markers, more: frozenset[str]) -> Markers:
+def _with_more(known: Markers, more: tuple[str, ...]) -> Markers:
     return Markers({*known._templates, *more})
 
 

@@ -56,6 +56,8 @@ class Toolset:
         return [tool for name, tool in self.by_name.items() if name in self.allowed]
 
     def find(self, name: str) -> Tool | None:
+        if not name:
+            return None
         if exact := self.by_name.get(name) or self.by_name.get(plain := undecorated(name)):
             return exact
         namespace, _, rest = plain.partition(".")

@@ -4,7 +4,6 @@ Under `tool_choice: "none"` both give the tools to the template and leave the re
 rolling batch refuses the request, or drops the text of a streamed answer.
 """
 
-from dataclasses import replace
 from functools import partial
 
 from proxy.core.events import Json
@@ -38,7 +37,7 @@ class Djl(Engine):
         shows_tools = await facts.get_if_offered(("djl tools", request.model), probe, common=False)
         if shows_tools is None:
             facts.fallbacks.append("The engine refused a probe with tools, so they were written into the messages.")
-        return replace(profile, tools_in_messages=not shows_tools, knows_tools=shows_tools is not False)
+        return profile._replace(tools_in_messages=not shows_tools, knows_tools=shows_tools is not False)
 
     async def open(self, link: Link, plan: Plan) -> Stream:
         return await self.chat(link, plan, with_reasoning_as_message(plan) | _raw(plan.tools))

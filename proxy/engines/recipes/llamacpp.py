@@ -4,7 +4,6 @@ A `response_format` without tools takes the chat route, since only there can a m
 `/v1/chat/completions/control` works only on that route, so it cannot end a thought.
 """
 
-from dataclasses import replace
 from functools import partial
 from typing import ClassVar
 from urllib.parse import urlencode
@@ -64,9 +63,9 @@ class LlamaCpp(Engine):
         self._build = server.get("build_info")
         self._slots.size = server.get("max_instances", 0)
         profile = Profile(_route(request), ids=self.ids(request), constrains=True, has_n=False, chat_route=RAW_CHAT)
-        profile = replace(profile, default_limit=(await self._model_props(facts, request.model)).get("n_predict"))
+        profile = profile._replace(default_limit=(await self._model_props(facts, request.model)).get("n_predict"))
         if profile.route == PARSED_CHAT:
-            profile = replace(profile, chat_route=PARSED_CHAT, engine_reads_reasoning=True)
+            profile = profile._replace(chat_route=PARSED_CHAT, engine_reads_reasoning=True)
         patience = TIME_TO_LOAD if self._is_router else PATIENCE
         template = await learn(self, facts, request, self._render_by_options, patience=patience)
         return template.applied_to(profile, continues=profile.route == COMPLETION) if template else profile

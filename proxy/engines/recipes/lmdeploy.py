@@ -6,7 +6,7 @@ and fails on the `tool` role.
 """
 
 import asyncio
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from functools import partial
 from typing import ClassVar
 
@@ -78,7 +78,7 @@ class LmDeploy(Engine):
             facts.fallbacks.append(
                 "How the engine takes tools is not known yet, so they were written into the messages."
             )
-        profile = replace(profile or _PLAIN, ids=self.ids(request), ignores_stops=True)
+        profile = profile or _PLAIN._replace(ids=self.ids(request), ignores_stops=True)
         ending = await facts.get_if_offered("lmdeploy ending", _ending)
         if ending is None:
             facts.fallbacks.append("The engine would not encode a prompt, so its template is not known.")
@@ -90,10 +90,10 @@ class LmDeploy(Engine):
             probe = partial(_added_by_switch, model, switch)
             added = await facts.get(("lmdeploy switch", model, switch), probe, common=listed)
             opens = added in ending.opener_lengths if switch else added == 0
-        profile = replace(profile, prompt_end=PromptEnd(_OPENER if opens else None))
+        profile = profile._replace(prompt_end=PromptEnd(_OPENER if opens else None))
         if switch is False:  # a reasoning parser then passes everything on as content
-            profile = replace(profile, engine_reads_reasoning=False)
-        return replace(profile, reasoning_block=(_OPENER, _CLOSER)) if opens else profile
+            profile = profile._replace(engine_reads_reasoning=False)
+        return profile._replace(reasoning_block=(_OPENER, _CLOSER)) if opens else profile
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
         """Returns the kinds of media that may be sent.
@@ -146,7 +146,7 @@ async def _probe(model: str | None, link: Link) -> Profile:
         # 0.6 stops streaming when it has tools, loses past calls and fails on the tool role.
         if sample and sample.prompt_tokens > plain.prompt_tokens and sample.streamed:
             return Profile(route, constrains=True, has_n=route == RAW_CHAT, engine_reads_reasoning=plain.is_reasoning)
-    return replace(_PLAIN, engine_reads_reasoning=plain.is_reasoning)
+    return _PLAIN._replace(engine_reads_reasoning=plain.is_reasoning)
 
 
 async def _spells_media_out(model: str | None, link: Link) -> bool:

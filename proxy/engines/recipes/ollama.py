@@ -133,7 +133,7 @@ class Ollama(Engine):
         )
         if shown is None or version < _HAS_RAW_ROUTE or not all(map(inline_data, request.media)):
             return profile
-        profile = replace(profile, route=OWN_CHAT)
+        profile = profile._replace(route=OWN_CHAT)
         needs_raw_route = request.declarations or request.continues
         if not (needs_raw_route or profile.model_thinks) or request.media or shown.is_remote:
             return profile
@@ -143,15 +143,15 @@ class Ollama(Engine):
         if template is None:
             return profile
         if version[:2] > _KEEPS_CONTROL_TOKENS and _writes_control_tokens(template):
-            return replace(
-                profile, shown_of_schemas=template.shown_of_schemas, shows_reasoning=template.shows_reasoning
+            return profile._replace(
+                shown_of_schemas=template.shown_of_schemas, shows_reasoning=template.shows_reasoning
             )
         only_loads = {"model": request.model, "options": context.in_options(options)}
         if not needs_raw_route and not await facts.offers("/api/generate", only_loads):
             return template.applied_to(profile, continues=False)
         adds_first_token = shown.adds_first_token and version >= RUNS_LLAMA_SERVER
-        profile = replace(template.applied_to(profile, continues=True), adds_first_token=adds_first_token)
-        return replace(profile, route=GENERATE) if needs_raw_route else profile
+        profile = template.applied_to(profile, continues=True)._replace(adds_first_token=adds_first_token)
+        return profile._replace(route=GENERATE) if needs_raw_route else profile
 
     async def _shown(self, facts: Facts, request: ChatRequest) -> _Shown | None:
         model, is_listed = self.probed_model(request)

@@ -1,6 +1,5 @@
 """SGLang. It drops the tools under `none`, and parses a reply only with a parser flag and tools in the request."""
 
-from dataclasses import replace
 from typing import ClassVar
 
 from proxy.core.tools.schema import listed
@@ -47,8 +46,8 @@ class Sglang(TokenizingEngine):
             has_named_template and profile.template.turn_end,
             request.declarations and _END_OF_CALLS.get(self._parser or ""),
         )
-        profile = replace(profile, own_stops=tuple(stop for stop in stops if isinstance(stop, str) and stop))
-        return replace(profile, route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
+        profile = profile._replace(own_stops=tuple(stop for stop in stops if isinstance(stop, str) and stop))
+        return profile._replace(route=INPUT_IDS) if chat_route == PARSED_CHAT and not request.media else profile
 
     async def media(self, facts: Facts, request: ChatRequest) -> frozenset[str]:
         """Returns the kinds of media that the model takes. SGLang would drop the others without a word."""

@@ -7,7 +7,6 @@ A Mistral tokenizer refuses extension fields, and keeps its call tokens anyway, 
 """
 
 import re
-from dataclasses import replace
 from enum import Enum, auto
 from functools import partial
 from typing import ClassVar
@@ -91,18 +90,18 @@ class Vllm(TokenizingEngine):
         if continues:
             probe = partial(self._default_limit, model)
             limit = await facts.get_or_none(("vllm limit", model), probe, common=listed, patience=_QUICK)
-            profile = replace(profile, default_limit=limit)
+            profile = profile._replace(default_limit=limit)
         if not continues or request.has_own_grammar:  # vLLM itself keeps to a budget only with a reasoning parser
-            profile = replace(profile, own_budget=_BUDGET)
+            profile = profile._replace(own_budget=_BUDGET)
         if is_harmony:
             return _for_harmony(profile, request)
         if continues and not _needs_chat(request):
-            return replace(profile, route=COMPLETIONS)
+            return profile._replace(route=COMPLETIONS)
         if flags is _Flags.MISTRAL or (template and template.opened is None):
             return profile
         # Without a reasoning parser a grammar binds at once, so the content is the answer with and without one.
         starts_with_the_answer = _forbids_thinking(request, profile) or await self._reads_reasoning(facts, request)
-        return replace(profile, engine_reads_reasoning=starts_with_the_answer)
+        return profile._replace(engine_reads_reasoning=starts_with_the_answer)
 
     async def _reads_reasoning(self, facts: Facts, request: ChatRequest) -> bool:
         # A reasoning parser shows nothing of a block that the model closes at once, so the reply cannot tell.
@@ -225,17 +224,16 @@ def _is_harmony_chat(request: ChatRequest, version: Version) -> bool:
 
 
 def _for_harmony(profile: Profile, request: ChatRequest) -> Profile:
-    profile = replace(profile, template_block=HARMONY_REASONING, prompt_end=PromptEnd(profile.prompt_end.opener))
+    profile = profile._replace(template_block=HARMONY_REASONING, prompt_end=PromptEnd(profile.prompt_end.opener))
     if _is_harmony_chat(request, profile.version):
-        return replace(profile, route=RAW_CHAT, reasoning_block=None)
-    profile = replace(
-        profile,
+        return profile._replace(route=RAW_CHAT, reasoning_block=None)
+    profile = profile._replace(
         route=COMPLETIONS,
         chat_route="" if request.declarations else RAW_CHAT,
         reasoning_block=HARMONY_REASONING,
     )
     # Before 0.33 /tokenize uses the Jinja template, which shows one call of a turn and knows no `reasoning`.
-    return replace(profile, one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile
+    return profile._replace(one_call_a_turn=True, reasoning_field="content") if profile.version < (0, 33) else profile
 
 
 async def _version(link: Link) -> Version:

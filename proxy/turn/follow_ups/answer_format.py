@@ -1,7 +1,5 @@
 """With tools and `response_format`, the engine can be given only the tools. An answer is made to fit here."""
 
-from dataclasses import replace
-
 from proxy.core.events import FaultKind, Rejected
 from proxy.core.mending.names import as_call_to
 from proxy.core.reply import Reply
@@ -36,7 +34,7 @@ class FitTheFormat(FollowUp):
             return None
         reason = f"The check said: {replies.format_problem}."
         ask = Ask(self.request, cause=Cause.FORMAT, step=Step.CONSTRAIN, reason=reason, hold=Hold.EVERYTHING)
-        return replace(ask, added_messages=standing.ask.added_messages, reasoning=standing.thought, answer_only=True)
+        return ask._replace(added_messages=standing.ask.added_messages, reasoning=standing.thought, answer_only=True)
 
     def accept(self, answer: Attempt) -> Reading[bool]:
         """Takes an answer that fits or was cut off. It always returns False, since nothing more is asked."""

@@ -4,8 +4,6 @@ The model first goes on from the last sound point, which can change only how the
 hears what an agent would tell it, and is free to do anything. No grammar is used, and nothing urges it to call.
 """
 
-from dataclasses import replace
-
 from proxy import jsonio
 from proxy.core.events import Call, FaultKind, Json, Outcome, Rejected
 from proxy.core.mending.faults import broken_strict_calls, failed_calls
@@ -45,8 +43,8 @@ class GoOnInTheCall(FollowUp):
         for call in failed_calls(latest.reply)[:_MOST_EXAMINED]:
             if point := (yield from sound_point(latest.reply, call)):
                 self._point = point
-                ask = replace(latest.going_on_from(point.offset, point.added), until=Until.ONE_CALL)
-                return replace(ask, cause=_cause_of(call), step=Step.CONTINUE, reason=f"The fault: {call.detail}.")
+                ask = latest.going_on_from(point.offset, point.added)._replace(until=Until.ONE_CALL)
+                return ask._replace(cause=_cause_of(call), step=Step.CONTINUE, reason=f"The fault: {call.detail}.")
         return None
 
     def accept(self, answer: Attempt) -> Reading[bool]:

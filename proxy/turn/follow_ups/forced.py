@@ -3,8 +3,6 @@
 The engine alone would hold such a call to its schema, so here a grammar may choose a value.
 """
 
-from dataclasses import replace
-
 from proxy.core.events import FaultKind
 from proxy.core.mending.faults import broken_strict_calls, failed_calls
 from proxy.core.rules import Live
@@ -59,7 +57,7 @@ class ThinkFirst(_Forcing):
             return None
         closer = profile.reasoning_block[1]
         ask = Ask(self.request, cause=Cause.FORCED_CALL, step=Step.THINK, hold=Hold.WORDS, until=self.until)
-        return replace(ask, options={"stop": [*self.request.stop_strings, closer]}, own_stop=closer)
+        return ask._replace(options={"stop": [*self.request.stop_strings, closer]}, own_stop=closer)
 
 
 class BeginTheCall(_Forcing):
@@ -70,9 +68,9 @@ class BeginTheCall(_Forcing):
         is_live = self.replies.live == Live.ALL
         if not profile.call_start or is_live or not has_only_thought or self.is_cut_off_in_the_thought:
             return None
-        ask = replace(under_constraint(self.request), step=Step.BEGIN, reasoning=self.thought, constraint=None)
+        ask = under_constraint(self.request)._replace(step=Step.BEGIN, reasoning=self.thought, constraint=None)
         opening = call_opening(profile.call_start, ask.expected)
-        return replace(ask, opening=opening, hold=Hold.EVERYTHING, until=self.until)
+        return ask._replace(opening=opening, hold=Hold.EVERYTHING, until=self.until)
 
     def accept(self, answer: Attempt) -> Reading[bool]:
         yield from answer.read_afresh()
@@ -93,12 +91,12 @@ class ConstrainTheCall(_Forcing):
             return None
         # Text that the limit cuts off under a schema is the start of the call, and no content.
         hold = Hold.WORDS if profile.constrains else Hold.NOTHING
-        ask = replace(under_constraint(self.request), reasoning=self.thought, hold=hold)
+        ask = under_constraint(self.request)._replace(reasoning=self.thought, hold=hold)
         if not any(one.ask.step is not Step.THINK or one.reply.outcomes for one in attempts):
             return ask
         reason = "The calls that it wrote freely did not all fit their schemas."
         has_a_call = any(map(has_demanded_call, attempts))
-        return replace(ask, cause=Cause.FAULTY_CALL, reason=reason, hold=Hold.EVERYTHING if has_a_call else hold)
+        return ask._replace(cause=Cause.FAULTY_CALL, reason=reason, hold=Hold.EVERYTHING if has_a_call else hold)
 
     def accept(self, answer: Attempt) -> Reading[bool]:
         findings = answer.reply.findings
@@ -119,8 +117,8 @@ class DemandAgain(_Forcing):
         reasons = " ".join(dict.fromkeys(f"Your call could not be used: {fault}." for fault in faults[:MAX_CALLS]))
         names = ", ".join(tool.name for tool in self.request.tools.callable)
         complaint = f"{reasons} You must reply with a call to one of these tools: {names}.".strip()
-        ask = replace(under_constraint(self.request), step=Step.COMPLAIN, reason=reasons, hold=Hold.EVERYTHING)
-        return replace(ask, added_messages=with_complaint(latest, as_written(latest), complaint))
+        ask = under_constraint(self.request)._replace(step=Step.COMPLAIN, reason=reasons, hold=Hold.EVERYTHING)
+        return ask._replace(added_messages=with_complaint(latest, as_written(latest), complaint))
 
     def is_fatal(self, error: ProxyError) -> bool:
         return False

@@ -1,7 +1,6 @@
 """Letting a model go on that has ended its turn before it did anything. The model decides whether a call follows."""
 
 import re
-from dataclasses import replace
 
 from proxy.core.mending.stalls import end_of_announcement, is_silent
 from proxy.core.scan.cursor import Reading
@@ -25,7 +24,7 @@ class GoOnAfterNothing(FollowUp):
         has_gone_on = latest.ask.cause is Cause.STALL or latest.ask.opening is not None
         if has_gone_on or not self.request.declarations or not is_silent(latest.reply) or latest.thought:
             return None
-        return replace(latest.ask, cause=Cause.STALL, step=Step.CONTINUE, reason=_WAS_SILENT, opening=Opening("\n"))
+        return latest.ask._replace(cause=Cause.STALL, step=Step.CONTINUE, reason=_WAS_SILENT, opening=Opening("\n"))
 
 
 class SayItWasEmpty(FollowUp):
@@ -34,7 +33,7 @@ class SayItWasEmpty(FollowUp):
         if not self.request.declarations or not is_silent(latest.reply):
             return None
         ask = Ask(self.request, cause=Cause.STALL, step=Step.COMPLAIN, reason=_WAS_SILENT, hold=latest.ask.hold)
-        return replace(ask, added_messages=with_complaint(latest, latest.thought, _COMPLAINT))
+        return ask._replace(added_messages=with_complaint(latest, latest.thought, _COMPLAINT))
 
 
 class GoOnAfterAnAnnouncement(FollowUp):
@@ -45,8 +44,8 @@ class GoOnAfterAnAnnouncement(FollowUp):
         if (end := end_of_announcement(latest.reply)) is None:
             return None
         reason = "It had announced a step, and made no call."
-        return replace(
-            latest.going_on_from(end), cause=Cause.STALL, step=Step.CONTINUE, reason=reason, until=Until.WORDS
+        return latest.going_on_from(end)._replace(
+            cause=Cause.STALL, step=Step.CONTINUE, reason=reason, until=Until.WORDS
         )
 
     def accept(self, answer: Attempt) -> Reading[bool]:

@@ -3,8 +3,6 @@
 We may end a thought, but the model decides what follows.
 """
 
-from dataclasses import replace
-
 from proxy.core.mending.stalls import is_silent
 from proxy.core.scan.cursor import Reading
 from proxy.errors import ProxyError, StepError
@@ -31,8 +29,7 @@ class EndTheThought(FollowUp):
         cause = latest.stopped_by or (Cause.ONLY_THOUGHT if _has_only_thought(latest) else None)
         if cause is None:
             return None
-        return replace(
-            latest.ask,
+        return latest.ask._replace(
             cause=cause,
             step=Step.CONTINUE,
             reason=_REASONS[cause],

@@ -31,6 +31,7 @@ class Mending:
         self._client = context.client
         self._front = context.front
         self._trace = context.trace
+        self._records = context.service.records_of(context.client)
         self._events: list[Event] = []
         self._stored: StoredTurn | None = None
         self._kept: KeptReasoning | None = None
@@ -55,8 +56,8 @@ class Mending:
         live = self._live(model) if request.stream else Live.NONE
         # The two toolmends of a handoff may know different reasoning, and must make the same prompt.
         may_put_back = model.options.keep_reasoning and not request.has_handoff
-        if may_put_back and (records := self._service.records_of(client)):
-            self._kept = KeptReasoning(records, request.model or "", self._trace)
+        if may_put_back and self._records:
+            self._kept = KeptReasoning(self._records, request.model or "", self._trace)
             request = await self._kept.put_back(request)
         source = EngineSource(model.backend, request, client.headers_for_own_requests(), self._trace)
         client.engine_headers = source.response_headers
@@ -76,9 +77,9 @@ class Mending:
             raise ProxyError(415, "A compressed request body is not supported.", "invalid_request")
         front = self._front
         size = len(body.data)
-        if not isinstance(front, Responses) or (records := self._service.records_of(self._client)) is None:
+        if not isinstance(front, Responses) or self._records is None:
             return replace(await in_thread_if_large(size, partial(self._parse, body.take_json())), size=size)
-        stored = StoredTurn(front, records, self._service.bodies, self._client, self._trace)
+        stored = StoredTurn(front, self._records, self._service.bodies, self._client, self._trace)
         request = await stored.request(body, self._parse)
         self._stored = stored if stored.is_to_be_stored else None
         return request

@@ -57,11 +57,12 @@ class StoredTurn:
         self._previous_id = fields.get("previous_response_id", str) or None
         text = fields.data.get("input")
         own = [Fields({"role": "user", "content": text})] if isinstance(text, str) else list(fields.parts("input"))
-        references = [item.need("id", str) for item in own if is_reference(item)]
+        references = {at: item.need("id", str) for at, item in enumerate(own) if is_reference(item)}
         earlier = await self._conversation(self._previous_id) if self._previous_id else []
-        referred = iter(await self._referred(references))
         self._earlier = len(earlier)
-        self._inputs = [*earlier, *(next(referred) if is_reference(item) else item.data for item in own)]
+        self._inputs = earlier + [item.data for item in own]
+        for at, referred in zip(references, await self._referred(list(references.values())), strict=True):
+            self._inputs[self._earlier + at] = referred
         if not self._previous_id and not references:
             return fields.data
         return fields.without("previous_response_id") | {"input": self._inputs}
