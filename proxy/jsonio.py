@@ -138,6 +138,8 @@ def _walk(value: object, nesting: int) -> tuple[int, float]:
             largest = max(largest, *[abs(node) for node in level if type(node) is float])
         if dict not in kinds and list not in kinds:
             return count, largest
+        if _NotFinite in kinds:  # it refers to its class, and that to the whole program
+            level = [node for node in level if type(node) is not _NotFinite]
         level = gc.get_referents(*level)  # the members of every list and object, with some keys, and no loop in Python
     raise ValueError(f"it is nested more than {nesting} deep")
 

@@ -78,7 +78,7 @@ class LmDeploy(Engine):
             facts.fallbacks.append(
                 "How the engine takes tools is not known yet, so they were written into the messages."
             )
-        profile = profile or _PLAIN._replace(ids=self.ids(request), ignores_stops=True)
+        profile = (profile or _PLAIN)._replace(ids=self.ids(request), ignores_stops=True)
         ending = await facts.get_if_offered("lmdeploy ending", _ending)
         if ending is None:
             facts.fallbacks.append("The engine would not encode a prompt, so its template is not known.")
