@@ -1,4 +1,5 @@
 import asyncio
+import threading
 import time
 from contextlib import asynccontextmanager
 
@@ -7,8 +8,9 @@ import pytest
 from proxy.errors import EngineError
 from proxy.upstream import transport
 from proxy.upstream.http import Upstream
-from proxy.upstream.sse import Repeats
+from proxy.upstream.sse import EventSplitter, Repeats
 from tests.support.engine import DONE, Engine, chunk, sse
+from tests.support.proxy import chat_body, hermes
 
 OK = b"HTTP/1.1 200 OK\r\n"
 LLAMACPP = OK + b"Server: llama.cpp\r\n"
@@ -120,3 +122,57 @@ def test_a_connection_in_steady_use_is_replaced(pair, monkeypatch):
         proxy.chat()
         time.sleep(0.06)
     assert len(ports) > 1
+
+
+async def test_a_nap_ends_with_the_response_and_frees_its_connection():
+    pieces = [CHUNKED + b"1\r\na\r\n", *[b"1\r\nb\r\n"] * 100, b"0\r\n\r\n"]
+    async with answering(*pieces) as (upstream, connections), asyncio.timeout(30):
+        for _ in range(2):
+            download = await upstream.send("GET", b"/", [], b"")
+            first = await download.read()
+            await download.nap(3600)
+            assert first + await download.whole(1000) == b"a" + b"b" * 100
+    assert len(connections) == 1
+
+
+async def test_a_nap_ends_when_much_has_gathered():
+    much = b"x" * (1 << 20)
+    pieces = [CHUNKED + b"1\r\na\r\n", *[b"1\r\nb\r\n"] * 50, b"%x\r\n%b\r\n" % (len(much), much)]
+    async with answering(*pieces) as (upstream, _), asyncio.timeout(30):
+        download = await upstream.send("GET", b"/", [], b"")
+        await download.read()
+        await download.nap(3600)
+        assert 0 < len(await download.read()) < len(much)
+        await download.close()
+
+
+def test_words_after_a_call_arrive_while_the_engine_is_silent(engine, proxy):
+    seen = threading.Event()
+
+    def with_a_pause(handler):
+        handler.start()
+        for piece in (*hermes('{"city": "Oslo"}').partition("{"), "\nI have asked."):
+            handler.send(sse(chunk({"content": piece})))
+            time.sleep(0.02)
+        assert seen.wait(10)
+        handler.send(sse(chunk({}, "stop")) + DONE)
+        handler.send(b"")
+
+    engine.script(with_a_pause)
+    with proxy.http.stream("POST", "/v1/chat/completions", json=chat_body(stream=True)) as response:
+        lines = response.iter_lines()
+        assert any("I have asked." in line for line in lines)
+        seen.set()
+        assert any("Oslo" in line for line in lines)
+
+
+@pytest.mark.parametrize("ending", [b"", DONE])
+def test_events_read_the_same_together_and_byte_by_byte(ending):
+    texts = ["a", "}\n\ndata: {", "", "é"]
+    data = b"".join(sse(chunk({"content": text})) for text in texts) + ending
+    for reads in ([data], [data[at : at + 1] for at in range(len(data))]):
+        splitter, events = EventSplitter(), []
+        for read in reads:
+            splitter.feed(read, events)
+        assert [event["choices"][0]["delta"]["content"] for event in events] == texts
+        assert splitter.done == bool(ending)
