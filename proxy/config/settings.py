@@ -25,7 +25,7 @@ from proxy.core.dialects.table import DIALECTS
 from proxy.core.learning.dialects import LEARNT
 from proxy.engines.backend import Backend, Overrides
 from proxy.engines.recipes import ENGINES
-from proxy.store.base import Store
+from proxy.store.base import Store, Stores
 from proxy.store.memory import MemoryStore
 from proxy.turn.policy import Policy
 from proxy.upstream.http import Upstream
@@ -118,6 +118,8 @@ Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 Size = Annotated[ByteSize, Field(gt=0)]
 Port = Annotated[int, Field(ge=0, le=65535)]
 MIB = 1 << 20
+_SHARE_OF_THOUGHTS = 4
+_AGE_OF_THOUGHTS = 3600
 if TYPE_CHECKING:
     EngineName = str
 else:
@@ -269,12 +271,13 @@ class ServeOptions(Configured, ModelOptions):
     record_limit: Size = Field(ByteSize(256 * MIB), description="The size of that folder at which recording stops.")
     inspect: bool = Field(False, description="Serve a page of recent turns at /inspect.")
 
-    def opened_store(self) -> Store | None:
+    def opened_stores(self) -> Stores | None:
         if self.store == "off":
             return None
         if self.store == "memory":
-            return MemoryStore(self.store_memory, self.store_age)
-        return _shared_store(self.store, self.store_age)
+            for_thoughts = MemoryStore(self.store_memory // _SHARE_OF_THOUGHTS, _AGE_OF_THOUGHTS)
+            return Stores(MemoryStore(self.store_memory, self.store_age), for_thoughts)
+        return Stores(_shared_store(self.store, self.store_age), _shared_store(self.store, _AGE_OF_THOUGHTS))
 
     @model_validator(mode="after")
     def _inspector_is_guarded(self) -> Self:

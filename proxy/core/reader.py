@@ -10,6 +10,7 @@ from collections import deque
 from dataclasses import dataclass, field
 from typing import Any
 
+from proxy.core.delivery.outbox import Outbox
 from proxy.core.delivery.output import Output
 from proxy.core.engine_calls import ParsedCalls
 from proxy.core.events import Event, FaultKind, Json, Rejected
@@ -50,10 +51,8 @@ class Reader:
     """
 
     def __init__(self, rules: Rules, opened: str | None = None) -> None:
-        self.reply = reply = Reply(rules, opened)
+        self.reply = reply = Reply(rules, opened, Outbox(rules.judge.guard))
         self._cursor = reply.cursor
-        if rules.judge.guard.tokens:
-            reply.outbox.restore_with(rules.judge.guard)
         self._output = Output(reply.findings, reply.outbox, live=rules.live, first_only=rules.first_only)
         self._extractor = Extractor(self._cursor, rules, self._output)
         self._parsed_calls: ParsedCalls | None = None
@@ -190,7 +189,7 @@ class Reader:
     def _finish_reasoning(self, reasoning: EngineReasoning | None, *, ends_the_turn: bool) -> Reading[None]:
         if reasoning:
             yield from reasoning.end(ends_the_turn=ends_the_turn)
-        self.reply.outbox.finish_reasoning()
+        self.reply.outbox.reasoning.finish()  # after the answer, its last whitespace would begin a second thought
 
     def _end(self, delta: Delta) -> None:
         reply = self.reply

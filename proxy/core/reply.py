@@ -16,9 +16,9 @@ class Reply:
     rules: Rules
     opened: str | None
     """The opener of the reasoning block in which the reply's text starts, if it starts in one."""
+    outbox: Outbox
     cursor: Cursor = field(default_factory=Cursor)
     findings: Findings = field(default_factory=Findings)
-    outbox: Outbox = field(default_factory=Outbox)
     our_start: str = ""
     """The text with which the prompt began this reply."""
     parsed_reasoning: list[str] = field(default_factory=list)
@@ -38,11 +38,11 @@ class Reply:
 
     @property
     def content(self) -> str:
-        return self.outbox.content
+        return self.outbox.content.text
 
     @property
     def reasoning(self) -> str:
-        return self.outbox.reasoning
+        return self.outbox.reasoning.text
 
     @property
     def outcomes(self) -> list[Outcome]:

@@ -1,10 +1,8 @@
 """What a store is: bytes by key, each kept for a while after its last use."""
 
-from typing import Protocol
+from typing import NamedTuple, Protocol
 
 from proxy.errors import ProxyError
-
-SPARE_AGE = 3600.0
 
 
 class StoreError(ProxyError):
@@ -23,11 +21,12 @@ class Store(Protocol):
     async def keep(self, entries: dict[str, bytes]) -> None:
         """Stores these entries in their order. A key's value never changes, so one that exists is only renewed."""
 
-    async def read_spare(self, keys: list[str]) -> list[bytes | None]: ...
-
-    async def keep_spare(self, entries: dict[str, bytes]) -> None:
-        """Stores entries that a turn can do without, for `SPARE_AGE` seconds. They are the first to go."""
-
     async def delete(self, keys: list[str]) -> None: ...
 
     async def close(self) -> None: ...
+
+
+class Stores(NamedTuple):
+    responses: Store
+    thoughts: Store
+    """A turn can do without these, so they are kept more briefly, and push out no response."""

@@ -15,9 +15,7 @@ from dataclasses import dataclass
 
 from proxy import jsonio
 from proxy.core.events import Json
-from proxy.store.base import Store
-
-Read = Callable[[list[str]], Awaitable[list[bytes | None]]]
+from proxy.store.base import Store, Stores
 
 VERSION = 1
 _PAGE = 64
@@ -82,14 +80,14 @@ class Records:
     It writes under the first of its keys, and reads under all of them.
     """
 
-    def __init__(self, store: Store, keys: list[bytes], make_room: Callable[[int], Awaitable[None]]) -> None:
-        self._store = store
+    def __init__(self, stores: Stores, keys: list[bytes], make_room: Callable[[int], Awaitable[None]]) -> None:
+        self._stores = stores
         self._prefixes = [f"{VERSION}:{_digest(b'toolmend ' + key)}:" for key in keys]
         self._prefix = self._prefixes[0]
         self._make_room = make_room
 
     async def keep(self, entries: dict[str, bytes]) -> None:
-        await self._store.keep({self._prefix + key: value for key, value in entries.items()})
+        await self._stores.responses.keep({self._prefix + key: value for key, value in entries.items()})
 
     async def record(self, response_id: str) -> Record:
         stored = await self._object(f"response:{response_id}")
@@ -120,13 +118,13 @@ class Records:
 
     async def keep_thoughts(self, by_call_id: dict[str, Json]) -> None:
         entries = {f"{self._prefix}thought:{call_id}": jsonio.dumps(one) for call_id, one in by_call_id.items()}
-        await self._store.keep_spare(entries)
+        await self._stores.thoughts.keep(entries)
 
     async def thoughts(self, call_ids: list[str]) -> list[Json | None]:
         """Returns the thought before each of the calls, or None where none is kept."""
         thoughts: list[Json | None] = []
         for start in range(0, len(call_ids), _PAGE):
-            found = await self._found(call_ids[start : start + _PAGE], self._store.read_spare, "thought:")
+            found = await self._found(call_ids[start : start + _PAGE], self._stores.thoughts, "thought:")
             data = b"[%b]" % b",".join([value or b"null" for value in found])
             await self._make_room(len(data))
             thoughts += jsonio.loads(data)
@@ -139,7 +137,8 @@ class Records:
         """
         keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
         keys += [f"thought:{item['call_id']}" for item in record.response["output"] if "call_id" in item]
-        await self._store.delete([prefix + key for prefix in self._prefixes for key in keys])
+        for store in self._stores:
+            await store.delete([prefix + key for prefix in self._prefixes for key in keys])
 
     async def _object(self, key: str) -> Json:
         [data] = await self._values([key])
@@ -148,17 +147,19 @@ class Records:
     async def _values(self, keys: list[str]) -> list[bytes]:
         distinct = list(dict.fromkeys(keys))
         found = {}
-        for key, value in zip(distinct, await self._found(distinct, self._store.read), strict=True):
+        for key, value in zip(distinct, await self._found(distinct, self._stores.responses), strict=True):
             if value is None:
                 raise GoneError(key)
             found[key] = value
         return [found[key] for key in keys]
 
-    async def _found(self, keys: list[str], read: Read, kind: str = "") -> list[bytes | None]:
+    async def _found(self, keys: list[str], store: Store, kind: str = "") -> list[bytes | None]:
         """Returns each key's value under the first of the client's prefixes that has one."""
-        values = await read([f"{self._prefix}{kind}{key}" for key in keys])
+        values = await store.read([f"{self._prefix}{kind}{key}" for key in keys])
         for prefix in self._prefixes[1:]:
             missing = [at for at, value in enumerate(values) if value is None]
-            for at, value in zip(missing, await read([f"{prefix}{kind}{keys[at]}" for at in missing]), strict=True):
+            for at, value in zip(
+                missing, await store.read([f"{prefix}{kind}{keys[at]}" for at in missing]), strict=True
+            ):
                 values[at] = value
         return values

@@ -12,12 +12,11 @@ from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
 from redis.exceptions import AuthenticationError, MovedError, ReadOnlyError, RedisError
 
-from proxy.store.base import SPARE_AGE, StoreError
+from proxy.store.base import StoreError
 
 T = TypeVar("T")
 
 PATIENCE = 2.0
-_SPARE_MILLISECONDS = round(SPARE_AGE * 1000)
 _PREFIX = "toolmend:"
 _MAX_CONNECTIONS = 4096
 """More than there are requests in progress, so that none is refused for want of one."""
@@ -37,16 +36,10 @@ class SharedStore:
         self._milliseconds = max(1, round(max_age * 1000))
 
     async def read(self, keys: list[str]) -> list[bytes | None]:
-        return await self._run(partial(self._read, keys, self._milliseconds))
-
-    async def read_spare(self, keys: list[str]) -> list[bytes | None]:
-        return await self._run(partial(self._read, keys, _SPARE_MILLISECONDS))
+        return await self._run(partial(self._read, keys))
 
     async def keep(self, entries: dict[str, bytes]) -> None:
-        await self._run(partial(self._keep, entries, self._milliseconds))
-
-    async def keep_spare(self, entries: dict[str, bytes]) -> None:
-        await self._run(partial(self._keep, entries, _SPARE_MILLISECONDS))
+        await self._run(partial(self._keep, entries))
 
     async def delete(self, keys: list[str]) -> None:
         await self._run(partial(self._delete, keys))
@@ -54,19 +47,19 @@ class SharedStore:
     async def close(self) -> None:
         await self._redis.aclose()
 
-    async def _read(self, keys: list[str], milliseconds: int) -> list[bytes | None]:
+    async def _read(self, keys: list[str]) -> list[bytes | None]:
         async with self._redis.pipeline(transaction=False) as commands:
             for key in keys:
-                commands.getex(_PREFIX + key, px=milliseconds)
+                commands.getex(_PREFIX + key, px=self._milliseconds)
             return list(await commands.execute())
 
-    async def _keep(self, entries: dict[str, bytes], milliseconds: int) -> None:
+    async def _keep(self, entries: dict[str, bytes]) -> None:
         async with self._redis.pipeline(transaction=False) as commands:
             for key in entries:
-                commands.pexpire(_PREFIX + key, milliseconds)
+                commands.pexpire(_PREFIX + key, self._milliseconds)
             for key, exists in zip(entries, await commands.execute(), strict=True):
                 if not exists:
-                    commands.set(_PREFIX + key, entries[key], px=milliseconds)
+                    commands.set(_PREFIX + key, entries[key], px=self._milliseconds)
             await commands.execute()
 
     async def _delete(self, keys: list[str]) -> None:

@@ -164,7 +164,7 @@ class Attempt:
         if self._held_kinds:
             self._held += [event for event in events if isinstance(event, self._held_kinds)]
             events = [event for event in events if not isinstance(event, self._held_kinds)]
-            if self.ask.hold is Hold.CALL_MARKUP and self.with_tools and self.with_tools.reply.outbox.content_size:
+            if self.ask.hold is Hold.CALL_MARKUP and self.with_tools and self.with_tools.reply.outbox.content.size:
                 return self.admit_all(events)
         self._note(events)
         return events

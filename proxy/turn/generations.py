@@ -202,7 +202,7 @@ class Generations:
                 if unwanted and not reader.reply.finish:
                     events += await self.checker.run(attempt.read(Delta(finish="stop")))
                     stopped = all(other.reply.finish for other in attempts)
-                if watch and reader.reply.outbox.content_size:
+                if watch and reader.reply.outbox.content.size:
                     watch = None
                 elif watch and not delta.is_empty:
                     cause = watch.trigger(new, stream.written_at(delta, deltas))
@@ -219,7 +219,7 @@ class Generations:
             for delta in deltas:
                 self._check(attempts[delta.index].reader)
             quiet_reads = quiet_reads + 1 if self._nobody_waits(reader, events) else 0
-            is_in_held_call = reader.is_in_call and not events
+            is_in_held_call = reader.is_in_call and not events and not first.has_unfinished_call
             if quiet_reads > (0 if is_in_held_call else _QUIET_READS) and not stopped:
                 await stream.nap(_NAP_IN_A_CALL if is_in_held_call else 0)
         # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
@@ -248,12 +248,12 @@ def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:
     if attempt.ask.until is Until.END:
         return None
     found = reply.findings
-    longest_content = reply.outbox.content_size + _LONGEST_PREFACE
+    longest_content = reply.outbox.content.size + _LONGEST_PREFACE
     known = found.outcome_count
     one_is_enough = attempt.ask.until is Until.ONE_CALL
 
     def has_enough() -> bool:
-        answers_in_words = found.outcome_count == known and reply.outbox.content_size > longest_content
+        answers_in_words = found.outcome_count == known and reply.outbox.content.size > longest_content
         # An engine that counts only at the end would leave its tokens out of the usage.
         has_gone_past_it = one_is_enough and stream.counts_as_it_goes and found.outcome_count > known + 1
         return answers_in_words or has_gone_past_it

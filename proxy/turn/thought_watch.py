@@ -60,7 +60,7 @@ class ThoughtWatch:
 def _can_be_cut(attempt: Attempt) -> bool:
     """Returns whether the model is thinking, and is not in the middle of a marker or of a call that it weighs."""
     reply = attempt.reply
-    is_thinking = not (reply.finish or reply.outbox.content_size or reply.findings.outcome_count)
+    is_thinking = not (reply.finish or reply.outbox.content.size or reply.findings.outcome_count)
     return is_thinking and reply.cursor.at == reply.cursor.size and attempt.thought_block is not None
 
 

@@ -65,8 +65,6 @@ class Stream:
         """The prompt, if the engine echoes it."""
         self.durations: dict[str, int] = {}
         """The nanoseconds for `load`, `prompt_eval` and `eval`, if the engine tells them."""
-        self.finish_reason: str | None = None
-        """The last one, in the engine's own word."""
         self._body = body
         self._has_stop_strings = has_stop_strings
         self._splitter = EventSplitter()
@@ -233,7 +231,6 @@ class Stream:
     def _finish(self, delta: Delta, reason: str, stop: str | None) -> None:
         if reason in _FAILURES:
             raise EngineError(502, f"The engine ended the reply with the reason `{reason}`.", "engine_failed")
-        self.finish_reason = reason
         self._unfinished.discard(delta.index)
         if reason in _LIMITS or reason == "content_filter":
             delta.finish = "length" if reason in _LIMITS else reason

@@ -34,7 +34,7 @@ class Service:
         self.cors = Cors(options.cors_origin, is_on_loopback=is_loopback(options.host))
         self.bodies = Bodies(options.max_body, options.body_memory)
         self.check_pool = CheckPool()
-        self._store = options.opened_store()
+        self._stores = options.opened_stores()
         self._key_digests = [hashlib.sha256(key.encode()).digest() for key in options.api_key]
         self.open_streams = 0
         self.draining = False
@@ -57,8 +57,8 @@ class Service:
     async def close(self) -> None:
         await self.models.close()
         await self.check_pool.aclose()
-        if self._store:
-            await self._store.close()
+        for store in self._stores or ():
+            await store.close()
         if self.recorder:
             self.recorder.close()
         if self.tracing:
@@ -66,11 +66,11 @@ class Service:
 
     def records_of(self, client: Client) -> Records | None:
         """Returns the stored responses that this client's key may see. None if nothing is stored."""
-        if self._store is None:
+        if self._stores is None:
             return None
         listed = [key.encode() for key in self.options.api_key]
         # The newest key writes, so that what is in use outlives the keys that are withdrawn.
-        return Records(self._store, listed[::-1] or client.keys, partial(self.bodies.make_room, client))
+        return Records(self._stores, listed[::-1] or client.keys, partial(self.bodies.make_room, client))
 
     def begin(self, trace: Trace, request: ChatRequest) -> None:
         """Notes in a trace what its observers need of the request, and lists the turn as one in progress."""

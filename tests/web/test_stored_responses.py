@@ -8,6 +8,7 @@ from pathlib import Path
 import openai
 import pytest
 
+from proxy.store.base import Stores
 from proxy.store.memory import MemoryStore
 from proxy.store.records import Records, entries_of
 from tests.support.engines import Vllm
@@ -178,7 +179,7 @@ def test_format_1_opens_whole():
     async def read():
         store = MemoryStore(1 << 20, 60)
         await store.keep({key: json.dumps(value).encode() for key, value in json.loads(FORMAT_1.read_text()).items()})
-        records = Records(store, [b"key"], lambda size: asyncio.sleep(0))
+        records = Records(Stores(store, store), [b"key"], lambda size: asyncio.sleep(0))
         record = await records.record("resp_1")
         return record.response["output"], await records.inputs(record), await records.items(["msg_1"])
 

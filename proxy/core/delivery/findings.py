@@ -31,8 +31,8 @@ class Findings:
         """Prose has followed every entry before this index."""
         self._first_waiting: int | None = None
         """The index of the first content that has not gone out."""
-        self._outcome_count = 0
-        self._call_count = 0
+        self.outcome_count = 0
+        self.call_count = 0
         self._kept_index: _Index | None = None
 
     # What was found
@@ -45,14 +45,6 @@ class Findings:
     @property
     def is_empty(self) -> bool:
         return not self._entries
-
-    @property
-    def outcome_count(self) -> int:
-        return self._outcome_count
-
-    @property
-    def call_count(self) -> int:
-        return self._call_count
 
     @property
     def outcomes(self) -> list[Outcome]:
@@ -104,8 +96,8 @@ class Findings:
         """Puts a finding, or nothing, at an index. Every change of the counts goes through here."""
         for entry, step in ((self._entries[at], -1), (finding, 1)):
             if isinstance(entry, Finding):
-                self._outcome_count += step
-                self._call_count += step * isinstance(entry.outcome, Call)
+                self.outcome_count += step
+                self.call_count += step * isinstance(entry.outcome, Call)
         self._entries[at] = finding
         self._kept_index = None
 
@@ -207,7 +199,7 @@ class Findings:
         """Withholds every call so far, and returns their findings as they were."""
         withheld = []
         for at in reversed(range(len(self._entries))):
-            if not self._call_count:
+            if not self.call_count:
                 break
             if isinstance(entry := self._entries[at], Finding) and isinstance(entry.outcome, Call):
                 withheld.append(entry)

@@ -52,8 +52,8 @@ class LiveCalls:
             return
         for finding in self._passed_over:
             finding.went_out_live = True
-        self._outbox.add_call_events(*(one.outcome for one in self._passed_over if isinstance(one.outcome, Call)))
-        self._outbox.add_call_events(Started(current.tool.name))
+        self._outbox.events += [one.outcome for one in self._passed_over if isinstance(one.outcome, Call)]
+        self._outbox.events.append(Started(current.tool.name))
         self._passed_over.clear()
         current.is_announced = True
 
@@ -63,7 +63,7 @@ class LiveCalls:
             current.follow()
             self._announce_if_new(current)
             if current.is_announced and (fragment := current.take_fragment()):
-                self._outbox.add_call_events(Fragment(fragment))
+                self._outbox.events.append(Fragment(fragment))
 
     def has_begun(self, candidate: Candidate) -> bool:
         """Returns whether a call that has just been read to its end is the one that goes out live."""
@@ -91,7 +91,7 @@ class LiveCalls:
         current = self._current
         if current and current.verdict:
             self._current = None
-            self._outbox.add_call_events(Fragment(current.rest_of(current.verdict)), current.verdict)
+            self._outbox.events += Fragment(current.rest_of(current.verdict)), current.verdict
             self._outbox.resume_text()
 
     def finish(self) -> None:

@@ -1,102 +1,85 @@
 """The events of one reply that are ready for the client, and the text that they have carried so far."""
 
-from proxy.core.delivery.spacing import Spacing
 from proxy.core.events import Event, Reasoning, Text
 from proxy.core.guard import Guard, Restorer
 
 
+class Channel:
+    """The content or the reasoning of a reply. Text goes in as it was read, and comes out as events in `queue`.
+
+    Whitespace around removed markup is dropped, except that between two texts one of the two runs stays. So trailing
+    whitespace waits until it is known whether markup touches it.
+    """
+
+    def __init__(self, kind: type[Text | Reasoning], queue: list[Event], guard: Guard) -> None:
+        self.queue = queue
+        self.size = 0
+        self._kind = kind
+        self._restorer = Restorer(guard) if guard.tokens else None
+        self._sent: list[str] = []
+        self._blank: list[str] = []
+        self._before_gap: str | None = None
+
+    @property
+    def text(self) -> str:
+        return "".join(self._sent)
+
+    def add(self, text: str) -> None:
+        self._add_restored(self._restorer.add(text) if self._restorer else text)
+
+    def gap(self) -> None:
+        """Notes that markup was removed here."""
+        blank = self._take_blank()
+        self._before_gap = self._before_gap or blank
+
+    def finish(self) -> None:
+        """Sends the whitespace in which the text ends."""
+        if (blank := self._take_blank()) and self._before_gap is None:
+            self._send(blank)
+
+    def _take_blank(self) -> str:
+        if self._restorer:
+            self._add_restored(self._restorer.finish())
+        blank, self._blank = self._blank, []
+        return "".join(blank)
+
+    def _add_restored(self, text: str) -> None:
+        body = text.rstrip()
+        if not body:
+            self._blank.append(text)
+            return
+        ready = "".join(self._blank) + body if self._blank else body
+        self._blank = [text[len(body) :]] if len(body) < len(text) else []
+        if self._before_gap is not None:
+            if not self.size:
+                ready = ready.lstrip()
+            elif not ready[0].isspace():
+                ready = self._before_gap + ready
+            self._before_gap = None
+        self._send(ready)
+
+    def _send(self, text: str) -> None:
+        self._sent.append(text)
+        self.size += len(text)
+        self.queue.append(self._kind(text))
+
+
 class Outbox:
-    """A queue of events. Text goes in as it was read, and comes out without the whitespace around removed markup."""
-
-    def __init__(self) -> None:
-        self.content_size = 0
-        self._content: list[str] = []
-        self._reasoning: list[str] = []
-        self._content_spacing = Spacing()
-        self._reasoning_spacing = Spacing()
-        self._content_restorer: Restorer | None = None
-        self._reasoning_restorer: Restorer | None = None
-        self._events: list[Event] = []
-        self._deferred: list[Event] | None = None
-
-    @property
-    def content(self) -> str:
-        return "".join(self._content)
-
-    @property
-    def reasoning(self) -> str:
-        return "".join(self._reasoning)
-
-    @property
-    def has_reasoning(self) -> bool:
-        return bool(self._reasoning)
-
-    def restore_with(self, guard: Guard) -> None:
-        self._content_restorer = Restorer(guard)
-        self._reasoning_restorer = Restorer(guard)
+    def __init__(self, guard: Guard) -> None:
+        self.events: list[Event] = []
+        self.content = Channel(Text, self.events, guard)
+        self.reasoning = Channel(Reasoning, self.events, guard)
 
     def take(self) -> list[Event]:
-        events = self._events
-        self._events = []
+        events = self.events.copy()
+        self.events.clear()
         return events
-
-    def add_call_events(self, *events: Event) -> None:
-        self._events += events
-
-    def add_content(self, text: str) -> None:
-        if self._content_restorer:
-            text = self._content_restorer.add(text)
-        if ready := self._content_spacing.add(text):
-            self._send_content(ready)
-
-    def add_reasoning(self, text: str) -> None:
-        if self._reasoning_restorer:
-            text = self._reasoning_restorer.add(text)
-        if ready := self._reasoning_spacing.add(text):
-            self._send_reasoning(ready)
-
-    def content_gap(self) -> None:
-        self._flush_content()
-        self._content_spacing.gap()
-
-    def reasoning_gap(self) -> None:
-        self._flush_reasoning()
-        self._reasoning_spacing.gap()
-
-    def _flush_content(self) -> None:
-        if self._content_restorer and (ready := self._content_spacing.add(self._content_restorer.finish())):
-            self._send_content(ready)
-
-    def _flush_reasoning(self) -> None:
-        if self._reasoning_restorer and (ready := self._reasoning_spacing.add(self._reasoning_restorer.finish())):
-            self._send_reasoning(ready)
 
     def defer_text(self) -> None:
         """Keeps text back until `resume_text`, since none may stand between two fragments of a live call."""
-        self._deferred = []
+        self.content.queue = self.reasoning.queue = []
 
     def resume_text(self) -> None:
-        self._events += self._deferred or []
-        self._deferred = None
-
-    def finish_reasoning(self) -> None:
-        """Sends the whitespace in which the reasoning ends. After the answer it would begin a second thought."""
-        self._flush_reasoning()
-        if rest := self._reasoning_spacing.finish():
-            self._send_reasoning(rest)
-
-    def finish(self) -> None:
-        """Sends the whitespace in which the reply ends."""
-        self.finish_reasoning()
-        self._flush_content()
-        if rest := self._content_spacing.finish():
-            self._send_content(rest)
-
-    def _send_content(self, text: str) -> None:
-        self._content.append(text)
-        self.content_size += len(text)
-        (self._events if self._deferred is None else self._deferred).append(Text(text))
-
-    def _send_reasoning(self, text: str) -> None:
-        self._reasoning.append(text)
-        (self._events if self._deferred is None else self._deferred).append(Reasoning(text))
+        if self.content.queue is not self.events:
+            self.events += self.content.queue
+            self.content.queue = self.reasoning.queue = self.events

@@ -30,55 +30,47 @@ class Output:
         """How many characters have been read as content or reasoning."""
         self.is_in_call = False
         """The text that is being read stands after a call's opener, or in a message to a tool."""
-        self._is_holding = False
-        self._ran_away = False
+        self.is_holding = False
+        self.ran_away = False
+        """The model has gone on past its turn, so that nothing more of the reply counts."""
 
     @property
     def has_reasoning(self) -> bool:
-        return self._outbox.has_reasoning
-
-    @property
-    def is_holding(self) -> bool:
-        return self._is_holding
-
-    @property
-    def ran_away(self) -> bool:
-        """Returns whether the model has gone on past its turn, so that nothing more of the reply counts."""
-        return self._ran_away
+        return self._outbox.reasoning.size > 0
 
     def add_content(self, text: str) -> None:
         findings = self.findings
         self.text_size += len(text)
         if findings.is_empty:  # as for most tokens: nothing waits, and there is no call for prose to follow
-            self._outbox.add_content(text)
+            self._outbox.content.add(text)
         else:
             self._add_after_findings(text)
 
     def _add_after_findings(self, text: str) -> None:
         findings = self.findings
-        if self._is_holding or findings.has_waiting:
+        if self.is_holding or findings.has_waiting:
             findings.add_waiting(text)
         else:
-            self._outbox.add_content(text)
+            self._outbox.content.add(text)
         if not text.isspace():
             findings.note_prose()
-            if findings.has_waiting and not self._is_holding:
+            if findings.has_waiting and not self.is_holding:
                 self._release()
 
     def add_reasoning(self, text: str) -> None:
         self.text_size += len(text)
-        self._outbox.add_reasoning(text)
+        self._outbox.reasoning.add(text)
 
     def gap(self) -> None:
         """Notes that markup was removed here."""
-        self._outbox.reasoning_gap()
+        self._outbox.reasoning.gap()
         self.content_gap()
 
     def content_gap(self) -> None:
-        if self._is_holding or self.findings.has_waiting:
+        if self.is_holding or self.findings.has_waiting:
             self.findings.add_waiting(GAP)
         else:
-            self._outbox.content_gap()
+            self._outbox.content.gap()
 
     def add_failed(self, markup: str, outcomes: list[Outcome]) -> None:
         """Adds markup that becomes content, unless a second attempt replaces its outcomes."""
@@ -90,7 +82,7 @@ class Output:
 
     def decide(self, candidate: Candidate, outcome: Outcome) -> Outcome:
         """Adds a candidate's outcome, and returns what that has become. Only `confirm` finishes a live call."""
-        if self._ran_away:
+        if self.ran_away:
             outcome = rejection(outcome, FaultKind.REPEATED, "it came after the model had run past its turn")
         elif isinstance(outcome, Call) and self._first_only and self.findings.call_count:
             outcome = rejection(outcome, FaultKind.NOT_FIRST, "parallel_tool_calls is false")
@@ -101,25 +93,25 @@ class Output:
         if not self._repeats.runs_away(finding.outcome):
             return finding.outcome
         self.findings.drop_repeats()
-        self._ran_away = True
+        self.ran_away = True
         return self.findings.outcomes[-1]
 
     def run_away(self, invented: Candidate, detail: str) -> None:
         """Ends the reply where the model has begun to invent a tool's result or the next turn."""
         self.findings.add(Finding(Rejected(FaultKind.INVENTED_RESULT, None, detail, "", ""), invented))
         self.gap()
-        self._ran_away = True
+        self.ran_away = True
 
     def hold(self) -> None:
         """Makes even prose wait until `confirm`, since it may be the rest of the call before it."""
-        self._is_holding = True
+        self.is_holding = True
 
     def confirm(self) -> None:
         """Notes that nothing of the calls so far is left over. A live call ends, and the prose after it goes out."""
         if self.live:
             self.live.confirm()
-        if self._is_holding:
-            self._is_holding = False
+        if self.is_holding:
+            self.is_holding = False
             self._release(up_to_last_prose=True)
 
     def retract(self, first: Mark, last: Mark, rejected: Rejected) -> None:
@@ -140,11 +132,12 @@ class Output:
         if self.findings.call_count:
             self.findings.discard([])
         self._release()
-        self._outbox.finish()
+        self._outbox.reasoning.finish()
+        self._outbox.content.finish()
 
     def _release(self, *, up_to_last_prose: bool = False) -> None:
         for piece in self.findings.take_waiting(up_to_last_prose=up_to_last_prose):
             if isinstance(piece, str):
-                self._outbox.add_content(piece)
+                self._outbox.content.add(piece)
             else:
-                self._outbox.content_gap()
+                self._outbox.content.gap()

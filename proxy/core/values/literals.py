@@ -123,12 +123,7 @@ class LiteralReader(LiteralSyntax):
 
     def _array(self, node: Array, opener: str) -> Reading[None]:
         node.source = Slice(self._cursor, self._cursor.at)
-
-        def item() -> Reading[None]:
-            node.starts.append(self._cursor.at)
-            return self.value(node.items.append)
-
-        commas = yield from self._members(opener, item)
+        commas = yield from self._members(opener, partial(self.value, node.items.append))
         if opener == "(":
             self._repairs.add(Repair.PYTHON_LITERAL)
             if node.items and not commas:

@@ -89,8 +89,6 @@ class Array:
     items: list["Value"] = field(default_factory=list)
     source: Slice | None = None
     done: bool = False
-    starts: list[int] = field(default_factory=list)
-    """Where each item starts in the reply, if the list is written in brackets."""
 
 
 @dataclass(slots=True)

@@ -49,6 +49,6 @@ class EndTheThought(FollowUp):
 
 
 def _has_only_thought(attempt: Attempt) -> bool:
-    has_thought = attempt.reply.outbox.has_reasoning or attempt.profile.prompt_end.opener is not None
+    has_thought = attempt.reply.outbox.reasoning.size > 0 or attempt.profile.prompt_end.opener is not None
     goes_on_after_a_thought = attempt.ask.reasoning is not None
     return has_thought and not goes_on_after_a_thought and is_silent(attempt.reply) and bool(attempt.thought_block)
