@@ -136,8 +136,8 @@ class Reader:
 
     def take(self) -> list[Event]:
         """Returns the events that are ready. Calls are among them only in live mode."""
-        if self._output.live:
-            self._output.live.follow(self._cursor.at)
+        if (live := self._output.live) and live.has_met_a_call:
+            live.follow(self._cursor.at)
         return self.reply.outbox.take()
 
     def finish_live_call(self) -> None:

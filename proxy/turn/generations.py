@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from itertools import dropwhile
 from typing import Protocol
 
-from proxy.core.events import Call, ChoiceIndex, Event, FaultKind, Fragment, Logprobs, Rejected
+from proxy.core.events import Call, ChoiceIndex, Event, FaultKind, Fragment, Logprobs, Reasoning, Rejected, Text
 from proxy.core.mending.stalls import is_silent
 from proxy.core.reader import Delta, Reader
 from proxy.core.rules import Live
@@ -28,9 +28,10 @@ Emit = Callable[[list[Event]], Awaitable[None]]
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
 _MOST_DROPPED = 256
+_TEXT = (Text, Reasoning)
 _QUIET_READS = 3
 """Prose is never held for so many tokens, once it has begun."""
-_NAP_IN_A_CALL = 0.25
+_NAP_IN_A_HELD_CALL = 0.25
 
 
 class ReplySource(Protocol):
@@ -198,7 +199,7 @@ class Generations:
                     trace.first_token = time.monotonic() - self._started
                 new = reader.take()
                 events += attempt.admit(new, Logprobs(delta.logprobs) if delta.logprobs else None)
-                unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
+                unwanted = (has_work and stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
                 if unwanted and not reader.reply.finish:
                     events += await self.checker.run(attempt.read(Delta(finish="stop")))
                     stopped = all(other.reply.finish for other in attempts)
@@ -216,20 +217,16 @@ class Generations:
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
                 await emit(events)
-            for delta in deltas:
+            has_passed_straight_through = not has_work and len(events) == len(deltas) == 1 and type(events[0]) in _TEXT
+            for delta in () if has_passed_straight_through else deltas:
                 self._check(attempts[delta.index].reader)
-            quiet_reads = quiet_reads + 1 if self._nobody_waits(reader, events) else 0
-            is_in_held_call = reader.is_in_call and not events and not first.has_unfinished_call
-            if quiet_reads > (0 if is_in_held_call else _QUIET_READS) and not stopped:
-                await stream.nap(_NAP_IN_A_CALL if is_in_held_call else 0)
+            has_sent_only_arguments = not events or type(events[0]) is type(events[-1]) is Fragment
+            quiet_reads = quiet_reads + 1 if has_sent_only_arguments else 0
+            if quiet_reads and not stopped and self._live != Live.ALL:
+                await _nap_if_nobody_waits(stream, attempt, quiet_reads)
         # The rest of such a reply may come from another attempt, so nothing of it may wait until then.
         if len(attempts) == 1 and (first.stopped_by or is_silent(first.reply)) and (rest := first.close()):
             await emit(rest)
-
-    def _nobody_waits(self, reader: Reader, events: list[Event]) -> bool:
-        """Returns whether the next token can wait a moment, as it can in a call. Reading costs less in batches."""
-        is_in_a_call = all(type(event) is Fragment for event in events)
-        return is_in_a_call and reader.reply.finish is None and self._live != Live.ALL
 
     def _check(self, reader: Reader) -> None:
         if broken := reader.broken:
@@ -240,6 +237,16 @@ class Generations:
         if reader.held > self._policy.max_held:
             message = f"More than {self._policy.max_held} characters of the reply are held back. See --max-held."
             raise ProxyError(400, message, "reply_too_large")
+
+
+async def _nap_if_nobody_waits(stream: Stream, attempt: Attempt, quiet_reads: int) -> None:
+    """Lets the tokens of a call gather, since reading costs less in batches."""
+    if attempt.reply.finish:
+        return
+    if attempt.reader.is_in_call and not attempt.has_unfinished_call:
+        await stream.nap(_NAP_IN_A_HELD_CALL)
+    elif quiet_reads > _QUIET_READS:
+        await stream.nap(0)
 
 
 def _enough_of(attempt: Attempt, stream: Stream) -> Callable[[], bool] | None:

@@ -55,12 +55,12 @@ class Repeats:
         if data.find(b"\n") == len(data) - 2:
             return self._text_of(data)
         *events, rest = data.split(b"\n\n")
-        texts = [self._text_of(event + b"\n\n") for event in events]
+        texts = [None if b"\n" in event else self._text_of(event + b"\n\n") for event in events]
         return None if rest or None in texts else "".join(filter(None, texts)) or None
 
     def _text_of(self, data: bytes) -> str | None:
         end = data.rfind(self._after)
-        is_whole = _is_one_event(data) if self._counted else end + len(self._after) == len(data)
+        is_whole = data[-3:] == b"}\n\n" if self._counted else end + len(self._after) == len(data)
         if end < 0 or not is_whole or not data.startswith(self._before):
             return None
         try:

@@ -23,6 +23,8 @@ class LiveCalls:
     def __init__(self, findings: Findings, outbox: Outbox, *, first_only: bool) -> None:
         self.broken: Rejected | None = None
         """Why a call that was started cannot be finished."""
+        self.has_met_a_call = False
+        """Until then there is nothing to `follow`."""
         self._findings = findings
         self._outbox = outbox
         self._first_only = first_only
@@ -37,6 +39,7 @@ class LiveCalls:
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
         """Begins to send a call whose arguments are still being read, if nothing before it has to wait."""
+        self.has_met_a_call = True
         is_one_too_many = self._first_only and self._findings.call_count > 0
         if self._current or self.broken or is_one_too_many or not isinstance(candidate.arguments, Object):
             return
@@ -125,6 +128,7 @@ class LongCalls(LiveCalls):
         return not others and not self._findings.outcome_count
 
     def start(self, candidate: Candidate, tool: Tool) -> None:
+        self.has_met_a_call = True
         self._short = None if tool.strict else (candidate, tool)
 
     def follow(self, at: int) -> None:

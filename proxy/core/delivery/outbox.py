@@ -24,26 +24,9 @@ class Channel:
     def text(self) -> str:
         return "".join(self._sent)
 
-    def add(self, text: str) -> None:
-        self._add_restored(self._restorer.add(text) if self._restorer else text)
-
-    def gap(self) -> None:
-        """Notes that markup was removed here."""
-        blank = self._take_blank()
-        self._before_gap = self._before_gap or blank
-
-    def finish(self) -> None:
-        """Sends the whitespace in which the text ends."""
-        if (blank := self._take_blank()) and self._before_gap is None:
-            self._send(blank)
-
-    def _take_blank(self) -> str:
-        if self._restorer:
-            self._add_restored(self._restorer.finish())
-        blank, self._blank = self._blank, []
-        return "".join(blank)
-
-    def _add_restored(self, text: str) -> None:
+    def add(self, text: str, *, is_restored: bool = False) -> None:
+        if self._restorer and not is_restored:
+            text = self._restorer.add(text)
         body = text.rstrip()
         if not body:
             self._blank.append(text)
@@ -57,6 +40,22 @@ class Channel:
                 ready = self._before_gap + ready
             self._before_gap = None
         self._send(ready)
+
+    def gap(self) -> None:
+        """Notes that markup was removed here."""
+        blank = self._take_blank()
+        self._before_gap = self._before_gap or blank
+
+    def finish(self) -> None:
+        """Sends the whitespace in which the text ends."""
+        if (blank := self._take_blank()) and self._before_gap is None:
+            self._send(blank)
+
+    def _take_blank(self) -> str:
+        if self._restorer:
+            self.add(self._restorer.finish(), is_restored=True)
+        blank, self._blank = self._blank, []
+        return "".join(blank)
 
     def _send(self, text: str) -> None:
         self._sent.append(text)
