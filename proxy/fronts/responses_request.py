@@ -89,10 +89,12 @@ class ResponsesTranslation:
             self._messages.append({"role": "user", "content": text})
             return
         items = list(fields.parts("input"))
-        kinds = [item.get("type", str) or _implied_kind(item) for item in items]
-        own = newest_user(
-            len(items), lambda at: "tool" if kinds[at].endswith("_output") else items[at].data.get("role")
-        )
+        kinds = list(map(_kind, items))
+
+        def role_at(at: int) -> object:
+            return "tool" if kinds[at].endswith("_output") else items[at].data.get("role")
+
+        own = newest_user(len(items), role_at)
         for at, (item, kind) in enumerate(zip(items, kinds, strict=True)):
             if kind == "message":
                 self._message(item, own=at == own)
@@ -176,7 +178,7 @@ class ResponsesTranslation:
         names = [name for tool in item.objects("tools") for name in self.tools.declare(tool)]
         if not item.get("call_id", str):
             return
-        if item.data["type"] == "tool_search_call":
+        if _kind(item) == "tool_search_call":
             self._call(item, SEARCH, item.data.get("arguments"))
         else:
             found = f"These tools can now be called: {', '.join(names)}." if names else "No tool was found."
@@ -211,12 +213,12 @@ class ResponsesTranslation:
                 return stand_in(kind, self._left_out.omissions)
 
 
-def _implied_kind(item: Fields) -> str:
-    return "message" if "role" in item.data else "item_reference"
+def _kind(item: Fields) -> str:
+    return item.get("type", str) or ("message" if "role" in item.data else "item_reference")
 
 
 def is_reference(item: Fields) -> bool:
-    return (item.data.get("type") or _implied_kind(item)) == "item_reference"
+    return _kind(item) == "item_reference"
 
 
 def _found(item: Fields) -> list[Json]:

@@ -45,18 +45,17 @@ def tokens_in(request: ChatRequest, guard: Guard) -> set[str]:
         texts.append(text)
         return text
 
-    arguments = []
     for message in _history(request):
-        for key, value in message.items() if message["role"] != "system" else ():
+        if message["role"] == "system":
+            continue
+        for key, value in message.items():
             if isinstance(value, str):
                 texts.append(value)
             elif key == "tool_calls":
                 for call in value:
-                    texts += call["id"], call["function"]["name"]
-                    arguments.append(call["function"]["arguments"])
+                    texts += call["id"], call["function"]["name"], _plain_json(call["function"]["arguments"])
             else:
                 _changed([part for part in value if part["type"] == "text"] if key == "content" else value, collect)
-    texts.append(_plain_json("\n".join(arguments)))
     # No token holds a line break. A large history is not joined, since that would be one more copy of it.
     batches = texts if sum(map(len, texts)) > _LARGE else ["\n".join(texts)]
     return {token for text in batches for token in guard.found_in(text)}

@@ -154,7 +154,7 @@ class ChatRequest:
     @property
     def results(self) -> tuple[str, ...]:
         results = [message["content"] for message in self.messages if message["role"] == "tool"]
-        return tuple(map(text_of, results) if self.media else results)
+        return tuple(map(text_of, results))
 
     @cached_property
     def media(self) -> list[Json]:

@@ -135,10 +135,11 @@ class Records:
 
         Its input items stay until they expire, since other responses may share them.
         """
-        keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in record.response["output"])]
-        keys += [f"thought:{item['call_id']}" for item in record.response["output"] if "call_id" in item]
-        for store in self._stores:
-            await store.delete([prefix + key for prefix in self._prefixes for key in keys])
+        output = record.response["output"]
+        keys = [f"response:{record.response['id']}", *(f"output:{item['id']}" for item in output)]
+        thoughts = [f"thought:{item['call_id']}" for item in output if "call_id" in item]
+        await self._stores.responses.delete([prefix + key for prefix in self._prefixes for key in keys])
+        await self._stores.thoughts.delete([prefix + key for prefix in self._prefixes for key in thoughts])
 
     async def _object(self, key: str) -> Json:
         [data] = await self._values([key])
@@ -158,8 +159,9 @@ class Records:
         values = await store.read([f"{self._prefix}{kind}{key}" for key in keys])
         for prefix in self._prefixes[1:]:
             missing = [at for at, value in enumerate(values) if value is None]
-            for at, value in zip(
-                missing, await store.read([f"{prefix}{kind}{keys[at]}" for at in missing]), strict=True
-            ):
+            if not missing:
+                break
+            found = await store.read([f"{prefix}{kind}{keys[at]}" for at in missing])
+            for at, value in zip(missing, found, strict=True):
                 values[at] = value
         return values

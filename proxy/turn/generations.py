@@ -6,7 +6,7 @@ from collections.abc import Awaitable, Callable
 from itertools import dropwhile
 from typing import Protocol
 
-from proxy.core.events import Call, ChoiceIndex, Event, FaultKind, Fragment, Logprobs, Reasoning, Rejected, Text
+from proxy.core.events import Call, ChoiceIndex, Event, FaultKind, Fragment, Logprobs, Rejected
 from proxy.core.mending.stalls import is_silent
 from proxy.core.reader import Delta, Reader
 from proxy.core.rules import Live
@@ -28,7 +28,6 @@ Emit = Callable[[list[Event]], Awaitable[None]]
 _LONGEST_PREFACE = 400
 """A model that has written this many characters of content is answering in words."""
 _MOST_DROPPED = 256
-_TEXT = (Text, Reasoning)
 _QUIET_READS = 3
 """Prose is never held for so many tokens, once it has begun."""
 _NAP_IN_A_HELD_CALL = 0.25
@@ -199,7 +198,7 @@ class Generations:
                     trace.first_token = time.monotonic() - self._started
                 new = reader.take()
                 events += attempt.admit(new, Logprobs(delta.logprobs) if delta.logprobs else None)
-                unwanted = (has_work and stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
+                unwanted = (stream.counts_as_it_goes and reader.ran_away) or (has_enough and has_enough())
                 if unwanted and not reader.reply.finish:
                     events += await self.checker.run(attempt.read(Delta(finish="stop")))
                     stopped = all(other.reply.finish for other in attempts)
@@ -217,8 +216,7 @@ class Generations:
             if events or not (begun or (reader.reply.finish and not reader.size)):
                 begun = True
                 await emit(events)
-            has_passed_straight_through = not has_work and len(events) == len(deltas) == 1 and type(events[0]) in _TEXT
-            for delta in () if has_passed_straight_through else deltas:
+            for delta in deltas:
                 self._check(attempts[delta.index].reader)
             has_sent_only_arguments = not events or type(events[0]) is type(events[-1]) is Fragment
             quiet_reads = quiet_reads + 1 if has_sent_only_arguments else 0

@@ -37,7 +37,7 @@ _STATES_OWN_STEP, _IS_NOT_NOW, _IS_ASKING = map(_any_of, (_OWN_NEXT_STEP, _NOT_N
 
 def is_silent(reply: Reply) -> bool:
     """Returns whether the model has written only reasoning, or nothing at all where it could have called."""
-    may_go_on = reply.rules.judge.tools.allowed or reply.reasoning
+    may_go_on = reply.rules.judge.tools.allowed or reply.outbox.reasoning.size
     if not may_go_on or reply.cut or reply.outcomes:
         return False
     return not reply.content.strip() and reply.findings.empty_opener_end is None

@@ -59,8 +59,14 @@ class CallReader:
     def block(self, *, inline: bool = False) -> Block:
         return Block(self.context, inline=inline)
 
-    def read(self, block: Block, *, certain: bool, recipient: str | None = None) -> Reading[JudgedBlock]:
-        """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live."""
+    def read(
+        self, block: Block, *, certain: bool, announced: bool = False, recipient: str | None = None
+    ) -> Reading[JudgedBlock]:
+        """Reads a block to its end. If `certain`, its place cannot count against it, so its calls may go out live.
+
+        It is `announced` if what has begun it is no ordinary text.
+        """
+        self.output.is_in_call = announced
         found = JudgedBlock(block)
         self._certain = found if certain else None
         repeats = Repeats()

@@ -168,8 +168,7 @@ class CallSites:
         cursor = self._cursor
         firm = hit.template in self._vocabulary.firm_openers
         cursor.rewind(start)
-        self._output.is_in_call = firm and not self._position.in_sentence(start)
-        if (yield from self._block(start)) or (not firm and (yield from self._unmarked_call(start))):
+        if (yield from self._block(start, firm=firm)) or (not firm and (yield from self._unmarked_call(start))):
             return True
         cursor.rewind(start + len(hit.text))
         if hit.template == INVENTED_OPENER and self._findings.outcome_count:
@@ -287,8 +286,7 @@ class CallSites:
         head = (yield from cursor.lookahead(cursor.run(_ANYTHING, _LOOK_BACK), optional=True)).lstrip() if key else ""
         is_code_in_brackets = key and head.startswith(("(", "[", "{")) and _is_bare_value(head, key)
         if not is_code_in_brackets:
-            self._output.is_in_call = True
-            found = yield from self.reader.read(block, certain=True, recipient=recipient)
+            found = yield from self.reader.read(block, certain=True, announced=True, recipient=recipient)
             if self._deliver(found) or not recipient:
                 return
         indent = yield from cursor.spaces()
@@ -306,15 +304,18 @@ class CallSites:
             candidate.repairs.add(Repair.BARE_VALUE)
         self._deliver((yield from self.reader.judged(start, cursor.at, [candidate])))
 
-    def _block(self, start: int) -> Reading[bool]:
+    def _block(self, start: int, *, firm: bool = False) -> Reading[bool]:
         """Reads call markup in prose. If there is none, the cursor is back at `start`."""
         cursor = self._cursor
         after_prose = self._position.after_prose
         may_be_copied = after_prose and self._rules.live and self._results_hold_markup
-        block = self.reader.block(inline=self._position.in_sentence(start))
+        inline = self._position.in_sentence(start)
+        block = self.reader.block(inline=inline)
         if self._rules.expects_call and not after_prose and (yield from cursor.sees(JSON_START)):
             block.enter_frame(_CONSTRAINED)
-        if self._deliver((yield from self.reader.read(block, certain=not may_be_copied))):
+        if self._deliver(
+            (yield from self.reader.read(block, certain=not may_be_copied, announced=firm and not inline))
+        ):
             return True
         if block.end > block.start:  # it is text, and is not searched again
             self._position.content(cursor.text(start))

@@ -31,7 +31,7 @@ class CompletionStream(Stream):
             self._finish(delta, event.get("stop_type") or "eos", event.get("stopping_word") or None)
         else:
             self.counts_as_it_goes = "tokens_predicted" in event
-            delta.written = int(event.get("tokens_predicted", 0))
+            delta.written = self.tokens_written
             if tokens := event.get("completion_probabilities"):
                 delta.logprobs = {"content": tokens}
         deltas.append(delta)

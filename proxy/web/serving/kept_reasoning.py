@@ -80,13 +80,15 @@ def _as_made(calls: list[Json], made: list[tuple[str, str]]) -> list[Json] | Non
     """
     if len(calls) != len(made):
         return None
-    restored = calls.copy()
-    for at, (name, arguments) in enumerate(made):
-        sent = calls[at]["function"]
-        if sent["name"] != name or sent["arguments"] != arguments:
-            if sent["name"] != name or _value(sent["arguments"]) != _value(arguments):
-                return None
-            restored[at] = calls[at] | {"function": {"name": name, "arguments": arguments}}
+    restored = []
+    for call, (name, arguments) in zip(calls, made, strict=True):
+        sent = call["function"]
+        if sent["name"] == name and sent["arguments"] == arguments:
+            restored.append(call)
+        elif sent["name"] == name and _value(sent["arguments"]) == _value(arguments):
+            restored.append(call | {"function": {"name": name, "arguments": arguments}})
+        else:
+            return None
     return restored
 
 
